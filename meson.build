@@ -22,12 +22,13 @@ strict = cc.get_supported_arguments(
   '-Wshadow', '-Wformat=2', '-Wvla', '-Wundef', '-Wwrite-strings', '-Wmissing-prototypes', '-Wstrict-prototypes',
   '-Wold-style-definition', '-Wimplicit-fallthrough', '-Wlogical-op', '-Wduplicated-cond', '-Wconversion')
 
-# Headers are included by their path from the top: "daemon/probe/machine.h".
+# Headers are included by their path from the top: "common/probe/machine.h".
 top = include_directories('.')
 
 threads = dependency('threads')
 protobuf_c = dependency('libprotobuf-c')
 
+subdir('common')
 subdir('proto')
 subdir('daemon')
 subdir('client')

@@ -11,7 +11,6 @@ endforeach
 
 subdir('policy')
 subdir('worker/shaders')
-subdir('probe')
 subdir('host')
 subdir('worker')
 subdir('server')

@@ -1,3 +1,5 @@
+subdir('ring')
+
 protoc = find_program('protoc-c')
 
 proto_generated = []
@@ -13,17 +15,12 @@ endforeach
 
 schema_lib = static_library('schema', proto_generated, dependencies: protobuf_c, pic: true)
 proto_lib = static_library('proto', proto_headers,
-  'aql.c',
-  'aql_check.c',
   'arena.c',
-  'doorbell.c',
   'frame.c',
   'history_record.c',
   'json_scan.c',
   'message.c',
-  'quantity.c',
-  'sdma.c',
-  'sweep_order.c',
-  c_args: strict, include_directories: top, dependencies: protobuf_c, pic: true)
-proto = declare_dependency(link_with: [proto_lib, schema_lib], sources: proto_headers, include_directories: top,
-  dependencies: protobuf_c)
+  'scrub_command.c',
+  c_args: strict, dependencies: [base, protobuf_c], pic: true)
+proto = declare_dependency(link_with: [proto_lib, schema_lib], sources: proto_headers,
+  dependencies: [base, ring, protobuf_c])

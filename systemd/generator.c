@@ -1,5 +1,5 @@
 /* gpuvalet-generator: makes each unit that has a standing lease wait for the daemon. See systemd.generator(7). */
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/config.h"
 
 #include <limits.h>

@@ -1,10 +1,10 @@
 /* gpuvalet-udev: 72-gpuvalet.rules runs it with an event in its environment, and acts on the properties that it prints.
  */
+#include "common/base/directory.h"
+#include "common/base/file.h"
+#include "common/base/scope.h"
 #include "daemon/host/node_records.h"
 #include "daemon/host/write.h"
-#include "daemon/probe/directory.h"
-#include "daemon/probe/file.h"
-#include "daemon/probe/scope.h"
 #include "daemon/server/config.h"
 
 #include <glob.h>

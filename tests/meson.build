@@ -3,7 +3,7 @@ subdir('kernels')
 subdir('unit')
 subdir('fuzz')
 subdir('bench')
-subdir('daemon')
+subdir('native')
 subdir('guest')
 subdir('guest/programs')
 if get_option('driver_headers') != ''

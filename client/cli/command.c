@@ -1,7 +1,7 @@
 #include "client/cli/command.h"
 
 #include "client/cli/output.h"
-#include "proto/quantity.h"
+#include "common/base/quantity.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,7 +1,7 @@
 #include "client/cli/describe.h"
 
 #include "client/lib/words.h"
-#include "proto/quantity.h"
+#include "common/base/quantity.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 #include "client/cli/command.h"
 #include "client/cli/output.h"
 #include "client/lib/connection.h"
-#include "daemon/probe/directory.h"
+#include "common/base/directory.h"
 
 #include <stdlib.h>
 #include <unistd.h>

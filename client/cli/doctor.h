@@ -1,7 +1,7 @@
 /* The parts of `gpuvalet doctor`. All text is scratch or constant. */
 #pragma once
 
-#include "daemon/probe/machine.h"
+#include "common/probe/machine.h"
 #include "proto/gpuvalet.pb-c.h"
 
 enum severity {

@@ -4,7 +4,7 @@
 #include "client/cli/describe.h"
 #include "client/cli/reach.h"
 #include "client/lib/words.h"
-#include "daemon/probe/directory.h"
+#include "common/base/directory.h"
 
 #include <string.h>
 #include <sys/stat.h>

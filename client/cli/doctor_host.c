@@ -3,8 +3,8 @@
 
 #include "client/cli/output.h"
 #include "client/cli/reach.h"
-#include "daemon/probe/directory.h"
-#include "daemon/probe/lockdown.h"
+#include "common/base/directory.h"
+#include "common/probe/lockdown.h"
 
 #include <mntent.h>
 #include <string.h>

@@ -2,8 +2,8 @@
 #include "client/cli/doctor.h"
 
 #include "client/cli/output.h"
-#include "daemon/probe/file.h"
-#include "daemon/probe/shared_memory.h"
+#include "common/base/file.h"
+#include "common/probe/shared_memory.h"
 
 #include <string.h>
 

@@ -2,9 +2,9 @@
 #include "client/cli/doctor.h"
 
 #include "client/cli/output.h"
-#include "daemon/probe/file.h"
-#include "daemon/probe/partition_modes.h"
-#include "daemon/probe/scope.h"
+#include "common/base/file.h"
+#include "common/base/scope.h"
+#include "common/probe/partition_modes.h"
 
 #include <string.h>
 

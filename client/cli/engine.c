@@ -3,7 +3,7 @@
 #include "client/cli/output.h"
 #include "client/cli/target.h"
 #include "client/lib/connection.h"
-#include "proto/quantity.h"
+#include "common/base/quantity.h"
 
 #include <errno.h>
 #include <stdlib.h>

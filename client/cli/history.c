@@ -3,7 +3,7 @@
 #include "client/cli/output.h"
 #include "client/lib/connection.h"
 #include "client/lib/request.h"
-#include "proto/quantity.h"
+#include "common/base/quantity.h"
 
 #include <errno.h>
 #include <inttypes.h>

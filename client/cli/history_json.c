@@ -4,7 +4,7 @@
 #include "client/cli/output.h"
 #include "client/cli/report.h"
 #include "client/lib/receipt.h"
-#include "client/lib/text.h"
+#include "common/base/escape.h"
 
 #include <stdio.h>
 

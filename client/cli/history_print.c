@@ -1,7 +1,7 @@
 #include "client/cli/history_print.h"
 
 #include "client/cli/output.h"
-#include "proto/quantity.h"
+#include "common/base/quantity.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "client/cli/output.h"
 
 #include "client/lib/include/gpuvalet.h"
-#include "client/lib/text.h"
+#include "common/base/escape.h"
 #include "proto/arena.h"
 
 #include <errno.h>

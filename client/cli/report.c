@@ -1,7 +1,7 @@
 #include "client/cli/report.h"
 
 #include "client/cli/output.h"
-#include "client/lib/text.h"
+#include "common/base/escape.h"
 
 #include <stdlib.h>
 #include <string.h>

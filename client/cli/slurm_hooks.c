@@ -7,7 +7,7 @@
 #include "client/cli/slurm_devices.h"
 #include "client/lib/lease.h"
 #include "client/lib/words.h"
-#include "proto/quantity.h"
+#include "common/base/quantity.h"
 
 #include <errno.h>
 #include <poll.h>

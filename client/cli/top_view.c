@@ -1,7 +1,7 @@
 #include "client/cli/top_view.h"
 
 #include "client/cli/describe.h"
-#include "proto/quantity.h"
+#include "common/base/quantity.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,10 +3,10 @@
 
 #include "client/lib/direct_doorbell.h"
 #include "client/lib/error.h"
-#include "proto/aql.h"
-#include "proto/doorbell.h"
 #include "proto/message.h"
-#include "proto/sdma.h"
+#include "proto/ring/aql.h"
+#include "proto/ring/doorbell.h"
+#include "proto/ring/sdma.h"
 #include "proto/worker.pb-c.h"
 
 #include <pthread.h>

@@ -1,8 +1,8 @@
 /* A connection to gpuvaletd, for one thread at a time. Every failure leaves a message for gpuvalet_error(). */
 #pragma once
 
-#include "client/lib/deadline.h"
 #include "client/lib/error.h"
+#include "common/base/deadline.h"
 #include "proto/message.h"
 
 enum {

@@ -1,6 +1,6 @@
 #include "client/lib/error.h"
 
-#include "client/lib/text.h"
+#include "common/base/escape.h"
 
 #include <errno.h>
 #include <stdarg.h>

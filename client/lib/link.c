@@ -1,5 +1,5 @@
 #include "client/lib/lease.h"
-#include "client/lib/text.h"
+#include "common/base/escape.h"
 
 #include <errno.h>
 #include <sys/epoll.h>

@@ -1,6 +1,6 @@
 #include "client/lib/lease.h"
-#include "client/lib/text.h"
 #include "client/lib/words.h"
+#include "common/base/escape.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 #include "client/lib/lease.h"
-#include "proto/spin.h"
+#include "common/base/spin.h"
 
 #include <errno.h>
 #include <inttypes.h>

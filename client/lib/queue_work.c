@@ -1,5 +1,5 @@
 #include "client/lib/broker.h"
-#include "client/lib/deadline.h"
+#include "common/base/deadline.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 #include "client/lib/receipt.h"
 
-#include "client/lib/text.h"
+#include "common/base/escape.h"
 
 #include <errno.h>
 #include <stdlib.h>

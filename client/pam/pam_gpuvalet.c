@@ -1,6 +1,6 @@
 /* Tells gpuvaletd of logins and logouts. Whatever goes wrong, the session goes on. */
 #include "client/lib/connection.h"
-#include "client/lib/text.h"
+#include "common/base/escape.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* Keeps runtime power management from switching a GPU off, by no setting that a crash could leave behind. */
 #pragma once
 
-#include "daemon/probe/machine.h"
+#include "common/probe/machine.h"
 
 #include <sys/types.h>
 

@@ -1,7 +1,7 @@
 #include "daemon/host/books.h"
 
-#include "daemon/probe/scope.h"
-#include "daemon/probe/why.h"
+#include "common/base/error.h"
+#include "common/base/scope.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

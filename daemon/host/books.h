@@ -1,9 +1,9 @@
-/* The daemon's side of daemon/probe/memory_book.h. A dma-buf keeps its memory after its worker has gone, and no list of
+/* The daemon's side of proto/memory_accounting.h. A dma-buf keeps its memory after its worker has gone, and no list of
  * the GPU's clients shows it, so a worker's book and row stay for as long as any of its buffers does. */
 #pragma once
 
 #include "daemon/host/dmabufs.h"
-#include "daemon/probe/memory_book.h"
+#include "proto/memory_accounting.h"
 
 /* In a book's name, where its worker cannot change it. */
 struct book_label {

@@ -1,9 +1,9 @@
 #include "daemon/host/census.h"
 
+#include "common/base/file.h"
+#include "common/base/scope.h"
+#include "common/probe/machine.h"
 #include "daemon/host/process.h"
-#include "daemon/probe/file.h"
-#include "daemon/probe/machine.h"
-#include "daemon/probe/scope.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Cgroups of the unified hierarchy, as directory descriptors. Moving a process takes the kernel some 20 ms. */
 #pragma once
 
-#include "daemon/probe/why.h"
+#include "common/base/error.h"
 
 #include <stdbool.h>
 #include <stdint.h>

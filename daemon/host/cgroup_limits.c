@@ -1,10 +1,10 @@
 #include "daemon/host/cgroup_limits.h"
 
+#include "common/base/file.h"
+#include "common/base/scope.h"
 #include "daemon/host/cgroup.h"
 #include "daemon/host/process.h"
 #include "daemon/host/write.h"
-#include "daemon/probe/file.h"
-#include "daemon/probe/scope.h"
 
 #include <ctype.h>
 #include <fcntl.h>

@@ -3,7 +3,7 @@
  * a copy among the helpers' cgroups, which all workers of clients below that one share. These block. */
 #pragma once
 
-#include "daemon/probe/why.h"
+#include "common/base/error.h"
 
 #include <sys/types.h>
 

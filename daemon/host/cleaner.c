@@ -1,10 +1,10 @@
 #include "daemon/host/cleaner.h"
 
+#include "common/base/scope.h"
 #include "daemon/host/context.h"
 #include "daemon/host/isolation.h"
 #include "daemon/host/process.h"
 #include "daemon/host/write.h"
-#include "daemon/probe/scope.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/probe/machine.h"
+#include "common/probe/machine.h"
 
 /* Runs the kernel's cleaner shader, and fails if the GPU was reset meanwhile or cannot really clean. It can block for
  * ever, uninterruptibly. */

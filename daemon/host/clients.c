@@ -1,9 +1,9 @@
 #include "daemon/host/clients.h"
 
+#include "common/base/directory.h"
+#include "common/base/file.h"
+#include "common/base/scope.h"
 #include "daemon/host/process.h"
-#include "daemon/probe/directory.h"
-#include "daemon/probe/file.h"
-#include "daemon/probe/scope.h"
 
 #include <fcntl.h>
 #include <limits.h>

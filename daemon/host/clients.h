@@ -1,7 +1,7 @@
 /* The kernel's own lists of who has a partition: DRM's clients, and KFD's processes. */
 #pragma once
 
-#include "daemon/probe/machine.h"
+#include "common/probe/machine.h"
 
 #include <sys/types.h>
 

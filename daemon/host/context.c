@@ -1,9 +1,9 @@
 #include "daemon/host/context.h"
 
+#include "common/base/file.h"
+#include "common/base/scope.h"
 #include "daemon/host/process.h"
 #include "daemon/host/reset.h"
-#include "daemon/probe/file.h"
-#include "daemon/probe/scope.h"
 
 #include <amdgpu_drm.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* An amdgpu context on a partition's render node. Opening one wakes the GPU; keeping it does not keep the GPU awake. */
 #pragma once
 
-#include "daemon/probe/machine.h"
+#include "common/probe/machine.h"
 
 #include <amdgpu.h>
 

@@ -1,9 +1,9 @@
 #include "daemon/host/doorbells.h"
 
+#include "common/base/error.h"
+#include "common/base/scope.h"
 #include "daemon/host/dmabufs.h"
-#include "daemon/probe/doorbell_book.h"
-#include "daemon/probe/scope.h"
-#include "daemon/probe/why.h"
+#include "proto/doorbell_registry.h"
 
 #include <fcntl.h>
 #include <stdbool.h>

@@ -1,7 +1,7 @@
 #include "daemon/host/evict.h"
 
+#include "common/base/scope.h"
 #include "daemon/host/cgroup.h"
-#include "daemon/probe/scope.h"
 
 #include <limits.h>
 #include <signal.h>

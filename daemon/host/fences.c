@@ -1,8 +1,8 @@
 #include "daemon/host/fences.h"
 
-#include "daemon/probe/file.h"
-#include "daemon/probe/isolation_values.h"
-#include "daemon/probe/scope.h"
+#include "common/base/file.h"
+#include "common/base/scope.h"
+#include "common/probe/isolation_values.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/probe/machine.h"
+#include "common/probe/machine.h"
 
 /* Waits for the work already sent to the partition's kernel rings, which outlives its client. Returns -ETIMEDOUT
  * naming the ring. */

@@ -1,7 +1,7 @@
 /* Reads and changes the gate's maps. Each call is a few quick system calls. */
 #include "daemon/host/gate.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 
 #include <bpf/bpf.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* Puts the gate's program in the kernel, and takes it out. */
 #include "daemon/host/gate.h"
 
-#include "daemon/probe/lockdown.h"
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
+#include "common/probe/lockdown.h"
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>

@@ -1,7 +1,7 @@
 #include "daemon/host/gds.h"
 
+#include "common/base/scope.h"
 #include "daemon/host/isolation.h"
-#include "daemon/probe/scope.h"
 
 /* The command processor's DMA_DATA packet, as gfx_v9_0_do_edc_gds_workarounds sends it. */
 #define DMA_DATA (3U << 30 | 5 << 16 | 0x50 << 8)

@@ -1,9 +1,9 @@
 #include "daemon/host/isolation.h"
 
+#include "common/base/file.h"
+#include "common/base/scope.h"
+#include "common/probe/isolation_values.h"
 #include "daemon/host/write.h"
-#include "daemon/probe/file.h"
-#include "daemon/probe/isolation_values.h"
-#include "daemon/probe/scope.h"
 
 #include <fcntl.h>
 #include <limits.h>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/probe/machine.h"
+#include "common/probe/machine.h"
 
 /* Sets one partition's enforce_isolation and reads it back; safe beside the same call for its neighbours. Returns 1
  * when it changed the value and 0 when it was so already. Off is the value from before it was turned on, which is

@@ -1,10 +1,10 @@
 #include "daemon/host/kfd_lock.h"
 
+#include "common/base/directory.h"
+#include "common/base/file.h"
+#include "common/base/scope.h"
 #include "daemon/host/process.h"
 #include "daemon/host/reset.h"
-#include "daemon/probe/directory.h"
-#include "daemon/probe/file.h"
-#include "daemon/probe/scope.h"
 
 #include <fcntl.h>
 #include <poll.h>

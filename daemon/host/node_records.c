@@ -1,9 +1,9 @@
 #include "daemon/host/node_records.h"
 
-#include "daemon/probe/directory.h"
-#include "daemon/probe/file.h"
-#include "daemon/probe/scope.h"
-#include "daemon/probe/why.h"
+#include "common/base/directory.h"
+#include "common/base/error.h"
+#include "common/base/file.h"
+#include "common/base/scope.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

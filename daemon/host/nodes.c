@@ -1,9 +1,9 @@
 #include "daemon/host/nodes.h"
 
+#include "common/base/directory.h"
+#include "common/base/scope.h"
 #include "daemon/host/node_records.h"
 #include "daemon/host/udevadm.h"
-#include "daemon/probe/directory.h"
-#include "daemon/probe/scope.h"
 
 #include <string.h>
 #include <sys/stat.h>

@@ -1,7 +1,7 @@
 /* The device nodes' file modes and seat tags. udev sets them, by asking what is recorded under `directory`. */
 #pragma once
 
-#include "daemon/probe/machine.h"
+#include "common/probe/machine.h"
 
 enum node_access {
     NODES_MANAGED,

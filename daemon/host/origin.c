@@ -1,7 +1,7 @@
 #include "daemon/host/origin.h"
 
+#include "common/base/file.h"
 #include "daemon/host/process.h"
-#include "daemon/probe/file.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -1,11 +1,11 @@
 #include "daemon/host/partition.h"
 
+#include "common/base/directory.h"
+#include "common/base/file.h"
+#include "common/base/scope.h"
 #include "daemon/host/holders.h"
 #include "daemon/host/kfd_lock.h"
 #include "daemon/host/write.h"
-#include "daemon/probe/directory.h"
-#include "daemon/probe/file.h"
-#include "daemon/probe/scope.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* Switches a GPU's partition modes. All of it can block. */
 #pragma once
 
-#include "daemon/probe/partition_modes.h"
+#include "common/probe/partition_modes.h"
 
 /* Fails, naming them, while processes have the GPU open or, on Linux 6.12, have KFD open at all. */
 int partition_switch_compute(const char *root, const struct gpu *gpu, enum compute_mode mode, struct why *why);

@@ -2,7 +2,7 @@
  * process can restore it. All but power_is_saved can block in the driver. */
 #pragma once
 
-#include "daemon/probe/machine.h"
+#include "common/probe/machine.h"
 
 enum power_level {
     POWER_NONE,

@@ -1,9 +1,9 @@
 #include "daemon/host/power_saved.h"
 
+#include "common/base/directory.h"
+#include "common/base/file.h"
+#include "common/base/scope.h"
 #include "daemon/host/power.h"
-#include "daemon/probe/directory.h"
-#include "daemon/probe/file.h"
-#include "daemon/probe/scope.h"
 
 #include <fcntl.h>
 #include <limits.h>

@@ -1,11 +1,11 @@
 #include "daemon/host/power_state.h"
 
+#include "common/base/file.h"
+#include "common/base/scope.h"
 #include "daemon/host/awake.h"
 #include "daemon/host/process.h"
 #include "daemon/host/reset.h"
 #include "daemon/host/write.h"
-#include "daemon/probe/file.h"
-#include "daemon/probe/scope.h"
 
 #include <poll.h>
 #include <string.h>

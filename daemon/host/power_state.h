@@ -1,7 +1,7 @@
 /* A GPU's power level and clock limits, through sysfs. */
 #pragma once
 
-#include "daemon/probe/machine.h"
+#include "common/probe/machine.h"
 
 /* In MHz; 0 where pp_od_clk_voltage does not show it. */
 struct clock_range {

@@ -1,8 +1,8 @@
 #include "daemon/host/process.h"
 
-#include "daemon/probe/file.h"
-#include "daemon/probe/scope.h"
-#include "daemon/probe/why.h"
+#include "common/base/error.h"
+#include "common/base/file.h"
+#include "common/base/scope.h"
 
 #include <fcntl.h>
 #include <limits.h>

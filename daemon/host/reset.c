@@ -1,7 +1,7 @@
 #include "daemon/host/reset.h"
 
-#include "daemon/probe/file.h"
-#include "daemon/probe/scope.h"
+#include "common/base/file.h"
+#include "common/base/scope.h"
 
 #include <fcntl.h>
 #include <fnmatch.h>

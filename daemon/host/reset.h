@@ -2,7 +2,7 @@
  * unbound or repartitioned, closing it makes kfd_smi_ev_release write to the node that kfd_cleanup_nodes freed. */
 #pragma once
 
-#include "daemon/probe/machine.h"
+#include "common/probe/machine.h"
 
 /* For whoever meets a reset under way, whose end only the log announces. */
 enum {

@@ -2,7 +2,7 @@
  * device would not do: it is shared by all of a process's files of one GPU, whatever their partition. */
 #pragma once
 
-#include "daemon/probe/machine.h"
+#include "common/probe/machine.h"
 
 #include <amdgpu_drm.h>
 

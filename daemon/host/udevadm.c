@@ -1,7 +1,7 @@
 #include "daemon/host/udevadm.h"
 
-#include "daemon/probe/directory.h"
-#include "daemon/probe/scope.h"
+#include "common/base/directory.h"
+#include "common/base/scope.h"
 
 #include <fcntl.h>
 #include <poll.h>

@@ -1,8 +1,8 @@
 #include "daemon/host/user_name.h"
 
+#include "common/base/error.h"
+#include "common/base/scope.h"
 #include "daemon/host/process.h"
-#include "daemon/probe/scope.h"
-#include "daemon/probe/why.h"
 
 #include <fcntl.h>
 #include <poll.h>

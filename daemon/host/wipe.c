@@ -2,9 +2,9 @@
  * the bytes in use then says how much that was. */
 #include "daemon/host/wipe.h"
 
+#include "common/base/scope.h"
 #include "daemon/host/gds.h"
 #include "daemon/host/process.h"
-#include "daemon/probe/scope.h"
 
 #include <poll.h>
 #include <sys/param.h>

@@ -1,7 +1,7 @@
 /* Overwrites a GPU's free VRAM and its GDS. It blocks. */
 #pragma once
 
-#include "daemon/probe/machine.h"
+#include "common/probe/machine.h"
 
 /* Of the whole GPU. The first three add up to `total`. */
 struct wipe {

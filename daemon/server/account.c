@@ -1,6 +1,6 @@
 #include "daemon/server/account.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 
 struct account *account_get(struct server *server, uid_t uid)
 {

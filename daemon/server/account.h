@@ -1,7 +1,7 @@
 /* What each user has of the daemon. Their subordinate uids have no accounts, and use this one. */
 #pragma once
 
-#include "daemon/probe/users.h"
+#include "common/base/users.h"
 #include "daemon/server/server.h"
 
 struct account {

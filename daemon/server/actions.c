@@ -1,4 +1,5 @@
 /* Carries out what the policy asks for. */
+#include "common/base/quantity.h"
 #include "daemon/server/audit.h"
 #include "daemon/server/device_watch.h"
 #include "daemon/server/drains.h"
@@ -8,7 +9,6 @@
 #include "daemon/server/status.h"
 #include "daemon/server/tenancy.h"
 #include "daemon/server/wiping.h"
-#include "proto/quantity.h"
 
 #include <inttypes.h>
 #include <time.h>

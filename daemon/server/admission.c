@@ -1,9 +1,9 @@
 /* From a lease's being given its units to its tenant's being let in. */
 #include "daemon/server/tenancy.h"
 
+#include "common/base/scope.h"
 #include "daemon/host/cgroup.h"
 #include "daemon/host/cgroup_limits.h"
-#include "daemon/probe/scope.h"
 #include "daemon/server/admission_wipe.h"
 #include "daemon/server/canary.h"
 #include "daemon/server/refresh.h"

@@ -1,9 +1,9 @@
 /* Putting the gate up, fitting it to the machine, and taking it down. */
 #include "daemon/server/refresh.h"
 
+#include "common/base/scope.h"
 #include "daemon/host/cgroup.h"
 #include "daemon/host/cgroup_limits.h"
-#include "daemon/probe/scope.h"
 
 #include <fcntl.h>
 #include <sys/file.h>

@@ -1,6 +1,6 @@
 #include "daemon/server/backlog.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 
 #include <poll.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* Leases that a scheduler's prolog or a container engine's hook asks for on behalf of a cgroup. */
 #include "daemon/server/requests.h"
 
+#include "common/base/scope.h"
 #include "daemon/host/cgroup.h"
-#include "daemon/probe/scope.h"
 
 #include <inttypes.h>
 #include <limits.h>

@@ -3,7 +3,7 @@
 
 #include "daemon/host/holders.h"
 #include "daemon/server/server.h"
-#include "proto/sweep_order.h"
+#include "proto/scrub_command.h"
 
 /* sweeper.c. Runs a fresh worker on the unit, and returns once its KFD context has gone. -EOPNOTSUPP where it cannot
  * run at all, and -EAGAIN when it did not reach all LDS and registers. */

@@ -1,6 +1,6 @@
 #include "daemon/server/clock.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/status.h"
 #include "daemon/server/tenancy.h"
 

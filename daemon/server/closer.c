@@ -1,6 +1,6 @@
 #include "daemon/server/closer.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/spawn.h"
 #include "proto/frame.h"
 

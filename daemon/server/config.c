@@ -1,7 +1,7 @@
 /* What a configuration means for a GPU or a user. */
 #include "daemon/server/config.h"
 
-#include "proto/quantity.h"
+#include "common/base/quantity.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 /* The configuration file. Plain data without pointers, so that a helper process can hand it back. */
 #pragma once
 
+#include "common/probe/partition_modes.h"
 #include "daemon/policy/rules.h"
-#include "daemon/probe/partition_modes.h"
 #include "daemon/server/config_names.h"
 
 #include <stdio.h>

@@ -1,8 +1,8 @@
 #include "daemon/server/config_keys.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/quantity.h"
+#include "common/base/scope.h"
 #include "daemon/server/config_names.h"
-#include "proto/quantity.h"
 
 #include <ctype.h>
 #include <inttypes.h>

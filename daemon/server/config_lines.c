@@ -1,6 +1,6 @@
 #include "daemon/server/config_lines.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 
 #include <stdbool.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* The lines of a configuration file, rid of what editors add: byte order marks, line ends, indentation, comments. */
 #pragma once
 
-#include "daemon/probe/why.h"
+#include "common/base/error.h"
 
 struct config_lines {
     char *text; /* the caller frees it, also after a failure */

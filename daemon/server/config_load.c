@@ -1,5 +1,5 @@
 /* Sections and keys: from the lines of a file to a struct config. */
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/config_keys.h"
 #include "daemon/server/config_lines.h"
 

@@ -1,7 +1,7 @@
 #include "daemon/server/config_names.h"
 
-#include "daemon/probe/scope.h"
-#include "daemon/probe/users.h"
+#include "common/base/scope.h"
+#include "common/base/users.h"
 #include "daemon/server/config_keys.h"
 #include "daemon/server/config_lines.h"
 

@@ -2,7 +2,7 @@
  * somebody asks for it, and may never get an id. */
 #pragma once
 
-#include "daemon/probe/why.h"
+#include "common/base/error.h"
 
 #include <stdbool.h>
 #include <stdint.h>

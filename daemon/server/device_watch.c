@@ -1,6 +1,6 @@
 #include "daemon/server/device_watch.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/log.h"
 #include "daemon/server/refresh.h"
 #include "daemon/server/station.h"

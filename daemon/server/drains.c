@@ -1,7 +1,7 @@
 #include "daemon/server/drains.h"
 
-#include "daemon/probe/file.h"
-#include "daemon/probe/scope.h"
+#include "common/base/file.h"
+#include "common/base/scope.h"
 #include "daemon/server/log.h"
 #include "daemon/server/records.h"
 #include "daemon/server/state.pb-c.h"

@@ -1,10 +1,10 @@
 /* Step 2 of the hand-over: ending a lease's processes, and its power lock with them. */
 #include "daemon/server/tenancy.h"
 
+#include "common/base/scope.h"
 #include "daemon/host/cgroup.h"
 #include "daemon/host/clients.h"
 #include "daemon/host/evict.h"
-#include "daemon/probe/scope.h"
 #include "daemon/server/kept_memory.h"
 #include "daemon/server/station.h"
 #include "daemon/server/task.h"

@@ -2,8 +2,8 @@
  * moment finds the allocator's locks free. */
 #include "daemon/server/history.h"
 
-#include "daemon/probe/file.h"
-#include "daemon/probe/scope.h"
+#include "common/base/file.h"
+#include "common/base/scope.h"
 #include "daemon/server/history_disk.h"
 #include "daemon/server/history_line.h"
 

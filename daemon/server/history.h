@@ -1,7 +1,7 @@
 /* Who had what, and how it was cleaned: kept across boots, bounded on disk. */
 #pragma once
 
-#include "daemon/probe/machine.h"
+#include "common/probe/machine.h"
 
 #include <protobuf-c/protobuf-c.h>
 #include <stddef.h>

@@ -1,6 +1,6 @@
 #include "daemon/server/history_digest.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 
 #include <sys/stat.h>
 

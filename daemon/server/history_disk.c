@@ -1,6 +1,6 @@
 #include "daemon/server/history_disk.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/history_files.h"
 
 #include <fcntl.h>

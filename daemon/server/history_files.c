@@ -1,6 +1,6 @@
 #include "daemon/server/history_files.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

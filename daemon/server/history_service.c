@@ -1,6 +1,6 @@
 #include "daemon/server/history_service.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/describe.h"
 #include "daemon/server/history.h"
 #include "daemon/server/history_answer.h"

@@ -2,7 +2,7 @@
  * all that is within an equal share. */
 #include "daemon/server/history_trim.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/history_digest.h"
 #include "daemon/server/history_disk.h"
 

@@ -1,6 +1,6 @@
 #include "daemon/server/identity.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 
 #include <string.h>
 #include <sys/socket.h>

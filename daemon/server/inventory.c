@@ -1,14 +1,14 @@
 /* Tells the policy which units there are. */
 #include "daemon/server/refresh.h"
 
+#include "common/base/quantity.h"
+#include "common/base/scope.h"
+#include "common/probe/shared_memory.h"
 #include "daemon/host/power.h"
-#include "daemon/probe/scope.h"
-#include "daemon/probe/shared_memory.h"
 #include "daemon/server/log.h"
 #include "daemon/server/records.h"
 #include "daemon/server/session.h"
 #include "daemon/server/station.h"
-#include "proto/quantity.h"
 
 #include <string.h>
 

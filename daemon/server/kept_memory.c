@@ -1,8 +1,8 @@
 #include "daemon/server/kept_memory.h"
 
+#include "common/base/scope.h"
 #include "daemon/host/books.h"
 #include "daemon/host/cgroup_limits.h"
-#include "daemon/probe/scope.h"
 #include "daemon/server/log.h"
 #include "daemon/server/station.h"
 #include "daemon/server/task.h"

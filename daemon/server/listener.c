@@ -1,6 +1,6 @@
 #include "daemon/server/listener.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/peer.h"
 #include "proto/message.h"
 

@@ -1,6 +1,6 @@
 #include "daemon/server/log.h"
 
-#include "daemon/probe/why.h"
+#include "common/base/error.h"
 #include "daemon/server/backlog.h"
 
 #include <stdarg.h>

@@ -1,6 +1,6 @@
 #include "daemon/server/lookup.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/log.h"
 #include "daemon/server/refresh.h"
 #include "daemon/server/status.h"

@@ -1,5 +1,5 @@
 /* gpuvaletd's command line. */
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/cdi.h"
 #include "daemon/server/log.h"
 #include "daemon/server/refresh.h"

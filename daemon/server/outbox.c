@@ -1,6 +1,6 @@
 #include "daemon/server/outbox.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/status.h"
 
 #include <linux/sockios.h>

@@ -1,11 +1,11 @@
 /* The daemon's end of the pipes to a worker whose time it slices. */
 #include "daemon/server/tenancy.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
+#include "common/base/spin.h"
 #include "daemon/server/log.h"
 #include "daemon/server/status.h"
 #include "daemon/server/worker_terms.h"
-#include "proto/spin.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* Accepting a client, and reading its requests. */
 #include "daemon/server/peer.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/closer.h"
 #include "daemon/server/identity.h"
 #include "daemon/server/lookup.h"

@@ -2,8 +2,8 @@
  * when the tenant's process exits; the daemon puts it back however else the lease or the keeper ends. */
 #include "daemon/server/tenancy.h"
 
+#include "common/base/scope.h"
 #include "daemon/host/cgroup.h"
-#include "daemon/probe/scope.h"
 #include "daemon/server/log.h"
 #include "daemon/server/station.h"
 #include "daemon/server/task.h"

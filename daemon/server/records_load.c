@@ -1,7 +1,7 @@
 /* Takes up what an earlier daemon stored. What cannot be read makes GPUs dirty, and ends nobody's processes. */
 #include "daemon/server/records.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/session.h"
 #include "daemon/server/state.pb-c.h"
 #include "daemon/server/station.h"

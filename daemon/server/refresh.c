@@ -1,9 +1,9 @@
 #include "daemon/server/refresh.h"
 
+#include "common/base/file.h"
+#include "common/base/scope.h"
+#include "common/probe/topology.h"
 #include "daemon/host/kfd_lock.h"
-#include "daemon/probe/file.h"
-#include "daemon/probe/scope.h"
-#include "daemon/probe/topology.h"
 #include "daemon/server/cdi.h"
 #include "daemon/server/device_watch.h"
 #include "daemon/server/drains.h"

@@ -1,9 +1,9 @@
 /* Requests that begin a lease, take it up again, or change its power lock. */
 #include "daemon/server/requests.h"
 
+#include "common/base/quantity.h"
 #include "daemon/server/audit.h"
 #include "daemon/server/describe.h"
-#include "proto/quantity.h"
 
 #include <inttypes.h>
 #include <limits.h>

@@ -1,9 +1,9 @@
 /* Which lease's receipt a caller means, and whether they may have it. */
 #include "daemon/server/requests.h"
 
+#include "common/base/file.h"
+#include "common/base/scope.h"
 #include "daemon/host/cgroup.h"
-#include "daemon/probe/file.h"
-#include "daemon/probe/scope.h"
 #include "daemon/server/describe.h"
 #include "daemon/server/receipt.h"
 #include "daemon/server/task.h"

@@ -1,7 +1,7 @@
 /* Who may ask what. */
 #include "daemon/server/requests.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/describe.h"
 #include "daemon/server/history_service.h"
 #include "daemon/server/names.h"

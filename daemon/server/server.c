@@ -1,7 +1,7 @@
 /* The daemon's start and stop, and its dealings with systemd. */
 #include "daemon/server/server.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/clock.h"
 #include "daemon/server/closer.h"
 #include "daemon/server/device_watch.h"

@@ -1,6 +1,6 @@
 #include "daemon/server/status.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/describe.h"
 #include "daemon/server/lookup.h"
 #include "daemon/server/redact.h"

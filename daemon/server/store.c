@@ -1,7 +1,7 @@
 #include "daemon/server/store.h"
 
-#include "daemon/probe/file.h"
-#include "daemon/probe/scope.h"
+#include "common/base/file.h"
+#include "common/base/scope.h"
 
 #include <fcntl.h>
 #include <string.h>

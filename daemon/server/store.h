@@ -2,7 +2,7 @@
  * page, so a kill leaves the old one or the new. */
 #pragma once
 
-#include "daemon/probe/why.h"
+#include "common/base/error.h"
 
 #include <stdbool.h>
 #include <stdint.h>

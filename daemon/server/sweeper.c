@@ -1,9 +1,9 @@
 /* A worker for one scrub, or for one step of a canary. */
 #include "daemon/server/canary.h"
 
+#include "common/base/scope.h"
 #include "daemon/host/cgroup.h"
 #include "daemon/host/clients.h"
-#include "daemon/probe/scope.h"
 #include "daemon/server/launch.h"
 #include "daemon/server/spawn.h"
 

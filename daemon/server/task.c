@@ -1,10 +1,10 @@
 #include "daemon/server/task.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/quantity.h"
+#include "common/base/scope.h"
 #include "daemon/server/log.h"
 #include "daemon/server/spawn.h"
 #include "daemon/server/status.h"
-#include "proto/quantity.h"
 
 #include <fcntl.h>
 #include <poll.h>

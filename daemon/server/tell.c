@@ -1,7 +1,7 @@
 /* Keeps a lease's clients informed. */
 #include "daemon/server/tenancy.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/describe.h"
 #include "daemon/server/log.h"
 #include "daemon/server/records.h"

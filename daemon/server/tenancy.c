@@ -1,6 +1,6 @@
 #include "daemon/server/tenancy.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/audit.h"
 #include "daemon/server/log.h"
 #include "daemon/server/lookup.h"

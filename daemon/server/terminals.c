@@ -1,7 +1,7 @@
 /* Writes a line to a user's terminals, as wall does. */
 #include "daemon/server/tenancy.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/log.h"
 #include "daemon/server/task.h"
 

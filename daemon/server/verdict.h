@@ -1,10 +1,10 @@
 /* What canaries have shown of a GPU's cleaning. */
 #pragma once
 
+#include "common/probe/machine.h"
 #include "daemon/host/marks.h"
 #include "daemon/policy/model.h"
-#include "daemon/probe/machine.h"
-#include "proto/sweep_order.h"
+#include "proto/scrub_command.h"
 
 /* These numbers are stored. */
 enum verdict {

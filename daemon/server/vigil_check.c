@@ -1,6 +1,6 @@
 /* Before Linux 6.9 only /proc tells a process from a later one with its pid, and the process can stall that read. So a
  * new daemon watches whatever has the pid, and a helper looks afterwards. */
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/session.h"
 #include "daemon/server/task.h"
 

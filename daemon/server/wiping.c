@@ -1,10 +1,10 @@
 #include "daemon/server/wiping.h"
 
+#include "common/base/quantity.h"
 #include "daemon/server/canary.h"
 #include "daemon/server/log.h"
 #include "daemon/server/station.h"
 #include "daemon/server/tenancy.h"
-#include "proto/quantity.h"
 
 #include <errno.h>
 #include <inttypes.h>

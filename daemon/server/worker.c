@@ -1,9 +1,9 @@
 /* Starts a brokered lease's worker. */
 #include "daemon/server/tenancy.h"
 
+#include "common/base/scope.h"
 #include "daemon/host/cgroup.h"
 #include "daemon/host/write.h"
-#include "daemon/probe/scope.h"
 #include "daemon/server/kept_memory.h"
 #include "daemon/server/launch.h"
 #include "daemon/server/spawn.h"

@@ -1,10 +1,10 @@
 #include "daemon/server/worker_terms.h"
 
+#include "common/base/scope.h"
 #include "daemon/host/books.h"
 #include "daemon/host/doorbells.h"
-#include "daemon/probe/doorbell_book.h"
-#include "daemon/probe/scope.h"
 #include "daemon/server/station.h"
+#include "proto/doorbell_registry.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

@@ -1,9 +1,9 @@
 /* What a brokered lease's worker is told besides its GPUs. */
 #pragma once
 
-#include "daemon/probe/memory_book.h"
 #include "daemon/server/server.h"
-#include "proto/pace.h"
+#include "proto/memory_accounting.h"
+#include "proto/timeslice.h"
 
 enum {
     ABOVE_WORKER_FDS = MEMORY_BOOK_FD + 1,

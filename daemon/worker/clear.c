@@ -1,6 +1,6 @@
 #include "daemon/worker/clear.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/worker/drm_abi.h"
 #include "daemon/worker/gem.h"
 #include "daemon/worker/kfd_abi.h"

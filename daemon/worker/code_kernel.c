@@ -1,5 +1,5 @@
 /* One kernel of a code object: its arguments from the metadata, the rest from its descriptor. */
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/worker/code_metadata.h"
 #include "daemon/worker/code_object.h"
 

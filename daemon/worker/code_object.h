@@ -3,7 +3,7 @@
 #pragma once
 
 #include "daemon/worker/compute_shape.h"
-#include "proto/aql.h"
+#include "proto/ring/aql.h"
 
 enum {
     CODE_SIZE_MAX = 256 << 20, /* of a file, and of its image in memory */

@@ -1,5 +1,5 @@
 /* Which GPUs a code object runs on, by the flags of its ELF header (LLVM's AMDGPUUsage). */
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/worker/code_object.h"
 
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "daemon/worker/compute_queue.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/worker/kfd_abi.h"
 
 #include <inttypes.h>

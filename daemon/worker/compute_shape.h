@@ -1,8 +1,8 @@
 /* What a compute queue and its code must know of a GPU. */
 #pragma once
 
-#include "daemon/probe/topology.h"
-#include "daemon/probe/why.h"
+#include "common/base/error.h"
+#include "common/probe/topology.h"
 
 enum {
     TARGET_NAME_SIZE = 16

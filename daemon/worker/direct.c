@@ -1,6 +1,6 @@
 #include "daemon/worker/direct.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/worker/drm_abi.h"
 #include "daemon/worker/gem.h"
 

@@ -1,9 +1,9 @@
 #include "daemon/worker/kfd.h"
 
-#include "daemon/probe/file.h"
-#include "daemon/probe/topology.h"
+#include "common/base/file.h"
+#include "common/probe/topology.h"
 #include "daemon/worker/kfd_abi.h"
-#include "proto/sdma.h"
+#include "proto/ring/sdma.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* This process's KFD context. It lasts until the process exits, so nothing here closes it. */
 #pragma once
 
-#include "daemon/probe/why.h"
+#include "common/base/error.h"
 #include "daemon/worker/compute_shape.h"
 
 #include <stdbool.h>

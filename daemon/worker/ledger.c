@@ -1,6 +1,6 @@
 #include "daemon/worker/ledger.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "daemon/worker/links.h"
 
-#include "daemon/probe/file.h"
-#include "daemon/probe/topology.h"
+#include "common/base/file.h"
+#include "common/probe/topology.h"
 
 /* kfd_add_peer_prop lists a PCIe link at only one of its ends when only one BAR is large. Which way it then works is
  * left for the driver to say, when the memory is mapped. */

@@ -1,6 +1,6 @@
 /* gpuvalet-worker GPU_ID...: holds the KFD context of one brokered lease. gpuvaletd starts it, hears from it once, and
  * ends it with a signal. The kernel then takes down its queues and memory. With an option first, it runs one scrub or
- * canary: see proto/sweep_order.h. */
+ * canary: see proto/scrub_command.h. */
 #include "daemon/worker/direct.h"
 #include "daemon/worker/links.h"
 #include "daemon/worker/sandbox.h"

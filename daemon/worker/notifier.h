@@ -3,7 +3,7 @@
 #pragma once
 
 #include "daemon/worker/queue.h"
-#include "proto/doorbell.h"
+#include "proto/ring/doorbell.h"
 
 #include <pthread.h>
 

@@ -3,8 +3,8 @@
 
 #include "daemon/worker/events.h"
 #include "daemon/worker/memory.h"
-#include "proto/aql.h"
-#include "proto/sdma.h"
+#include "proto/ring/aql.h"
+#include "proto/ring/sdma.h"
 
 struct queue {
     struct kfd_gpu *gpu;

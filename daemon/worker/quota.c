@@ -1,6 +1,6 @@
 #include "daemon/worker/quota.h"
 
-#include "daemon/probe/file.h"
+#include "common/base/file.h"
 #include "daemon/worker/compute_queue.h"
 
 #include <ctype.h>

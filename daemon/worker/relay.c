@@ -1,8 +1,8 @@
 #include "daemon/worker/relay.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
+#include "common/base/spin.h"
 #include "daemon/worker/queue.h"
-#include "proto/spin.h"
 
 #include <fcntl.h>
 #include <sys/epoll.h>

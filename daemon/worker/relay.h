@@ -1,9 +1,9 @@
 /* A thread that passes a client's doorbell page on to the hardware's doorbell. */
 #pragma once
 
-#include "daemon/probe/why.h"
+#include "common/base/error.h"
 #include "daemon/worker/watchdog.h"
-#include "proto/doorbell.h"
+#include "proto/ring/doorbell.h"
 
 #include <pthread.h>
 #include <stdbool.h>

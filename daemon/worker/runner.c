@@ -1,7 +1,7 @@
 #include "daemon/worker/runner.h"
 
+#include "common/base/spin.h"
 #include "daemon/worker/shaders.h"
-#include "proto/spin.h"
 
 #include <errno.h>
 

@@ -1,7 +1,7 @@
 /* The system calls that are left to a worker once it has its devices. */
 #pragma once
 
-#include "daemon/probe/why.h"
+#include "common/base/error.h"
 
 #include <stdbool.h>
 

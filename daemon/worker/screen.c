@@ -1,6 +1,6 @@
 #include "daemon/worker/screen.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/worker/sandbox.h"
 #include "proto/frame.h"
 

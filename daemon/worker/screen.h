@@ -3,7 +3,7 @@
  * process, which holds nothing of the GPU, and which passes on only memfds and dma-bufs. */
 #pragma once
 
-#include "daemon/probe/why.h"
+#include "common/base/error.h"
 
 /* Forks that process, and returns a socket to it. Call it before any device is opened. */
 int screen_start(int client, struct why *why);

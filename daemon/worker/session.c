@@ -1,10 +1,10 @@
 #include "daemon/worker/session.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
+#include "common/base/spin.h"
 #include "daemon/worker/clear.h"
 #include "daemon/worker/compute_queue.h"
 #include "daemon/worker/direct.h"
-#include "proto/spin.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

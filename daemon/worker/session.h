@@ -1,13 +1,13 @@
 /* What the worker holds for its client, and the requests that change it. */
 #pragma once
 
-#include "daemon/probe/doorbell_book.h"
 #include "daemon/worker/code_object.h"
 #include "daemon/worker/ledger.h"
 #include "daemon/worker/notifier.h"
 #include "daemon/worker/relay.h"
+#include "proto/doorbell_registry.h"
 #include "proto/frame.h"
-#include "proto/pace.h"
+#include "proto/timeslice.h"
 #include "proto/worker.pb-c.h"
 
 #include <sys/queue.h>

@@ -1,5 +1,5 @@
 /* A client's code objects: loading them into VRAM, and describing their kernels. */
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/worker/compute_queue.h"
 #include "daemon/worker/session.h"
 

@@ -1,7 +1,7 @@
 /* Gives a client a direct doorbell, after noting it where the daemon will look. */
 #include "daemon/worker/session.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/worker/gem.h"
 
 #include <sys/stat.h>

@@ -1,6 +1,6 @@
 /* Between requests the worker watches its client's queues, and stops them all when one hangs. */
+#include "common/base/spin.h"
 #include "daemon/worker/session.h"
-#include "proto/spin.h"
 
 #include <errno.h>
 

@@ -1,7 +1,7 @@
 /* Memory that a client brings, and VRAM that it shares between its GPUs. The worker never touches either. */
 #include "daemon/worker/session.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/worker/kfd_abi.h"
 
 #include <fcntl.h>

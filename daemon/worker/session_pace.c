@@ -1,6 +1,6 @@
 /* Time slicing: the worker pauses its client's queues on the daemon's orders, and says whether they have work. */
+#include "common/base/spin.h"
 #include "daemon/worker/session.h"
-#include "proto/spin.h"
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -1,6 +1,6 @@
 #include "daemon/worker/share.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 
 #include <poll.h>
 #include <sys/mman.h>

@@ -2,8 +2,8 @@
  * the others: of two workers that do so at once, at least one sees the other. */
 #pragma once
 
-#include "daemon/probe/memory_book.h"
-#include "daemon/probe/why.h"
+#include "common/base/error.h"
+#include "proto/memory_accounting.h"
 
 /* Zeroed, it stands for a worker that knows of no other. */
 struct share {

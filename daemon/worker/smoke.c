@@ -1,7 +1,7 @@
 /* kfd-smoke: the worker's own KFD code, step by step and without a daemon. */
 #include "daemon/worker/smoke.h"
-#include "daemon/probe/scope.h"
-#include "daemon/probe/topology.h"
+#include "common/base/scope.h"
+#include "common/probe/topology.h"
 #include "daemon/worker/clear.h"
 #include "daemon/worker/queue.h"
 #include "daemon/worker/relay.h"

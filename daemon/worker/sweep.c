@@ -1,9 +1,9 @@
 #include "daemon/worker/sweep.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
+#include "common/base/spin.h"
 #include "daemon/worker/runner.h"
 #include "daemon/worker/sweep_coverage.h"
-#include "proto/spin.h"
 
 #include <errno.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/worker/kfd.h"
-#include "proto/sweep_order.h"
+#include "proto/scrub_command.h"
 
 struct sweep_result {
     struct sweep_words found, all;

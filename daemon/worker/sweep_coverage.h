@@ -3,7 +3,7 @@
 
 #include "daemon/worker/compute_shape.h"
 #include "daemon/worker/shaders/sweep_abi.h"
-#include "proto/sweep_order.h"
+#include "proto/scrub_command.h"
 
 struct sweep_coverage {
     const struct compute_shape *shape;

@@ -1,4 +1,4 @@
-/* The worker's part in proto/sweep_order.h. */
+/* The worker's part in proto/scrub_command.h. */
 #pragma once
 
 #include "daemon/worker/sweep.h"

@@ -1,6 +1,6 @@
 #include "daemon/worker/watchdog.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 
 #include <inttypes.h>
 #include <poll.h>

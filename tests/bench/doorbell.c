@@ -1,7 +1,7 @@
 /* bench-doorbell awake|asleep|calls: the worker's own relay on one core and its client on another, with a word of
  * memory for the hardware's doorbell. Prints the relay's line and then the floor's; `calls` prints only the number of
  * system calls that both threads make in a thousand rings. */
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/worker/relay.h"
 #include "tests/bench/rounds.h"
 

@@ -1,12 +1,12 @@
 /* bench-handover: times a tenant's exit until the next one hears of its grant, in the guest. Prints a line for the
  * daemon, one for a bare program that takes the same kernel steps, and one for the daemon with every unit at once. */
+#include "common/base/file.h"
+#include "common/base/scope.h"
 #include "daemon/host/cgroup.h"
 #include "daemon/host/cleaner.h"
 #include "daemon/host/clients.h"
 #include "daemon/host/fences.h"
 #include "daemon/host/gate.h"
-#include "daemon/probe/file.h"
-#include "daemon/probe/scope.h"
 #include "tests/bench/calls.h"
 
 #include <fcntl.h>

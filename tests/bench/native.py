@@ -14,7 +14,7 @@ import time
 
 
 TOP = pathlib.Path(__file__).resolve().parents[2]
-sys.path += [str(TOP / "tests/daemon"), str(TOP / "tests/tools")]
+sys.path += [str(TOP / "tests/native"), str(TOP / "tests/tools")]
 
 import busy_year
 import trees

@@ -1,7 +1,7 @@
 /* Times contenders in short alternating rounds, so that whatever else the machine does falls on all alike. */
 #pragma once
 
-#include "proto/spin.h"
+#include "common/base/spin.h"
 
 #include <err.h>
 #include <stddef.h>

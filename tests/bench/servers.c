@@ -1,7 +1,7 @@
 /* bench-server echo|polled|stored|sink: the least that a server can do, on the socket that is its standard input.
  * `polled` waits in epoll, as a server of many clients must. `stored` also writes two records to its standard output
  * before each reply, as a grant must. */
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "tests/bench/rounds.h"
 
 #include <string.h>

@@ -1,5 +1,5 @@
 /* The input is gpuvalet.conf. It is refused with a reason, or what --check-config prints of it means the same. */
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/config.h"
 #include "tests/fuzz/fuzz.h"
 

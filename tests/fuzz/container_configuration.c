@@ -1,7 +1,7 @@
 /* The input is a bundle's config.json, in which the OCI hook looks for render nodes. */
 #include "client/cli/output.h"
 #include "client/container/given.h"
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <string.h>

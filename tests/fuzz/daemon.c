@@ -1,9 +1,9 @@
 #include "tests/fuzz/daemon.h"
 
+#include "common/base/scope.h"
 #include "daemon/host/census.h"
 #include "daemon/host/process.h"
 #include "daemon/host/write.h"
-#include "daemon/probe/scope.h"
 #include "daemon/server/spawn.h"
 #include "daemon/server/task.h"
 #include "proto/message.h"

@@ -2,7 +2,7 @@
 #include "client/cli/command.h"
 #include "client/cli/output.h"
 #include "client/lib/lease.h"
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <fcntl.h>

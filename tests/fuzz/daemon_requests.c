@@ -1,5 +1,5 @@
 /* Each piece is a request on one of four connections: an admin's, two of one user's and one of another's. */
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "proto/frame.h"
 #include "tests/fuzz/daemon.h"
 

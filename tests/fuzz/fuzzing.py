@@ -11,7 +11,7 @@ import sys
 import tempfile
 
 TOP = pathlib.Path(__file__).resolve().parents[2]
-sys.path[1:1] = [str(TOP / "tests/tools"), str(TOP / "tests/daemon")]
+sys.path[1:1] = [str(TOP / "tests/tools"), str(TOP / "tests/native")]
 import seeds
 
 # `runs` is for ./dev test, which wants that share of the lines in `files` reached.
@@ -31,9 +31,9 @@ TARGETS = {
     "container_configuration": Target(3000, 75, "client/container/given.c"),
     "engine_command": Target(3000, 75, "client/cli/engine.c"),
     "slurm_configuration": Target(1000, 80, "client/cli/slurm_conf.c client/cli/slurm_devices.c"),
-    "topology": Target(600, 75, "daemon/probe/*.c daemon/host/clients.c daemon/host/fences.c"),
-    "subordinate_uids": Target(2000, 25, "daemon/probe/users.c"),
-    "words": Target(10000, 80, "proto/quantity.c client/lib/text.c daemon/probe/pci.c"),
+    "topology": Target(600, 75, "common/probe/*.c daemon/host/clients.c daemon/host/fences.c"),
+    "subordinate_uids": Target(2000, 25, "common/base/users.c"),
+    "words": Target(10000, 80, "common/base/quantity.c common/base/escape.c common/probe/pci.c"),
 }
 
 

@@ -3,7 +3,7 @@
 #include "client/cli/history_print.h"
 #include "client/cli/output.h"
 #include "client/cli/receipt_print.h"
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/history_answer.h"
 #include "daemon/server/history_trim.h"
 #include "tests/fuzz/fuzz.h"

@@ -1,5 +1,5 @@
 /* Whatever comes in, what is shown stays text. */
-#include "client/lib/text.h"
+#include "common/base/escape.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <stdio.h>

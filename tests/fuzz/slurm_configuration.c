@@ -1,7 +1,7 @@
 /* By their tags the pieces are SLURM_JOB_GPUS, gres.conf, slurm.conf and any file that those include. */
 #include "client/cli/output.h"
 #include "client/cli/slurm_devices.h"
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <string.h>

@@ -1,5 +1,5 @@
 /* Each piece is a record of the state file. The daemon starts on them, has its leases revoked, and starts again. */
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/server/state.pb-c.h"
 #include "tests/fuzz/daemon.h"
 

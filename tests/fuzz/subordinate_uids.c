@@ -1,6 +1,6 @@
 /* The input is /etc/subuid. */
-#include "daemon/probe/scope.h"
-#include "daemon/probe/users.h"
+#include "common/base/scope.h"
+#include "common/base/users.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <string.h>

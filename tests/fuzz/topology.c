@@ -1,13 +1,13 @@
 /* Each piece replaces one file of the tree, which its tag chooses from the list `files`: KFD's topology, the rest of
  * sysfs, debugfs, the kernel's log and a saved power level. An empty piece removes the file. */
+#include "common/base/file.h"
+#include "common/base/scope.h"
+#include "common/probe/partition_modes.h"
+#include "common/probe/shared_memory.h"
 #include "daemon/host/clients.h"
 #include "daemon/host/fences.h"
 #include "daemon/host/power_saved.h"
 #include "daemon/host/reset.h"
-#include "daemon/probe/file.h"
-#include "daemon/probe/partition_modes.h"
-#include "daemon/probe/scope.h"
-#include "daemon/probe/shared_memory.h"
 #include "daemon/worker/compute_shape.h"
 #include "tests/fuzz/fuzz.h"
 

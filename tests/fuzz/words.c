@@ -1,9 +1,9 @@
 /* The input is something that a person typed: a duration, a size, an address, a mode, a list of GPUs or a note. */
 #include "client/lib/request.h"
-#include "client/lib/text.h"
-#include "daemon/probe/partition_modes.h"
-#include "daemon/probe/scope.h"
-#include "proto/quantity.h"
+#include "common/base/escape.h"
+#include "common/base/quantity.h"
+#include "common/base/scope.h"
+#include "common/probe/partition_modes.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <string.h>

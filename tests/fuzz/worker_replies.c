@@ -1,6 +1,6 @@
 /* Each piece is a worker's reply. Its tag's low bits choose a call of the library, the rest its descriptors. */
 #include "client/lib/lease.h"
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <sys/socket.h>

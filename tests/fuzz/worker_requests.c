@@ -1,5 +1,5 @@
 /* Each piece is a request to a worker. Its tag chooses the descriptors that go with it. */
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "proto/message.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/kernels/kernels.h"

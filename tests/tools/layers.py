@@ -23,13 +23,14 @@ LIBRARIES = {
 }
 
 MAY_USE = {
+    "common/base": set(),
     "proto": {"protobuf-c"},
     "daemon/policy": set(),
-    "daemon/probe": set(),
-    "daemon/host": {"daemon/probe", "libdrm_amdgpu", "libbpf"},
-    "daemon/server": {"proto", "daemon/policy", "daemon/probe", "daemon/host", "protobuf-c", "libevent", "libsystemd",
+    "common/probe": set(),
+    "daemon/host": {"common/probe", "libdrm_amdgpu", "libbpf"},
+    "daemon/server": {"proto", "daemon/policy", "common/probe", "daemon/host", "protobuf-c", "libevent", "libsystemd",
                       "inih", "json-c"},
-    "daemon/worker": {"proto", "daemon/probe", "protobuf-c", "libseccomp", "libelf", "libmpack"},
+    "daemon/worker": {"proto", "common/probe", "protobuf-c", "libseccomp", "libelf", "libmpack"},
     "client": {"proto", "protobuf-c", "json-c", "libpam"},
 }
 
@@ -56,9 +57,9 @@ def owner(source, header):
 
 
 def violations(folder, source):
-    allowed = MAY_USE[folder] | {folder}
+    allowed = MAY_USE[folder] | {folder, "common/base"}
     if folder == "client" and "doctor" in str(source.relative_to(TOP)):
-        allowed.add("daemon/probe")
+        allowed.add("common/probe")
     for number, line in enumerate(source.read_text().splitlines(), 1):
         if folder == "daemon/server" and source.stem in ON_THE_LOOP and (call := re.search(rf"\b({MAY_STALL})\(", line)):
             yield f"{source.relative_to(TOP)}:{number}: {call[1]} can stall the event loop"

@@ -1,4 +1,4 @@
-"""Talks to lease-driver (tests/daemon/lease_driver.c), which makes one call of libgpuvalet for each line."""
+"""Talks to lease-driver (tests/native/lease_driver.c), which makes one call of libgpuvalet for each line."""
 
 import types
 

@@ -1,4 +1,4 @@
-"""./dev test: builds, then runs the unit, daemon, fuzz and guest tests, two jobs at a time, and counts their cases."""
+"""./dev test: builds, then runs the unit, native, fuzz and guest tests, two jobs at a time, and counts their cases."""
 
 import collections
 import concurrent.futures
@@ -17,7 +17,7 @@ import guest
 import image
 import machines
 
-SUITES = ("unit", "daemon", "fuzz", "guest")
+SUITES = ("unit", "native", "fuzz", "guest")
 SANITIZED = TOP / "build/sanitize"
 SANITIZER_OPTIONS = {"UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1"}
 JOBS = int(os.environ.get("GPUVALET_TEST_JOBS", 2))
@@ -102,8 +102,8 @@ def run_native(suites, pattern, with_slow):
         guest.build("sanitize")
         for test in json.loads((SANITIZED / "meson-info/intro-tests.json").read_text()):
             run_unit_program(test, pattern)
-    if "daemon" in suites:
-        run_cases("daemon", "sanitize", pattern, with_slow)
+    if "native" in suites:
+        run_cases("native", "sanitize", pattern, with_slow)
 
 
 def run_guest(boot, bare, cases):
@@ -169,14 +169,14 @@ def main(arguments):
     try:
         (pattern,) = map(re.compile, arguments or [""])
     except (ValueError, re.error):
-        print("Usage: ./dev test [--all] [--on=MACHINE[@KERNEL]] [unit|daemon|fuzz|guest] [REGULAR_EXPRESSION]",
+        print("Usage: ./dev test [--all] [--on=MACHINE[@KERNEL]] [unit|native|fuzz|guest] [REGULAR_EXPRESSION]",
               file=sys.stderr)
         return os.EX_USAGE
     start = time.monotonic()
     jobs = guarded("guest", guest_jobs, pattern, with_slow, only) or [] if "guest" in suites else []
     if "fuzz" in suites:
         jobs.insert(1, ("fuzz", run_cases, "fuzz", "fuzz", pattern, with_slow))
-    if "unit" in suites or "daemon" in suites:
+    if "unit" in suites or "native" in suites:
         jobs.insert(1, ("native", run_native, suites, pattern, with_slow))
     with concurrent.futures.ThreadPoolExecutor(JOBS) as pool:
         list(pool.map(lambda job: guarded(*job), jobs))

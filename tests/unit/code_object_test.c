@@ -1,5 +1,5 @@
 /* The loader, on what clang makes and on damaged copies of it. */
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/worker/code_object.h"
 #include "daemon/worker/shaders.h"
 #include "tests/kernels/kernels.h"

@@ -1,5 +1,5 @@
 /* AQL queues without a GPU: the driver's sizes, the ring, and the watchdog. */
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/worker/watchdog.h"
 #include "tests/unit/tree.h"
 

@@ -1,6 +1,6 @@
-#include "daemon/probe/scope.h"
+#include "common/base/quantity.h"
+#include "common/base/scope.h"
 #include "daemon/server/config.h"
-#include "proto/quantity.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

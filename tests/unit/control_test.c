@@ -1,12 +1,12 @@
 /* Isolation, fences, the cleaner and resets, as far as plain files show them. */
 #include "tests/unit/tree.h"
 
+#include "common/base/scope.h"
 #include "daemon/host/cleaner.h"
 #include "daemon/host/clients.h"
 #include "daemon/host/fences.h"
 #include "daemon/host/isolation.h"
 #include "daemon/host/reset.h"
-#include "daemon/probe/scope.h"
 
 #include <fcntl.h>
 #include <limits.h>

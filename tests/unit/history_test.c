@@ -1,5 +1,5 @@
-#include "daemon/probe/file.h"
-#include "daemon/probe/scope.h"
+#include "common/base/file.h"
+#include "common/base/scope.h"
 #include "daemon/server/history.h"
 #include "daemon/server/history_answer.h"
 #include "daemon/server/history_line.h"

@@ -1,8 +1,8 @@
 /* Several workers' ledgers on one table, with the daemon's books beside them. */
 #include "daemon/worker/ledger.h"
 
+#include "common/base/scope.h"
 #include "daemon/host/books.h"
-#include "daemon/probe/scope.h"
 
 #include <ftw.h>
 #include <setjmp.h>

@@ -39,4 +39,4 @@ foreach name, dependencies : unit_tests
   endif
 endforeach
 
-subdir('model')
+subdir('policy')

@@ -1,6 +1,6 @@
 #include "tests/unit/mock_kfd.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/worker/drm_abi.h"
 #include "daemon/worker/kfd_abi.h"
 #include "daemon/worker/screen.h"

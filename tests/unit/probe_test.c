@@ -1,7 +1,7 @@
 /* Discovery on generated trees, for what no recording shows. */
 #include "tests/unit/tree.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 
 #include <fcntl.h>
 #include <limits.h>

@@ -1,4 +1,4 @@
-#include "proto/quantity.h"
+#include "common/base/quantity.h"
 
 #include <errno.h>
 #include <setjmp.h>

@@ -1,7 +1,7 @@
 /* Discovery on the trees recorded on real machines. */
 #include "tests/unit/tree.h"
 
-#include "daemon/probe/topology.h"
+#include "common/probe/topology.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,5 +1,5 @@
+#include "common/base/spin.h"
 #include "daemon/worker/relay.h"
-#include "proto/spin.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* The worker's filter, in a child process of the test. */
 #include "daemon/worker/sandbox.h"
 
-#include "daemon/probe/scope.h"
+#include "common/base/scope.h"
 #include "daemon/worker/drm_abi.h"
 #include "daemon/worker/kfd_abi.h"
 

@@ -1,4 +1,4 @@
-#include "proto/sdma.h"
+#include "proto/ring/sdma.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,7 +1,7 @@
 #include "tests/unit/tree.h"
 
-#include "daemon/probe/file.h"
-#include "daemon/probe/scope.h"
+#include "common/base/file.h"
+#include "common/base/scope.h"
 
 #include <ftw.h>
 #include <limits.h>

@@ -1,7 +1,7 @@
 /* sysfs trees in a temporary directory, for `root`. */
 #pragma once
 
-#include "daemon/probe/machine.h"
+#include "common/probe/machine.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,0 +1,43 @@
+#include "common/probe/machine.h"
+
+#include "common/base/file.h"
+
+#include <string.h>
+
+bool gpu_is_asleep(const char *root, const struct gpu *gpu)
+{
+    char status[16];
+
+    file_read(status, sizeof(status), GPU_SYSFS "/power/runtime_status", root, gpu->pci);
+    return strcmp(status, "suspended") == 0 || strcmp(status, "suspending") == 0;
+}
+
+bool gpu_can_sleep(const char *root, const struct gpu *gpu)
+{
+    char control[16];
+
+    file_read(control, sizeof(control), GPU_SYSFS "/power/control", root, gpu->pci);
+    return strcmp(control, "auto") == 0;
+}
+
+void gpu_usage_read(const char *root, const struct gpu *gpu, bool busy_anyway, struct gpu_usage *usage)
+{
+    uint64_t number = 0;
+
+    *usage = (struct gpu_usage){.vram_used_bytes = -1, .busy_percent = -1};
+    if (!gpu->usable)
+        return;
+    if (file_read_number(&number, GPU_SYSFS "/mem_info_vram_used", root, gpu->pci) == 0 && number <= INT64_MAX)
+        usage->vram_used_bytes = (int64_t)number;
+    if (gpu->partitions[0].system_bytes) {
+        bool known = file_read_number(&number, GPU_SYSFS "/mem_info_gtt_used", root, gpu->pci) == 0;
+        usage->vram_used_bytes = known && number <= INT64_MAX ? (int64_t)number : -1;
+    }
+    usage->asleep = gpu_is_asleep(root, gpu);
+    if (usage->asleep || (!busy_anyway && gpu_can_sleep(root, gpu)))
+        return;
+    if (file_read_number(&number, GPU_SYSFS "/gpu_busy_percent", root, gpu->pci) == 0 && number <= 100)
+        usage->busy_percent = (int)number;
+    file_read(usage->power_level, sizeof(usage->power_level), GPU_SYSFS "/power_dpm_force_performance_level", root,
+              gpu->pci);
+}

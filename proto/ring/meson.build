@@ -1,0 +1,7 @@
+ring_lib = static_library('ring',
+  'aql.c',
+  'aql_check.c',
+  'doorbell.c',
+  'sdma.c',
+  c_args: strict, dependencies: base, pic: true)
+ring = declare_dependency(link_with: ring_lib, dependencies: base)
