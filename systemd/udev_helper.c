@@ -4,7 +4,6 @@
 #include "common/base/file.h"
 #include "common/base/scope.h"
 #include "daemon/host/node_records.h"
-#include "daemon/host/write.h"
 #include "daemon/server/config.h"
 
 #include <glob.h>
@@ -68,13 +67,13 @@ static int find_gpu(const struct node *node, struct gpu *gpu)
     static struct machine machine;
     char parent[64];
     char pci[PCI_ADDRESS_SIZE];
-    struct why why;
+    struct error error;
 
     link_name(parent, sizeof(parent), "%s/device", node->sysfs);
     if (pci_address_parse(parent, pci) == 0)
-        return gpu_probe("", pci, gpu, &why);
+        return gpu_probe("", pci, gpu, &error);
     /* A partition's node hangs from a platform device, which names no card. */
-    int result = machine_probe("", &machine, &why);
+    int result = machine_probe("", &machine, &error);
     for (uint32_t i = 0; result == 0 && i < machine.gpu_count; i++) {
         if (has_node(&machine.gpus[i], node)) {
             *gpu = machine.gpus[i];
@@ -90,12 +89,12 @@ static enum node_state state_ahead_of_daemon(const struct node *node, bool armed
     static struct config config;
     struct gpu gpu;
     struct gpu_settings settings;
-    struct why why;
+    struct error error;
 
     if (find_gpu(node, &gpu) < 0)
         gpu = (struct gpu){0};
-    if (config_load(CONFIG_DEFAULT_PATH, false, &config, &why) < 0) {
-        (void)fprintf(stderr, "gpuvalet-udev: %s\n", why.text);
+    if (config_load(CONFIG_DEFAULT_PATH, false, &config, &error) < 0) {
+        (void)fprintf(stderr, "gpuvalet-udev: %s\n", error.text);
         return gpu.drives_display ? NODE_STOCK : NODE_CLOSED;
     }
     config_gpu_settings(&config, gpu.pci, gpu.drives_display || gpu.integrated, &settings);
@@ -148,9 +147,9 @@ static int on_node(const char *name)
 static void reconsider_nodes(const char *pci)
 {
     struct gpu gpu;
-    struct why why;
+    struct error error;
 
-    if (gpu_probe("", pci, &gpu, &why) < 0)
+    if (gpu_probe("", pci, &gpu, &error) < 0)
         return;
     for (uint32_t i = 0; i < gpu.node_count; i++) {
         struct node node;

@@ -1,6 +1,7 @@
 #include "client/cli/describe.h"
 
 #include "client/lib/words.h"
+#include "common/base/clock.h"
 #include "common/base/quantity.h"
 
 #include <inttypes.h>
@@ -90,7 +91,7 @@ static const char *time_between(uint64_t from_ms, uint64_t to_ms)
 
 const char *time_since(uint64_t at_ms)
 {
-    return time_between(at_ms, wall_clock_ms());
+    return time_between(at_ms, realtime_ms());
 }
 
 const char *lease_user(const Wire__Lease *lease)
@@ -138,8 +139,7 @@ const char *describe_expiry(const Wire__Lease *lease)
 {
     if (!lease->has_expires_at)
         return "until released";
-    return format("until %s (%s left)", clock_time(lease->expires_at),
-                  time_between(wall_clock_ms(), lease->expires_at));
+    return format("until %s (%s left)", clock_time(lease->expires_at), time_between(realtime_ms(), lease->expires_at));
 }
 
 static const char *with_note(const char *text, const Wire__Lease *lease)

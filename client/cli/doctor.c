@@ -49,13 +49,13 @@ static bool has_gate(const struct examination *examination)
 static int examine(struct examination *examination, bool json)
 {
     struct reply reply = REPLY_INIT;
-    struct why why;
+    struct error error;
 
     ask_daemon(examination, &reply);
     /* A refusal of ours would take the place of the user's, and for root the GPU would count as used. */
     if ((has_gate(examination) ? machine_probe_outside_gate : machine_probe)(examination->root, &examination->machine,
-                                                                             &why) < 0) {
-        say("%s", why.text);
+                                                                             &error) < 0) {
+        say("%s", error.text);
         reply_free(&reply);
         return EX_UNAVAILABLE;
     }

@@ -3,6 +3,7 @@
 #include "client/cli/output.h"
 #include "client/lib/connection.h"
 #include "client/lib/request.h"
+#include "common/base/clock.h"
 #include "common/base/quantity.h"
 
 #include <errno.h>
@@ -31,7 +32,7 @@ static int read_options(struct history_options *options, int argc, char **argv)
             result = gpu_names_add(&options->gpus, &options->gpu_count, optarg);
         } else if (key == OPTION_SINCE) {
             uint64_t length = option_duration("--since", optarg);
-            uint64_t now = wall_clock_ms();
+            uint64_t now = realtime_ms();
 
             options->selection.from_at = length < now ? now - length : length != DURATION_FOREVER;
         } else {
@@ -48,7 +49,7 @@ static int ask_status(struct past *past, struct reply *reply)
 
     request.body_case = WIRE__REQUEST__BODY_STATUS;
     request.status = &query;
-    past->asked_at = wall_clock_ms();
+    past->asked_at = realtime_ms();
     int result = connection_ask(NULL, &request, deadline_after(ANSWER_TIMEOUT_MS), reply);
     if (result < 0)
         return result;

@@ -3,6 +3,7 @@
 
 #include "client/cli/output.h"
 #include "client/lib/words.h"
+#include "common/base/clock.h"
 #include "proto/history_record.h"
 
 #include <errno.h>
@@ -353,7 +354,7 @@ static void take_running(struct reader *reader, const Wire__Lease *now, const Wi
     if (lease->state == PAST_ENDED)
         return;
     lease->state = PAST_RUNNING;
-    lease->until_at = wall_clock_ms();
+    lease->until_at = realtime_ms();
     lease->held_ms = since(now->since_at, lease->until_at); /* the daemon gives that by the clock as it is set now */
     for (size_t i = 0; i < lease->gpu_count; i++)
         if (strcmp(lease->gpus[i].pci, unit->pci) == 0 && lease->gpus[i].partition == partition)
@@ -391,7 +392,7 @@ static void settle_end(const struct reader *reader, struct tracked *entry)
 
     if (lease->state != PAST_UNRECORDED)
         return;
-    if (of_this_boot && lease->until_at >= reader->past->asked_at && lease->until_at <= wall_clock_ms() + 1000) {
+    if (of_this_boot && lease->until_at >= reader->past->asked_at && lease->until_at <= realtime_ms() + 1000) {
         lease->state = PAST_RUNNING; /* it began after the status was taken */
         return;
     }

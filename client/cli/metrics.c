@@ -3,6 +3,7 @@
 #include "client/cli/exposition.h"
 #include "client/lib/connection.h"
 #include "client/lib/words.h"
+#include "common/base/clock.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -131,7 +132,7 @@ static struct labels labels_of(const Wire__Unit *unit)
 
 static uint64_t longest_wait_ms(const Wire__Status *status)
 {
-    uint64_t now = wall_clock_ms();
+    uint64_t now = realtime_ms();
     uint64_t earliest = now;
 
     for (size_t i = 0; i < status->n_waiting; i++)

@@ -240,14 +240,6 @@ const char *user_name(bool has_uid, uint32_t uid, const char *name)
     return has_uid ? format("uid %u", uid) : "unknown";
 }
 
-uint64_t wall_clock_ms(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-}
-
 const char *clock_time(uint64_t at_ms)
 {
     time_t at = (time_t)(at_ms / 1000);

@@ -30,8 +30,6 @@ const char *look_up_user(uint32_t uid);                              /* through 
 const char *clock_time(uint64_t at_ms);                              /* "14:05", with the date unless that is today */
 void scratch_free(void);
 
-uint64_t wall_clock_ms(void);
-
 /* The width of safe text. */
 size_t text_columns(const char *text);
 

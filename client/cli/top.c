@@ -4,6 +4,7 @@
 #include "client/cli/screen.h"
 #include "client/cli/status_json.h"
 #include "client/cli/top_view.h"
+#include "common/base/clock.h"
 
 #include <getopt.h>
 #include <poll.h>
@@ -105,7 +106,7 @@ static void show_live(struct top *top, struct screen *screen)
         if (!watched[0].revents && watched[1].revents && !obey(top, screen_read_key(screen)))
             return;
         if (feed_advance(&top->feed))
-            timeline_record(&top->timeline, top->feed.status, wall_clock_ms());
+            timeline_record(&top->timeline, top->feed.status, realtime_ms());
         if (deadline_left(refresh_at) == 0) {
             feed_refresh(&top->feed);
             refresh_at = deadline_after(top->interval_ms);
@@ -127,7 +128,7 @@ static int show(struct top *top)
 {
     struct screen screen;
 
-    timeline_record(&top->timeline, top->feed.status, wall_clock_ms());
+    timeline_record(&top->timeline, top->feed.status, realtime_ms());
     if (!screen_available()) {
         print_once(top);
         return 0;

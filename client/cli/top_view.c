@@ -1,6 +1,7 @@
 #include "client/cli/top_view.h"
 
 #include "client/cli/describe.h"
+#include "common/base/clock.h"
 #include "common/base/quantity.h"
 
 #include <stdlib.h>
@@ -76,7 +77,7 @@ static const char *summary(const Wire__Status *status)
         ready +=
             status->gpus[i]->state == WIRE__UNIT__STATE__READY && status->gpus[i]->mode != WIRE__UNIT__MODE__IGNORE;
     }
-    return format("gpuvalet at %s: %zu leased, %zu ready, %zu other; %zu waiting", clock_time(wall_clock_ms()), leased,
+    return format("gpuvalet at %s: %zu leased, %zu ready, %zu other; %zu waiting", clock_time(realtime_ms()), leased,
                   ready, status->n_gpus - leased - ready, status->n_waiting);
 }
 
@@ -103,7 +104,7 @@ static void add_remarks(struct lines *lines, const Wire__Status *status, size_t 
 struct lines top_view(const Wire__Status *status, const struct timeline *timeline, uint64_t span_ms, size_t columns)
 {
     size_t cells = columns > UNIT_COLUMNS ? columns - UNIT_COLUMNS : 0;
-    uint64_t now_ms = wall_clock_ms();
+    uint64_t now_ms = realtime_ms();
     struct lines lines = {0};
 
     lines_add(&lines, clip(summary(status), columns));

@@ -1,4 +1,5 @@
 #include "client/lib/lease.h"
+#include "common/base/clock.h"
 #include "common/base/spin.h"
 
 #include <errno.h>

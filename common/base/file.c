@@ -83,3 +83,18 @@ int file_read_number(uint64_t *number, const char *path_format, ...)
     *number = value;
     return 0;
 }
+
+int file_write(const char *text, const char *path_format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, path_format);
+    AUTO_CLOSE int fd = open_formatted(O_WRONLY | O_TRUNC, path_format, arguments);
+    va_end(arguments);
+    if (fd < 0)
+        return fd;
+    ssize_t written = write(fd, text, strlen(text));
+    if (written < 0)
+        return -errno;
+    return (size_t)written == strlen(text) ? 0 : -EIO;
+}

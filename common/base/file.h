@@ -13,3 +13,6 @@ ssize_t file_read(char *text, size_t size, const char *path_format, ...) __attri
 
 /* Decimal, or hexadecimal after 0x. */
 int file_read_number(uint64_t *number, const char *path_format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Writes to a file that exists, in one call as sysfs and cgroupfs need. */
+int file_write(const char *text, const char *path_format, ...) __attribute__((format(printf, 2, 3)));

@@ -36,7 +36,7 @@ struct node_slots {
     struct node_pair pairs[PARTITION_MAX];
 };
 
-int kfd_view_read(const char *root, bool unread, struct kfd_view *view, struct why *why);
+int kfd_view_read(const char *root, bool unread, struct kfd_view *view, struct error *error);
 const struct kfd_entry *kfd_view_find(const struct kfd_view *view, int render_minor);
 
 /* Whether KFD places that entry on this GPU, as one of several partitions. */
@@ -46,7 +46,7 @@ struct node_pair node_pair_of_gpu(const char *root, const char *pci);
 
 /* `slots` has an entry for each GPU, which holds the GPU's own pair. */
 int node_slots_add_spares(const char *root, const struct machine *machine, const struct kfd_view *view,
-                          struct node_slots *slots, struct why *why);
+                          struct node_slots *slots, struct error *error);
 
 void partitions_fill(const char *root, const struct kfd_view *view, const struct node_slots *slots, struct gpu *gpu);
 

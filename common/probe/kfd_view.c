@@ -22,7 +22,7 @@ static struct kfd_entry entry_of(const char *root, const struct topology_node *n
     };
 }
 
-int kfd_view_read(const char *root, bool unread, struct kfd_view *view, struct why *why)
+int kfd_view_read(const char *root, bool unread, struct kfd_view *view, struct error *error)
 {
     uint32_t indexes[TOPOLOGY_NODE_MAX];
     struct topology_node node;
@@ -32,16 +32,16 @@ int kfd_view_read(const char *root, bool unread, struct kfd_view *view, struct w
     if (count == -ENOENT)
         return 0;
     if (count < 0)
-        return why_fail(why, count, "cannot list %s/sys/class/kfd/kfd/topology/nodes: %m", root);
+        return error_set(error, count, "cannot list %s/sys/class/kfd/kfd/topology/nodes: %m", root);
     view->present = true;
     for (int i = 0; i < count; i++) {
-        int error = unread ? -EPERM : topology_node_read(root, indexes[i], &node);
-        if (error == -EPERM || error == -EACCES)
+        int r = unread ? -EPERM : topology_node_read(root, indexes[i], &node);
+        if (r == -EPERM || r == -EACCES)
             view->hidden_count++;
-        else if (error == -ENOENT || error == -ENODEV) /* it went during the scan, which the generation shows */
+        else if (r == -ENOENT || r == -ENODEV) /* it went during the scan, which the generation shows */
             continue;
-        else if (error)
-            return why_fail(why, error, "cannot read node %u of KFD's topology: %m", indexes[i]);
+        else if (r)
+            return error_set(error, r, "cannot read node %u of KFD's topology: %m", indexes[i]);
         else if (node.gpu_id && view->count < COUNT_OF(view->entries))
             view->entries[view->count++] = entry_of(root, &node);
     }

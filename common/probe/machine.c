@@ -41,22 +41,22 @@ static bool is_amd_gpu(const char *root, const char *pci)
     return base == BASE_CLASS_DISPLAY || base == BASE_CLASS_ACCELERATOR;
 }
 
-static int list_gpus(const char *root, struct machine *machine, struct why *why)
+static int list_gpus(const char *root, struct machine *machine, struct error *error)
 {
     AUTO_CLOSEDIR DIR *devices = NULL;
     char pci[PCI_ADDRESS_SIZE];
-    int error = directory_open(&devices, "%s/sys/bus/pci/devices", root);
+    int r = directory_open(&devices, "%s/sys/bus/pci/devices", root);
 
-    if (error == -ENOENT && path_exists("%s/sys", root))
+    if (r == -ENOENT && path_exists("%s/sys", root))
         return 0;
-    if (error)
-        return why_fail(why, error, "cannot list %s/sys/bus/pci/devices: %m; sysfs must be at %s/sys", root, root);
+    if (r)
+        return error_set(error, r, "cannot list %s/sys/bus/pci/devices: %m; sysfs must be at %s/sys", root, root);
     for (const struct dirent *entry; (entry = readdir(devices));) {
         if (pci_address_parse(entry->d_name, pci) != 0 || !is_amd_gpu(root, pci))
             continue;
         if (machine->gpu_count == GPU_MAX)
-            return why_fail(why, -E2BIG, "this host has more than %d AMD GPUs, the most that gpuvalet handles",
-                            GPU_MAX);
+            return error_set(error, -E2BIG, "this host has more than %d AMD GPUs, the most that gpuvalet handles",
+                             GPU_MAX);
         memcpy(machine->gpus[machine->gpu_count++].pci, pci, strlen(pci) + 1);
     }
     _Static_assert(offsetof(struct gpu, pci) == 0, "GPUs sort as their addresses");
@@ -145,24 +145,24 @@ static void list_nodes(const struct node_slots *slots, struct gpu *gpu)
     }
 }
 
-static int scan_once(const char *root, struct scan *scan, struct machine *machine, struct why *why)
+static int scan_once(const char *root, struct scan *scan, struct machine *machine, struct error *error)
 {
     memset(machine, 0, sizeof(*machine));
-    int error = list_gpus(root, machine, why);
-    if (!error)
-        error = kfd_view_read(root, scan->outside_gate, &scan->view, why);
-    if (error)
-        return error;
+    int r = list_gpus(root, machine, error);
+    if (!r)
+        r = kfd_view_read(root, scan->outside_gate, &scan->view, error);
+    if (r)
+        return r;
     read_kfd_device(root, machine);
     for (uint32_t i = 0; i < machine->gpu_count; i++)
         describe_gpu(root, &scan->view, &scan->slots[i], &machine->gpus[i]);
-    error = node_slots_add_spares(root, machine, &scan->view, scan->slots, why);
-    for (uint32_t i = 0; !error && i < machine->gpu_count; i++) {
+    r = node_slots_add_spares(root, machine, &scan->view, scan->slots, error);
+    for (uint32_t i = 0; !r && i < machine->gpu_count; i++) {
         list_nodes(&scan->slots[i], &machine->gpus[i]);
         if (machine->gpus[i].usable)
             partitions_fill(root, &scan->view, &scan->slots[i], &machine->gpus[i]);
     }
-    return error;
+    return r;
 }
 
 static uint64_t generation_or_none(const char *root)
@@ -173,62 +173,62 @@ static uint64_t generation_or_none(const char *root)
     return generation;
 }
 
-static int scan_until_steady(const char *root, struct scan *scan, struct machine *machine, struct why *why)
+static int scan_until_steady(const char *root, struct scan *scan, struct machine *machine, struct error *error)
 {
     for (int attempt = 0; attempt < SCAN_ATTEMPTS; attempt++) {
         uint64_t generation = generation_or_none(root);
-        int error = scan_once(root, scan, machine, why);
+        int r = scan_once(root, scan, machine, error);
         if (generation == generation_or_none(root))
-            return error;
+            return r;
     }
-    return why_fail(why, -EAGAIN,
-                    "KFD's topology kept changing while it was read; try again once the GPUs have settled");
+    return error_set(error, -EAGAIN,
+                     "KFD's topology kept changing while it was read; try again once the GPUs have settled");
 }
 
-static int probe(const char *root, bool outside_gate, struct machine *machine, struct why *why)
+static int probe(const char *root, bool outside_gate, struct machine *machine, struct error *error)
 {
     AUTO_FREE struct scan *scan = calloc(1, sizeof(*scan));
 
     if (!scan)
-        return why_fail(why, -ENOMEM, "cannot look for GPUs: %m");
+        return error_set(error, -ENOMEM, "cannot look for GPUs: %m");
     scan->outside_gate = outside_gate;
-    return scan_until_steady(root, scan, machine, why);
+    return scan_until_steady(root, scan, machine, error);
 }
 
-int machine_probe(const char *root, struct machine *machine, struct why *why)
+int machine_probe(const char *root, struct machine *machine, struct error *error)
 {
-    return probe(root, false, machine, why);
+    return probe(root, false, machine, error);
 }
 
-int machine_probe_outside_gate(const char *root, struct machine *machine, struct why *why)
+int machine_probe_outside_gate(const char *root, struct machine *machine, struct error *error)
 {
-    return probe(root, true, machine, why);
+    return probe(root, true, machine, error);
 }
 
 /* Only the whole machine tells which spare nodes are this GPU's. */
-static int pick_gpu(const char *root, const char *pci, struct machine *machine, struct gpu *gpu, struct why *why)
+static int pick_gpu(const char *root, const char *pci, struct machine *machine, struct gpu *gpu, struct error *error)
 {
     char address[PCI_ADDRESS_SIZE];
 
     if (pci_address_parse(pci, address) != 0)
-        return why_fail(why, -ENODEV, "%s is not a PCI address such as 0000:26:00.0", pci);
-    int error = machine_probe(root, machine, why);
-    if (error)
-        return error;
+        return error_set(error, -ENODEV, "%s is not a PCI address such as 0000:26:00.0", pci);
+    int r = machine_probe(root, machine, error);
+    if (r)
+        return r;
     for (uint32_t i = 0; i < machine->gpu_count; i++) {
         if (strcmp(machine->gpus[i].pci, address) == 0) {
             *gpu = machine->gpus[i];
             return 0;
         }
     }
-    return why_fail(why, -ENODEV, "there is no AMD GPU at %s", address);
+    return error_set(error, -ENODEV, "there is no AMD GPU at %s", address);
 }
 
-int gpu_probe(const char *root, const char *pci, struct gpu *gpu, struct why *why)
+int gpu_probe(const char *root, const char *pci, struct gpu *gpu, struct error *error)
 {
     struct machine *machine = calloc(1, sizeof(*machine));
-    int error = machine ? pick_gpu(root, pci, machine, gpu, why) : why_fail(why, -ENOMEM, "cannot look for GPUs: %m");
+    int r = machine ? pick_gpu(root, pci, machine, gpu, error) : error_set(error, -ENOMEM, "cannot look for GPUs: %m");
 
     free(machine);
-    return error;
+    return r;
 }

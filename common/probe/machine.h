@@ -76,13 +76,13 @@ struct machine {
 };
 
 /* Wakes no GPU and opens no device. No AMD GPU is an empty list. */
-int machine_probe(const char *root, struct machine *machine, struct why *why);
+int machine_probe(const char *root, struct machine *machine, struct error *error);
 
 /* The same, as if KFD's topology were hidden. To the gate, reading a GPU's entry there is an open of that GPU. */
-int machine_probe_outside_gate(const char *root, struct machine *machine, struct why *why);
+int machine_probe_outside_gate(const char *root, struct machine *machine, struct error *error);
 
 /* One GPU by its address; -ENODEV when that is no AMD GPU. */
-int gpu_probe(const char *root, const char *pci, struct gpu *gpu, struct why *why);
+int gpu_probe(const char *root, const char *pci, struct gpu *gpu, struct error *error);
 
 /* Takes either letter case, with or without the domain, and gives the form that sysfs uses. */
 int pci_address_parse(const char *text, char pci[PCI_ADDRESS_SIZE]);

@@ -47,14 +47,14 @@ static int compare_spares(const void *left, const void *right)
     return ((const struct spare *)left)->pair.render - ((const struct spare *)right)->pair.render;
 }
 
-static int spares_read(const char *root, struct spares *spares, struct why *why)
+static int spares_read(const char *root, struct spares *spares, struct error *error)
 {
     AUTO_CLOSEDIR DIR *platform = NULL;
-    int error = directory_open(&platform, "%s/sys/devices/platform", root);
+    int r = directory_open(&platform, "%s/sys/devices/platform", root);
     uint32_t number;
 
-    if (error)
-        return error == -ENOENT ? 0 : why_fail(why, error, "cannot list %s/sys/devices/platform: %m", root);
+    if (r)
+        return r == -ENOENT ? 0 : error_set(error, r, "cannot list %s/sys/devices/platform: %m", root);
     for (const struct dirent *entry; spares->count < SPARE_MAX && (entry = readdir(platform));) {
         /* Older drivers number them as instances, with a dot. */
         if (!name_number(entry->d_name, "amdgpu_xcp_", &number) && !name_number(entry->d_name, "amdgpu_xcp.", &number))
@@ -108,13 +108,13 @@ static void claim_by_order(struct spares *spares, int owner, int own_render)
 }
 
 int node_slots_add_spares(const char *root, const struct machine *machine, const struct kfd_view *view,
-                          struct node_slots *slots, struct why *why)
+                          struct node_slots *slots, struct error *error)
 {
     struct spares spares = {0};
-    int error = spares_read(root, &spares, why);
+    int r = spares_read(root, &spares, error);
 
-    if (error)
-        return error;
+    if (r)
+        return r;
     for (size_t i = 0; i < spares.count; i++)
         claim_by_kfd(machine, view, &spares.list[i]);
     for (int gpu = gpu_below(machine, slots, INT32_MAX); gpu != NO_OWNER;

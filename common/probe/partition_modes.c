@@ -116,46 +116,46 @@ bool partition_modes_combine(const struct gpu *gpu, struct partition_mode mode)
 }
 
 static int refuse_compute(const struct gpu *gpu, const struct partition_offer *offer, struct partition_mode wanted,
-                          struct why *why)
+                          struct error *error)
 {
     const char *separator = "";
 
-    why_fail(why, -EINVAL, "it does not allow %s", compute_names[wanted.compute]);
+    error_set(error, -EINVAL, "it does not allow %s", compute_names[wanted.compute]);
     if (wanted.memory)
-        TEXT_APPEND(why->text, " with NPS%u", wanted.memory);
-    TEXT_APPEND(why->text, "; it allows ");
+        TEXT_APPEND(error->text, " with NPS%u", wanted.memory);
+    TEXT_APPEND(error->text, "; it allows ");
     for (wanted.compute = COMPUTE_SPX; wanted.compute < COMPUTE_MODES; wanted.compute++) {
         if ((offer->compute_modes >> wanted.compute & 1) && partition_modes_combine(gpu, wanted)) {
-            TEXT_APPEND(why->text, "%s%s", separator, compute_names[wanted.compute]);
+            TEXT_APPEND(error->text, "%s%s", separator, compute_names[wanted.compute]);
             separator = ", ";
         }
     }
     if (!separator[0])
-        TEXT_APPEND(why->text, "no compute mode with that memory mode");
+        TEXT_APPEND(error->text, "no compute mode with that memory mode");
     return -EINVAL;
 }
 
-static int refuse_memory(const struct partition_offer *offer, unsigned memory, struct why *why)
+static int refuse_memory(const struct partition_offer *offer, unsigned memory, struct error *error)
 {
     if (!offer->memory_modes)
-        return why_fail(why, -ENOTSUP, "its driver cannot change the memory mode to NPS%u; that came in Linux 6.13",
-                        memory);
-    why_fail(why, -EINVAL, "it does not allow NPS%u; it allows", memory);
+        return error_set(error, -ENOTSUP, "its driver cannot change the memory mode to NPS%u; that came in Linux 6.13",
+                         memory);
+    error_set(error, -EINVAL, "it does not allow NPS%u; it allows", memory);
     for (unsigned modes = offer->memory_modes; modes; modes &= modes - 1)
-        TEXT_APPEND(why->text, "%s NPS%u", modes == offer->memory_modes ? "" : ",", first_of(modes));
+        TEXT_APPEND(error->text, "%s NPS%u", modes == offer->memory_modes ? "" : ",", first_of(modes));
     return -EINVAL;
 }
 
 int partition_mode_check(const struct gpu *gpu, const struct partition_offer *offer, struct partition_mode wanted,
-                         struct why *why)
+                         struct error *error)
 {
     if (offer->remark[0])
-        return why_fail(why, -ENOTSUP, "%s", offer->remark);
+        return error_set(error, -ENOTSUP, "%s", offer->remark);
     if (!wanted.memory)
         wanted.memory = offer->current.memory;
     if (wanted.memory != offer->current.memory && !(offer->memory_modes >> wanted.memory & 1))
-        return refuse_memory(offer, wanted.memory, why);
+        return refuse_memory(offer, wanted.memory, error);
     if (wanted.compute && (!(offer->compute_modes >> wanted.compute & 1) || !partition_modes_combine(gpu, wanted)))
-        return refuse_compute(gpu, offer, wanted, why);
+        return refuse_compute(gpu, offer, wanted, error);
     return 0;
 }

@@ -40,7 +40,7 @@ bool partition_modes_combine(const struct gpu *gpu, struct partition_mode mode);
 
 /* Whether the GPU allows that; the halves that are unset stay as they are. */
 int partition_mode_check(const struct gpu *gpu, const struct partition_offer *offer, struct partition_mode wanted,
-                         struct why *why);
+                         struct error *error);
 
 /* A slice of a GPU that a hypervisor has split. */
 bool gpu_is_virtual_function(const char *root, const struct gpu *gpu);

@@ -1,5 +1,6 @@
 #include "daemon/host/awake.h"
 
+#include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
 #include "daemon/host/process.h"
@@ -21,7 +22,7 @@ static bool is_waiting(pid_t child)
 }
 
 /* amdgpu_drm_ioctl holds the GPU awake for the length of a call, and this one waits for a fence that never comes. */
-pid_t awake_begin(const char *root, const struct gpu *gpu, const struct partition *partition, struct why *why)
+pid_t awake_begin(const char *root, const struct gpu *gpu, const struct partition *partition, struct error *error)
 {
     uint32_t never;
 
@@ -33,7 +34,7 @@ pid_t awake_begin(const char *root, const struct gpu *gpu, const struct partitio
     if (child == 0)
         _exit(drmSyncobjWait(fd, &never, 1, INT64_MAX, DRM_SYNCOBJ_WAIT_FLAGS_WAIT_FOR_SUBMIT, NULL) != 0);
     if (child < 0)
-        return why_fail(why, child, "cannot keep the GPU awake: %m");
+        return error_set(error, child, "cannot keep the GPU awake: %m");
     for (uint64_t start = monotonic_ms(); !is_waiting(child) && monotonic_ms() - start < RESET_WAIT_MS;)
         poll(NULL, 0, 1);
     return child;

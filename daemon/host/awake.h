@@ -8,7 +8,7 @@
 #define AUTO_AWAKE __attribute__((cleanup(awake_end)))
 
 /* Returns the pid of a child, which dies with the caller, or 0 for a GPU that never sleeps. */
-pid_t awake_begin(const char *root, const struct gpu *gpu, const struct partition *partition, struct why *why);
+pid_t awake_begin(const char *root, const struct gpu *gpu, const struct partition *partition, struct error *error);
 void awake_end(const pid_t *child);
 
 /* How long it has slept in all. */

@@ -1,10 +1,10 @@
 #include "daemon/host/cgroup.h"
 
+#include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
 #include "daemon/host/gate_maps.h"
 #include "daemon/host/process.h"
-#include "daemon/host/write.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -28,7 +28,7 @@ static int open_below(int parent, const char *name)
     return fd < 0 ? -errno : fd;
 }
 
-int cgroup_open_root(struct why *why)
+int cgroup_open_root(struct error *error)
 {
     static const char *const mounts[] = {"/sys/fs/cgroup", "/sys/fs/cgroup/unified"};
 
@@ -38,15 +38,15 @@ int cgroup_open_root(struct why *why)
         if (root < 0 || fstatfs(root, &filesystem) < 0 || filesystem.f_type != CGROUP2_SUPER_MAGIC)
             continue;
         if (faccessat(root, "cgroup.type", F_OK, 0) == 0)
-            return why_fail(
-                why, -ENOTSUP,
+            return error_set(
+                error, -ENOTSUP,
                 "%s is a container's cgroup, not the host's root: run gpuvaletd on the host, or set Enforce=no",
                 mounts[i]);
         return fd_take(&root);
     }
-    return why_fail(why, -ENOTSUP,
-                    "the gate needs cgroup version 2, and this host mounts only version 1: boot with "
-                    "systemd.unified_cgroup_hierarchy=1, or set Enforce=no");
+    return error_set(error, -ENOTSUP,
+                     "the gate needs cgroup version 2, and this host mounts only version 1: boot with "
+                     "systemd.unified_cgroup_hierarchy=1, or set Enforce=no");
 }
 
 int cgroup_make(int parent, const char *name)
@@ -185,7 +185,7 @@ static int move_pinned(int cgroup, pid_t pid, int pidfd)
 }
 
 /* Its path is the tenant's to choose, so what that leads to is checked. */
-static int open_callers(int root, pid_t pid, int pidfd, uint64_t lease_id, struct why *why)
+static int open_callers(int root, pid_t pid, int pidfd, uint64_t lease_id, struct error *error)
 {
     enum {
         LEVELS_LEFT_TO_THE_JOB = 8
@@ -194,37 +194,37 @@ static int open_callers(int root, pid_t pid, int pidfd, uint64_t lease_id, struc
     int r = process_cgroup_path(pid, path + 1, sizeof(path) - 1);
 
     if (r < 0)
-        return why_fail(why, r, "cannot find the caller's cgroup: %m");
+        return error_set(error, r, "cannot find the caller's cgroup: %m");
     if (depth_of(path) > GATE_DEPTH_MAX - LEVELS_LEFT_TO_THE_JOB)
-        return why_fail(why, -ELOOP,
-                        "the caller's cgroup is %d levels deep, and the gate follows %d: run it from higher up",
-                        depth_of(path), GATE_DEPTH_MAX - LEVELS_LEFT_TO_THE_JOB);
+        return error_set(error, -ELOOP,
+                         "the caller's cgroup is %d levels deep, and the gate follows %d: run it from higher up",
+                         depth_of(path), GATE_DEPTH_MAX - LEVELS_LEFT_TO_THE_JOB);
     AUTO_CLOSE int own = open_below(root, path);
     if (own < 0)
-        return why_fail(why, own, "cannot open the caller's cgroup %s: %m", path + 1);
+        return error_set(error, own, "cannot open the caller's cgroup %s: %m", path + 1);
     if (!lists(own, pid))
-        return why_fail(why, -ESRCH,
-                        "the cgroup %s does not list the caller, which has moved or is in a threaded cgroup: try "
-                        "again, or use `gpuvalet reserve`",
-                        path + 1);
+        return error_set(error, -ESRCH,
+                         "the cgroup %s does not list the caller, which has moved or is in a threaded cgroup: try "
+                         "again, or use `gpuvalet reserve`",
+                         path + 1);
     if (strcmp(strrchr(path, '/') + 1, job_name(lease_id).text) != 0 || !is_roots(own))
         return fd_take(&own);
     /* A helper was killed after it had got this far. */
     AUTO_CLOSE int parent = open_below(own, "..");
     r = parent < 0 ? parent : move_pinned(parent, pid, pidfd);
-    return r < 0 ? why_fail(why, r, "cannot take the caller out of %s: %m", path + 1) : fd_take(&parent);
+    return r < 0 ? error_set(error, r, "cannot take the caller out of %s: %m", path + 1) : fd_take(&parent);
 }
 
-int cgroup_enter_job(int root, pid_t pid, int pidfd, uint64_t lease_id, struct why *why)
+int cgroup_enter_job(int root, pid_t pid, int pidfd, uint64_t lease_id, struct error *error)
 {
-    AUTO_CLOSE int own = open_callers(root, pid, pidfd, lease_id, why);
+    AUTO_CLOSE int own = open_callers(root, pid, pidfd, lease_id, error);
 
     if (own < 0)
         return own;
     AUTO_CLOSE int job = cgroup_make_job(own, lease_id);
     if (job == -EEXIST)
-        return why_fail(why, job, "the caller's cgroup already has a child %s that is in use: try again",
-                        job_name(lease_id).text);
+        return error_set(error, job, "the caller's cgroup already has a child %s that is in use: try again",
+                         job_name(lease_id).text);
     int r = job < 0 ? job : move_pinned(job, pid, pidfd);
     if (r == 0)
         return fd_take(&job);
@@ -232,10 +232,10 @@ int cgroup_enter_job(int root, pid_t pid, int pidfd, uint64_t lease_id, struct w
         cgroup_dissolve(root, job);
     unlinkat(own, job_name(lease_id).text, AT_REMOVEDIR);
     if (r == -ESRCH)
-        return why_fail(why, r, "the caller has gone");
-    return why_fail(why, r,
-                    "cannot give the job a cgroup below the caller's: %m. That one may allow no children; `gpuvalet "
-                    "reserve` needs none");
+        return error_set(error, r, "the caller has gone");
+    return error_set(error, r,
+                     "cannot give the job a cgroup below the caller's: %m. That one may allow no children; `gpuvalet "
+                     "reserve` needs none");
 }
 
 int cgroup_for_each_process(int root, int cgroup, void (*act)(pid_t pid, int pidfd, const void *argument),

@@ -7,7 +7,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-int cgroup_open_root(struct why *why);
+int cgroup_open_root(struct error *error);
 
 /* Makes the child unless it is there, and opens it. */
 int cgroup_make(int parent, const char *name);
@@ -28,7 +28,7 @@ bool cgroup_holds(int root, uint64_t id, pid_t pid);
 int cgroup_move(int cgroup, pid_t pid);
 
 /* Puts the process in a new child of its own cgroup, and returns that. It may be called twice. */
-int cgroup_enter_job(int root, pid_t pid, int pidfd, uint64_t lease_id, struct why *why);
+int cgroup_enter_job(int root, pid_t pid, int pidfd, uint64_t lease_id, struct error *error);
 
 /* Not those below it. Returns how many there were. */
 int cgroup_for_each_process(int root, int cgroup, void (*act)(pid_t pid, int pidfd, const void *argument),

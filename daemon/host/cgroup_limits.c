@@ -4,7 +4,6 @@
 #include "common/base/scope.h"
 #include "daemon/host/cgroup.h"
 #include "daemon/host/process.h"
-#include "daemon/host/write.h"
 
 #include <ctype.h>
 #include <fcntl.h>
@@ -106,14 +105,14 @@ static int make_copy(int parent, const struct limits *limits, int needed)
     return fd_take(&copy);
 }
 
-int cgroup_limits_copy(int root, int helpers, pid_t client, struct why *why)
+int cgroup_limits_copy(int root, int helpers, pid_t client, struct error *error)
 {
     struct limits chain[COPIES_MAX] = {0};
     size_t count = 0;
     int needed = read_chain(root, client, chain, &count);
 
     if (needed < 0)
-        return why_fail(why, needed, "cannot read the limits of the caller's cgroup: %m");
+        return error_set(error, needed, "cannot read the limits of the caller's cgroup: %m");
     int cgroup = openat(helpers, ".", DIRECTORY);
     if (cgroup < 0)
         cgroup = -errno;
@@ -121,7 +120,8 @@ int cgroup_limits_copy(int root, int helpers, pid_t client, struct why *why)
         AUTO_CLOSE int parent = cgroup;
         cgroup = make_copy(parent, &chain[i], needed);
     }
-    return cgroup < 0 ? why_fail(why, cgroup, "cannot give the worker the limits of the caller's cgroup: %m") : cgroup;
+    return cgroup < 0 ? error_set(error, cgroup, "cannot give the worker the limits of the caller's cgroup: %m")
+                      : cgroup;
 }
 
 static void prune(int root, int parent, const char *name, int depth)

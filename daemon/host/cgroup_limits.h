@@ -8,7 +8,7 @@
 #include <sys/types.h>
 
 /* Returns the cgroup in which that client's worker is to get its own: the innermost copy, or `helpers` again. */
-int cgroup_limits_copy(int root, int helpers, pid_t client, struct why *why);
+int cgroup_limits_copy(int root, int helpers, pid_t client, struct error *error);
 
 /* Removes the empty copies whose originals have gone. The others stay, as pages remain charged to them, unless
  * `root` is -1. */

@@ -1,10 +1,11 @@
 #include "daemon/host/cleaner.h"
 
+#include "common/base/clock.h"
+#include "common/base/file.h"
 #include "common/base/scope.h"
 #include "daemon/host/context.h"
 #include "daemon/host/isolation.h"
 #include "daemon/host/process.h"
-#include "daemon/host/write.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -16,9 +17,9 @@ enum {
 };
 
 /* amdgpu_gfx_set_run_cleaner_shader */
-static const char *explain_refusal(int error)
+static const char *explain_refusal(int r)
 {
-    switch (error) {
+    switch (r) {
     case -EPERM:
         return "the GPU is being reset or suspended";
     case -ENOENT:
@@ -30,27 +31,27 @@ static const char *explain_refusal(int error)
     }
 }
 
-int cleaner_run(const char *root, const struct gpu *gpu, const struct partition *partition, struct why *why)
+int cleaner_run(const char *root, const struct gpu *gpu, const struct partition *partition, struct error *error)
 {
     AUTO_CONTEXT struct context context = {0};
     char index[16];
 
     if (!gpu->cleaner_works)
-        return why_fail(why, -EOPNOTSUPP, "%s cannot be cleaned: %s", gpu->pci, gpu->cleaner_remark);
-    AUTO_CLOSE int held = isolation_hold(root, gpu, partition, why);
+        return error_set(error, -EOPNOTSUPP, "%s cannot be cleaned: %s", gpu->pci, gpu->cleaner_remark);
+    AUTO_CLOSE int held = isolation_hold(root, gpu, partition, error);
     if (held < 0)
         return held;
-    int error = context_open(root, partition, &context, why);
-    if (error)
-        return why_fail(why, error, "cannot watch for a reset while cleaning: %s", why->text);
+    int r = context_open(root, partition, &context, error);
+    if (r)
+        return error_set(error, r, "cannot watch for a reset while cleaning: %s", error->text);
     TEXT_FORMAT(index, "%u\n", partition->index);
     uint64_t start = monotonic_ms();
-    error = file_write(index, GPU_SYSFS "/run_cleaner_shader", root, gpu->pci);
+    r = file_write(index, GPU_SYSFS "/run_cleaner_shader", root, gpu->pci);
     if (monotonic_ms() - start >= SLOW_MS)
         poll(NULL, 0, COUNTING_MS);
     /* The driver ignores its job's result, so a write that a reset cut short succeeds too. */
-    int reset = context_check_no_reset(&context, why);
-    if (error && reset != -ECANCELED)
-        return why_fail(why, error, "the cleaner shader failed: %m; %s", explain_refusal(error));
+    int reset = context_check_no_reset(&context, error);
+    if (r && reset != -ECANCELED)
+        return error_set(error, r, "the cleaner shader failed: %m; %s", explain_refusal(r));
     return reset;
 }

@@ -4,4 +4,4 @@
 
 /* Runs the kernel's cleaner shader, and fails if the GPU was reset meanwhile or cannot really clean. It can block for
  * ever, uninterruptibly. */
-int cleaner_run(const char *root, const struct gpu *gpu, const struct partition *partition, struct why *why);
+int cleaner_run(const char *root, const struct gpu *gpu, const struct partition *partition, struct error *error);

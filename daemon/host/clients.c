@@ -1,5 +1,6 @@
 #include "daemon/host/clients.h"
 
+#include "common/base/clock.h"
 #include "common/base/directory.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"

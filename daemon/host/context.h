@@ -12,10 +12,10 @@ struct context {
 
 #define AUTO_CONTEXT __attribute__((cleanup(context_close)))
 
-int context_open(const char *root, const struct partition *partition, struct context *context, struct why *why);
+int context_open(const char *root, const struct partition *partition, struct context *context, struct error *error);
 
 /* For a context that was opened before a clean. -ECANCELED after any reset on its GPU, even of one queue. */
-int context_check_no_reset(const struct context *context, struct why *why);
+int context_check_no_reset(const struct context *context, struct error *error);
 
 /* Waits a while for a reset under way to end. */
 void context_await_reset(const char *root, const struct partition *partition);

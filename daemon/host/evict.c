@@ -1,5 +1,6 @@
 #include "daemon/host/evict.h"
 
+#include "common/base/clock.h"
 #include "common/base/scope.h"
 #include "daemon/host/cgroup.h"
 
@@ -34,8 +35,8 @@ static struct victims find_victims(const struct eviction *eviction)
 
     for (size_t i = 0; i < eviction->search_count; i++) {
         struct holders holders = {0};
-        struct why why;
-        holders_find(&eviction->searches[i], &census, &holders, &why);
+        struct error error;
+        holders_find(&eviction->searches[i], &census, &holders, &error);
         for (size_t h = 0; h < holders.count; h++) {
             const struct holder *holder = &holders.list[h];
             bool signalled_with_cgroup =

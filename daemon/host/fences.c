@@ -1,12 +1,12 @@
 #include "daemon/host/fences.h"
 
+#include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
 #include "common/probe/isolation_values.h"
 
 #include <ctype.h>
 #include <string.h>
-#include <time.h>
 
 enum {
     RING_MAX = 256,
@@ -68,7 +68,7 @@ static ssize_t read_fence_info(const char *root, const struct gpu *gpu, char *te
 static int rings_read(const char *root, const struct gpu *gpu, struct rings *rings)
 {
     AUTO_FREE char *text = malloc(FENCE_INFO_SIZE);
-    int error = 0;
+    int r = 0;
 
     rings->count = 0;
     if (!text)
@@ -76,11 +76,11 @@ static int rings_read(const char *root, const struct gpu *gpu, struct rings *rin
     ssize_t length = read_fence_info(root, gpu, text);
     if (length < 0)
         return (int)length;
-    for (char *rest = text; rest && !error;)
-        error = parse_line(strsep(&rest, "\n"), rings);
-    for (size_t i = 0; !error && i < rings->count; i++)
-        error = rings->list[i].has_emitted ? 0 : -EBADMSG;
-    return length > 0 && rings->count == 0 ? -EBADMSG : error;
+    for (char *rest = text; rest && !r;)
+        r = parse_line(strsep(&rest, "\n"), rings);
+    for (size_t i = 0; !r && i < rings->count; i++)
+        r = rings->list[i].has_emitted ? 0 : -EBADMSG;
+    return length > 0 && rings->count == 0 ? -EBADMSG : r;
 }
 
 /* Which engine of its kind runs a ring, or -1 for another kind: "comp_DIE.…", and "sdma…" in the order listed. */
@@ -144,37 +144,29 @@ static const struct ring *first_unfinished(const struct rings *start, const stru
     return NULL;
 }
 
-static uint64_t now_ms(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-}
-
 int fences_wait(const char *root, const struct gpu *gpu, const struct partition *partition, uint64_t timeout_ms,
-                struct why *why)
+                struct error *error)
 {
     struct rings start;
     int values[PARTITION_MAX];
-    uint64_t began = now_ms();
-    int error = rings_read(root, gpu, &start);
+    uint64_t began = monotonic_ms();
+    int r = rings_read(root, gpu, &start);
 
     /* The driver's own count, since KFD may list fewer partitions than there are. */
     int partition_count = gpu->partitioned ? isolation_values_read(root, gpu->pci, values) : 1;
     struct rings now = start;
     /* The kernel offers nothing to wait on for another client's fence. */
-    for (unsigned pause_ms = 1; !error; pause_ms = pause_ms * 2 < LONGEST_PAUSE_MS ? pause_ms * 2 : LONGEST_PAUSE_MS) {
+    for (unsigned pause_ms = 1; !r; pause_ms = pause_ms * 2 < LONGEST_PAUSE_MS ? pause_ms * 2 : LONGEST_PAUSE_MS) {
         const struct ring *busy = first_unfinished(&start, &now, partition, partition_count);
         if (!busy)
             return 0;
-        if (now_ms() - began >= timeout_ms)
-            return why_fail(why, -ETIMEDOUT, "earlier work is still running on kernel ring %s; see the kernel's log",
-                            busy->name);
+        if (monotonic_ms() - began >= timeout_ms)
+            return error_set(error, -ETIMEDOUT, "earlier work is still running on kernel ring %s; see the kernel's log",
+                             busy->name);
         usleep(pause_ms * 1000);
-        error = rings_read(root, gpu, &now);
-        if (!error && now.count != start.count)
-            error = -ESTALE;
+        r = rings_read(root, gpu, &now);
+        if (!r && now.count != start.count)
+            r = -ESTALE;
     }
-    return why_fail(why, error, "cannot read amdgpu_fence_info of %s in debugfs: %m", gpu->pci);
+    return error_set(error, r, "cannot read amdgpu_fence_info of %s in debugfs: %m", gpu->pci);
 }

@@ -1,13 +1,14 @@
 /* Reads and changes the gate's maps. Each call is a few quick system calls. */
 #include "daemon/host/gate.h"
 
+#include "common/base/clock.h"
 #include "common/base/scope.h"
 
 #include <bpf/bpf.h>
 #include <string.h>
 #include <time.h>
 
-int gate_open(struct gate *gate, struct why *why)
+int gate_open(struct gate *gate, struct error *error)
 {
     const struct {
         int *fd;
@@ -22,7 +23,7 @@ int gate_open(struct gate *gate, struct why *why)
     for (size_t i = 0; i < COUNT_OF(maps); i++) {
         *maps[i].fd = bpf_obj_get(maps[i].path);
         if (*maps[i].fd < 0) {
-            int r = why_fail(why, -errno, "cannot open %s: %m. Restart gpuvalet to put the gate back", maps[i].path);
+            int r = error_set(error, -errno, "cannot open %s: %m. Restart gpuvalet to put the gate back", maps[i].path);
             gate_close(gate);
             return r;
         }
@@ -76,7 +77,7 @@ static int cover_node(const struct gate *gate, const struct drm_node *drm_node, 
 }
 
 int gate_cover(const struct gate *gate, const struct machine *machine, const enum node_access *access,
-               bool host_root_exempt, struct why *why)
+               bool host_root_exempt, struct error *error)
 {
     struct gate_settings settings = {machine->kfd_major, machine->kfd_minor, false, host_root_exempt};
     uint32_t zero = 0;
@@ -90,11 +91,11 @@ int gate_cover(const struct gate *gate, const struct machine *machine, const enu
         for (uint32_t n = 0; n < gpu->node_count; n++) {
             int r = cover_node(gate, &gpu->nodes[n], access[i] == NODES_MANAGED);
             if (r < 0)
-                return why_fail(why, r, "the gate cannot cover %s: %m", gpu->pci);
+                return error_set(error, r, "the gate cannot cover %s: %m", gpu->pci);
         }
     }
     int r = bpf_map_update_elem(gate->settings, &zero, &settings, BPF_ANY);
-    return r < 0 ? why_fail(why, r, "the gate cannot cover /dev/kfd: %m") : 0;
+    return r < 0 ? error_set(error, r, "the gate cannot cover /dev/kfd: %m") : 0;
 }
 
 struct gate_right gate_cgroup(uint64_t id)
@@ -138,10 +139,7 @@ static bool gate_has(const struct gate *gate, struct gate_right subject, uint32_
 
 void gate_mark(struct gate *gate)
 {
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    gate->stamp = (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+    gate->stamp = monotonic_ns();
 }
 
 int gate_sweep(const struct gate *gate, bool exemptions)

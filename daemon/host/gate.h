@@ -16,16 +16,16 @@ struct gate {
 #define GATE_ABSENT ((struct gate){-1, -1, -1, -1, -1, 0})
 
 /* gate_load.c. Attaches the program, or replaces an attached one at a stroke; `was_attached` says which. */
-int gate_attach(int cgroup_root, bool *was_attached, struct why *why);
-int gate_detach(struct why *why);
+int gate_attach(int cgroup_root, bool *was_attached, struct error *error);
+int gate_detach(struct error *error);
 bool gate_is_attached(void);
 
-int gate_open(struct gate *gate, struct why *why);
+int gate_open(struct gate *gate, struct error *error);
 void gate_close(struct gate *gate);
 
 /* `access` has an entry for each GPU. */
 int gate_cover(const struct gate *gate, const struct machine *machine, const enum node_access *access,
-               bool host_root_exempt, struct why *why);
+               bool host_root_exempt, struct error *error);
 
 struct gate_right gate_cgroup(uint64_t id);
 struct gate_right gate_user(uid_t uid);

@@ -5,7 +5,7 @@
 #include "daemon/host/submit.h"
 
 /* The bytes written. */
-int gds_fill(struct submitter *submitter, uint32_t word, struct why *why);
+int gds_fill(struct submitter *submitter, uint32_t word, struct error *error);
 
 /* The words that equal `word`. */
-int gds_find(struct submitter *submitter, uint32_t word, struct why *why);
+int gds_find(struct submitter *submitter, uint32_t word, struct error *error);

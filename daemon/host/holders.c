@@ -223,7 +223,8 @@ static int find_kept_vram(const struct holder_search *search, struct kept_vram *
     return r;
 }
 
-int holders_find(const struct holder_search *search, struct census *census, struct holders *holders, struct why *why)
+int holders_find(const struct holder_search *search, struct census *census, struct holders *holders,
+                 struct error *error)
 {
     int r = find_drm_holders(search, census, holders);
 
@@ -235,11 +236,11 @@ int holders_find(const struct holder_search *search, struct census *census, stru
     if (r == 0 && search->memory_directory && search->gate->rights >= 0)
         r = find_kept_vram(search, &holders->vram);
     if (r == -ENOMEDIUM)
-        return why_fail(why, r,
-                        "cannot tell who has it open, as debugfs does not list its clients: boot without debugfs=off, "
-                        "or see `gpuvalet doctor`");
+        return error_set(error, r,
+                         "cannot tell who has it open, as debugfs does not list its clients: boot without debugfs=off, "
+                         "or see `gpuvalet doctor`");
     if (r < 0)
-        return why_fail(why, r, "cannot tell who has it open: %m");
+        return error_set(error, r, "cannot tell who has it open: %m");
     for (size_t i = 0; i < holders->count; i++)
         holders->of_kind[holders->list[i].kind]++;
     return 0;

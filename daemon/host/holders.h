@@ -59,7 +59,8 @@ struct holder_search {
 enum holder_kind holder_classify(const struct holder_search *search, const struct process *process);
 
 /* `holders` starts zeroed, and is freed by the caller also after a failure. */
-int holders_find(const struct holder_search *search, struct census *census, struct holders *holders, struct why *why);
+int holders_find(const struct holder_search *search, struct census *census, struct holders *holders,
+                 struct error *error);
 void holders_free(struct holders *holders);
 
 /* Processes that can be named and that stand in the way. */

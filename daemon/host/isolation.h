@@ -6,11 +6,11 @@
  * when it changed the value and 0 when it was so already. Off is the value from before it was turned on, which is
  * noted under `directory`. */
 int isolation_set(const char *root, const char *directory, const struct gpu *gpu, const struct partition *partition,
-                  bool on, struct why *why);
+                  bool on, struct error *error);
 
 /* Keeps isolation_set from that partition until the descriptor is closed, for the length of a job on a compute ring.
  * amdgpu_gfx_enforce_isolation_ring_begin_use halts KFD, and its end_use lifts that only if isolation is still on. */
-int isolation_hold(const char *root, const struct gpu *gpu, const struct partition *partition, struct why *why);
+int isolation_hold(const char *root, const struct gpu *gpu, const struct partition *partition, struct error *error);
 
 /* Returns 1 for on and 0 for off. */
-int isolation_get(const char *root, const struct gpu *gpu, const struct partition *partition, struct why *why);
+int isolation_get(const char *root, const struct gpu *gpu, const struct partition *partition, struct error *error);

@@ -23,14 +23,14 @@ static uint64_t stride(const struct marks *marks)
     return marks->size / SAMPLES / GPU_PAGE * GPU_PAGE;
 }
 
-static int allocate(struct marks *marks, struct why *why)
+static int allocate(struct marks *marks, struct error *error)
 {
     return submitter_allocate(&marks->submitter, AMDGPU_GEM_DOMAIN_VRAM,
                               AMDGPU_GEM_CREATE_DISCARDABLE | AMDGPU_GEM_CREATE_NO_CPU_ACCESS, marks->size,
-                              &marks->handle, why);
+                              &marks->handle, error);
 }
 
-static int renew_on_older_driver(struct marks *marks, struct why *why)
+static int renew_on_older_driver(struct marks *marks, struct error *error)
 {
     drmVersionPtr version = drmGetVersion(marks->submitter.fd);
     bool older = !version || version->version_minor < FIRST_CLEARING_DRM_MINOR;
@@ -39,70 +39,70 @@ static int renew_on_older_driver(struct marks *marks, struct why *why)
     if (!older)
         return 0;
     submitter_free(&marks->submitter, marks->handle);
-    return allocate(marks, why);
+    return allocate(marks, error);
 }
 
-static int discard(const struct marks *marks, struct why *why)
+static int discard(const struct marks *marks, struct error *error)
 {
     struct vram_usage usage;
     uint32_t handle;
-    int r = submitter_vram(&marks->submitter, &usage, why);
+    int r = submitter_vram(&marks->submitter, &usage, error);
 
     if (r == 0)
         r = submitter_allocate(&marks->submitter, AMDGPU_GEM_DOMAIN_VRAM, AMDGPU_GEM_CREATE_NO_CPU_ACCESS,
-                               usage.room + GRAIN, &handle, why);
+                               usage.room + GRAIN, &handle, error);
     if (r == 0)
         submitter_free(&marks->submitter, handle);
     return r;
 }
 
 /* The buffer's page tables go with its mapping, or the wipe would take them for somebody's memory. */
-static int run_and_discard(struct marks *marks, uint64_t address, struct why *why)
+static int run_and_discard(struct marks *marks, uint64_t address, struct error *error)
 {
     struct submitter *submitter = &marks->submitter;
-    int r = submitter_map(submitter, AMDGPU_VA_OP_MAP, marks->handle, address, marks->size, why);
+    int r = submitter_map(submitter, AMDGPU_VA_OP_MAP, marks->handle, address, marks->size, error);
 
     if (r == 0)
-        r = submitter_start(submitter, AMDGPU_HW_IP_DMA, marks->handle, why);
+        r = submitter_start(submitter, AMDGPU_HW_IP_DMA, marks->handle, error);
     if (r == 0)
-        r = submitter_wait(submitter, why);
+        r = submitter_wait(submitter, error);
     if (r == 0)
-        r = submitter_map(submitter, AMDGPU_VA_OP_UNMAP, marks->handle, address, marks->size, why);
+        r = submitter_map(submitter, AMDGPU_VA_OP_UNMAP, marks->handle, address, marks->size, error);
     if (r == 0)
-        r = submitter_start(submitter, AMDGPU_HW_IP_DMA, 0, why);
+        r = submitter_start(submitter, AMDGPU_HW_IP_DMA, 0, error);
     if (r == 0)
-        r = submitter_wait(submitter, why);
-    return r < 0 ? r : discard(marks, why);
+        r = submitter_wait(submitter, error);
+    return r < 0 ? r : discard(marks, error);
 }
 
-int marks_plant(struct marks *marks, const char *root, const struct gpu *gpu, uint32_t pattern, struct why *why)
+int marks_plant(struct marks *marks, const char *root, const struct gpu *gpu, uint32_t pattern, struct error *error)
 {
     struct submitter *submitter = &marks->submitter;
     struct vram_usage usage = {0};
-    int r = submitter_open(submitter, root, gpu, NULL, why);
+    int r = submitter_open(submitter, root, gpu, NULL, error);
 
     marks->pattern = pattern;
     if (r == 0)
-        r = submitter_vram(submitter, &usage, why);
+        r = submitter_vram(submitter, &usage, error);
     if (r == 0)
-        r = gds_fill(submitter, pattern, why);
+        r = gds_fill(submitter, pattern, error);
     if (r < 0 || usage.room < 4 * (uint64_t)SLACK) /* as on an APU with none of its own */
         return MIN(r, 0);
     marks->size = (usage.room - usage.room / 256 - SLACK) / GRAIN * GRAIN;
-    r = allocate(marks, why);
+    r = allocate(marks, error);
     if (r < 0)
         return r;
     uint64_t address = submitter_reserve(submitter, marks->size);
     for (uint64_t i = 0; i < MARKS; i++)
         submitter_add_fill(submitter, address + (2 * i + 1) * (SAMPLES / MARKS / 2) * stride(marks), stride(marks),
                            pattern);
-    return run_and_discard(marks, address, why);
+    return run_and_discard(marks, address, error);
 }
 
-int marks_find(struct marks *marks, struct marks_found *found, struct why *why)
+int marks_find(struct marks *marks, struct marks_found *found, struct error *error)
 {
     struct submitter *submitter = &marks->submitter;
-    int words = gds_find(submitter, marks->pattern, why);
+    int words = gds_find(submitter, marks->pattern, error);
     uint64_t copies;
 
     *found = (struct marks_found){.gds = (uint64_t)MAX(words, 0)};
@@ -113,9 +113,9 @@ int marks_find(struct marks *marks, struct marks_found *found, struct why *why)
     const uint32_t *samples = submitter_results(submitter, count, &copies);
     for (uint64_t i = 0; i < count; i++)
         submitter_add_copy_word(submitter, copies + 4 * i, address + i * stride(marks));
-    int r = renew_on_older_driver(marks, why);
+    int r = renew_on_older_driver(marks, error);
     if (r == 0)
-        r = run_and_discard(marks, address, why);
+        r = run_and_discard(marks, address, error);
     for (uint64_t i = 0; r == 0 && i < count; i++)
         found->vram += samples[i] == marks->pattern;
     return r;

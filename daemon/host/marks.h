@@ -17,9 +17,9 @@ struct marks_found {
 };
 
 /* `marks` starts zeroed, and the caller closes it also after a failure. */
-int marks_plant(struct marks *marks, const char *root, const struct gpu *gpu, uint32_t pattern, struct why *why);
+int marks_plant(struct marks *marks, const char *root, const struct gpu *gpu, uint32_t pattern, struct error *error);
 
 /* It leaves them as they are. */
-int marks_find(struct marks *marks, struct marks_found *found, struct why *why);
+int marks_find(struct marks *marks, struct marks_found *found, struct error *error);
 
 void marks_close(struct marks *marks);

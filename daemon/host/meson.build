@@ -53,6 +53,5 @@ host_lib = static_library('host', gate_object,
   'submit.c',
   'user_name.c',
   'wipe.c',
-  'write.c',
   c_args: strict, dependencies: host_dependencies)
 host = declare_dependency(link_with: host_lib, dependencies: host_dependencies)

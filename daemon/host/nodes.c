@@ -55,7 +55,7 @@ static bool needs_stock_rules(const struct plan *plan, const struct planned_node
            (planned->state == NODE_SHARED && node_state_is_guarded(applied_state(plan, &planned->node)));
 }
 
-static int trigger(struct plan *plan, bool as_added, struct why *why)
+static int trigger(struct plan *plan, bool as_added, struct error *error)
 {
     const char *command[TRIGGER_WORDS] = {"udevadm", "trigger", "--settle",
                                           as_added ? "--action=add" : "--action=change"};
@@ -67,28 +67,28 @@ static int trigger(struct plan *plan, bool as_added, struct why *why)
             needs_stock_rules(plan, &plan->nodes[i]) == as_added)
             plan->words[TRIGGER_WORDS + count++] = plan->nodes[i].node.sysfs;
     plan->words[TRIGGER_WORDS + count] = NULL;
-    return count ? udevadm_run(plan->words, TRIGGER_TIMEOUT_MS, why) : 0;
+    return count ? udevadm_run(plan->words, TRIGGER_TIMEOUT_MS, error) : 0;
 }
 
 /* udevadm waits for ever for an event that udev has dropped, and gives up on all nodes if one has gone. At boot the
  * events also queue behind the one that loads the driver. */
-static int carry_out(struct plan *plan, struct why *why)
+static int carry_out(struct plan *plan, struct error *error)
 {
     int result = -EAGAIN;
 
     for (int round = 0; result < 0 && round < TRIGGER_ROUNDS; round++) {
-        result = trigger(plan, false, why);
+        result = trigger(plan, false, error);
         if (result == 0)
-            result = trigger(plan, true, why);
+            result = trigger(plan, true, error);
     }
     if (result < 0)
-        return why_fail(why, result,
-                        "cannot set the permissions of the GPUs' nodes: %s; see `systemctl status systemd-udevd`",
-                        why->text);
+        return error_set(error, result,
+                         "cannot set the permissions of the GPUs' nodes: %s; see `systemctl status systemd-udevd`",
+                         error->text);
     return 0;
 }
 
-static int verify(const struct plan *plan, struct why *why)
+static int verify(const struct plan *plan, struct error *error)
 {
     for (size_t i = 0; i < plan->count; i++) {
         const struct planned_node *planned = &plan->nodes[i];
@@ -96,10 +96,10 @@ static int verify(const struct plan *plan, struct why *why)
 
         if (node_find(planned->node.name, &now) == 0 && now.identity == planned->node.identity &&
             !is_in_place(plan, planned))
-            return why_fail(why, -EIO,
-                            "udev did not give %s the mode that gpuvalet needs; check that 72-gpuvalet.rules is "
-                            "installed and that no earlier rule says MODE:=, with `udevadm test %s`",
-                            now.path, now.sysfs);
+            return error_set(error, -EIO,
+                             "udev did not give %s the mode that gpuvalet needs; check that 72-gpuvalet.rules is "
+                             "installed and that no earlier rule says MODE:=, with `udevadm test %s`",
+                             now.path, now.sysfs);
     }
     return 0;
 }
@@ -166,19 +166,20 @@ static int record_plan(struct plan *plan)
     return result < 0 && result != -EEXIST ? result : node_mark_clear(plan->directory, MARK_WITHDRAWN, NULL);
 }
 
-int nodes_publish(const char *directory, const struct machine *machine, const enum node_access *access, struct why *why)
+int nodes_publish(const char *directory, const struct machine *machine, const enum node_access *access,
+                  struct error *error)
 {
     AUTO_FREE struct plan *plan = calloc(1, sizeof(*plan));
 
     if (!plan)
-        return why_fail(why, -ENOMEM, "cannot set the permissions of the GPUs' nodes: %m");
+        return error_set(error, -ENOMEM, "cannot set the permissions of the GPUs' nodes: %m");
     plan->directory = directory;
     plan_machine(plan, machine, access);
     int result = record_plan(plan);
     if (result < 0)
-        return why_fail(why, result, "cannot tell udev about the GPUs' nodes: writing in %s/nodes: %m", directory);
-    result = carry_out(plan, why);
-    return result < 0 ? result : verify(plan, why);
+        return error_set(error, result, "cannot tell udev about the GPUs' nodes: writing in %s/nodes: %m", directory);
+    result = carry_out(plan, error);
+    return result < 0 ? result : verify(plan, error);
 }
 
 static void plan_stock(const char *name, void *context)
@@ -189,18 +190,18 @@ static void plan_stock(const char *name, void *context)
         plan->nodes[plan->count++].state = NODE_STOCK;
 }
 
-int nodes_withdraw(const char *directory, struct why *why)
+int nodes_withdraw(const char *directory, struct error *error)
 {
     AUTO_FREE struct plan *plan = calloc(1, sizeof(*plan));
     int result = plan ? node_mark_set(directory, MARK_WITHDRAWN, NULL) : -ENOMEM;
 
     if (!plan || (result < 0 && result != -EEXIST))
-        return why_fail(why, result, "cannot give the GPUs' nodes back: writing in %s/nodes: %m", directory);
+        return error_set(error, result, "cannot give the GPUs' nodes back: writing in %s/nodes: %m", directory);
     plan->directory = directory;
     node_mark_clear(directory, MARK_ARMED, NULL);
     node_book_visit(directory, NODE_WANTED, forget_unless_planned, plan);
     node_book_visit(directory, NODE_APPLIED, plan_stock, plan);
-    return carry_out(plan, why);
+    return carry_out(plan, error);
 }
 
 static bool is_untouched(const char *directory, const struct gpu *gpu)
@@ -219,7 +220,7 @@ static bool is_untouched(const char *directory, const struct gpu *gpu)
 bool nodes_claim_unused(const char *directory, const struct gpu *gpu)
 {
     static const char *const settle[] = {"udevadm", "settle", NULL};
-    struct why ignored;
+    struct error ignored;
 
     if (gpu->node_count == 0 || node_mark_is_set(directory, MARK_USED, gpu->pci))
         return false;

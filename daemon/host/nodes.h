@@ -12,10 +12,10 @@ enum node_access {
 /* Call once the gate covers the machine; `access` has an entry for each GPU. Records that, has udev look again at the
  * nodes for which it is news, and waits until their modes are right: 70 s at most, if udev is stuck. */
 int nodes_publish(const char *directory, const struct machine *machine, const enum node_access *access,
-                  struct why *why);
+                  struct error *error);
 
 /* Call before the gate goes: brings the distribution's permissions back, until the next nodes_publish. */
-int nodes_withdraw(const char *directory, struct why *why);
+int nodes_withdraw(const char *directory, struct error *error);
 
 /* True at most once in a boot: when the GPU's nodes have been closed since udev first saw them. Best called after
  * nodes_publish; while udev is still busy with them, it waits a few seconds at most. */

@@ -1,11 +1,11 @@
 #include "daemon/host/partition.h"
 
+#include "common/base/clock.h"
 #include "common/base/directory.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
 #include "daemon/host/holders.h"
 #include "daemon/host/kfd_lock.h"
-#include "daemon/host/write.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -19,7 +19,7 @@ enum {
 };
 
 /* The driver does not check, and an open file would keep its old partition's index. Monitors count too. */
-static int check_no_open_files(const char *root, const struct gpu *gpu, struct why *why)
+static int check_no_open_files(const char *root, const struct gpu *gpu, struct error *error)
 {
     static const struct suspect nobody;
     struct census census = {0};
@@ -28,10 +28,10 @@ static int check_no_open_files(const char *root, const struct gpu *gpu, struct w
     for (uint32_t i = 0; r == 0 && i < gpu->partition_count; i++) {
         struct holders holders = {0};
         r = holders_find(&(struct holder_search){root, &GATE_ABSENT, gpu, &gpu->partitions[i], &nobody, NULL, NULL},
-                         &census, &holders, why);
+                         &census, &holders, error);
         if (r == 0 && holders_block(&holders)) {
-            holders_describe(&holders, why->text, sizeof(why->text));
-            r = why_fail(why, -EBUSY, "it is held open by %s. Close that, and try again", why->text);
+            holders_describe(&holders, error->text, sizeof(error->text));
+            r = error_set(error, -EBUSY, "it is held open by %s. Close that, and try again", error->text);
         }
         holders_free(&holders);
     }
@@ -40,27 +40,27 @@ static int check_no_open_files(const char *root, const struct gpu *gpu, struct w
 }
 
 /* kgd2kfd_check_and_lock_kfd. The GPU's own processes were named before, and only older drivers mind the others. */
-static int explain_busy_driver(const char *root, struct why *why)
+static int explain_busy_driver(const char *root, struct error *error)
 {
     AUTO_CLOSEDIR DIR *processes = NULL;
     struct holder named[NAMED_MAX];
     struct holders holders = {.list = named, .exited = 1};
 
     if (kfd_is_locked(root, 0) > 0)
-        return why_fail(why, -EBUSY,
-                        "the driver has locked KFD. If a GPU is being reset, try again; otherwise reload amdgpu, as "
-                        "`gpuvalet doctor` says");
+        return error_set(error, -EBUSY,
+                         "the driver has locked KFD. If a GPU is being reset, try again; otherwise reload amdgpu, as "
+                         "`gpuvalet doctor` says");
     directory_open(&processes, "%s/sys/class/kfd/kfd/proc", root);
     for (const struct dirent *entry; processes && holders.count < NAMED_MAX && (entry = readdir(processes));) {
         uint32_t pid;
         if (name_number(entry->d_name, "", &pid) && process_read((pid_t)pid, &named[holders.count].process) == 0)
             named[holders.count++].kind = HOLDER_OTHER;
     }
-    holders_describe(&holders, why->text, sizeof(why->text));
-    return why_fail(why, -EBUSY,
-                    "the driver refuses while any process on this host has used KFD, on whichever GPU: %s. "
-                    "Let that end, and try again",
-                    why->text);
+    holders_describe(&holders, error->text, sizeof(error->text));
+    return error_set(error, -EBUSY,
+                     "the driver refuses while any process on this host has used KFD, on whichever GPU: %s. "
+                     "Let that end, and try again",
+                     error->text);
 }
 
 /* Under isolation a kernel ring's job, the cleaner's too, leaves a timer that restarts KFD's scheduler. A switch does
@@ -73,19 +73,19 @@ static void outwait_isolation_timer(const struct gpu *gpu)
 }
 
 static int try_switch(const char *root, const struct gpu *gpu, enum compute_mode mode, bool *driver_is_busy,
-                      struct why *why)
+                      struct error *error)
 {
-    int r = check_no_open_files(root, gpu, why);
+    int r = check_no_open_files(root, gpu, error);
 
     *driver_is_busy = false;
     if (r < 0)
         return r;
     r = file_write(compute_mode_name(mode), GPU_SYSFS "/current_compute_partition", root, gpu->pci);
     *driver_is_busy = r == -EBUSY;
-    return r < 0 ? why_fail(why, r, "the driver refused %s: %m; see `dmesg`", compute_mode_name(mode)) : 0;
+    return r < 0 ? error_set(error, r, "the driver refused %s: %m; see `dmesg`", compute_mode_name(mode)) : 0;
 }
 
-int partition_switch_compute(const char *root, const struct gpu *gpu, enum compute_mode mode, struct why *why)
+int partition_switch_compute(const char *root, const struct gpu *gpu, enum compute_mode mode, struct error *error)
 {
     struct partition_offer offer;
     bool driver_is_busy;
@@ -94,13 +94,13 @@ int partition_switch_compute(const char *root, const struct gpu *gpu, enum compu
     outwait_isolation_timer(gpu);
     uint64_t start = monotonic_ms();
     /* KFD lets go of a process some time after its exit, and tells nobody. */
-    while ((r = try_switch(root, gpu, mode, &driver_is_busy, why)) == -EBUSY && monotonic_ms() - start < TEARDOWN_MS)
+    while ((r = try_switch(root, gpu, mode, &driver_is_busy, error)) == -EBUSY && monotonic_ms() - start < TEARDOWN_MS)
         poll(NULL, 0, RETRY_MS);
     if (r < 0)
-        return driver_is_busy ? explain_busy_driver(root, why) : r;
+        return driver_is_busy ? explain_busy_driver(root, error) : r;
     partition_offer_read(root, gpu, &offer);
     if (offer.current.compute != mode)
-        return why_fail(why, -EIO, "the driver took %s and does not show it; see `dmesg`", compute_mode_name(mode));
+        return error_set(error, -EIO, "the driver took %s and does not show it; see `dmesg`", compute_mode_name(mode));
     return 0;
 }
 
@@ -112,19 +112,19 @@ static int open_request(int flags, const char *directory, const struct gpu *gpu)
 }
 
 int partition_request_memory(const char *root, const char *directory, const struct gpu *gpu, unsigned memory,
-                             struct why *why)
+                             struct error *error)
 {
     char name[16];
 
     TEXT_FORMAT(name, "NPS%u", memory);
     int r = file_write(name, GPU_SYSFS "/current_memory_partition", root, gpu->pci);
     if (r < 0)
-        return why_fail(why, r, "the driver refused %s: %m; see `dmesg`", name);
+        return error_set(error, r, "the driver refused %s: %m; see `dmesg`", name);
     AUTO_CLOSE int note = open_request(O_WRONLY | O_CREAT | O_TRUNC, directory, gpu);
     if (note < 0 || dprintf(note, "%s", name) < 0)
-        return why_fail(why, note < 0 ? note : -errno,
-                        "%s takes effect when amdgpu is next loaded, but that cannot be noted in %s: %m", name,
-                        directory);
+        return error_set(error, note < 0 ? note : -errno,
+                         "%s takes effect when amdgpu is next loaded, but that cannot be noted in %s: %m", name,
+                         directory);
     return 0;
 }
 

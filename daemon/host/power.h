@@ -20,18 +20,18 @@ struct power_report {
 
 /* Notes the level that a tenant finds, so that power_restore can undo what the tenant's own profiler leaves. A GPU
  * without the file is no error. */
-int power_remember(const char *root, const char *directory, const struct gpu *gpu, struct why *why);
+int power_remember(const char *root, const char *directory, const struct gpu *gpu, struct error *error);
 
 /* Saves, sets and reads back; a failure leaves the level as it was. With `want_kernel_lock` it sets the level through
  * a context on the partition, where the GPU allows that, and the context lasts until this process exits. */
 int power_lock(const char *root, const char *directory, const struct gpu *gpu, const struct partition *partition,
-               enum power_level level, bool want_kernel_lock, struct power_report *report, struct why *why);
+               enum power_level level, bool want_kernel_lock, struct power_report *report, struct error *error);
 
 /* After a reset or a resume. Not while the GPU sleeps, as it has another resume to come, nor over another program's
  * level. */
 bool power_needs_relock(const char *root, const struct gpu *gpu, const struct power_report *report);
 
 /* Puts back what was saved, if anything, reads it back, and with `forget` removes the file. */
-int power_restore(const char *root, const char *directory, const struct gpu *gpu, bool forget, struct why *why);
+int power_restore(const char *root, const char *directory, const struct gpu *gpu, bool forget, struct error *error);
 
 bool power_is_saved(const char *directory, const struct gpu *gpu);

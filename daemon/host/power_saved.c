@@ -39,7 +39,7 @@ static bool parse(char *text, struct power_saved *saved)
            name_number(words[6], "", &state->memory.max) && strcmp(words[7], "end") == 0;
 }
 
-int power_saved_read(const char *directory, const struct gpu *gpu, struct power_saved *saved, struct why *why)
+int power_saved_read(const char *directory, const struct gpu *gpu, struct power_saved *saved, struct error *error)
 {
     char text[160];
     ssize_t length = file_read(text, sizeof(text), SAVED_FILE, directory, gpu->pci);
@@ -48,7 +48,7 @@ int power_saved_read(const char *directory, const struct gpu *gpu, struct power_
     if (length == -ENOENT)
         return -ENOENT;
     if (length < 0)
-        return why_fail(why, (int)length, "cannot read " SAVED_FILE ": %m", directory, gpu->pci);
+        return error_set(error, (int)length, "cannot read " SAVED_FILE ": %m", directory, gpu->pci);
     return parse(text, saved) ? 0 : -EBADMSG;
 }
 
@@ -65,7 +65,8 @@ static int write_new(const char *directory, const char *path, const char *text)
     return (size_t)written == strlen(text) ? 0 : -ENOSPC;
 }
 
-int power_saved_write(const char *directory, const struct gpu *gpu, const struct power_saved *saved, struct why *why)
+int power_saved_write(const char *directory, const struct gpu *gpu, const struct power_saved *saved,
+                      struct error *error)
 {
     const struct power_state *state = &saved->state;
     char path[PATH_MAX];
@@ -76,21 +77,21 @@ int power_saved_write(const char *directory, const struct gpu *gpu, const struct
     TEXT_FORMAT(fresh, "%s.%d", path, getpid());
     TEXT_FORMAT(text, "1 %s %s %u %u %u %u end\n", saved->locked ? "locked" : "remembered", state->level,
                 state->shader.min, state->shader.max, state->memory.min, state->memory.max);
-    int error = write_new(directory, fresh, text);
-    if (!error && rename(fresh, path) != 0)
-        error = -errno;
-    if (!error)
+    int r = write_new(directory, fresh, text);
+    if (!r && rename(fresh, path) != 0)
+        r = -errno;
+    if (!r)
         return 0;
     unlink(fresh);
-    return why_fail(why, error, "cannot save the power level in %s: %m", path);
+    return error_set(error, r, "cannot save the power level in %s: %m", path);
 }
 
-int power_saved_remove(const char *directory, const struct gpu *gpu, struct why *why)
+int power_saved_remove(const char *directory, const struct gpu *gpu, struct error *error)
 {
     char path[PATH_MAX];
 
     TEXT_FORMAT(path, SAVED_FILE, directory, gpu->pci);
     if (unlink(path) != 0 && errno != ENOENT)
-        return why_fail(why, -errno, "cannot remove %s: %m", path);
+        return error_set(error, -errno, "cannot remove %s: %m", path);
     return 0;
 }

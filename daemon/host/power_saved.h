@@ -8,7 +8,8 @@ struct power_saved {
     struct power_state state;
 };
 
-/* -ENOENT when nothing is saved and -EBADMSG when the file is damaged, both without a `why`. */
-int power_saved_read(const char *directory, const struct gpu *gpu, struct power_saved *saved, struct why *why);
-int power_saved_write(const char *directory, const struct gpu *gpu, const struct power_saved *saved, struct why *why);
-int power_saved_remove(const char *directory, const struct gpu *gpu, struct why *why);
+/* -ENOENT when nothing is saved and -EBADMSG when the file is damaged, both without a `error`. */
+int power_saved_read(const char *directory, const struct gpu *gpu, struct power_saved *saved, struct error *error);
+int power_saved_write(const char *directory, const struct gpu *gpu, const struct power_saved *saved,
+                      struct error *error);
+int power_saved_remove(const char *directory, const struct gpu *gpu, struct error *error);

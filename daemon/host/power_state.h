@@ -16,12 +16,12 @@ struct power_state {
 };
 
 /* Wakes a sleeping GPU, and waits for a reset to end. -ENOENT when it has no power level. */
-int power_state_read(const char *root, const struct gpu *gpu, struct power_state *state, struct why *why);
+int power_state_read(const char *root, const struct gpu *gpu, struct power_state *state, struct error *error);
 
 bool power_state_equal(const struct power_state *left, const struct power_state *right);
 
 /* Even a write of the level in force takes the kernel's lock from its owner. */
-int power_level_write(const char *root, const struct gpu *gpu, const char *level, struct why *why);
+int power_level_write(const char *root, const struct gpu *gpu, const char *level, struct error *error);
 
 /* Writes the level and, where that level has them, the limits; then reads back. */
-int power_state_apply(const char *root, const struct gpu *gpu, const struct power_state *state, struct why *why);
+int power_state_apply(const char *root, const struct gpu *gpu, const struct power_state *state, struct error *error);

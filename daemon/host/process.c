@@ -38,24 +38,6 @@ pid_t process_fork_mortal(void)
     return child;
 }
 
-static uint64_t clock_ms(clockid_t clock)
-{
-    struct timespec now;
-
-    clock_gettime(clock, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-}
-
-uint64_t monotonic_ms(void)
-{
-    return clock_ms(CLOCK_MONOTONIC);
-}
-
-uint64_t boottime_ms(void)
-{
-    return clock_ms(CLOCK_BOOTTIME);
-}
-
 int process_open(pid_t pid)
 {
     int pidfd = (int)syscall(SYS_pidfd_open, pid, 0);

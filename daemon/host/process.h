@@ -69,7 +69,3 @@ _Noreturn void process_give_up(void);
 
 /* fork, in a helper, for a child that dies with the caller. It gives up if there can be none. */
 pid_t process_fork_mortal(void);
-
-/* The first stands still while the host is suspended, and is for waits. The second goes on, and is for leases. */
-uint64_t monotonic_ms(void);
-uint64_t boottime_ms(void);

@@ -30,13 +30,13 @@ static const struct {
     {"SMU is resumed successfully*", RESET_RESUMED},
 };
 
-int reset_log_open(const char *root, uint64_t position, struct reset_log *log, struct why *why)
+int reset_log_open(const char *root, uint64_t position, struct reset_log *log, struct error *error)
 {
     struct reset_news news;
 
     *log = (struct reset_log){file_open(O_RDONLY | O_NONBLOCK, "%s/dev/kmsg", root), position};
     if (log->fd < 0)
-        return why_fail(why, log->fd, "cannot open %s/dev/kmsg: %m; it takes CAP_SYSLOG", root);
+        return error_set(error, log->fd, "cannot open %s/dev/kmsg: %m; it takes CAP_SYSLOG", root);
     /* A seek would not tell the number of the last record. */
     while (!position && reset_log_next(log, &news))
         continue;

@@ -17,7 +17,7 @@ struct reset_log {
 };
 
 /* Goes on from `position`, or with 0 from now. */
-int reset_log_open(const char *root, uint64_t position, struct reset_log *log, struct why *why);
+int reset_log_open(const char *root, uint64_t position, struct reset_log *log, struct error *error);
 
 enum reset_kind {
     RESET_NONE,

@@ -29,7 +29,7 @@ static int call(const struct submitter *submitter, unsigned long request, void *
     return drmIoctl(submitter->fd, request, arguments) < 0 ? -errno : 0;
 }
 
-int submitter_query(const struct submitter *submitter, uint32_t query, void *answer, size_t size, struct why *why)
+int submitter_query(const struct submitter *submitter, uint32_t query, void *answer, size_t size, struct error *error)
 {
     struct drm_amdgpu_info info = {.return_pointer = (uintptr_t)answer,
                                    .return_size = (uint32_t)size,
@@ -38,13 +38,13 @@ int submitter_query(const struct submitter *submitter, uint32_t query, void *ans
 
     memset(answer, 0, size);
     int r = call(submitter, DRM_IOCTL_AMDGPU_INFO, &info);
-    return r < 0 ? why_fail(why, r, "the driver does not answer query %#x: %m", query) : 0;
+    return r < 0 ? error_set(error, r, "the driver does not answer query %#x: %m", query) : 0;
 }
 
-int submitter_vram(const struct submitter *submitter, struct vram_usage *usage, struct why *why)
+int submitter_vram(const struct submitter *submitter, struct vram_usage *usage, struct error *error)
 {
     struct drm_amdgpu_memory_info memory;
-    int r = submitter_query(submitter, AMDGPU_INFO_MEMORY, &memory, sizeof(memory), why);
+    int r = submitter_query(submitter, AMDGPU_INFO_MEMORY, &memory, sizeof(memory), error);
     const struct drm_amdgpu_heap_info *vram = &memory.vram;
     uint64_t taken = vram->heap_usage + PAGE_TABLE_RESERVE;
 
@@ -57,14 +57,14 @@ int submitter_vram(const struct submitter *submitter, struct vram_usage *usage, 
 }
 
 int submitter_allocate(const struct submitter *submitter, uint32_t domain, uint64_t flags, uint64_t size,
-                       uint32_t *handle, struct why *why)
+                       uint32_t *handle, struct error *error)
 {
     union drm_amdgpu_gem_create create = {
         .in = {.bo_size = size, .alignment = GPU_PAGE, .domains = domain, .domain_flags = flags}};
     int r = call(submitter, DRM_IOCTL_AMDGPU_GEM_CREATE, &create);
 
     *handle = create.out.handle;
-    return r < 0 ? why_fail(why, r, "the driver refused a buffer of %" PRIu64 " bytes: %m", size) : 0;
+    return r < 0 ? error_set(error, r, "the driver refused a buffer of %" PRIu64 " bytes: %m", size) : 0;
 }
 
 void submitter_free(const struct submitter *submitter, uint32_t handle)
@@ -81,7 +81,7 @@ uint64_t submitter_reserve(struct submitter *submitter, uint64_t size)
 }
 
 int submitter_map(const struct submitter *submitter, uint32_t operation, uint32_t handle, uint64_t address,
-                  uint64_t size, struct why *why)
+                  uint64_t size, struct error *error)
 {
     struct drm_amdgpu_gem_va map = {.handle = handle,
                                     .operation = operation,
@@ -91,12 +91,12 @@ int submitter_map(const struct submitter *submitter, uint32_t operation, uint32_
                                     .map_size = size};
     int r = call(submitter, DRM_IOCTL_AMDGPU_GEM_VA, &map);
 
-    return r < 0 ? why_fail(why, r, "cannot map a buffer for the GPU: %m") : 0;
+    return r < 0 ? error_set(error, r, "cannot map a buffer for the GPU: %m") : 0;
 }
 
-static int make_area(struct submitter *submitter, struct why *why)
+static int make_area(struct submitter *submitter, struct error *error)
 {
-    int r = submitter_allocate(submitter, AMDGPU_GEM_DOMAIN_GTT, 0, SUBMIT_AREA_BYTES, &submitter->area_handle, why);
+    int r = submitter_allocate(submitter, AMDGPU_GEM_DOMAIN_GTT, 0, SUBMIT_AREA_BYTES, &submitter->area_handle, error);
     union drm_amdgpu_gem_mmap place = {.in.handle = submitter->area_handle};
 
     if (r < 0)
@@ -106,11 +106,11 @@ static int make_area(struct submitter *submitter, struct why *why)
                        : mmap(NULL, SUBMIT_AREA_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, submitter->fd,
                               (off_t)place.out.addr_ptr);
     if (area == MAP_FAILED)
-        return why_fail(why, -errno, "cannot map a buffer for packets: %m");
+        return error_set(error, -errno, "cannot map a buffer for packets: %m");
     submitter->area = area;
     submitter->area_address = submitter_reserve(submitter, SUBMIT_AREA_BYTES);
     return submitter_map(submitter, AMDGPU_VA_OP_MAP, submitter->area_handle, submitter->area_address,
-                         SUBMIT_AREA_BYTES, why);
+                         SUBMIT_AREA_BYTES, error);
 }
 
 /* In a memory mode other than NPS1, a render node reaches only its own part of VRAM (amdgpu_xcp_open_device). */
@@ -138,7 +138,7 @@ static uint64_t retired_bytes(const char *root, const struct gpu *gpu)
 }
 
 int submitter_open(struct submitter *submitter, const char *root, const struct gpu *gpu,
-                   const struct partition *partition, struct why *why)
+                   const struct partition *partition, struct error *error)
 {
     struct drm_amdgpu_info_hw_ip engine;
     char node[24];
@@ -148,20 +148,20 @@ int submitter_open(struct submitter *submitter, const char *root, const struct g
         .root = root, .gpu = gpu, .fd = file_open(O_RDWR, "%s/dev/dri/%s", root, node), .next_address = GIB};
     submitter->retired = retired_bytes(root, gpu);
     if (submitter->fd < 0)
-        return why_fail(why, submitter->fd, "cannot open %s/dev/dri/%s: %m", root, node);
+        return error_set(error, submitter->fd, "cannot open %s/dev/dri/%s: %m", root, node);
     /* A card node answers only a file that was opened while it had no master, so the next must find none either. */
     (void)drmDropMaster(submitter->fd);
-    int r = submitter_query(submitter, AMDGPU_INFO_HW_IP_INFO, &engine, sizeof(engine), why);
+    int r = submitter_query(submitter, AMDGPU_INFO_HW_IP_INFO, &engine, sizeof(engine), error);
     if (r == 0 && engine.hw_ip_version_major < FIRST_SDMA_VERSION)
-        return why_fail(why, -EOPNOTSUPP, "it has no copy engine of Vega's kind or later");
+        return error_set(error, -EOPNOTSUPP, "it has no copy engine of Vega's kind or later");
     for (size_t i = 0; r == 0 && i < SUBMIT_CONTEXTS; i++) {
         union drm_amdgpu_ctx context = {.in.op = AMDGPU_CTX_OP_ALLOC_CTX};
         r = call(submitter, DRM_IOCTL_AMDGPU_CTX, &context);
         if (r < 0)
-            return why_fail(why, r, "cannot make a context on %s: %m; see the kernel's log", node);
+            return error_set(error, r, "cannot make a context on %s: %m; see the kernel's log", node);
         submitter->contexts[i].id = context.out.alloc.ctx_id;
     }
-    return r < 0 ? r : make_area(submitter, why);
+    return r < 0 ? r : make_area(submitter, error);
 }
 
 void submitter_close(struct submitter *submitter)
@@ -209,19 +209,19 @@ void submitter_add_copy_word(struct submitter *submitter, uint64_t to, uint64_t 
 }
 
 /* A job that a reset cut short fails in several ways, and one that it lost may not fail at all. */
-static int check_no_reset(const struct submitter *submitter, int result, struct why *why)
+static int check_no_reset(const struct submitter *submitter, int result, struct error *error)
 {
     union drm_amdgpu_ctx query = {.in = {.op = AMDGPU_CTX_OP_QUERY_STATE2, .ctx_id = submitter->contexts[0].id}};
     int r = call(submitter, DRM_IOCTL_AMDGPU_CTX, &query);
 
     if (r < 0)
-        return why_fail(why, r, "cannot tell whether the GPU was reset: %m");
+        return error_set(error, r, "cannot tell whether the GPU was reset: %m");
     if (query.out.state.flags & (AMDGPU_CTX_QUERY2_FLAGS_RESET | AMDGPU_CTX_QUERY2_FLAGS_VRAMLOST) || result == -ETIME)
-        return why_fail(why, -ECANCELED, "the GPU was reset meanwhile; see the kernel's log");
-    return result < 0 ? why_fail(why, result, "the driver failed a job: %m; see the kernel's log") : 0;
+        return error_set(error, -ECANCELED, "the GPU was reset meanwhile; see the kernel's log");
+    return result < 0 ? error_set(error, result, "the driver failed a job: %m; see the kernel's log") : 0;
 }
 
-int submitter_start(struct submitter *submitter, uint32_t engine, uint32_t handle, struct why *why)
+int submitter_start(struct submitter *submitter, uint32_t engine, uint32_t handle, struct error *error)
 {
     struct submit_context *context = &submitter->contexts[submitter->jobs++ % SUBMIT_CONTEXTS];
 
@@ -229,7 +229,7 @@ int submitter_start(struct submitter *submitter, uint32_t engine, uint32_t handl
         submitter_add(submitter, &(uint32_t){engine == AMDGPU_HW_IP_DMA ? 0 : PM4_FILLER}, 1);
     while (submitter->used_words % JOB_ALIGNMENT);
     if (submitter->used_words > AREA_WORDS)
-        return why_fail(why, -E2BIG, "the packets do not fit in %d bytes", SUBMIT_AREA_BYTES);
+        return error_set(error, -E2BIG, "the packets do not fit in %d bytes", SUBMIT_AREA_BYTES);
 
     struct drm_amdgpu_bo_list_entry buffers[] = {{.bo_handle = submitter->area_handle}, {.bo_handle = handle}};
     struct drm_amdgpu_bo_list_in list = {
@@ -246,12 +246,12 @@ int submitter_start(struct submitter *submitter, uint32_t engine, uint32_t handl
     submitter->job_start = submitter->used_words;
     int r = call(submitter, DRM_IOCTL_AMDGPU_CS, &job);
     if (r < 0)
-        return check_no_reset(submitter, r, why);
+        return check_no_reset(submitter, r, error);
     context->last_job[engine] = job.out.handle;
     return 0;
 }
 
-int submitter_wait(struct submitter *submitter, struct why *why)
+int submitter_wait(struct submitter *submitter, struct error *error)
 {
     int r = 0;
 
@@ -264,5 +264,5 @@ int submitter_wait(struct submitter *submitter, struct why *why)
                                                     .ctx_id = context->id}};
             r = wait.in.handle ? call(submitter, DRM_IOCTL_AMDGPU_WAIT_CS, &wait) : 0;
         }
-    return check_no_reset(submitter, r, why);
+    return check_no_reset(submitter, r, error);
 }

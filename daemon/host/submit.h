@@ -40,19 +40,19 @@ struct submitter {
 /* Without a partition, its buffers can be anywhere in the GPU's VRAM. -EOPNOTSUPP before Vega. `submitter` starts
  * zeroed, and is closed by the caller also after a failure. */
 int submitter_open(struct submitter *submitter, const char *root, const struct gpu *gpu,
-                   const struct partition *partition, struct why *why);
+                   const struct partition *partition, struct error *error);
 void submitter_close(struct submitter *submitter);
 
 /* Of the whole GPU. `used` includes `pinned`, which includes retired pages, and buffers can have `room` more. */
 struct vram_usage {
     uint64_t total, pinned, used, room;
 };
-int submitter_vram(const struct submitter *submitter, struct vram_usage *usage, struct why *why);
-int submitter_query(const struct submitter *submitter, uint32_t query, void *answer, size_t size, struct why *why);
+int submitter_vram(const struct submitter *submitter, struct vram_usage *usage, struct error *error);
+int submitter_query(const struct submitter *submitter, uint32_t query, void *answer, size_t size, struct error *error);
 
 /* A buffer lasts until it is freed or the submitter is closed. */
 int submitter_allocate(const struct submitter *submitter, uint32_t domain, uint64_t flags, uint64_t size,
-                       uint32_t *handle, struct why *why);
+                       uint32_t *handle, struct error *error);
 void submitter_free(const struct submitter *submitter, uint32_t handle);
 
 /* Unused GPU addresses, from a whole GiB on. */
@@ -60,7 +60,7 @@ uint64_t submitter_reserve(struct submitter *submitter, uint64_t size);
 
 /* With AMDGPU_VA_OP_MAP or _UNMAP. The page tables follow at the next job. */
 int submitter_map(const struct submitter *submitter, uint32_t operation, uint32_t handle, uint64_t address,
-                  uint64_t size, struct why *why);
+                  uint64_t size, struct error *error);
 
 /* Words for the GPU to write to, between two jobs. NULL when the area is full. */
 const uint32_t *submitter_results(struct submitter *submitter, size_t count, uint64_t *address);
@@ -71,7 +71,7 @@ void submitter_add_fill(struct submitter *submitter, uint64_t to, uint64_t size,
 void submitter_add_copy_word(struct submitter *submitter, uint64_t to, uint64_t from);
 
 /* Starts them on AMDGPU_HW_IP_DMA or _COMPUTE, with the one buffer that they use, or 0. */
-int submitter_start(struct submitter *submitter, uint32_t engine, uint32_t handle, struct why *why);
+int submitter_start(struct submitter *submitter, uint32_t engine, uint32_t handle, struct error *error);
 
 /* For every job. -ECANCELED after a reset. */
-int submitter_wait(struct submitter *submitter, struct why *why);
+int submitter_wait(struct submitter *submitter, struct error *error);

@@ -16,15 +16,15 @@ static int start(const char *const *words, int output, pid_t *pid)
     static const char *const no_environment[] = {NULL};
     const char *program = path_exists("/usr/bin/udevadm") ? "/usr/bin/udevadm" : "/bin/udevadm";
     posix_spawn_file_actions_t actions;
-    int error = posix_spawn_file_actions_init(&actions);
+    int r = posix_spawn_file_actions_init(&actions);
 
-    if (error)
-        return -error;
-    error = posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
-    if (!error)
-        error = posix_spawn(pid, program, &actions, NULL, (char *const *)words, (char *const *)no_environment);
+    if (r)
+        return -r;
+    r = posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
+    if (!r)
+        r = posix_spawn(pid, program, &actions, NULL, (char *const *)words, (char *const *)no_environment);
     posix_spawn_file_actions_destroy(&actions);
-    return -error;
+    return -r;
 }
 
 /* Keeps the start of what it says. */
@@ -53,7 +53,7 @@ static int read_to_end(int output, int timeout_ms, char *text, size_t size)
     }
 }
 
-int udevadm_run(const char *const *words, int timeout_ms, struct why *why)
+int udevadm_run(const char *const *words, int timeout_ms, struct error *error)
 {
     char said[200] = "";
     int ends[2];
@@ -61,21 +61,21 @@ int udevadm_run(const char *const *words, int timeout_ms, struct why *why)
     pid_t pid = 0;
 
     if (!path_exists("/run/udev/control"))
-        return why_fail(why, -ENOENT, "udev is not running");
+        return error_set(error, -ENOENT, "udev is not running");
     if (pipe2(ends, O_CLOEXEC) < 0)
-        return why_fail(why, -errno, "cannot run udevadm: %m");
+        return error_set(error, -errno, "cannot run udevadm: %m");
     AUTO_CLOSE int output = ends[0];
     int result = start(words, ends[1], &pid);
     close(ends[1]);
     if (result < 0)
-        return why_fail(why, result, "cannot run udevadm: %m");
+        return error_set(error, result, "cannot run udevadm: %m");
     result = read_to_end(output, timeout_ms, said, sizeof(said));
     if (result < 0)
         kill(pid, SIGKILL);
     (void)TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
     if (result < 0)
-        return why_fail(why, result, "`udevadm %s` did not finish: %m", words[1]);
+        return error_set(error, result, "`udevadm %s` did not finish: %m", words[1]);
     if (status != 0)
-        return why_fail(why, -EIO, "`udevadm %s` failed: %.*s", words[1], (int)strcspn(said, "\n"), said);
+        return error_set(error, -EIO, "`udevadm %s` failed: %.*s", words[1], (int)strcspn(said, "\n"), said);
     return 0;
 }

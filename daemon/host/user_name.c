@@ -1,5 +1,6 @@
 #include "daemon/host/user_name.h"
 
+#include "common/base/clock.h"
 #include "common/base/error.h"
 #include "common/base/scope.h"
 #include "daemon/host/process.h"

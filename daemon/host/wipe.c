@@ -2,6 +2,7 @@
  * the bytes in use then says how much that was. */
 #include "daemon/host/wipe.h"
 
+#include "common/base/clock.h"
 #include "common/base/scope.h"
 #include "daemon/host/gds.h"
 #include "daemon/host/process.h"
@@ -23,12 +24,13 @@ enum {
 
 /* The driver frees memory from a work queue, after any wipe of its own. This waits for as long as the use falls, and
  * between two steps for as long as such a wipe of the rest may take. */
-static int await_frees(const struct submitter *submitter, uint64_t unpinned, struct vram_usage *usage, struct why *why)
+static int await_frees(const struct submitter *submitter, uint64_t unpinned, struct vram_usage *usage,
+                       struct error *error)
 {
     uint64_t least = UINT64_MAX;
 
     for (uint64_t since = 0;; poll(NULL, 0, PAUSE_MS)) {
-        int r = submitter_vram(submitter, usage, why);
+        int r = submitter_vram(submitter, usage, error);
         if (usage->used < least) {
             least = usage->used;
             since = monotonic_ms();
@@ -52,19 +54,19 @@ static uint64_t chunk_for(uint64_t room)
 
 /* It does not wait, so the engines fill several at once. Whoever else needs memory evicts a discardable buffer first,
  * and without a copy. */
-static int fill_chunk(struct submitter *submitter, uint64_t size, struct why *why)
+static int fill_chunk(struct submitter *submitter, uint64_t size, struct error *error)
 {
     uint64_t address = submitter_reserve(submitter, size);
     uint32_t handle;
     int r = submitter_allocate(submitter, AMDGPU_GEM_DOMAIN_VRAM,
-                               AMDGPU_GEM_CREATE_DISCARDABLE | AMDGPU_GEM_CREATE_NO_CPU_ACCESS, size, &handle, why);
+                               AMDGPU_GEM_CREATE_DISCARDABLE | AMDGPU_GEM_CREATE_NO_CPU_ACCESS, size, &handle, error);
 
     if (r == 0)
-        r = submitter_map(submitter, AMDGPU_VA_OP_MAP, handle, address, size, why);
+        r = submitter_map(submitter, AMDGPU_VA_OP_MAP, handle, address, size, error);
     if (r < 0)
         return r;
     submitter_add_fill(submitter, address, size, 0);
-    return submitter_start(submitter, AMDGPU_HW_IP_DMA, handle, why);
+    return submitter_start(submitter, AMDGPU_HW_IP_DMA, handle, error);
 }
 
 static uint64_t less(uint64_t bytes, uint64_t taken)
@@ -74,37 +76,37 @@ static uint64_t less(uint64_t bytes, uint64_t taken)
 
 /* Returns with `usage` as it is afterwards. */
 static int fill_free(struct submitter *submitter, uint64_t most, uint64_t their_bytes, uint64_t *filled,
-                     struct vram_usage *usage, struct why *why)
+                     struct vram_usage *usage, struct error *error)
 {
     for (;;) {
-        int r = submitter_vram(submitter, usage, why);
+        int r = submitter_vram(submitter, usage, error);
         uint64_t unclaimed = less(their_bytes, less(usage->used, usage->pinned + *filled));
         uint64_t size = chunk_for(MIN(less(usage->room, unclaimed), less(most, *filled)));
         if (r < 0 || size == 0)
             return r;
-        r = fill_chunk(submitter, size, why);
+        r = fill_chunk(submitter, size, error);
         if (r < 0)
             return r;
         *filled += size;
     }
 }
 
-static int map_area(const struct submitter *submitter, uint64_t address, uint64_t size, struct why *why)
+static int map_area(const struct submitter *submitter, uint64_t address, uint64_t size, struct error *error)
 {
-    return submitter_map(submitter, AMDGPU_VA_OP_MAP, submitter->area_handle, address, size, why);
+    return submitter_map(submitter, AMDGPU_VA_OP_MAP, submitter->area_handle, address, size, error);
 }
 
-static int make_tables(struct submitter *submitter, struct vram_usage *usage, struct why *why)
+static int make_tables(struct submitter *submitter, struct vram_usage *usage, struct error *error)
 {
-    int r = submitter_start(submitter, AMDGPU_HW_IP_DMA, 0, why);
+    int r = submitter_start(submitter, AMDGPU_HW_IP_DMA, 0, error);
 
-    return r < 0 ? r : submitter_vram(submitter, usage, why);
+    return r < 0 ? r : submitter_vram(submitter, usage, error);
 }
 
 /* No buffer gets the last 8 MiB that are free, wherever they lie, and as the driver hands out clean blocks first, they
  * are likely to be the dirty ones. Page tables can have them, and amdgpu_vm_pt_clear must write each entry of a new
  * one. So this maps a page at as many distant addresses as there are free pages. */
-static int fill_with_tables(struct submitter *submitter, struct vram_usage *usage, struct why *why)
+static int fill_with_tables(struct submitter *submitter, struct vram_usage *usage, struct error *error)
 {
     const uint64_t page = (uint64_t)getpagesize();
     const uint64_t base = submitter_reserve(submitter, (uint64_t)TABLES_MAX * LARGE_PAGE);
@@ -114,31 +116,31 @@ static int fill_with_tables(struct submitter *submitter, struct vram_usage *usag
     if (less(usage->total, usage->used) / page < 4 * TABLES_MAX / TABLES_PER_DIRECTORY)
         return 0;
     for (uint64_t table = 0; r == 0 && table < TABLES_MAX; table += TABLES_PER_DIRECTORY)
-        r = map_area(submitter, base + table * LARGE_PAGE, page, why);
+        r = map_area(submitter, base + table * LARGE_PAGE, page, error);
     if (r == 0)
-        r = make_tables(submitter, usage, why);
+        r = make_tables(submitter, usage, error);
     uint64_t wanted = less(usage->total, usage->used) / page;
     for (uint64_t table = 1; r == 0 && wanted > 0 && table < TABLES_MAX; table += 2) {
         bool two = wanted > 1 && (table + 1) % TABLES_PER_DIRECTORY != 0; /* by a mapping across their border */
-        r = map_area(submitter, base + (table + 1) * LARGE_PAGE - page, two ? 2 * page : page, why);
+        r = map_area(submitter, base + (table + 1) * LARGE_PAGE - page, two ? 2 * page : page, error);
         wanted -= two ? 2 : 1;
     }
-    return r < 0 ? r : make_tables(submitter, usage, why);
+    return r < 0 ? r : make_tables(submitter, usage, error);
 }
 
-static int write_all(struct submitter *submitter, struct vram_usage *before, struct wipe *wipe, struct why *why)
+static int write_all(struct submitter *submitter, struct vram_usage *before, struct wipe *wipe, struct error *error)
 {
     struct vram_usage usage = {0};
     uint64_t filled = 0;
-    int r = await_frees(submitter, OPEN_FILES_BYTES, before, why);
+    int r = await_frees(submitter, OPEN_FILES_BYTES, before, error);
     uint64_t start = monotonic_ms();
 
     if (r == 0)
-        r = fill_free(submitter, before->total, 0, &filled, &usage, why);
+        r = fill_free(submitter, before->total, 0, &filled, &usage, error);
     if (r == 0)
-        r = fill_with_tables(submitter, &usage, why);
+        r = fill_with_tables(submitter, &usage, error);
     if (r == 0)
-        r = submitter_wait(submitter, why);
+        r = submitter_wait(submitter, error);
     if (r < 0)
         return r;
     wipe->took_ms = monotonic_ms() - start;
@@ -146,40 +148,40 @@ static int write_all(struct submitter *submitter, struct vram_usage *before, str
     wipe->disturbed = usage.used < usage.total;
     if (before->used <= before->pinned + OPEN_FILES_BYTES)
         wipe->reserved = before->used;
-    r = gds_fill(submitter, 0, why);
+    r = gds_fill(submitter, 0, error);
     wipe->gds = (uint64_t)MAX(r, 0);
     return MIN(r, 0);
 }
 
 static int write_share(struct submitter *submitter, const struct partition *partition, uint64_t their_bytes,
-                       struct vram_usage *before, struct wipe *wipe, struct why *why)
+                       struct vram_usage *before, struct wipe *wipe, struct error *error)
 {
     struct vram_usage usage;
     uint64_t start = monotonic_ms();
-    int r = submitter_vram(submitter, before, why);
+    int r = submitter_vram(submitter, before, error);
     uint64_t tables = before->total / TABLES_PER_DIRECTORY; /* the most that ours and theirs can come to */
 
     if (r == 0)
         r = fill_free(submitter, less(partition->vram_bytes, before->pinned + tables), their_bytes + tables,
-                      &wipe->wiped, &usage, why);
+                      &wipe->wiped, &usage, error);
     if (r == 0)
-        r = submitter_wait(submitter, why);
+        r = submitter_wait(submitter, error);
     wipe->took_ms = monotonic_ms() - start;
     return r;
 }
 
 int wipe_beside(const char *root, const struct gpu *gpu, const struct partition *partition, uint64_t their_bytes,
-                struct wipe *wipe, struct why *why)
+                struct wipe *wipe, struct error *error)
 {
     AUTO_SUBMITTER struct submitter submitter = {0};
     struct vram_usage before = {0};
     struct vram_usage after = {0};
-    int r = submitter_open(&submitter, root, gpu, partition, why);
+    int r = submitter_open(&submitter, root, gpu, partition, error);
 
     *wipe = (struct wipe){0};
     if (r == 0)
-        r = partition ? write_share(&submitter, partition, their_bytes, &before, wipe, why)
-                      : write_all(&submitter, &before, wipe, why);
+        r = partition ? write_share(&submitter, partition, their_bytes, &before, wipe, error)
+                      : write_all(&submitter, &before, wipe, error);
     if (r < 0)
         return r;
     wipe->total = before.total;
@@ -189,14 +191,14 @@ int wipe_beside(const char *root, const struct gpu *gpu, const struct partition 
         return 0;
     /* The next tenant is to find the memory free. */
     submitter_close(&submitter);
-    r = submitter_open(&submitter, root, gpu, NULL, why);
+    r = submitter_open(&submitter, root, gpu, NULL, error);
     if (r == 0)
-        r = await_frees(&submitter, less(before.used, before.pinned) + OPEN_FILES_BYTES, &after, why);
+        r = await_frees(&submitter, less(before.used, before.pinned) + OPEN_FILES_BYTES, &after, error);
     wipe->disturbed |= r == 0 && wipe->unwiped && after.used + OPEN_FILES_BYTES < before.used;
     return r;
 }
 
-int wipe_all(const char *root, const struct gpu *gpu, struct wipe *wipe, struct why *why)
+int wipe_all(const char *root, const struct gpu *gpu, struct wipe *wipe, struct error *error)
 {
-    return wipe_beside(root, gpu, NULL, 0, wipe, why);
+    return wipe_beside(root, gpu, NULL, 0, wipe, error);
 }

@@ -15,8 +15,8 @@ struct wipe {
 };
 
 /* Takes all that is free, so nothing else may be running on the GPU. */
-int wipe_all(const char *root, const struct gpu *gpu, struct wipe *wipe, struct why *why);
+int wipe_all(const char *root, const struct gpu *gpu, struct wipe *wipe, struct error *error);
 
 /* Takes at most the partition's share, and leaves room for running neighbours to have `their_bytes` in all. */
 int wipe_beside(const char *root, const struct gpu *gpu, const struct partition *partition, uint64_t their_bytes,
-                struct wipe *wipe, struct why *why);
+                struct wipe *wipe, struct error *error);

@@ -80,7 +80,7 @@ bool sharing_pick(const struct policy *policy, const struct request *request, co
 void unit_take_lease(struct policy *policy, struct unit *unit, struct lease *lease);
 void unit_lose_lease(struct policy *policy, struct unit *unit, const struct lease *lease);
 void unit_end_leases(struct policy *policy, struct unit *unit, enum end_cause cause, const char *reason);
-void sharing_stop(struct policy *policy, struct unit *unit, const char *why);
+void sharing_stop(struct policy *policy, struct unit *unit, const char *cause);
 void sharing_review(struct policy *policy, struct unit *unit);
 
 /* slices.c */

@@ -3,12 +3,12 @@
 
 #include <stddef.h>
 
-static void end_leases_on(struct policy *policy, unsigned slot, const char *why)
+static void end_leases_on(struct policy *policy, unsigned slot, const char *cause)
 {
     char reason[REASON_SIZE] = "";
     struct lease *lease;
 
-    words_append(reason, sizeof(reason), "GPU %s went away: %s", policy->units[slot].facts.id, why);
+    words_append(reason, sizeof(reason), "GPU %s went away: %s", policy->units[slot].facts.id, cause);
     TAILQ_FOREACH(lease, &policy->granted, link)
         if (unit_set_has(&lease->units, slot))
             policy_end(policy, lease, END_GPU_LOST, reason);

@@ -183,11 +183,11 @@ void unit_end_leases(struct policy *policy, struct unit *unit, enum end_cause ca
         policy_end(policy, unit->lease, cause, reason);
 }
 
-void sharing_stop(struct policy *policy, struct unit *unit, const char *why)
+void sharing_stop(struct policy *policy, struct unit *unit, const char *cause)
 {
     char reason[REASON_SIZE] = "";
 
-    words_append(reason, sizeof(reason), "GPU %s can no longer keep its users apart: %s", unit->facts.id, why);
+    words_append(reason, sizeof(reason), "GPU %s can no longer keep its users apart: %s", unit->facts.id, cause);
     unit_end_leases(policy, unit, END_GPU_LOST, reason);
 }
 

@@ -29,7 +29,7 @@ static size_t subjects_of(const struct tenancy *tenancy, struct gate_right subje
     return count;
 }
 
-int tenancy_open_gate(struct tenancy *tenancy, struct why *why)
+int tenancy_open_gate(struct tenancy *tenancy, struct error *error)
 {
     const struct server *server = tenancy->server;
     struct gate_right subjects[SUBJECTS_MAX];
@@ -46,7 +46,7 @@ int tenancy_open_gate(struct tenancy *tenancy, struct why *why)
             r = r < 0 ? r : gate_give(&server->gate, subjects[i], server->stations[slot]->render_minor);
         r = r < 0 ? r : gate_give(&server->gate, subjects[i], GATE_RIGHT_KFD);
     }
-    return r < 0 ? why_fail(why, r, "cannot open the gate: %m") : 0;
+    return r < 0 ? error_set(error, r, "cannot open the gate: %m") : 0;
 }
 
 static bool shares_subjects(const struct tenancy *tenancy)

@@ -1,4 +1,5 @@
 /* Carries out what the policy asks for. */
+#include "common/base/clock.h"
 #include "common/base/quantity.h"
 #include "daemon/server/audit.h"
 #include "daemon/server/device_watch.h"

@@ -37,15 +37,15 @@ struct admission {
 
 /* Returns 1 when it may have been used since it was cleaned. */
 static int check_holders(const struct station *station, const struct holder_search *search, struct admission *admission,
-                         struct why *why)
+                         struct error *error)
 {
     struct holders holders = {0};
-    int r = holders_find_settled(search, SETTLE_MS, &holders, why);
+    int r = holders_find_settled(search, SETTLE_MS, &holders, error);
 
     admission->occupied = r == 0 && holders_block(&holders);
     admission->units[admission->slot].newest_client = holders.newest_client;
     if (admission->occupied) {
-        holders_explain(&holders, why);
+        holders_explain(&holders, error);
         r = -EBUSY;
     } else if (r == 0) {
         r = holders.of_kind[HOLDER_MONITOR] ||
@@ -58,11 +58,11 @@ static int check_holders(const struct station *station, const struct holder_sear
 /* The firmware cleans between tenants only from when isolation is on, so what came before is cleaned here. Only
  * once: each clean stops everybody's compute for 250 ms. */
 static int join_unit(const struct station *station, const struct holder_search *search, struct admission *admission,
-                     struct why *why)
+                     struct error *error)
 {
     struct admitted_unit *result = &admission->units[admission->slot];
     enum isolation_wish wish = unit_isolation_wish(&station->server->policy, station->unit);
-    int r = isolate_now(station->server, search, wish, why);
+    int r = isolate_now(station->server, search, wish, error);
 
     if (r < 0) {
         admission->slot = UNIT_SLOTS; /* this lease's failure, and no reason to end the others */
@@ -71,21 +71,21 @@ static int join_unit(const struct station *station, const struct holder_search *
     result->isolation = wish;
     result->isolation_changed = r > 0;
     admission->cleaning = unit_needs_kernel_isolation(station->unit) && !unit_has_had_strangers(station->unit);
-    r = admission->cleaning ? clean_among_tenants(station, search, why) : 0;
+    r = admission->cleaning ? clean_among_tenants(station, search, error) : 0;
     admission->cleaning = r < 0;
     return r;
 }
 
 static int remember_power(const struct server *server, const struct holder_search *search, struct admission *admission,
-                          struct why *why)
+                          struct error *error)
 {
     if (!lease_remembers_power(&server->policy, &admission->tenancy->lease, admission->slot))
         return 0;
-    int r = power_remember(search->root, server->power_directory, search->gpu, why);
+    int r = power_remember(search->root, server->power_directory, search->gpu, error);
     if (r != -ENOSPC && r != -EDQUOT && r != -EROFS)
         return r;
     admission->slot = UNIT_SLOTS; /* no fault of the GPU's */
-    return why_fail(why, r, "%s. An admin must free some space there", why->text);
+    return error_set(error, r, "%s. An admin must free some space there", error->text);
 }
 
 /* Before the first lease, since a canary needs the unit to itself. */
@@ -99,7 +99,7 @@ static bool needs_switch_canary(const struct lease *lease, const struct station 
            unit_isolation_wish(&station->server->policy, unit) == WISH_ON;
 }
 
-static int prepare_unit(const struct server *server, struct admission *admission, struct why *why)
+static int prepare_unit(const struct server *server, struct admission *admission, struct error *error)
 {
     const struct station *station = server->stations[admission->slot];
     const struct unit *unit = station->unit;
@@ -107,36 +107,36 @@ static int prepare_unit(const struct server *server, struct admission *admission
     struct holder_search search;
 
     if (!station_locate(server, admission->slot, &search))
-        return why_fail(why, -ENODEV, "the driver no longer has it");
+        return error_set(error, -ENODEV, "the driver no longer has it");
     if (lease_joins(&admission->tenancy->lease, unit)) {
-        int joined = join_unit(station, &search, admission, why);
-        return joined < 0 ? joined : remember_power(server, &search, admission, why);
+        int joined = join_unit(station, &search, admission, error);
+        return joined < 0 ? joined : remember_power(server, &search, admission, error);
     }
-    int r = unit_is_fenced(&server->policy, unit) ? check_holders(station, &search, admission, why) : 1;
+    int r = unit_is_fenced(&server->policy, unit) ? check_holders(station, &search, admission, error) : 1;
     result->opened_by_exempt = r > 0 && unit_is_fenced(&server->policy, unit);
     /* The gate cannot tell root's monitor from root's job. */
     if (result->opened_by_exempt && !unit_has_cleaner(unit) && unit_must_be_clean(&server->policy, unit)) {
         admission->occupied = true;
-        return why_fail(why, -EBUSY, "an exempt process, such as root's, has opened it");
+        return error_set(error, -EBUSY, "an exempt process, such as root's, has opened it");
     }
     admission->cleaning = r >= 0 && unit_may_clean(unit) && (r > 0 || unit_needs_clean(unit));
     if (admission->cleaning)
-        r = clean_now(station, &search, &result->clean, why);
+        r = clean_now(station, &search, &result->clean, error);
     if (r < 0)
         return r;
     admission->cleaning = false;
     enum isolation_wish wish = unit_isolation_wish(&server->policy, unit);
-    r = isolate_now(server, &search, wish, why);
+    r = isolate_now(server, &search, wish, error);
     if (r < 0)
         return r;
     result->isolation = wish;
     result->isolation_changed = r > 0;
     if (needs_switch_canary(&admission->tenancy->lease, station))
         canary_try_switch(station, &search, &result->switch_finding);
-    return remember_power(server, &search, admission, why);
+    return remember_power(server, &search, admission, error);
 }
 
-static int make_cgroup(const struct server *server, struct admission *admission, struct why *why)
+static int make_cgroup(const struct server *server, struct admission *admission, struct error *error)
 {
     const struct tenancy *tenancy = admission->tenancy;
     bool brokered = tenancy->lease.request.kind == LEASE_BROKERED;
@@ -147,18 +147,18 @@ static int make_cgroup(const struct server *server, struct admission *admission,
         return 0;
     if (brokered) {
         AUTO_CLOSE int parent =
-            cgroup_limits_copy(server->cgroup_root, server->helpers_cgroup, tenancy->client.anchor.pid, why);
+            cgroup_limits_copy(server->cgroup_root, server->helpers_cgroup, tenancy->client.anchor.pid, error);
         if (parent < 0)
             return parent;
         AUTO_CLOSE int cgroup = cgroup_make_job(parent, tenancy->lease.id);
         admission->cgroup_id = cgroup_id(cgroup);
-        return cgroup < 0 ? why_fail(why, cgroup, "cannot make a cgroup for the worker: %m") : 0;
+        return cgroup < 0 ? error_set(error, cgroup, "cannot make a cgroup for the worker: %m") : 0;
     }
     AUTO_CLOSE int client = anchor_open(&tenancy->client.anchor);
     if (client < 0)
-        return why_fail(why, client, "the caller has gone");
+        return error_set(error, client, "the caller has gone");
     AUTO_CLOSE int cgroup =
-        cgroup_enter_job(server->cgroup_root, tenancy->client.anchor.pid, client, tenancy->lease.id, why);
+        cgroup_enter_job(server->cgroup_root, tenancy->client.anchor.pid, client, tenancy->lease.id, error);
     admission->cgroup_id = cgroup_id(cgroup);
     return cgroup < 0 ? cgroup : 0;
 }
@@ -169,7 +169,7 @@ static bool needs_cgroup(const struct tenancy *tenancy)
            !lease_is_on_behalf(&tenancy->lease);
 }
 
-static int admission_work(const struct server *server, void *data, struct why *why)
+static int admission_work(const struct server *server, void *data, struct error *error)
 {
     struct admission *admission = data;
     const struct lease *lease = &admission->tenancy->lease;
@@ -179,13 +179,13 @@ static int admission_work(const struct server *server, void *data, struct why *w
         return 0;
     FOR_EACH_UNIT(slot, &lease->units) {
         admission->slot = lease->outer_id ? UNIT_SLOTS : slot;
-        int r = lease->outer_id ? 0 : prepare_unit(server, admission, why);
+        int r = lease->outer_id ? 0 : prepare_unit(server, admission, error);
         if (r < 0)
             return r;
     }
     admission->slot = UNIT_SLOTS;
-    int r = lease_wipes_run(&admission->wipes, why);
-    return r == 0 && needs_cgroup(admission->tenancy) ? make_cgroup(server, admission, why) : r;
+    int r = lease_wipes_run(&admission->wipes, error);
+    return r == 0 && needs_cgroup(admission->tenancy) ? make_cgroup(server, admission, error) : r;
 }
 
 static void warn_of_residue(struct tenancy *tenancy, const struct unit *unit)
@@ -342,16 +342,16 @@ static bool is_stored(const struct tenancy *tenancy)
 void tenancy_open(struct tenancy *tenancy)
 {
     struct server *server = tenancy->server;
-    struct why why;
+    struct error error;
     int r = 0;
 
     if (tenancy->lease.state != LEASE_ADMITTING)
-        r = why_fail(&why, -ECANCELED, "the lease has ended");
+        r = error_set(&error, -ECANCELED, "the lease has ended");
     else if (!is_stored(tenancy))
-        r = why_fail(&why, -EIO, "the daemon cannot store the lease: an admin must free some space in %s",
-                     server->options.state_directory);
+        r = error_set(&error, -EIO, "the daemon cannot store the lease: an admin must free some space in %s",
+                      server->options.state_directory);
     else
-        r = tenancy_open_gate(tenancy, &why);
+        r = tenancy_open_gate(tenancy, &error);
     if (r == 0 && tenancy->lease.request.kind == LEASE_BROKERED) {
         tenancy_start_worker(tenancy);
         return;
@@ -360,5 +360,5 @@ void tenancy_open(struct tenancy *tenancy)
     if (r == 0 && (lease_is_standing(&tenancy->lease) || tenancy->lease.request.kind == LEASE_BATCH))
         vigil_stop(&tenancy->client);
     tenancy->began_at = wall_time(server->policy.now);
-    policy_opened(&server->policy, &tenancy->lease, r < 0 ? why.text : NULL);
+    policy_opened(&server->policy, &tenancy->lease, r < 0 ? error.text : NULL);
 }

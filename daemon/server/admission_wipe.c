@@ -51,9 +51,9 @@ static int run_one(struct lease_wipe *wipe)
     struct holder_search search;
 
     if (!station_locate(wipe->wiping.station->server, slot_of(wipe), &search))
-        return why_fail(&wipe->why, -ENODEV, "the driver no longer has it");
-    int r = wiping_look(&wipe->wiping, &search, &wipe->why);
-    return r < 0 ? r : wiping_run(&wipe->wiping, &search, &wipe->why);
+        return error_set(&wipe->error, -ENODEV, "the driver no longer has it");
+    int r = wiping_look(&wipe->wiping, &search, &wipe->error);
+    return r < 0 ? r : wiping_run(&wipe->wiping, &search, &wipe->error);
 }
 
 static const struct lease_wipe *first_failed(const struct lease_wipes *wipes)
@@ -70,10 +70,10 @@ static bool met_a_neighbour(const struct lease_wipe *wipe)
 }
 
 /* All at once, each in a child. */
-int lease_wipes_run(struct lease_wipes *wipes, struct why *why)
+int lease_wipes_run(struct lease_wipes *wipes, struct error *error)
 {
     for (struct lease_wipe *wipe = wipes->each; wipe < wipes->each + wipes->count; wipe++) {
-        wipe->result = why_fail(&wipe->why, -ECHILD, "the wipe of its VRAM did not run to its end");
+        wipe->result = error_set(&wipe->error, -ECHILD, "the wipe of its VRAM did not run to its end");
         if (process_fork_mortal() == 0) {
             wipe->result = run_one(wipe);
             _exit(0);
@@ -84,9 +84,9 @@ int lease_wipes_run(struct lease_wipes *wipes, struct why *why)
             process_give_up();
     const struct lease_wipe *failed = first_failed(wipes);
     if (failed && met_a_neighbour(failed))
-        return why_fail(why, -EBUSY, "GPU %s cannot change hands now: %s", failed->wiping.station->unit->facts.id,
-                        failed->why.text);
-    return failed ? why_fail(why, failed->result, "%s", failed->why.text) : 0;
+        return error_set(error, -EBUSY, "GPU %s cannot change hands now: %s", failed->wiping.station->unit->facts.id,
+                         failed->error.text);
+    return failed ? error_set(error, failed->result, "%s", failed->error.text) : 0;
 }
 
 void lease_wipes_end(const struct lease_wipes *wipes, struct tenancy *tenancy, bool admitted)

@@ -9,7 +9,7 @@ struct lease_wipes {
     struct lease_wipe {
         struct wiping wiping;
         int result;
-        struct why why;
+        struct error error;
     } each[GPU_SLOTS];
 };
 
@@ -17,7 +17,7 @@ struct lease_wipes {
 bool lease_wipes_begin(struct lease_wipes *wipes, const struct tenancy *tenancy, uint64_t *timeout_ms);
 
 /* Blocks, in a helper whose `wipes` are shared memory. */
-int lease_wipes_run(struct lease_wipes *wipes, struct why *why);
+int lease_wipes_run(struct lease_wipes *wipes, struct error *error);
 
 void lease_wipes_end(const struct lease_wipes *wipes, struct tenancy *tenancy, bool admitted);
 

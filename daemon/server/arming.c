@@ -8,34 +8,34 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
-int arming_attach(bool *was_attached, struct why *why)
+int arming_attach(bool *was_attached, struct error *error)
 {
     if (geteuid() != 0)
-        return why_fail(why, -EPERM, "enforcing needs root: run gpuvaletd as root, or set Enforce=no and Clean=off");
-    AUTO_CLOSE int root = cgroup_open_root(why);
-    return root < 0 ? root : gate_attach(root, was_attached, why);
+        return error_set(error, -EPERM, "enforcing needs root: run gpuvaletd as root, or set Enforce=no and Clean=off");
+    AUTO_CLOSE int root = cgroup_open_root(error);
+    return root < 0 ? root : gate_attach(root, was_attached, error);
 }
 
 /* The helpers' cgroups are outside the service's, so that stopping it ends none of them. */
-int arming_adopt(struct server *server, struct why *why)
+int arming_adopt(struct server *server, struct error *error)
 {
-    server->cgroup_root = cgroup_open_root(why);
+    server->cgroup_root = cgroup_open_root(error);
     if (server->cgroup_root < 0)
         return server->cgroup_root;
     server->helpers_cgroup = cgroup_make(server->cgroup_root, HELPERS_CGROUP);
     int r = server->helpers_cgroup < 0 ? server->helpers_cgroup : cgroup_make(server->helpers_cgroup, TASKS_CGROUP);
     if (r < 0)
-        return why_fail(why, r, "cannot make the cgroup /%s: %m", HELPERS_CGROUP);
+        return error_set(error, r, "cannot make the cgroup /%s: %m", HELPERS_CGROUP);
     server->tasks_cgroup = r;
     if (flock(server->tasks_cgroup, LOCK_EX | LOCK_NB) < 0)
-        return why_fail(why, -EBUSY, "another gpuvaletd is enforcing on this host: stop it first");
-    r = gate_open(&server->gate, why);
+        return error_set(error, -EBUSY, "another gpuvaletd is enforcing on this host: stop it first");
+    r = gate_open(&server->gate, error);
     if (r == 0 && (r = gate_give(&server->gate, gate_cgroup(cgroup_id(server->tasks_cgroup)), GATE_RIGHT_HELPER)) < 0)
-        why_fail(why, r, "cannot let the daemon's helpers through the gate: %m");
+        error_set(error, r, "cannot let the daemon's helpers through the gate: %m");
     return r;
 }
 
-static int set_exemptions(struct gate gate, const struct config *config, bool *host_root, struct why *why)
+static int set_exemptions(struct gate gate, const struct config *config, bool *host_root, struct error *error)
 {
     const struct exempt *exempt = &config->exempt;
     uid_t users[CONFIG_LIST_MAX];
@@ -51,10 +51,11 @@ static int set_exemptions(struct gate gate, const struct config *config, bool *h
         r = gate_give(&gate, gate_unit(exempt->units[i]), GATE_RIGHT_EXEMPT);
     if (r == 0)
         r = gate_sweep(&gate, true);
-    return r < 0 ? why_fail(why, r, "cannot give the gate the Exempt= list: %m") : 0;
+    return r < 0 ? error_set(error, r, "cannot give the gate the Exempt= list: %m") : 0;
 }
 
-int arming_cover(const struct server *server, const struct config *config, struct findings *findings, struct why *why)
+int arming_cover(const struct server *server, const struct config *config, struct findings *findings,
+                 struct error *error)
 {
     static const enum node_access by_mode[] = {
         [MODE_MANAGED] = NODES_MANAGED, [MODE_OPEN] = NODES_OPEN, [MODE_IGNORE] = NODES_IGNORED};
@@ -68,11 +69,11 @@ int arming_cover(const struct server *server, const struct config *config, struc
                             &settings);
         access[i] = by_mode[settings.mode];
     }
-    int r = set_exemptions(server->gate, config, &host_root_exempt, why);
+    int r = set_exemptions(server->gate, config, &host_root_exempt, error);
     if (r == 0)
-        r = gate_cover(&server->gate, machine, access, host_root_exempt, why);
+        r = gate_cover(&server->gate, machine, access, host_root_exempt, error);
     if (r == 0)
-        r = nodes_publish(RUNTIME_DEFAULT_DIRECTORY, machine, access, why);
+        r = nodes_publish(RUNTIME_DEFAULT_DIRECTORY, machine, access, error);
     for (uint32_t i = 0; r == 0 && i < machine->gpu_count; i++)
         findings->gpus[i].unused =
             machine->gpus[i].usable && nodes_claim_unused(RUNTIME_DEFAULT_DIRECTORY, &machine->gpus[i]);
@@ -85,13 +86,13 @@ int arming_cover(const struct server *server, const struct config *config, struc
 }
 
 /* The nodes close first: they are open to all only because the gate is there. */
-int arming_disarm(struct why *why)
+int arming_disarm(struct error *error)
 {
-    int r = nodes_withdraw(RUNTIME_DEFAULT_DIRECTORY, why);
+    int r = nodes_withdraw(RUNTIME_DEFAULT_DIRECTORY, error);
 
     if (r == 0)
-        r = gate_detach(why);
-    AUTO_CLOSE int root = r < 0 ? -1 : cgroup_open_root(&(struct why){0});
+        r = gate_detach(error);
+    AUTO_CLOSE int root = r < 0 ? -1 : cgroup_open_root(&(struct error){0});
     AUTO_CLOSE int helpers = root < 0 ? -1 : openat(root, HELPERS_CGROUP, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (helpers >= 0)
         cgroup_limits_prune(-1, helpers);

@@ -65,12 +65,13 @@ static void end_vanished_jobs(struct server *server)
             policy_end(&server->policy, &tenancy->lease, END_EXITED, "its job went away with no epilog");
 }
 
-static int resolve_job(struct peer *peer, const Wire__Behalf *behalf, struct principal *principal, struct why *why)
+static int resolve_job(struct peer *peer, const Wire__Behalf *behalf, struct principal *principal, struct error *error)
 {
     struct server *server = peer->server;
 
     if (!may_schedule(peer->who.uid) || peer->who.stranger)
-        return why_fail(why, -EPERM, "only root may lease for a batch job: this command is for the scheduler's prolog");
+        return error_set(error, -EPERM,
+                         "only root may lease for a batch job: this command is for the scheduler's prolog");
     principal->who =
         (struct credentials){.uid = behalf->uid, .group_count = behalf->n_groups, .groups = behalf->groups};
     if (!server_has_gate(server))
@@ -79,8 +80,8 @@ static int resolve_job(struct peer *peer, const Wire__Behalf *behalf, struct pri
     principal->cgroup_id = behalf->cgroup;
     AUTO_CLOSE int cgroup = cgroup_open_by_id(server->cgroup_root, behalf->cgroup);
     if (cgroup < 0 || behalf->cgroup == cgroup_id(server->cgroup_root))
-        return why_fail(why, -EINVAL, "cgroup %" PRIu64 " is no job's: the scheduler must give each job a cgroup",
-                        behalf->cgroup);
+        return error_set(error, -EINVAL, "cgroup %" PRIu64 " is no job's: the scheduler must give each job a cgroup",
+                         behalf->cgroup);
     return 0;
 }
 
@@ -102,32 +103,33 @@ static bool is_at_or_below(pid_t pid, const char *cgroup)
            (path[length] == '\0' || path[length] == '/');
 }
 
-static int resolve_container(const struct peer *peer, pid_t pid, struct principal *principal, struct why *why)
+static int resolve_container(const struct peer *peer, pid_t pid, struct principal *principal, struct error *error)
 {
     const struct server *server = peer->server;
     AUTO_CLOSE int init = process_open(pid);
     char path[PATH_MAX] = "";
 
     if (peer->who.stranger)
-        return why_fail(why, -EPERM, "%s in a container cannot lease for another container: run the hook on the host",
-                        peer->who.uid == CONTAINED_ROOT ? "root" : "a user");
+        return error_set(error, -EPERM,
+                         "%s in a container cannot lease for another container: run the hook on the host",
+                         peer->who.uid == CONTAINED_ROOT ? "root" : "a user");
     if (server_has_gate(server) && thread_cgroup_path(pid, path, sizeof(path)) == 0)
         principal->cgroup_id = cgroup_id_at(server->cgroup_root, path);
     /* After the path, so that it was this process's. */
     if (init < 0 || anchor_make(pid, init, &principal->init) < 0)
-        return why_fail(why, -ESRCH, "the container's first process, %d, has gone: start the container again", pid);
+        return error_set(error, -ESRCH, "the container's first process, %d, has gone: start the container again", pid);
     if (!server_has_gate(server))
         return 0;
     if (!principal->cgroup_id || is_at_or_below(peer->pid, path) ||
         principal->cgroup_id == cgroup_id(server->cgroup_root))
-        return why_fail(why, -EINVAL,
-                        "the container has no cgroup of its own to lease to: let the engine make one, which without "
-                        "root needs a login with `systemd --user`");
+        return error_set(error, -EINVAL,
+                         "the container has no cgroup of its own to lease to: let the engine make one, which without "
+                         "root needs a login with `systemd --user`");
     if (peer->who.uid != 0 && !is_delegated_to(path, peer->who.uid))
-        return why_fail(why, -EPERM,
-                        "process %d is not below user@%u.service, so it is not in a container of %s's: use the "
-                        "engine's systemd cgroup manager",
-                        pid, peer->who.uid, peer->account->name);
+        return error_set(error, -EPERM,
+                         "process %d is not below user@%u.service, so it is not in a container of %s's: use the "
+                         "engine's systemd cgroup manager",
+                         pid, peer->who.uid, peer->account->name);
     return 0;
 }
 
@@ -176,13 +178,13 @@ static bool is_new(struct peer *peer, const Wire__Acquire *acquire, const struct
 
 bool behalf_resolve(struct peer *peer, const Wire__Acquire *acquire, struct principal *principal)
 {
-    struct why why;
+    struct error error;
     int r = acquire->kind == WIRE__LEASE_KIND__KIND_BATCH
-                ? resolve_job(peer, acquire->behalf, principal, &why)
-                : resolve_container(peer, (pid_t)acquire->behalf->pid, principal, &why);
+                ? resolve_job(peer, acquire->behalf, principal, &error)
+                : resolve_container(peer, (pid_t)acquire->behalf->pid, principal, &error);
 
     if (r < 0)
-        peer_refuse(peer, r == -EPERM ? WIRE__ERROR__CODE__DENIED : WIRE__ERROR__CODE__INVALID, "%s", why.text);
+        peer_refuse(peer, r == -EPERM ? WIRE__ERROR__CODE__DENIED : WIRE__ERROR__CODE__INVALID, "%s", error.text);
     return r == 0 && is_new(peer, acquire, principal);
 }
 

@@ -7,10 +7,10 @@
 
 #include <inttypes.h>
 
-static bool conclude(struct canary *canary, enum verdict verdict, const char *what, const char *why)
+static bool conclude(struct canary *canary, enum verdict verdict, const char *what, const char *error)
 {
     canary->finding.verdict = verdict;
-    TEXT_FORMAT(canary->finding.detail, "%s: %s", what, why);
+    TEXT_FORMAT(canary->finding.detail, "%s: %s", what, error);
     return false;
 }
 
@@ -19,30 +19,30 @@ static bool is_alone(const struct station *station, const struct holder_search *
 {
     bool fenced = unit_is_fenced(&station->server->policy, station->unit);
     struct holders holders = {0};
-    struct why why;
-    int r = holders_find_settled(search, 0, &holders, &why);
+    struct error error;
+    int r = holders_find_settled(search, 0, &holders, &error);
     bool alone = r == 0 && !holders_block(&holders) && (fenced || !holders.of_kind[HOLDER_MONITOR]);
 
     holders_free(&holders);
     return alone || conclude(canary, VERDICT_NONE, "no canary was judged",
-                             r < 0 ? why.text : "another process had the GPU open");
+                             r < 0 ? error.text : "another process had the GPU open");
 }
 
 /* Isolation cleans between our own two workers. What we found on stays on, and so does what guards an open GPU. */
 static void lift_isolation(const struct station *station, const struct holder_search *search, struct canary *canary)
 {
     const struct unit *unit = station->unit;
-    struct why why;
+    struct error error;
 
     if (unit->isolated_by_us && unit_is_fenced(&station->server->policy, unit))
         canary->lifted_isolation = isolation_set(search->root, station->server->options.state_directory, search->gpu,
-                                                 search->partition, false, &why) >= 0;
+                                                 search->partition, false, &error) >= 0;
 }
 
 static bool lacks_control(const struct holder_search *search, struct canary *canary)
 {
-    struct why why;
-    bool isolated = isolation_get(search->root, search->gpu, search->partition, &why) > 0;
+    struct error error;
+    bool isolated = isolation_get(search->root, search->gpu, search->partition, &error) > 0;
 
     return conclude(canary, VERDICT_INCONCLUSIVE, "the canary was gone even without cleaning",
                     isolated ? "enforce_isolation is on, which cleans between processes"
@@ -50,27 +50,27 @@ static bool lacks_control(const struct holder_search *search, struct canary *can
 }
 
 static int plant(const struct station *station, const struct holder_search *search, struct canary *canary,
-                 struct why *why)
+                 struct error *error)
 {
     int r = sweep_new_pattern(&canary->pattern);
 
-    return r < 0 ? why_fail(why, r, "no random pattern: %m")
-                 : sweeper_run(station, search, SWEEP_CANARY_WRITE, canary->pattern, &canary->finding.control, why);
+    return r < 0 ? error_set(error, r, "no random pattern: %m")
+                 : sweeper_run(station, search, SWEEP_CANARY_WRITE, canary->pattern, &canary->finding.control, error);
 }
 
 bool canary_place(const struct station *station, const struct holder_search *search, struct canary *canary)
 {
     struct sweep_words *control = &canary->finding.control;
-    struct why why;
+    struct error error;
 
     if (!is_alone(station, search, canary))
         return false;
     lift_isolation(station, search, canary);
-    int r = plant(station, search, canary, &why);
+    int r = plant(station, search, canary, &error);
     if (r == 0)
-        r = sweeper_run(station, search, SWEEP_CANARY_RENEW, canary->pattern, control, &why);
+        r = sweeper_run(station, search, SWEEP_CANARY_RENEW, canary->pattern, control, &error);
     if (r < 0)
-        return conclude(canary, VERDICT_INCONCLUSIVE, "the canary could not run", why.text);
+        return conclude(canary, VERDICT_INCONCLUSIVE, "the canary could not run", error.text);
     return control->lds || control->vectors || control->scalars || lacks_control(search, canary);
 }
 
@@ -87,11 +87,11 @@ void canary_judge(const struct station *station, const struct holder_search *sea
     struct finding *finding = &canary->finding;
     const struct sweep_words *control = &finding->control;
     struct sweep_words left;
-    struct why why;
+    struct error error;
     char words[128];
 
-    if (sweeper_run(station, search, SWEEP_CANARY_SEARCH, canary->pattern, &left, &why) < 0) {
-        conclude(canary, VERDICT_INCONCLUSIVE, "the canary could not run", why.text);
+    if (sweeper_run(station, search, SWEEP_CANARY_SEARCH, canary->pattern, &left, &error) < 0) {
+        conclude(canary, VERDICT_INCONCLUSIVE, "the canary could not run", error.text);
         return;
     }
     bool survived = left.lds || left.vectors || left.scalars;
@@ -117,17 +117,17 @@ void canary_try_switch(const struct station *station, const struct holder_search
 {
     AUTO_CONTEXT struct context context = {0};
     struct canary canary = {0};
-    struct why why;
-    int r = context_open(search->root, search->partition, &context, &why);
-    AUTO_AWAKE pid_t waker = r < 0 ? r : awake_begin(search->root, search->gpu, search->partition, &why);
+    struct error error;
+    int r = context_open(search->root, search->partition, &context, &error);
+    AUTO_AWAKE pid_t waker = r < 0 ? r : awake_begin(search->root, search->gpu, search->partition, &error);
 
-    r = waker < 0 ? waker : plant(station, search, &canary, &why);
+    r = waker < 0 ? waker : plant(station, search, &canary, &error);
     if (r == 0) {
         canary_judge(station, search, "the switch between processes", &canary);
-        r = context_check_no_reset(&context, &why);
+        r = context_check_no_reset(&context, &error);
     }
     if (r < 0)
-        conclude(&canary, VERDICT_INCONCLUSIVE, "the canary could not run", why.text);
+        conclude(&canary, VERDICT_INCONCLUSIVE, "the canary could not run", error.text);
     else if (canary.finding.verdict == VERDICT_VERIFIED)
         TEXT_FORMAT(canary.finding.detail, "a canary in all LDS and registers was gone for the next process");
     *finding = canary.finding;
@@ -135,22 +135,22 @@ void canary_try_switch(const struct station *station, const struct holder_search
 
 void canary_place_marks(const struct holder_search *search, struct marks *marks, struct canary *canary)
 {
-    struct why why;
+    struct error error;
     uint32_t pattern;
     int r = sweep_new_pattern(&pattern);
 
-    r = r < 0 ? why_fail(&why, r, "no random pattern: %m")
-              : marks_plant(marks, search->root, search->gpu, pattern, &why);
-    if (r < 0 || marks_find(marks, &canary->finding.marks_control, &why) < 0)
-        canary->marks_failure = why;
+    r = r < 0 ? error_set(&error, r, "no random pattern: %m")
+              : marks_plant(marks, search->root, search->gpu, pattern, &error);
+    if (r < 0 || marks_find(marks, &canary->finding.marks_control, &error) < 0)
+        canary->marks_failure = error;
 }
 
 bool canary_judge_marks(struct marks *marks, struct canary *canary)
 {
     struct finding *finding = &canary->finding;
     struct marks_found left = {0};
-    struct why why = canary->marks_failure;
-    bool searched = !why.text[0] && marks_find(marks, &left, &why) == 0;
+    struct error error = canary->marks_failure;
+    bool searched = !error.text[0] && marks_find(marks, &left, &error) == 0;
     bool survived = left.vram || left.gds;
     const struct marks_found *shown = survived ? &left : &finding->marks_control;
     char places[96];
@@ -160,7 +160,7 @@ bool canary_judge_marks(struct marks *marks, struct canary *canary)
         finding->verdict = VERDICT_SURVIVED;
         TEXT_FORMAT(finding->detail, "a canary survived the wipe, in %s", places);
     } else if (finding->verdict == VERDICT_VERIFIED && !searched) {
-        conclude(canary, VERDICT_INCONCLUSIVE, "the canary could not run in VRAM", why.text);
+        conclude(canary, VERDICT_INCONCLUSIVE, "the canary could not run in VRAM", error.text);
     } else if (finding->verdict == VERDICT_VERIFIED && marks->size && !shown->vram) {
         conclude(canary, VERDICT_INCONCLUSIVE, "the canary was gone from VRAM even without a wipe",
                  "this kernel may clear a discarded buffer");

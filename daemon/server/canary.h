@@ -8,13 +8,13 @@
 /* sweeper.c. Runs a fresh worker on the unit, and returns once its KFD context has gone. -EOPNOTSUPP where it cannot
  * run at all, and -EAGAIN when it did not reach all LDS and registers. */
 int sweeper_run(const struct station *station, const struct holder_search *search, enum sweep_mode mode,
-                uint32_t pattern, struct sweep_words *found, struct why *why);
+                uint32_t pattern, struct sweep_words *found, struct error *error);
 
 struct canary {
     uint32_t pattern;
     bool lifted_isolation; /* it is off now, and the policy has yet to hear of that */
     struct finding finding;
-    struct why marks_failure;
+    struct error marks_failure;
 };
 
 /* Before the clean: writes it, and looks for it as the control. False, with a finding, when that leaves no point in

@@ -161,7 +161,7 @@ void cdi_withdraw(const struct options *options)
 }
 
 int cdi_publish(const struct options *options, const struct config *config, const struct findings *findings,
-                struct why *why)
+                struct error *error)
 {
     struct spec spec = {.top = json_object_new_object()};
     char path[PATH_MAX];
@@ -174,7 +174,7 @@ int cdi_publish(const struct options *options, const struct config *config, cons
     if (r < 0 || empty)
         cdi_withdraw(options);
     if (r < 0)
-        why_fail(why, r, "cannot write %s: %m. Containers cannot ask for gpuvalet/gpu until `gpuvalet reload` can",
-                 path);
+        error_set(error, r, "cannot write %s: %m. Containers cannot ask for gpuvalet/gpu until `gpuvalet reload` can",
+                  path);
     return r;
 }

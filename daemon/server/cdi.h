@@ -6,5 +6,5 @@
 
 /* On failure there is no spec: an old one would name other GPUs. */
 int cdi_publish(const struct options *options, const struct config *config, const struct findings *findings,
-                struct why *why);
+                struct error *error);
 void cdi_withdraw(const struct options *options);

@@ -29,13 +29,13 @@ struct cleaning {
 };
 
 /* Counted before the clean: an open during it then counts as one after it. */
-static int count_residents(const struct holder_search *search, struct clean_result *result, struct why *why)
+static int count_residents(const struct holder_search *search, struct clean_result *result, struct error *error)
 {
     struct census census = {0};
     struct holders holders = {0};
 
     result->mark = gate_exempt_opens(search->gate, search->gpu, search->partition);
-    int r = holders_find(search, &census, &holders, why);
+    int r = holders_find(search, &census, &holders, error);
     result->residents = (unsigned)holders.count - holders.of_kind[HOLDER_HELPER];
     if (result->residents || holders.hidden)
         result->mark = MARK_SUSPECT;
@@ -44,25 +44,25 @@ static int count_residents(const struct holder_search *search, struct clean_resu
     return r;
 }
 
-static int watch_for_reset(const struct holder_search *search, struct context *context, struct why *why)
+static int watch_for_reset(const struct holder_search *search, struct context *context, struct error *error)
 {
-    int r = context_open(search->root, search->partition, context, why);
+    int r = context_open(search->root, search->partition, context, error);
 
-    return r < 0 ? why_fail(why, r, "cannot watch for a reset while cleaning: %s", why->text) : 0;
+    return r < 0 ? error_set(error, r, "cannot watch for a reset while cleaning: %s", error->text) : 0;
 }
 
-static int scrub(const struct station *station, const struct holder_search *search, struct why *why)
+static int scrub(const struct station *station, const struct holder_search *search, struct error *error)
 {
     AUTO_CONTEXT struct context context = {0};
     struct sweep_words found;
-    int r = watch_for_reset(search, &context, why);
+    int r = watch_for_reset(search, &context, error);
 
     if (r < 0)
         return r;
-    int scrubbed = sweeper_run(station, search, SWEEP_SCRUB, 0, &found, why);
+    int scrubbed = sweeper_run(station, search, SWEEP_SCRUB, 0, &found, error);
     if (scrubbed < 0)
-        why_fail(why, scrubbed, "the scrub failed: %s", why->text);
-    r = context_check_no_reset(&context, why);
+        error_set(error, scrubbed, "the scrub failed: %s", error->text);
+    r = context_check_no_reset(&context, error);
     return r < 0 ? r : scrubbed;
 }
 
@@ -79,59 +79,59 @@ bool clean_is_worth_repeating(const struct station *station, const struct holder
     return true;
 }
 
-int clean_among_tenants(const struct station *station, const struct holder_search *search, struct why *why)
+int clean_among_tenants(const struct station *station, const struct holder_search *search, struct error *error)
 {
     for (int tries = 1;; tries++) {
-        int r = search->gpu->cleaner_works ? cleaner_run(search->root, search->gpu, search->partition, why)
-                                           : scrub(station, search, why);
+        int r = search->gpu->cleaner_works ? cleaner_run(search->root, search->gpu, search->partition, error)
+                                           : scrub(station, search, error);
         if (!clean_is_worth_repeating(station, search, r, tries))
             return r;
     }
 }
 
 int clean_now(const struct station *station, const struct holder_search *search, struct clean_result *result,
-              struct why *why)
+              struct error *error)
 {
     bool scrubs = !search->gpu->cleaner_works;
-    int r = count_residents(search, result, why);
+    int r = count_residents(search, result, error);
 
     if (r == 0)
-        r = clean_among_tenants(station, search, why);
+        r = clean_among_tenants(station, search, error);
     result->cleaned = r == 0;
     result->scrub_unsupported = scrubs && r == -EOPNOTSUPP;
     if (r == 0 || !scrubs || unit_is_fenced(&station->server->policy, station->unit))
         return r;
     /* Others' work may be in the scrub's way, and a quarantine would keep nobody out. */
-    TEXT_FORMAT(result->clean_failure, "%s", why->text);
+    TEXT_FORMAT(result->clean_failure, "%s", error->text);
     return 0;
 }
 
 /* A scrub that has never worked here is no fault of the GPU's. It just cannot be cleaned. A reset or a
  * shortage shows nothing. */
-static int clean_or_give_up_scrub(struct cleaning *cleaning, const struct holder_search *search, struct why *why)
+static int clean_or_give_up_scrub(struct cleaning *cleaning, const struct holder_search *search, struct error *error)
 {
     enum verdict verdict = proof_of(cleaning->station)->finding.verdict;
     bool on_trial = cleaning->with_canary && (verdict == VERDICT_NONE || verdict == VERDICT_NO_SCRUB);
-    int r = clean_now(cleaning->station, search, &cleaning->result, why);
+    int r = clean_now(cleaning->station, search, &cleaning->result, error);
 
     if (!cleaning->result.scrub_unsupported &&
         (search->gpu->cleaner_works || r == 0 || r == -ECANCELED || r == -ENOMEM || !on_trial))
         return r;
     cleaning->canary.finding = (struct finding){.verdict = VERDICT_NO_SCRUB};
-    TEXT_FORMAT(cleaning->canary.finding.detail, "%s", why->text);
+    TEXT_FORMAT(cleaning->canary.finding.detail, "%s", error->text);
     return 0;
 }
 
 /* A running neighbour is no fault of this unit's: its next grant decides what an incomplete wipe is worth. */
-static int wipe(struct cleaning *cleaning, const struct holder_search *search, struct why *why)
+static int wipe(struct cleaning *cleaning, const struct holder_search *search, struct error *error)
 {
-    int r = cleaning->wiping.station ? wiping_run(&cleaning->wiping, search, why) : 0;
+    int r = cleaning->wiping.station ? wiping_run(&cleaning->wiping, search, error) : 0;
 
     return r == -EBUSY && !cleaning->wiping.alone ? 0 : r;
 }
 
 static int place_clean_and_judge(struct cleaning *cleaning, const struct holder_search *search, struct marks *marks,
-                                 struct why *why)
+                                 struct error *error)
 {
     struct canary *canary = &cleaning->canary;
     bool placed = canary_place(cleaning->station, search, canary);
@@ -139,9 +139,9 @@ static int place_clean_and_judge(struct cleaning *cleaning, const struct holder_
 
     if (with_marks)
         canary_place_marks(search, marks, canary);
-    int r = clean_or_give_up_scrub(cleaning, search, why);
+    int r = clean_or_give_up_scrub(cleaning, search, error);
     if (r == 0)
-        r = wipe(cleaning, search, why);
+        r = wipe(cleaning, search, error);
     if (r == 0 && placed && cleaning->result.cleaned)
         canary_judge(cleaning->station, search,
                      search->gpu->cleaner_works ? "the kernel's cleaner shader" : "the scrub shader", canary);
@@ -152,18 +152,18 @@ static int place_clean_and_judge(struct cleaning *cleaning, const struct holder_
 
 /* `was_reset` is set when only the canary is spoilt. */
 static int try_with_canary(struct cleaning *cleaning, const struct holder_search *search, bool *was_reset,
-                           struct why *why)
+                           struct error *error)
 {
     struct finding *finding = &cleaning->canary.finding;
     AUTO_CONTEXT struct context context = {0};
     struct marks marks = {0};
-    int r = watch_for_reset(search, &context, why);
-    AUTO_AWAKE pid_t waker = r < 0 ? r : awake_begin(search->root, search->gpu, search->partition, why);
+    int r = watch_for_reset(search, &context, error);
+    AUTO_AWAKE pid_t waker = r < 0 ? r : awake_begin(search->root, search->gpu, search->partition, error);
 
     if (waker < 0)
         return waker;
     uint64_t slept = awake_time_asleep(search->root, search->gpu);
-    r = place_clean_and_judge(cleaning, search, &marks, why);
+    r = place_clean_and_judge(cleaning, search, &marks, error);
     marks_close(&marks);
     if (r < 0)
         return r;
@@ -171,16 +171,16 @@ static int try_with_canary(struct cleaning *cleaning, const struct holder_search
         finding->verdict = VERDICT_INCONCLUSIVE;
         TEXT_FORMAT(finding->detail, "the GPU was switched off while the canary was in it");
     }
-    r = context_check_no_reset(&context, why);
+    r = context_check_no_reset(&context, error);
     *was_reset = r == -ECANCELED;
     return r;
 }
 
-static int clean_with_canary(struct cleaning *cleaning, const struct holder_search *search, struct why *why)
+static int clean_with_canary(struct cleaning *cleaning, const struct holder_search *search, struct error *error)
 {
     for (int tries = 1;; tries++) {
         bool was_reset = false;
-        int r = try_with_canary(cleaning, search, &was_reset, why);
+        int r = try_with_canary(cleaning, search, &was_reset, error);
         if (!was_reset || !clean_is_worth_repeating(cleaning->station, search, r, tries))
             return r;
         cleaning->canary = (struct canary){.lifted_isolation = cleaning->canary.lifted_isolation};
@@ -189,49 +189,49 @@ static int clean_with_canary(struct cleaning *cleaning, const struct holder_sear
 
 /* A clean under isolation halts KFD's scheduler for 250 ms, and unhalt_cpsch does nothing during a reset. After the two
  * have met, no queue runs until another such clean has ended. */
-static int restart_scheduler(const struct server *server, const struct holder_search *search, struct why *why)
+static int restart_scheduler(const struct server *server, const struct holder_search *search, struct error *error)
 {
     if (!search->gpu->cleaner_works || !search->gpu->has_isolation)
         return 0;
-    int turned_on = isolate_now(server, search, WISH_ON, why);
-    int r = turned_on < 0 ? turned_on : cleaner_run(search->root, search->gpu, search->partition, why);
-    int restored = turned_on > 0 ? isolate_now(server, search, WISH_OFF, why) : 0;
+    int turned_on = isolate_now(server, search, WISH_ON, error);
+    int r = turned_on < 0 ? turned_on : cleaner_run(search->root, search->gpu, search->partition, error);
+    int restored = turned_on > 0 ? isolate_now(server, search, WISH_OFF, error) : 0;
     return restored < 0 ? restored : r;
 }
 
 static enum handles probe_handles(const struct station *station, const struct holder_search *search)
 {
     struct sweep_words answer;
-    struct why why;
+    struct error error;
 
-    if (sweeper_run(station, search, SWEEP_PROBE_HANDLES, 0, &answer, &why) < 0)
+    if (sweeper_run(station, search, SWEEP_PROBE_HANDLES, 0, &answer, &error) < 0)
         return HANDLES_UNKNOWN;
     return answer.thorough ? HANDLES_SAFE : HANDLES_FAULTY;
 }
 
-static int cleaning_work(const struct server *server, void *data, struct why *why)
+static int cleaning_work(const struct server *server, void *data, struct error *error)
 {
     struct cleaning *cleaning = data;
     const struct unit *unit = cleaning->station->unit;
     struct holder_search search;
 
     if (!station_locate(server, unit_slot(&server->policy, unit), &search))
-        return why_fail(why, -ENODEV, "the driver no longer has it");
-    int r = unit->restores_power ? power_restore(search.root, server->power_directory, search.gpu, true, why) : 0;
+        return error_set(error, -ENODEV, "the driver no longer has it");
+    int r = unit->restores_power ? power_restore(search.root, server->power_directory, search.gpu, true, error) : 0;
     /* The clean that follows meets any failure again, and knows what to make of it. */
     if (r == 0 && cleaning->station->was_reset && unit_may_clean(unit))
-        cleaning->restarted = restart_scheduler(server, &search, why) == 0;
+        cleaning->restarted = restart_scheduler(server, &search, error) == 0;
     if (r == 0 && cleaning->with_probe)
         cleaning->allocation = allocation_probe(cleaning->station, &search);
     if (r == 0 && cleaning->with_handles_probe)
         cleaning->handles = probe_handles(cleaning->station, &search);
     if (r == 0 && cleaning->wiping.station)
-        r = wiping_look(&cleaning->wiping, &search, why);
+        r = wiping_look(&cleaning->wiping, &search, error);
     if (r == 0 && cleaning->with_canary)
-        return clean_with_canary(cleaning, &search, why);
+        return clean_with_canary(cleaning, &search, error);
     if (r == 0 && unit_needs_clean(unit))
-        r = clean_or_give_up_scrub(cleaning, &search, why);
-    return r < 0 ? r : wipe(cleaning, &search, why);
+        r = clean_or_give_up_scrub(cleaning, &search, error);
+    return r < 0 ? r : wipe(cleaning, &search, error);
 }
 
 void station_note_clean(struct station *station, const struct clean_result *result)
@@ -280,13 +280,13 @@ static void take_failure(struct station *station, const char *failure)
 
 static void quarantine_doubted(struct station *station, const struct finding *latest)
 {
-    struct why why;
+    struct error error;
 
     if (latest->verdict == VERDICT_SURVIVED)
-        TEXT_FORMAT(why.text, "%s", latest->detail);
+        TEXT_FORMAT(error.text, "%s", latest->detail);
     else
-        TEXT_FORMAT(why.text, "a canary survived an earlier clean, and this time %s", latest->detail);
-    quarantine(station, why.text);
+        TEXT_FORMAT(error.text, "a canary survived an earlier clean, and this time %s", latest->detail);
+    quarantine(station, error.text);
 }
 
 static void conclude(struct cleaning *cleaning)
@@ -436,14 +436,14 @@ void station_clean(struct station *station)
     task_start(station->server, &kind, &cleaning, sizeof(cleaning), timeout_ms);
 }
 
-static int slice_cleaning_work(const struct server *server, void *data, struct why *why)
+static int slice_cleaning_work(const struct server *server, void *data, struct error *error)
 {
     struct cleaning *cleaning = data;
     struct holder_search search;
 
     if (!station_locate(server, unit_slot(&server->policy, cleaning->station->unit), &search))
-        return why_fail(why, -ENODEV, "the driver no longer has it");
-    return clean_among_tenants(cleaning->station, &search, why);
+        return error_set(error, -ENODEV, "the driver no longer has it");
+    return clean_among_tenants(cleaning->station, &search, error);
 }
 
 /* Counted, but kept out of the journal and the history, which one every few seconds would flood. */

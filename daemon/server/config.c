@@ -16,7 +16,7 @@ void config_defaults(struct config *config)
     memset(config, 0, sizeof(*config));
     config->enforce = true;
     config->exempt.users.count = 1;
-    config_names_add(&config->names, "root", false, config->exempt.users.indices, &(struct why){0});
+    config_names_add(&config->names, "root", false, config->exempt.users.indices, &(struct error){0});
     config->kill_grace_ms = 10 * SECOND;
     config->holder_timeout_ms = 2 * MINUTE;
     config->clean_timeout_ms = 30 * SECOND;

@@ -129,7 +129,7 @@ void config_defaults(struct config *config);
 
 /* A file that is absent gives the defaults unless `required`. A failure names the file, the line and the cause, and
  * leaves `config` as it was. Only local names get their ids. */
-int config_load(const char *path, bool required, struct config *config, struct why *why);
+int config_load(const char *path, bool required, struct config *config, struct error *error);
 
 /* Writes every setting in the file's own syntax. */
 void config_print(const struct config *config, FILE *out);

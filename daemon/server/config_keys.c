@@ -14,9 +14,9 @@ enum {
     COUNT_MAX = 1000000
 };
 
-static int refuse(const struct config_value *value, const char *valid, struct why *why)
+static int refuse(const struct config_value *value, const char *valid, struct error *error)
 {
-    return why_fail(why, -EINVAL, "%s=%s is not valid; write %s", value->key->name, value->text, valid);
+    return error_set(error, -EINVAL, "%s=%s is not valid; write %s", value->key->name, value->text, valid);
 }
 
 static int find_word(const char *const *words, const char *text)
@@ -27,13 +27,13 @@ static int find_word(const char *const *words, const char *text)
     return -1;
 }
 
-static int parse_switch(const struct config_value *value, void *field, struct why *why)
+static int parse_switch(const struct config_value *value, void *field, struct error *error)
 {
     static const char *const words[] = {"no", "yes", "false", "true", "off", "on", "0", "1", NULL};
     int index = find_word(words, value->text);
 
     if (index < 0)
-        return refuse(value, "yes or no", why);
+        return refuse(value, "yes or no", error);
     *(bool *)field = index % 2;
     return 0;
 }
@@ -44,16 +44,16 @@ static void print_switch(const struct config_key *key __attribute__((unused)), c
 }
 
 /* For a switch that a section may leave unset, which is kept as a choice. */
-static int parse_switch_choice(const struct config_value *value, void *field, struct why *why)
+static int parse_switch_choice(const struct config_value *value, void *field, struct error *error)
 {
     bool on = false;
-    int result = parse_switch(value, &on, why);
+    int result = parse_switch(value, &on, error);
 
     *(int *)field = on;
     return result;
 }
 
-static int parse_choice(const struct config_value *value, void *field, struct why *why)
+static int parse_choice(const struct config_value *value, void *field, struct error *error)
 {
     const char *const *choices = value->key->choices;
     char valid[80] = "";
@@ -63,7 +63,7 @@ static int parse_choice(const struct config_value *value, void *field, struct wh
         return 0;
     for (size_t i = 0; choices[i]; i++)
         TEXT_APPEND(valid, "%s%s", i == 0 ? "" : choices[i + 1] ? ", " : " or ", choices[i]);
-    return refuse(value, valid, why);
+    return refuse(value, valid, error);
 }
 
 static void print_choice(const struct config_key *key, const void *field, FILE *out)
@@ -76,7 +76,7 @@ static bool choice_is_unset(const void *field)
     return *(const int *)field == CONFIG_UNSET;
 }
 
-static int parse_duration(const struct config_value *value, void *field, struct why *why)
+static int parse_duration(const struct config_value *value, void *field, struct error *error)
 {
     const struct config_key *key = value->key;
     uint64_t *duration = field;
@@ -87,7 +87,7 @@ static int parse_duration(const struct config_value *value, void *field, struct 
         return 0;
     TEXT_FORMAT(valid, "a time%s with its unit, such as 30s, 90min or 1h30m%s", key->least ? " above 0" : "",
                 key->may_be_unlimited ? ", or forever" : "");
-    return refuse(value, valid, why);
+    return refuse(value, valid, error);
 }
 
 struct scale {
@@ -119,14 +119,14 @@ static bool duration_is_unset(const void *field)
     return *(const uint64_t *)field == CONFIG_UNSET_DURATION;
 }
 
-static int parse_size(const struct config_value *value, void *field, struct why *why)
+static int parse_size(const struct config_value *value, void *field, struct error *error)
 {
     char valid[120];
 
     if (size_parse(value->text, field) == 0 && *(uint64_t *)field >= value->key->least)
         return 0;
     TEXT_FORMAT(valid, "a size of at least %s with its unit, such as 8M or 1GiB", size_format(value->key->least).text);
-    return refuse(value, valid, why);
+    return refuse(value, valid, error);
 }
 
 static void print_size(const struct config_key *key __attribute__((unused)), const void *field, FILE *out)
@@ -136,12 +136,12 @@ static void print_size(const struct config_key *key __attribute__((unused)), con
     print_exactly(*(const uint64_t *)field, scales, out);
 }
 
-static int parse_size_or_auto(const struct config_value *value, void *field, struct why *why)
+static int parse_size_or_auto(const struct config_value *value, void *field, struct error *error)
 {
     if (strcasecmp(value->text, "auto") == 0)
         return 0;
-    int result = parse_size(value, field, why);
-    return result < 0 ? why_fail(why, result, "%s, or auto", why->text) : 0;
+    int result = parse_size(value, field, error);
+    return result < 0 ? error_set(error, result, "%s, or auto", error->text) : 0;
 }
 
 static void print_size_or_auto(const struct config_key *key, const void *field, FILE *out)
@@ -152,7 +152,7 @@ static void print_size_or_auto(const struct config_key *key, const void *field, 
         print_size(key, field, out);
 }
 
-static int parse_count(const struct config_value *value, void *field, struct why *why)
+static int parse_count(const struct config_value *value, void *field, struct error *error)
 {
     static const char *const unlimited[] = {"unlimited", "infinity", NULL};
     const struct config_key *key = value->key;
@@ -170,7 +170,7 @@ static int parse_count(const struct config_value *value, void *field, struct why
     }
     TEXT_FORMAT(valid, "a whole number from %" PRIu64 " to %d%s", key->least, COUNT_MAX,
                 key->may_be_unlimited ? ", or unlimited" : "");
-    return refuse(value, valid, why);
+    return refuse(value, valid, error);
 }
 
 static void print_count(const struct config_key *key __attribute__((unused)), const void *field, FILE *out)
@@ -190,12 +190,12 @@ static bool count_is_unset(const void *field)
 
 /* Keeps `items` sorted and without repeats, so that two spellings of one list compare equal. */
 static int add_to_set(void *items, size_t *count, const void *item, size_t size,
-                      int (*compare)(const void *, const void *), struct why *why)
+                      int (*compare)(const void *, const void *), struct error *error)
 {
     if (bsearch(item, items, *count, size, compare))
         return 0;
     if (*count == CONFIG_LIST_MAX)
-        return why_fail(why, -E2BIG, "the list is too long; give at most %d names", CONFIG_LIST_MAX);
+        return error_set(error, -E2BIG, "the list is too long; give at most %d names", CONFIG_LIST_MAX);
     memcpy((char *)items + *count * size, item, size);
     qsort(items, ++*count, size, compare);
     return 0;
@@ -214,26 +214,27 @@ static int compare_names(const void *first, const void *second)
     return strcmp(first, second);
 }
 
-static int add_name(const struct config_value *value, void *field, const char *name, struct why *why)
+static int add_name(const struct config_value *value, void *field, const char *name, struct error *error)
 {
     struct name_list *list = field;
     uint32_t index;
-    int result = config_names_add(value->names, name, value->key->of_groups, &index, why);
+    int result = config_names_add(value->names, name, value->key->of_groups, &index, error);
 
-    return result < 0 ? result : add_to_set(list->indices, &list->count, &index, sizeof(index), compare_ids, why);
+    return result < 0 ? result : add_to_set(list->indices, &list->count, &index, sizeof(index), compare_ids, error);
 }
 
 static int parse_list(const struct config_value *value, void *field,
-                      int (*add)(const struct config_value *, void *, const char *, struct why *), struct why *why)
+                      int (*add)(const struct config_value *, void *, const char *, struct error *),
+                      struct error *error)
 {
     char *rest = value->text;
     char *name;
     int result;
 
     if (value->was_quoted && config_list_is_one_name(rest, value->key->of_groups))
-        return add(value, field, rest, why);
-    while ((result = config_list_next(&rest, &name, why)) == 0 && name)
-        if ((result = add(value, field, name, why)) < 0)
+        return add(value, field, rest, error);
+    while ((result = config_list_next(&rest, &name, error)) == 0 && name)
+        if ((result = add(value, field, name, error)) < 0)
             break;
     return result;
 }
@@ -243,13 +244,13 @@ static bool names_are_unset(const void *field)
     return ((const struct name_list *)field)->count == 0;
 }
 
-static int parse_names(const struct config_value *value, void *field, struct why *why)
+static int parse_names(const struct config_value *value, void *field, struct error *error)
 {
-    int result = parse_list(value, field, add_name, why);
+    int result = parse_list(value, field, add_name, error);
 
     if (result == 0 && value->key->least && names_are_unset(field))
-        return why_fail(why, -EINVAL, "an empty %s= could mean nobody or everybody; write root, or remove the line",
-                        value->key->name);
+        return error_set(error, -EINVAL, "an empty %s= could mean nobody or everybody; write root, or remove the line",
+                         value->key->name);
     return result;
 }
 
@@ -272,27 +273,28 @@ const char *config_unit_suffix(const char *name)
     return suffix && find_word(types, suffix) >= 0 ? suffix : NULL;
 }
 
-static int check_unit(const char *name, struct why *why)
+static int check_unit(const char *name, struct error *error)
 {
     const char *suffix = config_unit_suffix(name);
 
     if (strlen(name) >= UNIT_NAME_SIZE)
-        return why_fail(why, -EINVAL, "the unit name \"%s\" is too long; the most is %d characters", name,
-                        UNIT_NAME_SIZE - 1);
+        return error_set(error, -EINVAL, "the unit name \"%s\" is too long; the most is %d characters", name,
+                         UNIT_NAME_SIZE - 1);
     if (name[strspn(name, UNIT_CHARACTERS)] || suffix == name || name[0] == '@' || suffix[-1] == '@')
-        return why_fail(why, -EINVAL, "\"%s\" is not the name of one unit; write it as ollama.service or job@1.service",
-                        name);
+        return error_set(error, -EINVAL,
+                         "\"%s\" is not the name of one unit; write it as ollama.service or job@1.service", name);
     if (strcmp(suffix, ".service") != 0 && strcmp(suffix, ".scope") != 0 && strcmp(suffix, ".slice") != 0)
-        return why_fail(why, -EINVAL,
-                        "\"%s\" is no service, scope or slice; write it as systemctl does, in the same letter case",
-                        name);
+        return error_set(error, -EINVAL,
+                         "\"%s\" is no service, scope or slice; write it as systemctl does, in the same letter case",
+                         name);
     return 0;
 }
 
-static int parse_partition(const struct config_value *value, void *field, struct why *why)
+static int parse_partition(const struct config_value *value, void *field, struct error *error)
 {
-    return value->text[0] && partition_mode_parse(value->text, field) < 0 ? refuse(value, PARTITION_MODE_EXAMPLES, why)
-                                                                          : 0;
+    return value->text[0] && partition_mode_parse(value->text, field) < 0
+               ? refuse(value, PARTITION_MODE_EXAMPLES, error)
+               : 0;
 }
 
 static void print_partition(const struct config_key *key __attribute__((unused)), const void *field, FILE *out)
@@ -311,7 +313,7 @@ static bool partition_is_unset(const void *field)
     return !mode->compute && !mode->memory;
 }
 
-static int parse_service(const struct config_value *value, void *field, struct why *why)
+static int parse_service(const struct config_value *value, void *field, struct error *error)
 {
     char name[2 * UNIT_NAME_SIZE];
 
@@ -320,8 +322,8 @@ static int parse_service(const struct config_value *value, void *field, struct w
     TEXT_FORMAT(name, "%s%s", value->text, config_unit_suffix(value->text) ? "" : ".service");
     if (!config_unit_suffix(name) || strcasecmp(config_unit_suffix(name), ".service") != 0 ||
         strpbrk(name, CONFIG_LIST_SEPARATORS))
-        return refuse(value, "one system service, such as ollama.service", why);
-    int result = check_unit(name, why);
+        return refuse(value, "one system service, such as ollama.service", error);
+    int result = check_unit(name, error);
     if (result == 0)
         text_format(field, UNIT_NAME_SIZE, "%s", name);
     return result;
@@ -337,27 +339,27 @@ static bool service_is_unset(const void *field)
     return !*(const char *)field;
 }
 
-static int exempt_unit(struct exempt *exempt, const char *name, struct why *why)
+static int exempt_unit(struct exempt *exempt, const char *name, struct error *error)
 {
     char unit[UNIT_NAME_SIZE] = {0};
-    int result = check_unit(name, why);
+    int result = check_unit(name, error);
 
     if (result < 0)
         return result;
     TEXT_FORMAT(unit, "%s", name);
-    return add_to_set(exempt->units, &exempt->unit_count, unit, sizeof(unit), compare_names, why);
+    return add_to_set(exempt->units, &exempt->unit_count, unit, sizeof(unit), compare_names, error);
 }
 
-static int add_exemption(const struct config_value *value, void *field, const char *name, struct why *why)
+static int add_exemption(const struct config_value *value, void *field, const char *name, struct error *error)
 {
     struct exempt *exempt = field;
 
-    return config_unit_suffix(name) ? exempt_unit(exempt, name, why) : add_name(value, &exempt->users, name, why);
+    return config_unit_suffix(name) ? exempt_unit(exempt, name, error) : add_name(value, &exempt->users, name, error);
 }
 
-static int parse_exempt(const struct config_value *value, void *field, struct why *why)
+static int parse_exempt(const struct config_value *value, void *field, struct error *error)
 {
-    return parse_list(value, field, add_exemption, why);
+    return parse_list(value, field, add_exemption, error);
 }
 
 static void print_exempt(const struct config_names *names, const void *field, FILE *out)

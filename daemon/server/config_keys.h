@@ -20,7 +20,7 @@ struct config_value {
 
 struct config_type {
     /* Fills a zeroed field, alike for texts that mean the same. */
-    int (*parse)(const struct config_value *value, void *field, struct why *why);
+    int (*parse)(const struct config_value *value, void *field, struct error *error);
     void (*print)(const struct config_key *key, const void *field, FILE *out);
     bool (*is_unset)(const void *field); /* NULL where it never is */
 

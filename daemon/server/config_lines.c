@@ -9,7 +9,7 @@ enum {
     FILE_SIZE_MAX = 1 << 20
 };
 
-int config_lines_open(struct config_lines *lines, const char *path, struct why *why)
+int config_lines_open(struct config_lines *lines, const char *path, struct error *error)
 {
     *lines = (struct config_lines){.text = calloc(1, FILE_SIZE_MAX + 2)};
     AUTO_FCLOSE FILE *file = lines->text ? fopen(path, "re") : NULL;
@@ -17,9 +17,9 @@ int config_lines_open(struct config_lines *lines, const char *path, struct why *
     if (file)
         lines->size = fread(lines->text, 1, FILE_SIZE_MAX + 1, file);
     if (!file || ferror(file))
-        return why_fail(why, -errno, "%s: cannot read the configuration: %m", path);
+        return error_set(error, -errno, "%s: cannot read the configuration: %m", path);
     if (lines->size > FILE_SIZE_MAX)
-        return why_fail(why, -EFBIG, "%s: over 1 MiB is too large for a configuration; is it the right file?", path);
+        return error_set(error, -EFBIG, "%s: over 1 MiB is too large for a configuration; is it the right file?", path);
     return 0;
 }
 
@@ -71,7 +71,7 @@ static void squeeze_and_drop_comment(char *line)
     *kept = '\0';
 }
 
-static int cut_line(struct config_lines *lines, char **line, struct why *why)
+static int cut_line(struct config_lines *lines, char **line, struct error *error)
 {
     char *start = lines->text + lines->position;
     size_t length = strcspn(start, "\r\n");
@@ -80,17 +80,17 @@ static int cut_line(struct config_lines *lines, char **line, struct why *why)
     lines->position += length;
     if ((!start[length] && lines->position < lines->size) || !strncmp(start, "\xff\xfe", 2) ||
         !strncmp(start, "\xfe\xff", 2))
-        return why_fail(why, -EILSEQ, "the file is UTF-16 or holds NUL bytes; save it as UTF-8 text");
+        return error_set(error, -EILSEQ, "the file is UTF-16 or holds NUL bytes; save it as UTF-8 text");
     lines->position += strncmp(start + length, "\r\n", 2) == 0 ? 2 : 1;
     start[length] = '\0';
     *line = start;
     return 0;
 }
 
-int config_lines_next(struct config_lines *lines, char **line, struct why *why)
+int config_lines_next(struct config_lines *lines, char **line, struct error *error)
 {
     while (lines->position < lines->size) {
-        int result = cut_line(lines, line, why);
+        int result = cut_line(lines, line, error);
 
         if (result < 0)
             return result;
@@ -100,7 +100,7 @@ int config_lines_next(struct config_lines *lines, char **line, struct why *why)
         *line = config_trim(*line);
         for (const char *next = *line; *next; next++)
             if ((unsigned char)*next < ' ' || *next == '\x7f')
-                return why_fail(why, -EILSEQ, "the line holds the control character 0x%02x; remove it", *next);
+                return error_set(error, -EILSEQ, "the line holds the control character 0x%02x; remove it", *next);
         if (**line)
             return 0;
     }

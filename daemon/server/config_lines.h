@@ -10,9 +10,9 @@ struct config_lines {
     unsigned number; /* of the line given last */
 };
 
-int config_lines_open(struct config_lines *lines, const char *path, struct why *why);
+int config_lines_open(struct config_lines *lines, const char *path, struct error *error);
 
 /* Gives the next line that says something, or NULL at the end. */
-int config_lines_next(struct config_lines *lines, char **line, struct why *why);
+int config_lines_next(struct config_lines *lines, char **line, struct error *error);
 
 char *config_trim(char *text);

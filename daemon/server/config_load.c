@@ -26,8 +26,8 @@ struct loader {
     key_lines daemon_set_at;
     key_lines gpu_set_at[GPU_MAX];
     key_lines limits_set_at[CONFIG_LIMITS_MAX];
-    int error;
-    struct why *why;
+    int result;
+    struct error *error;
 };
 
 static int enter_gpu(struct loader *loader, const char *address)
@@ -42,14 +42,15 @@ static int enter_gpu(struct loader *loader, const char *address)
     size_t index = 0;
 
     if (pci_address_parse(address, fresh.pci) < 0)
-        return why_fail(loader->why, -EINVAL,
-                        "\"%s\" is not a PCI address; write [GPU 0000:26:00.0] with the address that `lspci -D` shows, "
-                        "since a GPU's number can change",
-                        address);
+        return error_set(
+            loader->error, -EINVAL,
+            "\"%s\" is not a PCI address; write [GPU 0000:26:00.0] with the address that `lspci -D` shows, "
+            "since a GPU's number can change",
+            address);
     while (index < config->gpu_count && strcmp(config->gpus[index].pci, fresh.pci) != 0)
         index++;
     if (index == GPU_MAX)
-        return why_fail(loader->why, -E2BIG, "too many [GPU] sections; the most is %d", GPU_MAX);
+        return error_set(loader->error, -E2BIG, "too many [GPU] sections; the most is %d", GPU_MAX);
     if (index == config->gpu_count)
         config->gpus[config->gpu_count++] = fresh;
     loader->section = (struct section){"[GPU]", config_gpu_keys, &config->gpus[index], loader->gpu_set_at[index]};
@@ -77,15 +78,16 @@ static int enter_limits(struct loader *loader, char *name, bool group)
     const char *title = group ? "[Group]" : "[User]";
     size_t index = 0;
 
-    int result = config_names_add(&config->names, unquote(name), group, &fresh.name, loader->why);
+    int result = config_names_add(&config->names, unquote(name), group, &fresh.name, loader->error);
     if (result < 0)
         return result;
     if (!group && config->names.list[fresh.name].state == NAME_LOCAL && config->names.list[fresh.name].id == 0)
-        return why_fail(loader->why, -EINVAL, "limits never apply to root; remove this section");
+        return error_set(loader->error, -EINVAL, "limits never apply to root; remove this section");
     while (index < config->limits_count && sections[index].name != fresh.name)
         index++;
     if (index == CONFIG_LIMITS_MAX)
-        return why_fail(loader->why, -E2BIG, "too many [User] and [Group] sections; the most is %d", CONFIG_LIMITS_MAX);
+        return error_set(loader->error, -E2BIG, "too many [User] and [Group] sections; the most is %d",
+                         CONFIG_LIMITS_MAX);
     if (index == config->limits_count)
         sections[config->limits_count++] = fresh;
     loader->section =
@@ -99,8 +101,8 @@ static int enter_section(struct loader *loader, char *line)
     char *end = strchr(line, ']');
 
     if (!end || end[1])
-        return why_fail(loader->why, -EINVAL,
-                        "\"%s\" is not a section's title; write " VALID_SECTIONS ", alone on its line", line);
+        return error_set(loader->error, -EINVAL,
+                         "\"%s\" is not a section's title; write " VALID_SECTIONS ", alone on its line", line);
     *end = '\0';
     char *name = config_trim(line + 1);
     const char *kind = strsep(&name, " ");
@@ -114,8 +116,8 @@ static int enter_section(struct loader *loader, char *line)
         return enter_limits(loader, name, false);
     if (strcasecmp(kind, "Group") == 0 && name)
         return enter_limits(loader, name, true);
-    return why_fail(loader->why, -EINVAL, "unknown section [%s%s%s]; write " VALID_SECTIONS, kind, name ? " " : "",
-                    name ? name : "");
+    return error_set(loader->error, -EINVAL, "unknown section [%s%s%s]; write " VALID_SECTIONS, kind, name ? " " : "",
+                     name ? name : "");
 }
 
 static int refuse_key(const struct loader *loader, const char *name)
@@ -124,8 +126,8 @@ static int refuse_key(const struct loader *loader, const char *name)
 
     for (const struct config_key *key = loader->section.keys; key->name; key++)
         TEXT_APPEND(valid, "%s%s", !valid[0] ? "" : key[1].name ? ", " : " and ", key->name);
-    return why_fail(loader->why, -EINVAL, "unknown key \"%s\" in %s; its keys are %s", name, loader->section.title,
-                    valid);
+    return error_set(loader->error, -EINVAL, "unknown key \"%s\" in %s; its keys are %s", name, loader->section.title,
+                     valid);
 }
 
 static int check_section(const struct loader *loader)
@@ -133,9 +135,9 @@ static int check_section(const struct loader *loader)
     const struct gpu_section *gpu = loader->section.fields;
 
     if (loader->section.keys == config_gpu_keys && gpu->mode == MODE_IGNORE && gpu->service[0])
-        return why_fail(loader->why, -EINVAL,
-                        "GPU %s has Mode=ignore, so it cannot be leased to Service=%s; remove one of the two", gpu->pci,
-                        gpu->service);
+        return error_set(loader->error, -EINVAL,
+                         "GPU %s has Mode=ignore, so it cannot be leased to Service=%s; remove one of the two",
+                         gpu->pci, gpu->service);
     return 0;
 }
 
@@ -147,14 +149,14 @@ static int set_key(struct loader *loader, const struct config_key *key, const ch
     AUTO_FREE char *copy = strdup(text);
 
     if (!parsed || !copy)
-        return why_fail(loader->why, -ENOMEM, "%m");
+        return error_set(loader->error, -ENOMEM, "%m");
     const struct config_value value = {key, unquote(copy), is_quoted(text), &loader->config.names};
-    int result = key->type->parse(&value, parsed, loader->why);
+    int result = key->type->parse(&value, parsed, loader->error);
     if (result < 0)
         return result;
     if (*set_at && memcmp(field, parsed, key->size) != 0)
-        return why_fail(loader->why, -EINVAL, "%s=%s differs from %s= on line %u; keep one of the two lines", key->name,
-                        text, key->name, *set_at);
+        return error_set(loader->error, -EINVAL, "%s=%s differs from %s= on line %u; keep one of the two lines",
+                         key->name, text, key->name, *set_at);
     memcpy(field, parsed, key->size);
     *set_at = loader->lines.number;
     return check_section(loader);
@@ -167,21 +169,21 @@ static int on_key(void *context, const char *section __attribute__((unused)), co
 
     while (key->name && strcasecmp(key->name, name) != 0)
         key++;
-    loader->error = key->name ? set_key(loader, key, text) : refuse_key(loader, name);
-    return loader->error == 0;
+    loader->result = key->name ? set_key(loader, key, text) : refuse_key(loader, name);
+    return loader->result == 0;
 }
 
 static int check_assignment(const struct loader *loader, const char *line, size_t longest)
 {
     if (strlen(line) > longest)
-        return why_fail(loader->why, -E2BIG,
-                        "the line is too long; the most is %zu characters, so name a group in place of many users",
-                        longest);
+        return error_set(loader->error, -E2BIG,
+                         "the line is too long; the most is %zu characters, so name a group in place of many users",
+                         longest);
     if (!strchr(line, '='))
-        return why_fail(loader->why, -EINVAL, "cannot read \"%s\"; write Key=value, a [Section], or # before a comment",
-                        line);
+        return error_set(loader->error, -EINVAL,
+                         "cannot read \"%s\"; write Key=value, a [Section], or # before a comment", line);
     if (!loader->section.keys)
-        return why_fail(loader->why, -EINVAL, "\"%s\" is in no section; put it under " VALID_SECTIONS, line);
+        return error_set(loader->error, -EINVAL, "\"%s\" is in no section; put it under " VALID_SECTIONS, line);
     return 0;
 }
 
@@ -190,19 +192,19 @@ static char *next_assignment(char *buffer, int size, void *context)
 {
     struct loader *loader = context;
 
-    while (loader->error == 0) {
+    while (loader->result == 0) {
         char *line;
 
-        loader->error = config_lines_next(&loader->lines, &line, loader->why);
-        if (loader->error < 0 || !line)
+        loader->result = config_lines_next(&loader->lines, &line, loader->error);
+        if (loader->result < 0 || !line)
             break;
         if (line[0] == '[') {
-            loader->error = enter_section(loader, line);
+            loader->result = enter_section(loader, line);
             continue;
         }
         /* inih keeps room for CR, LF and NUL. */
-        loader->error = check_assignment(loader, line, (size_t)size - 3);
-        if (loader->error == 0) {
+        loader->result = check_assignment(loader, line, (size_t)size - 3);
+        if (loader->result == 0) {
             text_format(buffer, (size_t)size, "%s\n", line);
             return buffer;
         }
@@ -213,28 +215,28 @@ static char *next_assignment(char *buffer, int size, void *context)
 static int parse_file(struct loader *loader, const char *path, bool required)
 {
     struct stat link;
-    int result = config_lines_open(&loader->lines, path, loader->why);
+    int result = config_lines_open(&loader->lines, path, loader->error);
 
     /* A link that leads nowhere is a configuration that went missing, not the wish for defaults. */
     if (result == -ENOENT && !required && lstat(path, &link) < 0)
         return 0;
     if (result < 0)
         return result;
-    if (ini_parse_stream(next_assignment, loader, on_key, loader) != 0 && loader->error == 0)
-        return why_fail(loader->why, -EINVAL, "%s: a line is not of the form Key=value", path);
-    if (loader->error < 0)
-        return why_fail(loader->why, loader->error, "%s:%u: %s", path, loader->lines.number, loader->why->text);
+    if (ini_parse_stream(next_assignment, loader, on_key, loader) != 0 && loader->result == 0)
+        return error_set(loader->error, -EINVAL, "%s: a line is not of the form Key=value", path);
+    if (loader->result < 0)
+        return error_set(loader->error, loader->result, "%s:%u: %s", path, loader->lines.number, loader->error->text);
     return 0;
 }
 
-int config_load(const char *path, bool required, struct config *config, struct why *why)
+int config_load(const char *path, bool required, struct config *config, struct error *error)
 {
     AUTO_FREE struct loader *loader = calloc(1, sizeof(*loader));
 
     if (!loader)
-        return why_fail(why, -ENOMEM, "%s: cannot read the configuration: %m", path);
+        return error_set(error, -ENOMEM, "%s: cannot read the configuration: %m", path);
     config_defaults(&loader->config);
-    loader->why = why;
+    loader->error = error;
     int result = parse_file(loader, path, required);
     free(loader->lines.text);
     if (result == 0)

@@ -25,16 +25,16 @@ const char *config_name_text(const struct config_names *names, size_t index)
     return names->texts + names->list[index].text_at;
 }
 
-int config_names_add(struct config_names *names, const char *text, bool group, uint32_t *index, struct why *why)
+int config_names_add(struct config_names *names, const char *text, bool group, uint32_t *index, struct error *error)
 {
     struct config_name name = {.text_at = (uint16_t)names->bytes, .group = group};
     size_t size = strlen(text) + 1;
 
     if (size > NAME_SIZE)
-        return why_fail(why, -E2BIG, "the name is too long; the most is %d bytes", NAME_SIZE - 1);
+        return error_set(error, -E2BIG, "the name is too long; the most is %d bytes", NAME_SIZE - 1);
     if (!text[0] || strpbrk(text, "\","))
-        return why_fail(why, -EINVAL, "'%s' is no name of a %s; write it as alice, \"gpu admins\" or 1001", text,
-                        group ? "group" : "user");
+        return error_set(error, -EINVAL, "'%s' is no name of a %s; write it as alice, \"gpu admins\" or 1001", text,
+                         group ? "group" : "user");
     name.state = find_locally(text, group, &name.id) ? NAME_LOCAL : NAME_UNASKED;
     for (*index = 0; *index < names->count; ++*index) {
         const struct config_name *other = &names->list[*index];
@@ -43,10 +43,10 @@ int config_names_add(struct config_names *names, const char *text, bool group, u
             return 0;
     }
     if (names->count == CONFIG_NAMES_MAX || size > sizeof(names->texts) - names->bytes)
-        return why_fail(why, -E2BIG,
-                        "too many users and groups; the most is %d, of %d bytes together, so name a group in place of "
-                        "many users",
-                        CONFIG_NAMES_MAX, CONFIG_NAMES_BYTES);
+        return error_set(error, -E2BIG,
+                         "too many users and groups; the most is %d, of %d bytes together, so name a group in place of "
+                         "many users",
+                         CONFIG_NAMES_MAX, CONFIG_NAMES_BYTES);
     memcpy(names->texts + names->bytes, name.state == NAME_LOCAL && strcasecmp(text, "root") == 0 ? "root" : text,
            size);
     names->bytes += size;
@@ -130,31 +130,31 @@ struct config_name config_name_look_up(const struct config_names *names, size_t 
     return name;
 }
 
-bool config_name_complaint(const struct config_names *names, size_t index, struct why *complaint)
+bool config_name_complaint(const struct config_names *names, size_t index, struct error *complaint)
 {
     const struct config_name *name = &names->list[index];
     const char *what = name->group ? "group" : "user";
 
     if (name->state == NAME_MISSING)
-        why_fail(complaint, -ENOENT,
-                 "there is no %s \"%s\"; give a name that `getent %s` knows, in quotes of its own if it has a "
-                 "space, or a numeric id",
-                 what, config_name_text(names, index), name->group ? "group" : "passwd");
+        error_set(complaint, -ENOENT,
+                  "there is no %s \"%s\"; give a name that `getent %s` knows, in quotes of its own if it has a "
+                  "space, or a numeric id",
+                  what, config_name_text(names, index), name->group ? "group" : "passwd");
     else
-        why_fail(complaint, -EAGAIN, "the directory service has not answered for the %s \"%s\"", what,
-                 config_name_text(names, index));
+        error_set(complaint, -EAGAIN, "the directory service has not answered for the %s \"%s\"", what,
+                  config_name_text(names, index));
     return !config_name_has_id(name);
 }
 
-int config_list_next(char **list, char **name, struct why *why)
+int config_list_next(char **list, char **name, struct error *error)
 {
     char *start = *list + strspn(*list, CONFIG_LIST_SEPARATORS);
     bool quoted = *start == '"' || *start == '\'';
     char *end = quoted ? strchr(start + 1, *start) : start + strcspn(start, CONFIG_LIST_SEPARATORS);
 
     if (!end || (quoted && end[1] && !strchr(CONFIG_LIST_SEPARATORS, end[1])))
-        return why_fail(why, -EINVAL, "the quotes in %s do not enclose a name; write it as \"gpu admins\", alice",
-                        start);
+        return error_set(error, -EINVAL, "the quotes in %s do not enclose a name; write it as \"gpu admins\", alice",
+                         start);
     *name = *start ? start + quoted : NULL;
     *list = *end ? end + 1 : end;
     *end = '\0';

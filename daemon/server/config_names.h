@@ -38,7 +38,7 @@ struct config_names {
 };
 
 /* Gives the name's index, which is the same for all spellings of a local one. */
-int config_names_add(struct config_names *names, const char *text, bool group, uint32_t *index, struct why *why);
+int config_names_add(struct config_names *names, const char *text, bool group, uint32_t *index, struct error *error);
 
 const char *config_name_text(const struct config_names *names, size_t index);
 bool config_name_has_id(const struct config_name *name);
@@ -55,10 +55,10 @@ bool config_names_find_locally(struct config_names *names);
 struct config_name config_name_look_up(const struct config_names *names, size_t index);
 
 /* False when there is nothing wrong with the name. */
-bool config_name_complaint(const struct config_names *names, size_t index, struct why *complaint);
+bool config_name_complaint(const struct config_names *names, size_t index, struct error *complaint);
 
 /* Cuts the next name from a list. Gives NULL at the end. */
-int config_list_next(char **list, char **name, struct why *why);
+int config_list_next(char **list, char **name, struct error *error);
 
 /* Whether quotes around this whole value make one name of it, as in "gpu admins", or enclose a list. */
 bool config_list_is_one_name(const char *text, bool group);

@@ -153,12 +153,12 @@ static void listen_to(struct server *server, struct event *event, int fd, event_
     event_add(event, NULL);
 }
 
-int device_watch_open(struct server *server, struct why *why)
+int device_watch_open(struct server *server, struct error *error)
 {
     struct device_watch *watch = server->device_watch = calloc(1, sizeof(*watch));
 
     if (!watch)
-        return why_fail(why, -ENOMEM, "out of memory");
+        return error_set(error, -ENOMEM, "out of memory");
     watch->nodes_watch = -1;
     evtimer_assign(&watch->refresh, server->events, on_refresh, server);
     if (server->options.root[0])

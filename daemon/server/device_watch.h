@@ -3,7 +3,7 @@
 
 #include "daemon/server/server.h"
 
-int device_watch_open(struct server *server, struct why *why);
+int device_watch_open(struct server *server, struct error *error);
 void device_watch_close(struct server *server);
 
 /* Listens for opens and closes only while some unit waits for them. */

@@ -27,7 +27,7 @@ struct drains {
     size_t size;
     bool damaged; /* the file was, and there was nothing else to go by */
     bool due, writing;
-    struct why failure;
+    struct error failure;
 };
 
 #define AUTO_ARENA __attribute__((cleanup(arena_free)))
@@ -53,14 +53,14 @@ static bool has_stations(const struct server *server)
     return false;
 }
 
-int drains_open(struct server *server, struct why *why)
+int drains_open(struct server *server, struct error *error)
 {
     struct drains *drains = server->drains = calloc(1, sizeof(*drains));
     AUTO_ARENA struct arena arena = ARENA(4 * (size_t)FILE_SIZE_MAX);
     AUTO_CLOSE int fd = file_open(O_RDONLY, "%s/" FILE_NAME, server->options.history_directory);
 
     if (!drains || !(drains->file = malloc(FILE_SIZE_MAX)))
-        return why_fail(why, -ENOMEM, "out of memory");
+        return error_set(error, -ENOMEM, "out of memory");
     if (fd == -ENOENT)
         return 0;
     ssize_t size = fd < 0 ? fd : read(fd, drains->file, FILE_SIZE_MAX);
@@ -178,7 +178,7 @@ void drains_note(struct server *server)
     memcpy(drains->file, file, size);
 }
 
-static int writing_work(const struct server *server, void *data, struct why *why)
+static int writing_work(const struct server *server, void *data, struct error *error)
 {
     const struct drains *drains = server->drains;
     const char *path = server->options.history_directory;
@@ -191,7 +191,7 @@ static int writing_work(const struct server *server, void *data, struct why *why
         errno = ENOSPC; /* what a short write means */
     if (fd < 0 || write(fd, drains->file, drains->size) != (ssize_t)drains->size || fsync(fd) < 0 ||
         renameat(directory, FILE_NAME ".new", directory, FILE_NAME) < 0 || fsync(directory) < 0)
-        return why_fail(why, -errno, "cannot write %s/" FILE_NAME ": %m", path);
+        return error_set(error, -errno, "cannot write %s/" FILE_NAME ": %m", path);
     return 0;
 }
 
@@ -204,9 +204,9 @@ static void writing_done(struct server *server, void *data, const char *failure)
     drains->due |= task_was_interrupted(server, failure);
     drains->failure.text[0] = '\0';
     if (failure && !drains->due) {
-        why_fail(&drains->failure, -EIO,
-                 "%s. Until that is mended and `gpuvalet reload` is run, a reboot undoes each new drain and resume",
-                 failure);
+        error_set(&drains->failure, -EIO,
+                  "%s. Until that is mended and `gpuvalet reload` is run, a reboot undoes each new drain and resume",
+                  failure);
         log_message(LOG_ERR, "%s", drains->failure.text);
     }
     status_changed(server);

@@ -4,7 +4,7 @@
 #include "daemon/server/server.h"
 
 /* After records_load. */
-int drains_open(struct server *server, struct why *why);
+int drains_open(struct server *server, struct error *error);
 void drains_close(struct server *server);
 
 /* After each look at the machine: drains the units that the list names. */

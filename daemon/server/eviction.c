@@ -55,7 +55,7 @@ static void end_processes(const struct tenancy *tenancy, int cgroup)
 }
 
 /* KFD takes a dead process's queues off the GPU from a work queue, and the next slice must not begin before. */
-static int await_paced_worker(const struct tenancy *tenancy, struct why *why)
+static int await_paced_worker(const struct tenancy *tenancy, struct error *error)
 {
     const struct server *server = tenancy->server;
     unsigned slot = unit_set_next(&tenancy->lease.units, 0);
@@ -65,12 +65,12 @@ static int await_paced_worker(const struct tenancy *tenancy, struct why *why)
         return 0;
     int r = kfd_queues_await_gone(search.root, search.partition, tenancy->worker.anchor.pid,
                                   server->config.clean_timeout_ms);
-    return r < 0 ? why_fail(why, r, "the queues of lease %" PRIu64 " will not leave it: %m; see `dmesg`",
-                            tenancy->lease.id)
+    return r < 0 ? error_set(error, r, "the queues of lease %" PRIu64 " will not leave it: %m; see `dmesg`",
+                             tenancy->lease.id)
                  : 0;
 }
 
-static int evicting_work(const struct server *server, void *data, struct why *why)
+static int evicting_work(const struct server *server, void *data, struct error *error)
 {
     struct evicting *evicting = data;
     const struct tenancy *tenancy = evicting->tenancy;
@@ -97,8 +97,8 @@ static int evicting_work(const struct server *server, void *data, struct why *wh
     evicting->searching = false;
     if (cgroup >= 0)
         evicting->cgroup_left = cgroup_remove_job(cgroup, lease->id) < 0 && !spared;
-    int r = lease->power_level ? tenancy_undo_power(tenancy, why) : 0;
-    return r == 0 && lease->pace.may_be_running ? await_paced_worker(tenancy, why) : r;
+    int r = lease->power_level ? tenancy_undo_power(tenancy, error) : 0;
+    return r == 0 && lease->pace.may_be_running ? await_paced_worker(tenancy, error) : r;
 }
 
 static void start(struct tenancy *tenancy, bool searches);

@@ -33,7 +33,7 @@ struct history {
     struct history_disk disk; /* the writer's alone */
     int rotations;
     uint64_t max_bytes;
-    int error;
+    int result;
     bool closing;
     bool behind;              /* some line is not written yet */
     struct timespec catch_up; /* when a sound disk would have taken them all */
@@ -53,7 +53,7 @@ static struct timespec time_after(long milliseconds)
 static int write_batch(struct history *history, const struct batch *batch, uint64_t max_bytes)
 {
     const char *end = batch->bytes + batch->length;
-    int error = 0;
+    int r = 0;
 
     for (const char *line = batch->bytes, *next; line < end; line = next) {
         next = (const char *)rawmemchr(line, '\n') + 1;
@@ -62,9 +62,9 @@ static int write_batch(struct history *history, const struct batch *batch, uint6
         if (history->disk.last_number != number)
             (void)eventfd_write(history->rotations, 1);
         if (result < 0)
-            error = result;
+            r = result;
     }
-    return error;
+    return r;
 }
 
 /* Gives back the pages that a burst took. */
@@ -96,7 +96,7 @@ static void *run_writer(void *context)
         shrink(batch);
         pthread_mutex_lock(&history->lock);
         if (result < 0)
-            history->error = result;
+            history->result = result;
         batch->length = 0;
         history->behind = history->filling->length > 0;
         pthread_cond_broadcast(&history->changed);
@@ -112,9 +112,9 @@ static int start_writer(struct history *history)
 
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&history->writer, NULL, run_writer, history);
+    int r = pthread_create(&history->writer, NULL, run_writer, history);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return -error;
+    return -r;
 }
 
 static void history_free(struct history *history)
@@ -125,12 +125,12 @@ static void history_free(struct history *history)
     free(history);
 }
 
-int history_open(const char *directory, uint64_t max_bytes, struct history **history, struct why *why)
+int history_open(const char *directory, uint64_t max_bytes, struct history **history, struct error *error)
 {
     struct history *fresh = calloc(1, sizeof(*fresh));
 
     if (!fresh)
-        return why_fail(why, -ENOMEM, "cannot keep the history: %m");
+        return error_set(error, -ENOMEM, "cannot keep the history: %m");
     pthread_mutex_init(&fresh->lock, NULL);
     pthread_cond_init(&fresh->changed, NULL);
     fresh->max_bytes = max_bytes;
@@ -143,8 +143,8 @@ int history_open(const char *directory, uint64_t max_bytes, struct history **his
         result = fresh->rotations < 0 ? -errno : start_writer(fresh);
     if (result < 0) {
         history_free(fresh);
-        return why_fail(why, result, "cannot keep the history in %s: %m; check that directory and its files",
-                        directory);
+        return error_set(error, result, "cannot keep the history in %s: %m; check that directory and its files",
+                         directory);
     }
     *history = fresh;
     return 0;
@@ -180,8 +180,8 @@ int history_append(struct history *history, const struct history_entry *entry)
     pthread_mutex_lock(&history->lock);
     int result = enqueue(history, line, strlen(line));
     if (result == 0) {
-        result = history->error;
-        history->error = 0;
+        result = history->result;
+        history->result = 0;
     }
     pthread_mutex_unlock(&history->lock);
     pthread_cond_broadcast(&history->changed);

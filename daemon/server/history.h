@@ -41,7 +41,7 @@ struct history_entry {
 
 struct history;
 
-int history_open(const char *directory, uint64_t max_bytes, struct history **history, struct why *why);
+int history_open(const char *directory, uint64_t max_bytes, struct history **history, struct error *error);
 void history_set_size(struct history *history, uint64_t max_bytes);
 
 /* Never waits for the disk. Returns the error of an earlier write, once. */

@@ -28,13 +28,13 @@ struct history_service {
 
 static void start_tidying(struct server *server);
 
-static int tidy_work(const struct server *server, void *data, struct why *why)
+static int tidy_work(const struct server *server, void *data, struct error *error)
 {
     const char *directory = server->options.history_directory;
     int r = history_tidy(directory, server->config.history_bytes);
 
     (void)data;
-    return r < 0 ? why_fail(why, r, "cannot keep the history in %s within HistorySize=: %m", directory) : 0;
+    return r < 0 ? error_set(error, r, "cannot keep the history in %s within HistorySize=: %m", directory) : 0;
 }
 
 static void tidy_done(struct server *server, void *data, const char *failure)
@@ -73,11 +73,11 @@ static void on_rotated(evutil_socket_t fd, short what, void *server)
 void history_service_open(struct server *server)
 {
     struct history_service *service = calloc(1, sizeof(*service));
-    struct why why = {"out of memory"};
+    struct error error = {"out of memory"};
 
     if (!service ||
-        history_open(server->options.history_directory, server->config.history_bytes, &server->history, &why) < 0) {
-        log_message(LOG_ERR, "%s; going on without a history", why.text);
+        history_open(server->options.history_directory, server->config.history_bytes, &server->history, &error) < 0) {
+        log_message(LOG_ERR, "%s; going on without a history", error.text);
         free(service);
         return;
     }
@@ -116,14 +116,14 @@ struct answering {
     struct history_question question;
 };
 
-static int answer_work(const struct server *server, void *data, struct why *why)
+static int answer_work(const struct server *server, void *data, struct error *error)
 {
     const struct answering *answering = data;
     char buffer[PIPE_BYTES / 4];
     AUTO_FCLOSE FILE *out = fdopen(fcntl(answering->pipe, F_DUPFD_CLOEXEC, 0), "w");
 
     if (!out)
-        return why_fail(why, -errno, "cannot send the history: %m");
+        return error_set(error, -errno, "cannot send the history: %m");
     (void)signal(SIGPIPE, SIG_IGN);
     (void)setvbuf(out, buffer, _IOFBF, sizeof(buffer));
     history_answer(server->options.history_directory, &answering->question, out);

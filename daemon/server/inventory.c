@@ -173,7 +173,7 @@ static void take_origin(struct server *server, unsigned slot, const struct origi
     station->render_minor = origin->partition->render_minor;
 }
 
-static int resume(struct server *server, struct inventory *inventory, struct why *why)
+static int resume(struct server *server, struct inventory *inventory, struct error *error)
 {
     for (unsigned slot = 0; slot < UNIT_SLOTS; slot++) {
         struct station *station = server->stations[slot];
@@ -197,12 +197,12 @@ static int resume(struct server *server, struct inventory *inventory, struct why
         server->policy.power[gpu_slot_of(slot)].owed =
             power_is_saved(server->power_directory, server->slots[gpu_slot_of(slot)].gpu);
     }
-    int r = records_resume(server, why);
+    int r = records_resume(server, error);
     sessions_resume(server);
     return r;
 }
 
-int inventory_apply(struct server *server, const struct findings *findings, struct why *why)
+int inventory_apply(struct server *server, const struct findings *findings, struct error *error)
 {
     AUTO_FREE struct inventory *inventory = calloc(1, sizeof(*inventory));
     size_t size = offsetof(struct machine, gpus) + findings->machine.gpu_count * sizeof(struct gpu);
@@ -217,8 +217,8 @@ int inventory_apply(struct server *server, const struct findings *findings, stru
     for (uint32_t i = 0; r == 0 && i < server->machine->gpu_count; i++)
         r = list_gpu(server, i, &findings->gpus[i], inventory);
     if (r < 0)
-        return why_fail(why, r, "out of memory while listing the GPUs");
-    if (starting && (r = resume(server, inventory, why)) < 0)
+        return error_set(error, r, "out of memory while listing the GPUs");
+    if (starting && (r = resume(server, inventory, error)) < 0)
         return r;
     if (!starting) {
         list_without_replaced(server, inventory);

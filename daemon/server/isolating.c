@@ -16,21 +16,21 @@ struct isolating {
 };
 
 int isolate_now(const struct server *server, const struct holder_search *search, enum isolation_wish wish,
-                struct why *why)
+                struct error *error)
 {
     return wish == WISH_LEAVE ? 0
                               : isolation_set(search->root, server->options.state_directory, search->gpu,
-                                              search->partition, wish == WISH_ON, why);
+                                              search->partition, wish == WISH_ON, error);
 }
 
-static int isolating_work(const struct server *server, void *data, struct why *why)
+static int isolating_work(const struct server *server, void *data, struct error *error)
 {
     struct isolating *isolating = data;
     struct holder_search search;
 
     if (!station_locate(server, unit_slot(&server->policy, isolating->station->unit), &search))
-        return why_fail(why, -ENODEV, "the driver no longer has it");
-    int r = isolate_now(server, &search, isolating->wish, why);
+        return error_set(error, -ENODEV, "the driver no longer has it");
+    int r = isolate_now(server, &search, isolating->wish, error);
     isolating->changed = r > 0;
     return r;
 }

@@ -1,5 +1,6 @@
 #include "daemon/server/kept_memory.h"
 
+#include "common/base/clock.h"
 #include "common/base/scope.h"
 #include "daemon/host/books.h"
 #include "daemon/host/cgroup_limits.h"
@@ -118,7 +119,7 @@ static void await_free(const struct server *server, struct books *books, uint64_
 
 /* A client has been told that its lease has ended, so it first gets as long to free its buffers as it then gets to
  * heed TERM, and never less than gpuvalet_lease_free may need. */
-static int ending_work(const struct server *server, void *data, struct why *why)
+static int ending_work(const struct server *server, void *data, struct error *error)
 {
     struct ending *ending = data;
     int signal = signals[ending->step];
@@ -128,7 +129,7 @@ static int ending_work(const struct server *server, void *data, struct why *why)
     int r = books_read(server->memory_directory, &books);
 
     if (r < 0 || (r = books_drop_freed(&books)) < 0)
-        return why_fail(why, r, "cannot tell which buffers have outlived their leases: %m");
+        return error_set(error, r, "cannot tell which buffers have outlived their leases: %m");
     for (size_t i = 0; i < books.count; i++)
         found |= signal_keepers(server, &books.list[i], signal, ending);
     if (found && signal != SIGKILL)
@@ -171,7 +172,7 @@ static void start_ending(struct server *server, const struct ending *ending)
     task_start(server, &kind, ending, sizeof(*ending), time_after(server->config.kill_grace_ms, SLACK_MS));
 }
 
-static int count_work(const struct server *server, void *data, struct why *why)
+static int count_work(const struct server *server, void *data, struct error *error)
 {
     struct count *count = data;
     AUTO_BOOKS struct books books = {0};
@@ -188,7 +189,7 @@ static int count_work(const struct server *server, void *data, struct why *why)
     if (r >= 0)
         r = books_settle(server->memory_directory, &books);
     if (r < 0)
-        return why_fail(why, r, "cannot count the buffers that have outlived their leases: %m");
+        return error_set(error, r, "cannot count the buffers that have outlived their leases: %m");
     *count = (struct count){r > 0, any_is_overdue(server, &books)};
     return 0;
 }

@@ -1,5 +1,6 @@
 #include "daemon/server/listener.h"
 
+#include "common/base/clock.h"
 #include "common/base/scope.h"
 #include "daemon/server/peer.h"
 #include "proto/message.h"
@@ -79,7 +80,7 @@ static void on_connecting(evutil_socket_t socket, short what, void *argument)
     }
 }
 
-static int remove_stale_socket(const struct sockaddr_un *address, struct why *why)
+static int remove_stale_socket(const struct sockaddr_un *address, struct error *error)
 {
     AUTO_CLOSE int probe = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     struct stat file;
@@ -87,25 +88,26 @@ static int remove_stale_socket(const struct sockaddr_un *address, struct why *wh
     if (lstat(address->sun_path, &file) < 0)
         return 0;
     if (!S_ISSOCK(file.st_mode))
-        return why_fail(why, -EEXIST, "%s is in the way and is no socket: move it, or give --socket",
-                        address->sun_path);
+        return error_set(error, -EEXIST, "%s is in the way and is no socket: move it, or give --socket",
+                         address->sun_path);
     if (probe < 0 || connect(probe, (const struct sockaddr *)address, sizeof(*address)) == 0 || errno != ECONNREFUSED)
-        return why_fail(why, -EBUSY,
-                        "something already listens on %s: stop it (`systemctl stop gpuvalet.socket`), or give --socket",
-                        address->sun_path);
+        return error_set(
+            error, -EBUSY,
+            "something already listens on %s: stop it (`systemctl stop gpuvalet.socket`), or give --socket",
+            address->sun_path);
     unlink(address->sun_path);
     return 0;
 }
 
-static int bind_own(const char *path, struct why *why)
+static int bind_own(const char *path, struct error *error)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
 
     if (strlen(path) >= sizeof(address.sun_path))
-        return why_fail(why, -ENAMETOOLONG, "the socket's path %s is longer than %zu bytes: choose a shorter one", path,
-                        sizeof(address.sun_path) - 1);
+        return error_set(error, -ENAMETOOLONG, "the socket's path %s is longer than %zu bytes: choose a shorter one",
+                         path, sizeof(address.sun_path) - 1);
     TEXT_FORMAT(address.sun_path, "%s", path);
-    int r = remove_stale_socket(&address, why);
+    int r = remove_stale_socket(&address, error);
     if (r < 0)
         return r;
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
@@ -113,28 +115,28 @@ static int bind_own(const char *path, struct why *why)
     r = fd < 0 || bind(fd, (const struct sockaddr *)&address, sizeof(address)) < 0 || listen(fd, SOMAXCONN) < 0 ? -errno
                                                                                                                 : 0;
     umask(mask);
-    return r < 0 ? why_fail(why, r, "cannot listen on %s: %m. Run as root, or give --socket", path) : fd_take(&fd);
+    return r < 0 ? error_set(error, r, "cannot listen on %s: %m. Run as root, or give --socket", path) : fd_take(&fd);
 }
 
-static int take_activated(int count, struct why *why)
+static int take_activated(int count, struct error *error)
 {
     if (count != 1 || sd_is_socket(SD_LISTEN_FDS_START, AF_UNIX, SOCK_SEQPACKET, 1) <= 0)
-        return why_fail(why, -EINVAL,
-                        "gpuvalet.socket must have exactly one ListenSequentialPacket= and no other socket");
+        return error_set(error, -EINVAL,
+                         "gpuvalet.socket must have exactly one ListenSequentialPacket= and no other socket");
     return SD_LISTEN_FDS_START;
 }
 
-int listener_open(struct server *server, struct why *why)
+int listener_open(struct server *server, struct error *error)
 {
     int activated = sd_listen_fds(1);
-    AUTO_CLOSE int fd = activated > 0 ? take_activated(activated, why) : bind_own(server->options.socket_path, why);
+    AUTO_CLOSE int fd = activated > 0 ? take_activated(activated, error) : bind_own(server->options.socket_path, error);
     int off = 0;
 
     if (fd < 0)
         return fd;
     server->listener = calloc(1, sizeof(*server->listener));
     if (!server->listener)
-        return why_fail(why, -ENOMEM, "out of memory");
+        return error_set(error, -ENOMEM, "out of memory");
     server->listener->own = activated <= 0;
     fcntl(fd, F_SETFL, O_NONBLOCK);
     /* From Linux 6.16 the kernel can refuse descriptors for us; before it, see closer.h. */
@@ -173,16 +175,16 @@ void listener_start(struct server *server)
 void listener_turn_away(const struct server *server)
 {
     static char message[] = "gpuvaletd cannot start: an admin finds the reason in `systemctl status gpuvalet`";
-    Wire__Error error = WIRE__ERROR__INIT;
+    Wire__Error refusal = WIRE__ERROR__INIT;
     Wire__Reply reply = WIRE__REPLY__INIT;
     struct pollfd connecting = {.fd = SD_LISTEN_FDS_START, .events = POLLIN};
     uint64_t end = monotonic_ms() + TURN_AWAY_MS;
 
     if (server->listener ? server->listener->own : sd_listen_fds(0) != 1)
         return;
-    error.code = WIRE__ERROR__CODE__UNAVAILABLE;
-    error.message = message;
-    reply.error = &error;
+    refusal.code = WIRE__ERROR__CODE__UNAVAILABLE;
+    refusal.message = message;
+    reply.error = &refusal;
     fcntl(connecting.fd, F_SETFL, O_NONBLOCK);
     for (uint64_t now; (now = monotonic_ms()) < end && poll(&connecting, 1, (int)(end - now)) > 0;) {
         AUTO_CLOSE int fd = accept4(connecting.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);

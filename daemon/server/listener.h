@@ -4,7 +4,7 @@
 #include "daemon/server/server.h"
 
 /* Clients can connect from here on, and are served from listener_start on. */
-int listener_open(struct server *server, struct why *why);
+int listener_open(struct server *server, struct error *error);
 void listener_start(struct server *server);
 
 /* For the clients of a daemon that fails before it serves. Starting takes it back. */

@@ -51,13 +51,13 @@ static void find_user(const struct account *account, struct lookup *lookup)
 
 /* The user comes first: a name that is missing just after the directory has answered for them is none of theirs. Names
  * that have had their turn come last, so that a slow directory gets through all of them in the end. */
-static int lookup_work(const struct server *server, void *data, struct why *why)
+static int lookup_work(const struct server *server, void *data, struct error *error)
 {
     static const enum name_state order[] = {NAME_UNASKED, NAME_FOUND_EARLIER, NAME_UNANSWERED, NAME_MISSING};
     const struct config_names *names = &server->config.names;
     struct lookup *lookup = data;
 
-    (void)why;
+    (void)error;
     if (lookup->question.account)
         find_user(lookup->question.account, lookup);
     for (size_t k = 0; k < COUNT_OF(order) && (lookup->found || !lookup->question.account); k++)
@@ -105,7 +105,7 @@ static void take_names(struct server *server, const struct lookup *lookup)
     for (size_t i = 0; i < names->count; i++) {
         struct config_name was = names->list[i];
         const struct config_name *now = &lookup->names[i];
-        struct why complaint;
+        struct error complaint;
         if (now->state == NAME_UNASKED || was.state == NAME_LOCAL || was.state == NAME_FOUND || now->state == was.state)
             continue;
         names->list[i] = *now;

@@ -37,7 +37,7 @@ enum job {
 static bool look_up_names(const char *path, struct config_names *names)
 {
     for (size_t i = 0; i < names->count; i++) {
-        struct why complaint;
+        struct error complaint;
         if (!config_name_has_id(&names->list[i]))
             names->list[i] = config_name_look_up(names, i);
         if (config_name_complaint(names, i, &complaint))
@@ -49,10 +49,10 @@ static bool look_up_names(const char *path, struct config_names *names)
 static int check_config(const struct options *options)
 {
     AUTO_FREE struct config *config = calloc(1, sizeof(*config));
-    struct why why = {"out of memory"};
+    struct error error = {"out of memory"};
 
-    if (!config || config_load(options->config_path, options->config_required, config, &why) < 0) {
-        log_message(LOG_ERR, "%s", why.text);
+    if (!config || config_load(options->config_path, options->config_required, config, &error) < 0) {
+        log_message(LOG_ERR, "%s", error.text);
         return EX_CONFIG;
     }
     if (!look_up_names(options->config_path, &config->names))
@@ -64,19 +64,19 @@ static int check_config(const struct options *options)
 static int disarm(const struct options *options)
 {
     struct store store = {.fd = -1};
-    struct why why;
+    struct error error;
 
     if (geteuid() != 0 || options->root[0]) {
         log_message(LOG_ERR, "--disarm acts on this host: run it as root, and without --root");
         return options->root[0] ? EX_USAGE : EX_NOPERM;
     }
     /* A running daemon would go on handing GPUs over as if they were fenced. */
-    int r = store_open(&store, options->state_directory, &why) == -EBUSY ? -EBUSY : arming_disarm(&why);
+    int r = store_open(&store, options->state_directory, &error) == -EBUSY ? -EBUSY : arming_disarm(&error);
     if (r == 0)
         cdi_withdraw(options);
     store_close(&store);
     if (r < 0)
-        log_message(LOG_ERR, "%s", why.text);
+        log_message(LOG_ERR, "%s", error.text);
     else
         puts("The gate is gone, and the GPUs have the distribution's permissions until gpuvaletd next starts.");
     return r == -EBUSY ? EX_TEMPFAIL : r < 0 ? EX_UNAVAILABLE : EX_OK;

@@ -78,28 +78,28 @@ static bool resolve_range(const struct server *server, const char *name, struct 
     return true;
 }
 
-static int explain_unknown(const struct server *server, const char *name, struct why *why)
+static int explain_unknown(const struct server *server, const char *name, struct error *error)
 {
-    why_fail(why, -EINVAL, "there is no GPU \"%.*s\": this host has %s", NAME_SIZE, name,
-             server->machine->gpu_count ? "" : "no AMD GPU");
+    error_set(error, -EINVAL, "there is no GPU \"%.*s\": this host has %s", NAME_SIZE, name,
+              server->machine->gpu_count ? "" : "no AMD GPU");
     for (uint32_t i = 0; i < server->machine->gpu_count; i++) {
         const struct gpu *gpu = &server->machine->gpus[i];
-        TEXT_APPEND(why->text, "%s%u (%s", i ? ", " : "", i, gpu->pci);
+        TEXT_APPEND(error->text, "%s%u (%s", i ? ", " : "", i, gpu->pci);
         if (gpu->partitioned && gpu->partition_count)
-            TEXT_APPEND(why->text, ", %u.%u-%u.%u", i, gpu->partitions[0].index, i,
+            TEXT_APPEND(error->text, ", %u.%u-%u.%u", i, gpu->partitions[0].index, i,
                         gpu->partitions[gpu->partition_count - 1].index);
-        TEXT_APPEND(why->text, ")");
+        TEXT_APPEND(error->text, ")");
     }
     return -EINVAL;
 }
 
 int names_resolve(const struct server *server, char *const *names, size_t count, struct unit_set *units,
-                  struct why *why)
+                  struct error *error)
 {
     for (size_t i = 0; i < count; i++) {
         struct span span = {0};
         if (!resolve_range(server, names[i], &span))
-            return explain_unknown(server, names[i], why);
+            return explain_unknown(server, names[i], error);
         for (unsigned place = span.first; place <= span.last; place++)
             unit_set_add(units, server->policy.order[place]);
     }

@@ -5,4 +5,4 @@
 
 /* Adds the units named. A failure says what is valid. */
 int names_resolve(const struct server *server, char *const *names, size_t count, struct unit_set *units,
-                  struct why *why);
+                  struct error *error);

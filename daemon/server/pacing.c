@@ -1,4 +1,5 @@
 /* The daemon's end of the pipes to a worker whose time it slices. */
+#include "common/base/clock.h"
 #include "daemon/server/tenancy.h"
 
 #include "common/base/scope.h"

@@ -41,13 +41,13 @@ static unsigned after_gpu(unsigned slot)
     return (gpu_slot_of(slot) + 1) * PARTITIONS_PER_GPU;
 }
 
-static int stop_keeper(const struct tenancy *tenancy, struct why *why)
+static int stop_keeper(const struct tenancy *tenancy, struct error *error)
 {
     AUTO_CLOSE int keeper = anchor_open(&tenancy->power_keeper.anchor);
 
     if (keeper >= 0 && process_signal(keeper, SIGKILL) == 0 && !process_wait(keeper, KEEPER_EXIT_MS))
-        return why_fail(why, -EBUSY, "the process that holds the power state (pid %d) will not end; see `dmesg`",
-                        tenancy->power_keeper.anchor.pid);
+        return error_set(error, -EBUSY, "the process that holds the power state (pid %d) will not end; see `dmesg`",
+                         tenancy->power_keeper.anchor.pid);
     return 0;
 }
 
@@ -71,7 +71,7 @@ void power_keepers_end_strays(const struct server *server)
     cgroup_for_each_process(server->cgroup_root, tasks, end_if_stray, server);
 }
 
-static int restore_levels(const struct tenancy *tenancy, bool for_good, struct why *why)
+static int restore_levels(const struct tenancy *tenancy, bool for_good, struct error *error)
 {
     const struct server *server = tenancy->server;
     const struct unit_set *units = &tenancy->lease.units;
@@ -85,32 +85,32 @@ static int restore_levels(const struct tenancy *tenancy, bool for_good, struct w
         /* Where a tenant can still change the level, the saved one is checked once more at the hand-over. */
         bool needed_later = !server->policy.units[slot].facts.partitioned &&
                             (tenancy->lease.outer_id || lease_remembers_power(&server->policy, &tenancy->lease, slot));
-        int r = power_restore(server->options.root, server->power_directory, gpu, for_good && !needed_later, why);
+        int r = power_restore(server->options.root, server->power_directory, gpu, for_good && !needed_later, error);
         result = r < 0 ? r : result;
     }
     return result;
 }
 
-int tenancy_undo_power(const struct tenancy *tenancy, struct why *why)
+int tenancy_undo_power(const struct tenancy *tenancy, struct error *error)
 {
-    int r = stop_keeper(tenancy, why);
+    int r = stop_keeper(tenancy, error);
 
-    return r < 0 ? r : restore_levels(tenancy, true, why);
+    return r < 0 ? r : restore_levels(tenancy, true, error);
 }
 
-static int locking_work(const struct server *server, void *data, struct why *why)
+static int locking_work(const struct server *server, void *data, struct error *error)
 {
     struct locking *locking = data;
     const struct tenancy *tenancy = locking->tenancy;
     struct holder_search place;
-    int r = stop_keeper(tenancy, why); /* one that an earlier daemon started */
+    int r = stop_keeper(tenancy, error); /* one that an earlier daemon started */
 
     prctl(PR_SET_NAME, KEEPER_NAME);
     for (unsigned slot = 0; r == 0 && next_gpu(tenancy, &slot, &place); slot = after_gpu(slot))
         if (!(locking->left_alone >> gpu_slot_of(slot) & 1))
             r = power_lock(place.root, server->power_directory, place.gpu, place.partition,
                            (enum power_level)tenancy->lease.power_level,
-                           !lease_has_gpu_natively(&server->policy, &tenancy->lease, slot), &locking->report, why);
+                           !lease_has_gpu_natively(&server->policy, &tenancy->lease, slot), &locking->report, error);
     return r;
 }
 
@@ -118,7 +118,7 @@ static void keep(const struct server *server, const void *data)
 {
     const struct tenancy *tenancy = ((const struct locking *)data)->tenancy;
     AUTO_CLOSE int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
-    struct why why;
+    struct error error;
 
     (void)server;
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
@@ -128,7 +128,7 @@ static void keep(const struct server *server, const void *data)
     AUTO_CLOSE int client = anchor_open(&tenancy->client.anchor);
     while (client >= 0 && !process_wait(client, -1))
         continue;
-    restore_levels(tenancy, false, &why);
+    restore_levels(tenancy, false, &error);
 }
 
 static void note_failure(struct tenancy *tenancy, const char *failure)
@@ -225,14 +225,14 @@ static void start_keeper(const struct locking *locking)
     tenancy_save(tenancy);
 }
 
-static int checking_work(const struct server *server, void *data, struct why *why)
+static int checking_work(const struct server *server, void *data, struct error *error)
 {
     struct locking *locking = data;
     const struct tenancy *tenancy = locking->tenancy;
     AUTO_CLOSE int keeper = anchor_open(&tenancy->power_keeper.anchor);
     struct holder_search place;
 
-    (void)why;
+    (void)error;
     for (unsigned slot = 0; next_gpu(tenancy, &slot, &place); slot = after_gpu(slot)) {
         if (keeper < 0 || power_needs_relock(place.root, place.gpu, &tenancy->power))
             locking->needed = true;
@@ -277,10 +277,10 @@ void tenancy_lock(struct tenancy *tenancy)
         start_keeper(&locking);
 }
 
-static int unlocking_work(const struct server *server, void *data, struct why *why)
+static int unlocking_work(const struct server *server, void *data, struct error *error)
 {
     (void)server;
-    return tenancy_undo_power(((const struct locking *)data)->tenancy, why);
+    return tenancy_undo_power(((const struct locking *)data)->tenancy, error);
 }
 
 static void unlocking_done(struct server *server, void *data, const char *failure)

@@ -13,10 +13,10 @@ int record_session(struct server *server, struct session *session);
 void record_drop(struct server *server, unsigned *record);
 
 /* records_load.c. Fills in slots, stations, tenancies and sessions; the policy has not heard of them yet. */
-int records_load(struct server *server, struct why *why);
+int records_load(struct server *server, struct error *error);
 
 /* Once the units are listed: gives the policy its leases back, and the gate exactly their rights. */
-int records_resume(struct server *server, struct why *why);
+int records_resume(struct server *server, struct error *error);
 
 /* Before the leases are resumed: some of the state, or all, is gone. */
 void records_note_loss(struct server *server);

@@ -1,4 +1,5 @@
 /* Takes up what an earlier daemon stored. What cannot be read makes GPUs dirty, and ends nobody's processes. */
+#include "common/base/clock.h"
 #include "daemon/server/records.h"
 
 #include "common/base/scope.h"
@@ -280,14 +281,14 @@ void records_note_loss(struct server *server)
         server->next_lease_id = server->policy.now;
 }
 
-int records_load(struct server *server, struct why *why)
+int records_load(struct server *server, struct error *error)
 {
     server->next_lease_id = 1;
     for (unsigned number = 1; number < server->store.count; number++) {
         int r = load_record(server, number);
         unsigned unused = number;
         if (r == -ENOMEM)
-            return why_fail(why, r, "out of memory while reading the stored state");
+            return error_set(error, r, "out of memory while reading the stored state");
         server->store.damaged |= r < 0;
         if (r < 0)
             record_drop(server, &unused);
@@ -309,7 +310,7 @@ static int by_restore_order(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-static int resume_tenancy(struct tenancy *tenancy, struct why *why)
+static int resume_tenancy(struct tenancy *tenancy, struct error *error)
 {
     struct server *server = tenancy->server;
     struct lease *lease = &tenancy->lease;
@@ -317,7 +318,7 @@ static int resume_tenancy(struct tenancy *tenancy, struct why *why)
 
     tenancy_set_limits(tenancy);
     if (!policy_restore_lease(&server->policy, lease))
-        return why_fail(why, -ENOMEM, "out of memory while taking up the stored leases");
+        return error_set(error, -ENOMEM, "out of memory while taking up the stored leases");
     tenancy_watch_client(tenancy);
     /* A job begun without the gate has no cgroup to be given rights. */
     bool has_subject = lease_is_standing(lease) || tenancy->cgroup_id;
@@ -338,25 +339,25 @@ static int resume_tenancy(struct tenancy *tenancy, struct why *why)
         tenancy_watch_power_keeper(tenancy);
     else if (lease->power_level) /* it was being taken or dropped */
         policy_set_power(&server->policy, lease, 0, &refusal);
-    return has_subject ? tenancy_open_gate(tenancy, why) : 0;
+    return has_subject ? tenancy_open_gate(tenancy, error) : 0;
 }
 
-int records_resume(struct server *server, struct why *why)
+int records_resume(struct server *server, struct error *error)
 {
     AUTO_FREE struct tenancy **ordered = (struct tenancy **)calloc(server->tenancy_count + 1, sizeof(void *));
     struct tenancy *tenancy;
     size_t count = 0;
     int r = 0;
 
-    why_fail(why, -ENOMEM, "cannot take up the stored leases");
+    error_set(error, -ENOMEM, "cannot take up the stored leases");
     if (!ordered)
         return -ENOMEM;
     TAILQ_FOREACH(tenancy, &server->tenancies, link)
         ordered[count++] = tenancy;
     qsort((void *)ordered, count, sizeof(void *), by_restore_order);
     for (size_t i = 0; r == 0 && i < count; i++)
-        r = resume_tenancy(ordered[i], why);
+        r = resume_tenancy(ordered[i], error);
     if (r == 0 && server_has_gate(server) && (r = gate_sweep(&server->gate, false)) < 0)
-        why_fail(why, r, "cannot remove stale rights from the gate: %m");
+        error_set(error, r, "cannot remove stale rights from the gate: %m");
     return r;
 }

@@ -35,7 +35,7 @@ struct refreshing {
     bool wants_gate;
     bool gate_was_attached;
     int exit_status;
-    struct why reload_failure, partition_failure, cdi_failure;
+    struct error reload_failure, partition_failure, cdi_failure;
     struct config config;
     struct findings findings;
 };
@@ -61,10 +61,10 @@ static uint64_t instance_of(const char *root, const struct gpu *gpu)
     return inode.st_ino * PARTITION_COUNTS + gpu->partition_count;
 }
 
-static int probe(const struct server *server, struct findings *findings, struct why *why)
+static int probe(const struct server *server, struct findings *findings, struct error *error)
 {
     topology_generation(server->options.root, &findings->topology_generation);
-    int r = machine_probe(server->options.root, &findings->machine, why);
+    int r = machine_probe(server->options.root, &findings->machine, error);
 
     for (uint32_t i = 0; r == 0 && i < findings->machine.gpu_count; i++) {
         const struct gpu *gpu = &findings->machine.gpus[i];
@@ -85,8 +85,8 @@ static void read_configuration(const struct server *server, struct refreshing *r
     refreshing->reload_failure.text[0] = '\0';
     config_names_inherit(&refreshing->config.names, &server->config.names);
     if (refreshing->config.enforce != server->config.enforce)
-        why_fail(&refreshing->reload_failure, -EINVAL, "%s: Enforce= changes only with `systemctl restart gpuvalet`",
-                 options->config_path);
+        error_set(&refreshing->reload_failure, -EINVAL, "%s: Enforce= changes only with `systemctl restart gpuvalet`",
+                  options->config_path);
 }
 
 static bool reloaded(const struct refreshing *refreshing)
@@ -120,18 +120,18 @@ static bool find_kfd_locked(const struct server *server, const struct refreshing
 }
 
 /* A host with no GPU gets no gate. One that is there must be taken up before probing, as it hides KFD's topology. */
-static int put_gate_up(const struct server *server, struct refreshing *refreshing, struct why *why)
+static int put_gate_up(const struct server *server, struct refreshing *refreshing, struct error *error)
 {
     bool there = !server->options.root[0] && geteuid() == 0 && gate_is_attached();
-    int r = there ? 0 : probe(server, &refreshing->findings, why);
+    int r = there ? 0 : probe(server, &refreshing->findings, error);
 
     if (r < 0 || (!there && !has_usable_gpu(&refreshing->findings.machine)))
         return r;
     refreshing->wants_gate = true;
     refreshing->exit_status = EX_CONFIG; /* starting again would not help */
     if (server->options.root[0])
-        return why_fail(why, -EINVAL, "--root needs Enforce=no: the gate would fence this host's own devices");
-    return arming_attach(&refreshing->gate_was_attached, why);
+        return error_set(error, -EINVAL, "--root needs Enforce=no: the gate would fence this host's own devices");
+    return arming_attach(&refreshing->gate_was_attached, error);
 }
 
 /* A daemon with a state directory of its own is an experiment, and leaves the real one's gate alone. */
@@ -141,27 +141,27 @@ static bool should_disarm(const struct server *server)
            strcmp(server->options.state_directory, RUNTIME_DEFAULT_DIRECTORY) == 0;
 }
 
-static int refreshing_work(const struct server *server, void *data, struct why *why)
+static int refreshing_work(const struct server *server, void *data, struct error *error)
 {
     struct refreshing *refreshing = data;
 
     if (refreshing->order.reload_tick)
         read_configuration(server, refreshing);
     if (server->config.enforce && !server_has_gate(server))
-        return put_gate_up(server, refreshing, why);
+        return put_gate_up(server, refreshing, error);
     if (!server->policy.running && server_has_gate(server) && server->store.damaged)
         power_keepers_end_strays(server);
-    int r = !server->config.enforce && should_disarm(server) ? arming_disarm(why) : 0;
+    int r = !server->config.enforce && should_disarm(server) ? arming_disarm(error) : 0;
     if (r == 0)
-        r = probe(server, &refreshing->findings, why);
+        r = probe(server, &refreshing->findings, error);
     const struct config *config = reloaded(refreshing) ? &refreshing->config : &server->config;
     if (r == 0 &&
         repartition_as_configured(server, config, &refreshing->findings.machine, &refreshing->partition_failure))
-        r = probe(server, &refreshing->findings, why);
+        r = probe(server, &refreshing->findings, error);
     if (r == 0 && server_has_gate(server))
-        r = arming_cover(server, config, &refreshing->findings, why);
+        r = arming_cover(server, config, &refreshing->findings, error);
     if (r < 0 && reloaded(refreshing) && refreshing->findings.machine.gpu_count && server_has_gate(server))
-        arming_cover(server, &server->config, &refreshing->findings, &(struct why){0}); /* the old settings stay */
+        arming_cover(server, &server->config, &refreshing->findings, &(struct error){0}); /* the old settings stay */
     if (r == 0)
         refreshing->findings.kfd_locked = find_kfd_locked(server, refreshing);
     if (r == 0)
@@ -229,13 +229,13 @@ static void report_kfd_lock(struct server *server)
     device_watch_refresh_in(server, RETRY_MS); /* nothing announces the end of another tool's partition switch */
 }
 
-static int take_findings(struct server *server, const struct refreshing *refreshing, struct why *why)
+static int take_findings(struct server *server, const struct refreshing *refreshing, struct error *error)
 {
     bool starting = !server->policy.running;
     bool was_locked = server->kfd_locked;
 
     take_configuration(server, refreshing);
-    int r = inventory_apply(server, &refreshing->findings, why);
+    int r = inventory_apply(server, &refreshing->findings, error);
     if (r < 0)
         return r;
     drains_apply(server);
@@ -260,7 +260,7 @@ static void begin(struct server *server);
 static void refreshing_done(struct server *server, void *data, const char *failure)
 {
     const struct refreshing *refreshing = data;
-    struct why why;
+    struct error error;
 
     server->refreshing = false;
     if (!failure && refreshing->wants_gate) {
@@ -268,8 +268,8 @@ static void refreshing_done(struct server *server, void *data, const char *failu
         if (refreshing->gate_was_attached && server->store.was_missing)
             records_note_loss(server);
         server->reload_due |= refreshing->order.reload_tick != 0;
-        if (arming_adopt(server, &why) < 0)
-            server_fail(server, EX_UNAVAILABLE, why.text);
+        if (arming_adopt(server, &error) < 0)
+            server_fail(server, EX_UNAVAILABLE, error.text);
         else
             refresh_start(server);
         return;
@@ -284,11 +284,11 @@ static void refreshing_done(struct server *server, void *data, const char *failu
         return;
     }
     if (failure) {
-        why_fail(&server->refresh_failure, -EIO, "cannot follow a change of the machine: %s", failure);
+        error_set(&server->refresh_failure, -EIO, "cannot follow a change of the machine: %s", failure);
         log_message(LOG_ERR, "%s", server->refresh_failure.text);
         device_watch_refresh_in(server, RETRY_MS);
-    } else if (take_findings(server, refreshing, &why) < 0) {
-        server_fail(server, EX_OSERR, why.text);
+    } else if (take_findings(server, refreshing, &error) < 0) {
+        server_fail(server, EX_OSERR, error.text);
         return;
     }
     report_reload(server, refreshing, failure);

@@ -31,15 +31,16 @@ void refresh_exemptions(struct server *server);
 bool refresh_is_stale(const struct server *server);
 
 /* arming.c. The first blocks; the second then takes up the gate in the daemon. */
-int arming_attach(bool *was_attached, struct why *why);
-int arming_adopt(struct server *server, struct why *why);
-int arming_disarm(struct why *why);
+int arming_attach(bool *was_attached, struct error *error);
+int arming_adopt(struct server *server, struct error *error);
+int arming_disarm(struct error *error);
 
 /* These block. */
-int arming_cover(const struct server *server, const struct config *config, struct findings *findings, struct why *why);
+int arming_cover(const struct server *server, const struct config *config, struct findings *findings,
+                 struct error *error);
 
 /* inventory.c */
-int inventory_apply(struct server *server, const struct findings *findings, struct why *why);
+int inventory_apply(struct server *server, const struct findings *findings, struct error *error);
 const struct gpu_slot *slot_by_address(const struct server *server, const char *pci);
 
 /* services.c: gives each Service= its standing lease, and ends those no longer configured. */

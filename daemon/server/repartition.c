@@ -25,7 +25,7 @@ struct order {
     /* From the helper. */
     struct partition_offer offer;
     unsigned pending_memory;
-    int error;
+    int result;
 };
 
 /* One at a time, since a helper that cleans one GPU can block the switch of another. */
@@ -37,7 +37,7 @@ struct repartition {
         SETTLING
     } phase;
     struct event patience;
-    struct why failure;
+    struct error failure;
 };
 
 static int gpu_number(const struct server *server, unsigned gpu_slot)
@@ -64,49 +64,50 @@ static bool switches_now(const struct gpu *gpu, const struct order *order)
     return now.compute && now.compute != order->offer.current.compute && partition_modes_combine(gpu, now);
 }
 
-static int look_at(const struct server *server, const struct gpu *gpu, struct order *order, struct why *why)
+static int look_at(const struct server *server, const struct gpu *gpu, struct order *order, struct error *error)
 {
     if (!gpu)
-        return why_fail(why, -ENODEV, "it has gone");
+        return error_set(error, -ENODEV, "it has gone");
     partition_offer_read(server->options.root, gpu, &order->offer);
     order->pending_memory = partition_pending_memory(server->options.state_directory, gpu, &order->offer);
-    return order->wanted.compute || order->wanted.memory ? partition_mode_check(gpu, &order->offer, order->wanted, why)
-                                                         : 0;
+    return order->wanted.compute || order->wanted.memory
+               ? partition_mode_check(gpu, &order->offer, order->wanted, error)
+               : 0;
 }
 
-static int carry_out(const struct server *server, const struct gpu *gpu, struct order *order, struct why *why)
+static int carry_out(const struct server *server, const struct gpu *gpu, struct order *order, struct error *error)
 {
     const struct options *options = &server->options;
     unsigned memory = order->wanted.memory;
-    int r = look_at(server, gpu, order, why);
+    int r = look_at(server, gpu, order, error);
 
     if (r == 0 && switches_now(gpu, order))
-        r = partition_switch_compute(options->root, gpu, order->wanted.compute, why);
+        r = partition_switch_compute(options->root, gpu, order->wanted.compute, error);
     if (r == 0 && memory && memory != (order->pending_memory ? order->pending_memory : order->offer.current.memory))
-        r = partition_request_memory(options->root, options->state_directory, gpu, memory, why);
-    return r < 0 ? r : look_at(server, gpu, order, why);
+        r = partition_request_memory(options->root, options->state_directory, gpu, memory, error);
+    return r < 0 ? r : look_at(server, gpu, order, error);
 }
 
 bool repartition_as_configured(const struct server *server, const struct config *config, const struct machine *machine,
-                               struct why *failure)
+                               struct error *failure)
 {
     bool tried = false;
 
     for (const struct gpu *gpu = machine->gpus; gpu < machine->gpus + machine->gpu_count; gpu++) {
         const struct gpu_slot *slot = slot_by_address(server, gpu->pci);
         struct gpu_settings settings;
-        struct why why;
+        struct error error;
 
         config_gpu_settings(config, gpu->pci, false, &settings);
         struct order order = {.wanted = settings.partition};
         if (!gpu->usable || (slot && slot->seen_usable) || (!order.wanted.compute && !order.wanted.memory))
             continue;
         tried = true;
-        if (carry_out(server, gpu, &order, &why) < 0)
-            why_fail(failure, -EIO, "Partition= was not applied to %s: %s", gpu->pci, why.text);
+        if (carry_out(server, gpu, &order, &error) < 0)
+            error_set(failure, -EIO, "Partition= was not applied to %s: %s", gpu->pci, error.text);
         else if (order.pending_memory)
-            why_fail(failure, -EAGAIN, "Partition= has asked for NPS%u on %s, which waits for amdgpu to be reloaded",
-                     order.pending_memory, gpu->pci);
+            error_set(failure, -EAGAIN, "Partition= has asked for NPS%u on %s, which waits for amdgpu to be reloaded",
+                      order.pending_memory, gpu->pci);
     }
     return tried;
 }
@@ -147,9 +148,9 @@ static void reply_with_modes(struct peer *peer, const struct order *order)
 static void answer(struct server *server, const struct order *order, const char *failure)
 {
     struct peer *peer = peer_awaiting(server, order->tick);
-    Wire__Error__Code code = order->error == -EBUSY    ? WIRE__ERROR__CODE__BUSY
-                             : order->error == -EINVAL ? WIRE__ERROR__CODE__INVALID
-                                                       : WIRE__ERROR__CODE__UNAVAILABLE;
+    Wire__Error__Code code = order->result == -EBUSY    ? WIRE__ERROR__CODE__BUSY
+                             : order->result == -EINVAL ? WIRE__ERROR__CODE__INVALID
+                                                        : WIRE__ERROR__CODE__UNAVAILABLE;
 
     if (peer && failure)
         peer_refuse(peer, code, "cannot partition %s: %s", server->slots[order->gpu_slot].pci, failure);
@@ -180,11 +181,11 @@ static bool conclude(struct server *server, const char *failure)
     return true;
 }
 
-static int switch_work(const struct server *server, void *data, struct why *why)
+static int switch_work(const struct server *server, void *data, struct error *error)
 {
     struct order *order = data;
 
-    return order->error = carry_out(server, server->slots[order->gpu_slot].gpu, order, why);
+    return order->result = carry_out(server, server->slots[order->gpu_slot].gpu, order, error);
 }
 
 /* A switch that failed may still have changed something. */
@@ -239,10 +240,10 @@ static bool drain(struct server *server, struct repartition *repartition)
             timer_set(server, &repartition->patience, order->give_up_at);
             return false;
         }
-        order->error =
-            why_fail(&repartition->failure, -EBUSY, "GPU %s is %s%s. Give it time with --wait%s", unit->facts.id,
-                     unit->lease ? "leased to " : "", unit->lease ? unit->lease->request.tenant.name : unit->reason,
-                     unit->lease ? ", or use `gpuvalet revoke`" : "");
+        order->result =
+            error_set(&repartition->failure, -EBUSY, "GPU %s is %s%s. Give it time with --wait%s", unit->facts.id,
+                      unit->lease ? "leased to " : "", unit->lease ? unit->lease->request.tenant.name : unit->reason,
+                      unit->lease ? ", or use `gpuvalet revoke`" : "");
         return conclude(server, repartition->failure.text);
     }
     if (handing_over || any_sweep_runs(server))
@@ -272,7 +273,7 @@ static void begin(struct server *server, struct order *order)
     struct repartition *repartition = server->repartition ? NULL : calloc(1, sizeof(*repartition));
 
     if (!repartition) {
-        order->error = -EBUSY;
+        order->result = -EBUSY;
         answer(server, order, "another switch is under way; try again after it");
         return;
     }
@@ -282,16 +283,16 @@ static void begin(struct server *server, struct order *order)
     hold_units(server, order->gpu_slot, true);
 }
 
-static int look_work(const struct server *server, void *data, struct why *why)
+static int look_work(const struct server *server, void *data, struct error *error)
 {
     struct order *order = data;
     const struct gpu *gpu = server->slots[order->gpu_slot].gpu;
 
-    order->error = look_at(server, gpu, order, why);
+    order->result = look_at(server, gpu, order, error);
     /* Asking for a memory mode disturbs nobody. */
-    if (order->error == 0 && order->wanted.memory && !switches_now(gpu, order))
-        order->error = carry_out(server, gpu, order, why);
-    return order->error;
+    if (order->result == 0 && order->wanted.memory && !switches_now(gpu, order))
+        order->result = carry_out(server, gpu, order, error);
+    return order->result;
 }
 
 static void look_done(struct server *server, void *data, const char *failure)

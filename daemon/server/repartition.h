@@ -11,4 +11,4 @@ void repartition_free(struct server *server);
 
 /* Blocks. Applies Partition= to the GPUs that are new in this boot; true when the machine needs probing again. */
 bool repartition_as_configured(const struct server *server, const struct config *config, const struct machine *machine,
-                               struct why *failure);
+                               struct error *failure);

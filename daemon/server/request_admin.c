@@ -27,10 +27,10 @@ struct outcome {
 };
 
 static void outcome_fail(struct outcome *outcome, enum refusal_kind kind, const char *id, const char *what,
-                         const char *why)
+                         const char *error)
 {
     outcome->failures.kind = kind;
-    TEXT_APPEND(outcome->failures.text, "%sGPU %s %s: %s", outcome->failures.text[0] ? "; " : "", id, what, why);
+    TEXT_APPEND(outcome->failures.text, "%sGPU %s %s: %s", outcome->failures.text[0] ? "; " : "", id, what, error);
 }
 
 static void outcome_reply(struct outcome *outcome, struct peer *peer)
@@ -232,7 +232,7 @@ static void reply_once_reloaded(struct peer *peer)
     const struct reload_outcome *outcome = &server->last_reload;
     const struct config_names *names = &server->config.names;
     struct lines lines;
-    struct why complaint;
+    struct error complaint;
 
     /* A name that the directory has just resolved reaches the gate with one more refresh. */
     if (outcome->tick < peer->tick || lookup_is_awaited(server, NULL) ||

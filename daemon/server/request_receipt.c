@@ -133,12 +133,12 @@ static pid_t parent_of(pid_t pid)
     return line ? (pid_t)strtol(line + strlen("\nPPid:"), NULL, 10) : 0;
 }
 
-static int search_work(const struct server *server, void *data, struct why *why)
+static int search_work(const struct server *server, void *data, struct error *error)
 {
     struct search *search = data;
     char path[PATH_MAX];
 
-    (void)why;
+    (void)error;
     for (size_t i = 1; i < DEPTH_MAX && search->ancestors[i - 1]; i++)
         search->ancestors[i] = parent_of(search->ancestors[i - 1]);
     if (process_cgroup_path(search->ancestors[0], path, sizeof(path)) < 0)

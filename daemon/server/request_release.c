@@ -107,11 +107,11 @@ struct release_check {
     uint64_t tick;
     struct account *account;
     struct selection selection;
-    struct why users;
+    struct error users;
     char reason[REASON_SIZE];
 };
 
-static void name_inner_jobs(const struct tenancy *outer, struct why *users)
+static void name_inner_jobs(const struct tenancy *outer, struct error *users)
 {
     const struct lease *inner;
 
@@ -121,12 +121,12 @@ static void name_inner_jobs(const struct tenancy *outer, struct why *users)
                         inner->id, tenancy_of(inner)->client.anchor.pid);
 }
 
-static int check_work(const struct server *server, void *data, struct why *why)
+static int check_work(const struct server *server, void *data, struct error *error)
 {
     struct release_check *check = data;
     struct census census = {0};
 
-    (void)why;
+    (void)error;
     for (size_t i = 0; i < check->selection.count; i++) {
         const struct tenancy *tenancy = tenancy_find(server, check->selection.ids[i]);
         if (!lease_is_standing(&tenancy->lease) || tenancy->lease.state != LEASE_ACTIVE)

@@ -94,12 +94,12 @@ void request_dispatch(struct peer *peer, const Wire__Request *request)
 
 bool request_names_units(struct peer *peer, char *const *names, size_t count, struct unit_set *units)
 {
-    struct why why;
+    struct error error;
 
     *units = (struct unit_set){0};
-    if (names_resolve(peer->server, names, count, units, &why) == 0)
+    if (names_resolve(peer->server, names, count, units, &error) == 0)
         return true;
-    peer_refuse(peer, WIRE__ERROR__CODE__INVALID, "%s", why.text);
+    peer_refuse(peer, WIRE__ERROR__CODE__INVALID, "%s", error.text);
     return false;
 }
 

@@ -16,7 +16,7 @@ enum {
 };
 
 struct resets {
-    struct why failure; /* to open the log */
+    struct error failure; /* to open the log */
     struct reset_log log;
     struct event readable;
     bool past_unknown; /* the last daemon did not store how far it had read */
@@ -159,12 +159,12 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
     resets->heard = false;
 }
 
-int resets_open(struct server *server, struct why *why)
+int resets_open(struct server *server, struct error *error)
 {
     struct resets *resets = server->resets = calloc(1, sizeof(*resets));
 
     if (!resets)
-        return why_fail(why, -ENOMEM, "out of memory");
+        return error_set(error, -ENOMEM, "out of memory");
     resets->past_unknown = !server->log_position;
     reset_log_open(server->options.root, server->log_position, &resets->log, &resets->failure);
     server->log_position = resets->log.position;
@@ -176,9 +176,9 @@ void resets_start(struct server *server)
     struct resets *resets = server->resets;
 
     if (resets->log.fd < 0 && server_has_gate(server)) {
-        why_fail(&resets->failure, -EIO,
-                 "a GPU reset would go unnoticed: %s. Run gpuvaletd on the host, or set Enforce=no",
-                 resets->failure.text);
+        error_set(&resets->failure, -EIO,
+                  "a GPU reset would go unnoticed: %s. Run gpuvaletd on the host, or set Enforce=no",
+                  resets->failure.text);
         server_fail(server, EX_UNAVAILABLE, resets->failure.text);
     }
     if (resets->log.fd < 0)

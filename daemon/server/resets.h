@@ -4,7 +4,7 @@
 #include "daemon/server/server.h"
 
 /* After the stored state is read, and before the first look at the machine. */
-int resets_open(struct server *server, struct why *why);
+int resets_open(struct server *server, struct error *error);
 
 /* Once units and leases are known, and before anything is granted. */
 void resets_start(struct server *server);

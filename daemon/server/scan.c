@@ -1,4 +1,5 @@
 /* Steps 3 and 4 of the hand-over: waiting for holders, and for the work that they left. */
+#include "common/base/clock.h"
 #include "daemon/server/station.h"
 
 #include "daemon/host/evict.h"
@@ -23,18 +24,18 @@ struct scan {
     bool searched; /* so a failure is the GPU's own */
     bool vram_kept;
     enum holders_seen seen;
-    struct why reason;
+    struct error reason;
 };
 
 int holders_find_settled(const struct holder_search *search, uint64_t settle_ms, struct holders *holders,
-                         struct why *why)
+                         struct error *error)
 {
     uint64_t start = monotonic_ms();
 
     /* KFD lets go from a work queue after its process has gone, and says so to nobody. */
     for (int pause_ms = 1;; pause_ms += pause_ms < 64 ? pause_ms : 0) {
         struct census census = {0};
-        int r = holders_find(search, &census, holders, why);
+        int r = holders_find(search, &census, holders, error);
         census_free(&census);
         if (r < 0 || !holders_block(holders) || holders_named(holders) || monotonic_ms() - start >= settle_ms)
             return r;
@@ -43,7 +44,7 @@ int holders_find_settled(const struct holder_search *search, uint64_t settle_ms,
     }
 }
 
-void holders_explain(const struct holders *holders, struct why *reason)
+void holders_explain(const struct holders *holders, struct error *reason)
 {
     char names[REASON_SIZE - 100];
 
@@ -51,7 +52,7 @@ void holders_explain(const struct holders *holders, struct why *reason)
     TEXT_FORMAT(reason->text, "held open by %s; it recovers by itself once that is closed", names);
 }
 
-static int scan_work(const struct server *server, void *data, struct why *why)
+static int scan_work(const struct server *server, void *data, struct error *error)
 {
     struct scan *scan = data;
     const struct unit *unit = scan->station->unit;
@@ -61,14 +62,14 @@ static int scan_work(const struct server *server, void *data, struct why *why)
     struct holders holders = {0};
 
     if (!station_locate(server, unit_slot(&server->policy, unit), &search))
-        return why_fail(why, -ENODEV, "the driver no longer has it");
+        return error_set(error, -ENODEV, "the driver no longer has it");
     if (unit->departing)
         search.suspect = &suspect;
-    int r = holders_find_settled(&search, settle_ms, &holders, why);
+    int r = holders_find_settled(&search, settle_ms, &holders, error);
     if (r == 0 && holders.of_kind[HOLDER_TENANTS]) {
         evict(&(struct eviction){-1, -1, &search, 1, server->config.kill_grace_ms});
         holders_free(&holders);
-        r = holders_find_settled(&search, settle_ms, &holders, why);
+        r = holders_find_settled(&search, settle_ms, &holders, error);
     }
     scan->searched = r == 0;
     if (r == 0 && holders_block(&holders)) {
@@ -83,7 +84,7 @@ static int scan_work(const struct server *server, void *data, struct why *why)
                          : HOLDERS_FOREIGN;
         holders_explain(&holders, &scan->reason);
     } else if (r == 0 && (unit->residue != RESIDUE_NONE || unit->clean_ordered)) {
-        r = fences_wait(search.root, search.gpu, search.partition, server->config.holder_timeout_ms, why);
+        r = fences_wait(search.root, search.gpu, search.partition, server->config.holder_timeout_ms, error);
     }
     holders_free(&holders);
     return r;

@@ -196,15 +196,15 @@ static bool server_init(struct server *server, const struct options *options)
     return status_feed_open(server) == 0 && clock_watch_open(server) == 0;
 }
 
-static int server_open(struct server *server, struct why *why)
+static int server_open(struct server *server, struct error *error)
 {
     const struct options *options = &server->options;
 
-    if (config_load(options->config_path, options->config_required, &server->config, why) < 0)
+    if (config_load(options->config_path, options->config_required, &server->config, error) < 0)
         return EX_CONFIG;
-    if (store_open(&server->store, options->state_directory, why) < 0 || listener_open(server, why) < 0 ||
-        records_load(server, why) < 0 || drains_open(server, why) < 0 || device_watch_open(server, why) < 0 ||
-        resets_open(server, why) < 0)
+    if (store_open(&server->store, options->state_directory, error) < 0 || listener_open(server, error) < 0 ||
+        records_load(server, error) < 0 || drains_open(server, error) < 0 || device_watch_open(server, error) < 0 ||
+        resets_open(server, error) < 0)
         return EX_UNAVAILABLE;
     history_service_open(server);
     refresh_start(server);
@@ -254,7 +254,7 @@ int server_run(const struct options *options)
     prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     AUTO_FREE struct server *server = calloc(1, sizeof(*server));
     struct lifetime lifetime;
-    struct why why;
+    struct error error;
 
     if (!server || !server_init(server, options)) {
         log_message(LOG_ERR, "cannot start: out of memory or descriptors");
@@ -262,9 +262,9 @@ int server_run(const struct options *options)
     }
     umask(022);
     watch_lifetime(server, &lifetime);
-    int status = server_open(server, &why);
+    int status = server_open(server, &error);
     if (status != EX_OK)
-        server_fail(server, status, why.text);
+        server_fail(server, status, error.text);
     if (!server->stopping)
         event_base_dispatch(server->events);
     notify(server, "STOPPING=1");

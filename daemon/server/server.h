@@ -113,7 +113,7 @@ struct server {
     bool gate_was_down;
     int cgroup_root, helpers_cgroup, tasks_cgroup; /* -1 without the gate */
     LIST_HEAD(, task) tasks;
-    struct why interruption; /* of the last helper to end, or "" */
+    struct error interruption; /* of the last helper to end, or "" */
 
     struct machine *machine;
     uint64_t topology_generation;
@@ -122,12 +122,12 @@ struct server {
     bool refreshing, refresh_due, reload_due;
     bool kfd_locked, kfd_check_due;
     bool has_wipe_waiters;
-    struct why refresh_failure;
+    struct error refresh_failure;
     struct reload_outcome {
         uint64_t tick; /* when it began */
-        struct why failure;
+        struct error failure;
     } last_reload;
-    struct why partition_failure; /* of Partition= */
+    struct error partition_failure; /* of Partition= */
     struct repartition *repartition;
     struct device_watch *device_watch;
     struct resets *resets;

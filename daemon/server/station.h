@@ -35,8 +35,8 @@ void station_on_rescan(evutil_socket_t fd, short what, void *argument);
 
 /* Blocks. Waits up to `settle_ms` for what the kernel is still tearing down. */
 int holders_find_settled(const struct holder_search *search, uint64_t settle_ms, struct holders *holders,
-                         struct why *why);
-void holders_explain(const struct holders *holders, struct why *reason);
+                         struct error *error);
+void holders_explain(const struct holders *holders, struct error *reason);
 
 /* cleaning.c */
 struct clean_result {
@@ -56,13 +56,13 @@ const char *station_why_not_cleaned(const struct station *station);
 bool clean_is_worth_repeating(const struct station *station, const struct holder_search *search, int result, int tries);
 
 /* These block. The first only cleans, and counts no residents. */
-int clean_among_tenants(const struct station *station, const struct holder_search *search, struct why *why);
+int clean_among_tenants(const struct station *station, const struct holder_search *search, struct error *error);
 int clean_now(const struct station *station, const struct holder_search *search, struct clean_result *result,
-              struct why *why);
+              struct error *error);
 
 /* isolating.c */
 void station_isolate(struct station *station);
 
 /* Blocks. Returns 1 when it changed the value. */
 int isolate_now(const struct server *server, const struct holder_search *search, enum isolation_wish wish,
-                struct why *why);
+                struct error *error);

@@ -56,49 +56,49 @@ size_t store_read(struct store *store, unsigned record, uint8_t payload[STORE_PA
     return found.size;
 }
 
-static int check_header(struct store *store, const char *directory, struct why *why)
+static int check_header(struct store *store, const char *directory, struct error *error)
 {
     char header[STORE_PAYLOAD_MAX + 1] = "";
     char expected[80];
     ssize_t r = file_read(store->boot_id, sizeof(store->boot_id), "/proc/sys/kernel/random/boot_id");
 
     if (r < 0)
-        return why_fail(why, (int)r, "cannot read the boot id: %m. Is /proc mounted?");
+        return error_set(error, (int)r, "cannot read the boot id: %m. Is /proc mounted?");
     TEXT_FORMAT(expected, HEADER_FORMAT, FORMAT_VERSION, store->boot_id);
     if (store->count > 0)
         store_read(store, 0, (uint8_t *)header);
     if (strcmp(header, expected) == 0)
         return 0;
     if (strstr(header, store->boot_id))
-        return why_fail(why, -EPROTO,
-                        "%s/state was written by a newer gpuvalet (\"%s\"): run that version, or end all leases and "
-                        "remove the file",
-                        directory, header);
+        return error_set(error, -EPROTO,
+                         "%s/state was written by a newer gpuvalet (\"%s\"): run that version, or end all leases and "
+                         "remove the file",
+                         directory, header);
     store->was_missing = store->count == 0;
     store->was_another_boots = header[0];
     store->count = 1;
     r = ftruncate(store->fd, 0) < 0 ? -errno : write_record(store, 0, expected, strlen(expected));
-    return r < 0 ? why_fail(why, (int)r, "cannot write %s/state: %m", directory) : 0;
+    return r < 0 ? error_set(error, (int)r, "cannot write %s/state: %m", directory) : 0;
 }
 
-int store_open(struct store *store, const char *directory, struct why *why)
+int store_open(struct store *store, const char *directory, struct error *error)
 {
     struct stat file;
 
     *store = (struct store){.fd = -1};
     if (mkdir(directory, 0755) < 0 && errno != EEXIST)
-        return why_fail(why, -errno, "cannot make %s: %m. Run as root, or give --state-dir", directory);
+        return error_set(error, -errno, "cannot make %s: %m. Run as root, or give --state-dir", directory);
     store->fd = file_open(O_RDWR | O_CREAT | O_NOFOLLOW, "%s/state", directory);
     if (store->fd < 0)
-        return why_fail(why, store->fd, "cannot open %s/state: %m. Run as root, or give --state-dir", directory);
+        return error_set(error, store->fd, "cannot open %s/state: %m. Run as root, or give --state-dir", directory);
     if (flock(store->fd, LOCK_EX | LOCK_NB) < 0)
-        return why_fail(why, -EBUSY,
-                        "another gpuvaletd is using %s: stop it first, with `systemctl stop gpuvalet.socket gpuvalet`",
-                        directory);
+        return error_set(error, -EBUSY,
+                         "another gpuvaletd is using %s: stop it first, with `systemctl stop gpuvalet.socket gpuvalet`",
+                         directory);
     if (fstat(store->fd, &file) < 0)
-        return why_fail(why, -errno, "cannot read %s/state: %m", directory);
+        return error_set(error, -errno, "cannot read %s/state: %m", directory);
     store->count = (unsigned)((file.st_size + STORE_RECORD_SIZE - 1) / STORE_RECORD_SIZE);
-    return check_header(store, directory, why);
+    return check_header(store, directory, error);
 }
 
 void store_close(struct store *store)

@@ -23,7 +23,7 @@ struct store {
 };
 
 /* Takes the file's lock. What another boot left, or has no sound header, is dropped. */
-int store_open(struct store *store, const char *directory, struct why *why);
+int store_open(struct store *store, const char *directory, struct error *error);
 void store_close(struct store *store);
 
 /* Returns the payload's size; 0 for a record that is empty or, as `damaged` then says, unreadable. */

@@ -29,7 +29,7 @@ struct survey {
         int isolation; /* negative when unknown */
         bool isolation_was;
         bool occupied, lease_read, in_use;
-        struct why occupants;
+        struct error occupants;
     } units[UNIT_SLOTS];
 };
 
@@ -51,18 +51,18 @@ static void survey_unit(const struct server *server, unsigned slot, struct censu
 {
     const struct unit *unit = &server->policy.units[slot];
     struct holder_search search;
-    struct why why;
+    struct error error;
 
     if (!station_locate(server, slot, &search))
         return;
     result->epoch = unit->epoch;
     result->isolation = search.gpu->has_isolation && isolation_is_settled(unit)
-                            ? isolation_get(search.root, search.gpu, search.partition, &why)
+                            ? isolation_get(search.root, search.gpu, search.partition, &error)
                             : -1;
     result->isolation_was = unit->isolated;
     if (unit->step == STEP_IDLE && unit_is_fenced(&server->policy, unit)) {
         struct holders holders = {0};
-        result->occupied = holders_find(&search, census, &holders, &why) == 0 && holders_named(&holders);
+        result->occupied = holders_find(&search, census, &holders, &error) == 0 && holders_named(&holders);
         if (result->occupied)
             holders_explain(&holders, &result->occupants);
         holders_free(&holders);
@@ -84,12 +84,12 @@ static bool is_in_use(const struct server *server, unsigned gpu_slot)
     return server->policy.power[gpu_slot].holder;
 }
 
-static int survey_work(const struct server *server, void *data, struct why *why)
+static int survey_work(const struct server *server, void *data, struct error *error)
 {
     struct survey *survey = data;
     struct census census = {0};
 
-    (void)why;
+    (void)error;
     survey->machine_changed = refresh_is_stale(server);
     FOR_EACH_UNIT(slot, &server->policy.listed) {
         struct gpu_survey *gpu = &survey->gpus[gpu_slot_of(slot)];

@@ -1,4 +1,5 @@
 /* A worker for one scrub, or for one step of a canary. */
+#include "common/base/clock.h"
 #include "daemon/server/canary.h"
 
 #include "common/base/scope.h"
@@ -26,7 +27,7 @@ struct pass {
 
 /* One that a killed helper left may have rights to a minor that is now another GPU's, so each is new. */
 static int pass_open(const struct station *station, const struct holder_search *search, struct pass *pass,
-                     struct why *why)
+                     struct error *error)
 {
     const struct server *server = station->server;
     int r = 0;
@@ -37,13 +38,14 @@ static int pass_open(const struct station *station, const struct holder_search *
         return 0;
     TEXT_FORMAT(pass->name, "sweep-%u", unit_slot(&server->policy, station->unit));
     if (unlinkat(server->helpers_cgroup, pass->name, AT_REMOVEDIR) < 0 && errno != ENOENT)
-        return why_fail(why, -errno, "cannot remove the cgroup of an earlier worker: %m; it may be stuck, see `dmesg`");
+        return error_set(error, -errno,
+                         "cannot remove the cgroup of an earlier worker: %m; it may be stuck, see `dmesg`");
     pass->cgroup = cgroup_make(server->helpers_cgroup, pass->name);
     if (pass->cgroup < 0)
-        return why_fail(why, pass->cgroup, "cannot make a cgroup for the worker: %m");
+        return error_set(error, pass->cgroup, "cannot make a cgroup for the worker: %m");
     for (size_t i = 0; r == 0 && i < COUNT_OF(pass->rights); i++)
         r = gate_give(&server->gate, gate_cgroup(cgroup_id(pass->cgroup)), pass->rights[i]);
-    return r < 0 ? why_fail(why, r, "cannot open the gate for the worker: %m") : 0;
+    return r < 0 ? error_set(error, r, "cannot open the gate for the worker: %m") : 0;
 }
 
 static void pass_close(const struct server *server, struct pass *pass)
@@ -77,7 +79,7 @@ static pid_t start(const struct launch *launch, int cgroup, uint32_t pattern, in
 }
 
 /* KFD lets go from a work queue, and says so to nobody. The helper's own deadline bounds this. */
-static int await_release(const struct holder_search *search, pid_t pid, struct why *why)
+static int await_release(const struct holder_search *search, pid_t pid, struct error *error)
 {
     for (int pause_ms = 1;; pause_ms += pause_ms < LONGEST_PAUSE_MS ? pause_ms : 0) {
         struct client_list processes = {0};
@@ -87,7 +89,7 @@ static int await_release(const struct holder_search *search, pid_t pid, struct w
             lingers |= processes.clients[i].pid == pid;
         client_list_free(&processes);
         if (r < 0)
-            return why_fail(why, r, "cannot tell whether the worker's KFD context has gone: %m");
+            return error_set(error, r, "cannot tell whether the worker's KFD context has gone: %m");
         if (!lingers)
             return 0;
         poll(NULL, 0, pause_ms);
@@ -129,29 +131,29 @@ static bool parse_words(const char *report, struct sweep_words *found)
     return true;
 }
 
-static int interpret(int status, const char *report, struct sweep_words *found, struct why *why)
+static int interpret(int status, const char *report, struct sweep_words *found, struct error *error)
 {
     if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)
         return -EINTR;
     if (!WIFEXITED(status))
-        return why_fail(why, -ECHILD, "the worker died of signal %d", WTERMSIG(status));
+        return error_set(error, -ECHILD, "the worker died of signal %d", WTERMSIG(status));
     switch (WEXITSTATUS(status)) {
     case 0:
-        return parse_words(report, found) ? 0 : why_fail(why, -EPROTO, "the worker reported nothing");
+        return parse_words(report, found) ? 0 : error_set(error, -EPROTO, "the worker reported nothing");
     case SWEEP_EXIT_UNSUPPORTED:
-        return why_fail(why, -EOPNOTSUPP, "%s", report);
+        return error_set(error, -EOPNOTSUPP, "%s", report);
     case SWEEP_EXIT_INCOMPLETE:
-        return why_fail(why, -EAGAIN, "%s", report);
+        return error_set(error, -EAGAIN, "%s", report);
     case SWEEP_EXIT_NO_MEMORY:
-        return why_fail(why, -ENOMEM, "%s", report);
+        return error_set(error, -ENOMEM, "%s", report);
     default:
-        return why_fail(why, -EIO, "%s", report[0] ? report : "the worker failed and did not say why");
+        return error_set(error, -EIO, "%s", report[0] ? report : "the worker failed and did not say why");
     }
 }
 
 /* -EINTR when the worker could not start or was killed. */
 static int run(const struct launch *launch, int cgroup, const struct holder_search *search, uint32_t pattern,
-               struct sweep_words *found, struct why *why)
+               struct sweep_words *found, struct error *error)
 {
     AUTO_CLOSE int reader = -1;
     char report[REASON_SIZE] = "";
@@ -162,26 +164,26 @@ static int run(const struct launch *launch, int cgroup, const struct holder_sear
     if (pid < 0)
         return -EINTR;
     if (waitpid(pid, &status, 0) < 0 || read(reader, report, sizeof(report) - 1) < 0)
-        return why_fail(why, -errno, "cannot hear from the worker: %m");
-    int r = await_release(search, pid, why);
+        return error_set(error, -errno, "cannot hear from the worker: %m");
+    int r = await_release(search, pid, error);
     await_close(search, files_before);
-    return r < 0 ? r : interpret(status, report, found, why);
+    return r < 0 ? r : interpret(status, report, found, error);
 }
 
 int sweeper_run(const struct station *station, const struct holder_search *search, enum sweep_mode mode,
-                uint32_t pattern, struct sweep_words *found, struct why *why)
+                uint32_t pattern, struct sweep_words *found, struct error *error)
 {
     struct launch launch;
     struct pass pass;
 
     if (search->root[0])
-        return why_fail(why, -ENODEV, "shaders need real devices, and the daemon runs with --root");
+        return error_set(error, -ENODEV, "shaders need real devices, and the daemon runs with --root");
     launch_init(&launch, station->record, sweep_option(mode));
     launch_add_gpu(&launch, station->server, search->partition);
     launch.parent = getpid();
-    int r = pass_open(station, search, &pass, why);
+    int r = pass_open(station, search, &pass, error);
     if (r == 0)
-        r = run(&launch, pass.cgroup, search, pattern, found, why);
+        r = run(&launch, pass.cgroup, search, pattern, found, error);
     pass_close(station->server, &pass);
     if (r == -EINTR)
         process_give_up();

@@ -21,7 +21,7 @@ enum {
 
 struct shared {
     int status;
-    struct why why;
+    struct error error;
     bool heard; /* the daemon has taken the report */
     alignas(max_align_t) unsigned char data[];
 };
@@ -71,7 +71,7 @@ static _Noreturn void run_helper(const struct task *task, pid_t parent, int repo
     prctl(PR_SET_NAME, "gpuvalet-helper");
     if (getppid() != parent)
         _exit(1);
-    shared->status = kind->work(task->server, shared->data, &shared->why);
+    shared->status = kind->work(task->server, shared->data, &shared->error);
     bool stays = kind->stay && shared->status >= 0;
     if (stays) {
         prctl(PR_SET_PDEATHSIG, 0);
@@ -103,7 +103,7 @@ static void on_pause_over(evutil_socket_t fd, short what, void *argument)
     (void)fd;
     (void)what;
     server_wake(server);
-    note_interruption(server, task->shared->why.text);
+    note_interruption(server, task->shared->error.text);
     task->kind->done(server, task->shared->data, server->interruption.text);
     task_free(task);
     server_settle(server);
@@ -120,30 +120,30 @@ static void on_finished(evutil_socket_t fd, short what, void *argument)
 {
     struct task *task = argument;
     struct server *server = task->server;
-    struct why why;
+    struct error error;
     char byte;
     int r = 0;
 
     server_wake(server);
     if (!(what & EV_READ)) {
         process_signal(task->pidfd, SIGKILL);
-        r = why_fail(&why, -ETIMEDOUT, "%s did not finish within %s; the driver may be stuck, see `dmesg`",
-                     task->kind->what, duration_format(task->timeout_ms).text);
+        r = error_set(&error, -ETIMEDOUT, "%s did not finish within %s; the driver may be stuck, see `dmesg`",
+                      task->kind->what, duration_format(task->timeout_ms).text);
     } else if (read(fd, &byte, 1) != 1) {
-        why_fail(&task->shared->why, -ECHILD,
-                 "the helper process for %s died; the host may be short of memory or processes, see `dmesg`",
-                 task->kind->what);
+        error_set(&task->shared->error, -ECHILD,
+                  "the helper process for %s died; the host may be short of memory or processes, see `dmesg`",
+                  task->kind->what);
         pause_after_interruption(task);
         return;
     } else if (task->shared->status == -ENOMEM) {
         pause_after_interruption(task);
         return;
     } else if (task->shared->status < 0) {
-        r = why_fail(&why, task->shared->status, "%s", task->shared->why.text);
+        r = error_set(&error, task->shared->status, "%s", task->shared->error.text);
     }
     task->shared->heard = r == 0;
     note_interruption(server, "");
-    task->kind->done(server, task->shared->data, r < 0 ? why.text : NULL);
+    task->kind->done(server, task->shared->data, r < 0 ? error.text : NULL);
     task_free(task);
     server_settle(server);
 }
@@ -193,8 +193,8 @@ pid_t task_start_with(struct server *server, const struct task_kind *kind, const
         memcpy(shared->data, input, input_size);
     pid_t pid = launch(task, fd);
     if (pid < 0) {
-        why_fail(&shared->why, pid,
-                 "cannot start a helper process for %s: %m. The host is short of processes or memory", kind->what);
+        error_set(&shared->error, pid,
+                  "cannot start a helper process for %s: %m. The host is short of processes or memory", kind->what);
         pause_after_interruption(task);
     }
     /* Or each later helper would map it too, and many at once would cost their number squared. */

@@ -7,7 +7,7 @@
 struct task_kind {
     const char *what; /* "the cleaner" */
     size_t data_size;
-    int (*work)(const struct server *server, void *data, struct why *why);
+    int (*work)(const struct server *server, void *data, struct error *error);
 
     /* In the daemon, exactly once. After a `failure`, data holds whatever the helper got to. */
     void (*done)(struct server *server, void *data, const char *failure);

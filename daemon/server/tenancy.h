@@ -121,7 +121,7 @@ bool cgroup_has_other_tenancy(const struct tenancy *tenancy);
 void terminals_write(struct server *server, uid_t uid, const char *text);
 
 /* access.c */
-int tenancy_open_gate(struct tenancy *tenancy, struct why *why);
+int tenancy_open_gate(struct tenancy *tenancy, struct error *error);
 void tenancy_close_gate(struct tenancy *tenancy);
 
 /* admission.c */
@@ -143,7 +143,7 @@ void pacing_remove(const struct tenancy *tenancy);
 void tenancy_lock(struct tenancy *tenancy);
 void tenancy_unlock(struct tenancy *tenancy);
 void tenancy_watch_power_keeper(struct tenancy *tenancy);
-int tenancy_undo_power(const struct tenancy *tenancy, struct why *why); /* blocks */
+int tenancy_undo_power(const struct tenancy *tenancy, struct error *error); /* blocks */
 void power_keepers_end_strays(const struct server *server); /* blocks; those whose leases' records are lost */
 
 /* eviction.c */
@@ -155,4 +155,4 @@ void tenancy_look_soon(struct tenancy *tenancy);
 void tenancy_on_look_timer(evutil_socket_t fd, short what, void *tenancy);
 
 /* Blocks. Returns 1 when processes have its units open, and names them in `users` unless that is NULL. */
-int tenancy_find_users(const struct tenancy *tenancy, struct census *census, struct why *users);
+int tenancy_find_users(const struct tenancy *tenancy, struct census *census, struct error *users);

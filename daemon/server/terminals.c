@@ -39,11 +39,11 @@ static void write_to_each(const char *root, const char *directory, const char *p
     }
 }
 
-static int broadcast_work(const struct server *server, void *data, struct why *why)
+static int broadcast_work(const struct server *server, void *data, struct error *error)
 {
     const struct broadcast *broadcast = data;
 
-    (void)why;
+    (void)error;
     write_to_each(server->options.root, "/dev/pts", "", broadcast);
     if (broadcast->uid != 0) /* every unused console is root's */
         write_to_each(server->options.root, "/dev", "tty", broadcast);

@@ -16,7 +16,7 @@ struct look {
     bool in_use;
 };
 
-int tenancy_find_users(const struct tenancy *tenancy, struct census *census, struct why *users)
+int tenancy_find_users(const struct tenancy *tenancy, struct census *census, struct error *users)
 {
     const struct server *server = tenancy->server;
     int found = 0;
@@ -25,7 +25,7 @@ int tenancy_find_users(const struct tenancy *tenancy, struct census *census, str
         struct suspect suspect = suspect_of(&tenancy->lease.request.tenant, server->stations[slot]->newest_client);
         struct holder_search search;
         struct holders holders = {0};
-        struct why names;
+        struct error names;
         if (!station_locate(server, slot, &search))
             continue;
         search.suspect = &suspect;
@@ -44,12 +44,12 @@ int tenancy_find_users(const struct tenancy *tenancy, struct census *census, str
     return found;
 }
 
-static int look_work(const struct server *server, void *data, struct why *why)
+static int look_work(const struct server *server, void *data, struct error *error)
 {
     struct look *look = data;
     struct census census = {0};
 
-    (void)why;
+    (void)error;
     look->in_use = tenancy_find_users(tenancy_find(server, look->lease_id), &census, NULL);
     census_free(&census);
     return 0;

@@ -49,9 +49,9 @@ static void end_if_gone(struct vigil *vigil, struct check *check)
     }
 }
 
-static int check_work(const struct server *server, void *data, struct why *why)
+static int check_work(const struct server *server, void *data, struct error *error)
 {
-    (void)why;
+    (void)error;
     for_each_vigil(server, look, data);
     return 0;
 }

@@ -75,7 +75,7 @@ void warnings_list(const struct server *server, void (*say)(const char *text, vo
     if (server->interruption.text[0])
         say(server->interruption.text, context);
     for (size_t i = 0; i < server->config.names.count; i++) {
-        struct why complaint;
+        struct error complaint;
         if (!config_name_complaint(&server->config.names, i, &complaint) || lookup_is_awaited(server, NULL))
             continue;
         TEXT_FORMAT(text, "in the configuration, %s. " UNRESOLVED_NAME_EFFECT, complaint.text);

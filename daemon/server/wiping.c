@@ -84,7 +84,7 @@ uint64_t wiping_timeout(const struct wiping *wiping)
 }
 
 /* The daemon hears of an exempt process on an idle partition only at that one's next grant, so all are looked at. */
-int wiping_look(struct wiping *wiping, const struct holder_search *search, struct why *why)
+int wiping_look(struct wiping *wiping, const struct holder_search *search, struct error *error)
 {
     const struct station *station = wiping->station;
     const struct gpu *gpu = search->gpu;
@@ -101,7 +101,7 @@ int wiping_look(struct wiping *wiping, const struct holder_search *search, struc
         struct holders holders = {0};
         if (unit_set_has(&wiping->running, slot))
             continue;
-        r = holders_find(&each, &census, &holders, why);
+        r = holders_find(&each, &census, &holders, error);
         if (holders.of_kind[HOLDER_MONITOR])
             wiping->mark = MARK_SUSPECT;
         /* Without a fence, root's compositor looks like a monitor too. */
@@ -130,28 +130,28 @@ static uint64_t neighbours_bytes(const struct wiping *wiping, const struct gpu *
 enum allocation allocation_probe(const struct station *station, const struct holder_search *search)
 {
     struct sweep_words answer;
-    struct why why;
+    struct error error;
 
     if (proof_of(station)->allocation != ALLOCATION_UNKNOWN ||
-        sweeper_run(station, search, SWEEP_PROBE_VRAM, 0, &answer, &why) < 0)
+        sweeper_run(station, search, SWEEP_PROBE_VRAM, 0, &answer, &error) < 0)
         return proof_of(station)->allocation;
     return answer.thorough ? ALLOCATION_CLEARS : ALLOCATION_LEAKS;
 }
 
-static int wipe(struct wiping *wiping, const struct holder_search *search, struct why *why)
+static int wipe(struct wiping *wiping, const struct holder_search *search, struct error *error)
 {
     struct wipe *wipe = &wiping->record.wipe;
 
     for (int tries = 1;; tries++) {
-        int r = wiping->alone ? wipe_all(search->root, search->gpu, wipe, why)
+        int r = wiping->alone ? wipe_all(search->root, search->gpu, wipe, error)
                               : wipe_beside(search->root, search->gpu, search->partition,
-                                            neighbours_bytes(wiping, search->gpu), wipe, why);
+                                            neighbours_bytes(wiping, search->gpu), wipe, error);
         if (r == 0 ? !wipe->disturbed || tries >= TRIES : !clean_is_worth_repeating(wiping->station, search, r, tries))
             return r;
     }
 }
 
-int wiping_run(struct wiping *wiping, const struct holder_search *search, struct why *why)
+int wiping_run(struct wiping *wiping, const struct holder_search *search, struct error *error)
 {
     const struct station *station = wiping->station;
     const struct wipe *done = &wiping->record.wipe;
@@ -163,10 +163,10 @@ int wiping_run(struct wiping *wiping, const struct holder_search *search, struct
     /* Another wipe in part would keep nothing from a tenant who has been here with the same data. */
     if (wiping->returning && !wiping->alone && (!strict || proof_of(station)->allocation == ALLOCATION_CLEARS))
         return 0;
-    int r = wipe(wiping, search, why);
+    int r = wipe(wiping, search, error);
     if (r < 0) {
-        why_fail(why, r, "its VRAM could not be wiped: %s", why->text);
-        wiping->failure = *why;
+        error_set(error, r, "its VRAM could not be wiped: %s", error->text);
+        wiping->failure = *error;
         return strict ? r : 0;
     }
     wiping->ran = true;
@@ -176,10 +176,10 @@ int wiping_run(struct wiping *wiping, const struct holder_search *search, struct
     wiping->allocation = allocation_probe(station, search);
     if (wiping->allocation == ALLOCATION_CLEARS)
         return 0;
-    return why_fail(why, wiping->alone ? -EIO : -EBUSY,
-                    "%s of its VRAM could not be wiped, as %s, and " VRAM_UNCLEARED_REASON,
-                    size_format(done->unwiped).text,
-                    wiping->alone ? "a process keeps a buffer there" : "another partition is in use");
+    return error_set(error, wiping->alone ? -EIO : -EBUSY,
+                     "%s of its VRAM could not be wiped, as %s, and " VRAM_UNCLEARED_REASON,
+                     size_format(done->unwiped).text,
+                     wiping->alone ? "a process keeps a buffer there" : "another partition is in use");
 }
 
 static void log_wipe(const struct station *station, const struct wipe_record *record)

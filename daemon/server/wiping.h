@@ -17,7 +17,7 @@ struct wiping {
     struct wipe_record record; /* its time is set once it has been taken up */
     bool ran;
     enum allocation allocation;
-    struct why failure;
+    struct error failure;
 };
 
 bool wipe_is_allowed(const struct station *station);
@@ -35,8 +35,8 @@ uint64_t wiping_timeout(const struct wiping *wiping);
 
 /* These block. The first sets `alone`. The second fails if the GPU may not pass on as it is now: with -EBUSY when only
  * a neighbour is in the way. */
-int wiping_look(struct wiping *wiping, const struct holder_search *search, struct why *why);
-int wiping_run(struct wiping *wiping, const struct holder_search *search, struct why *why);
+int wiping_look(struct wiping *wiping, const struct holder_search *search, struct error *error);
+int wiping_run(struct wiping *wiping, const struct holder_search *search, struct error *error);
 
 /* Blocks. Whether the kernel clears VRAM that it hands out, asking it only if that is not known yet. */
 enum allocation allocation_probe(const struct station *station, const struct holder_search *search);

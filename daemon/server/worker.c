@@ -1,9 +1,9 @@
 /* Starts a brokered lease's worker. */
 #include "daemon/server/tenancy.h"
 
+#include "common/base/file.h"
 #include "common/base/scope.h"
 #include "daemon/host/cgroup.h"
-#include "daemon/host/write.h"
 #include "daemon/server/kept_memory.h"
 #include "daemon/server/launch.h"
 #include "daemon/server/spawn.h"
@@ -17,7 +17,7 @@ enum {
     START_SECONDS = 30
 };
 
-static int plan_launch(const struct tenancy *tenancy, struct launch *launch, struct why *why)
+static int plan_launch(const struct tenancy *tenancy, struct launch *launch, struct error *error)
 {
     const struct server *server = tenancy->server;
 
@@ -25,13 +25,13 @@ static int plan_launch(const struct tenancy *tenancy, struct launch *launch, str
     FOR_EACH_UNIT(slot, &tenancy->lease.units) {
         struct holder_search place;
         if (!station_locate(server, slot, &place) || !place.partition->gpu_id)
-            return why_fail(why, -ENODEV,
-                            "a brokered lease needs KFD, which does not list GPU %s: see `gpuvalet doctor`",
-                            server->policy.units[slot].facts.id);
+            return error_set(error, -ENODEV,
+                             "a brokered lease needs KFD, which does not list GPU %s: see `gpuvalet doctor`",
+                             server->policy.units[slot].facts.id);
         launch_add_gpu(launch, server, place.partition);
     }
     if (server->options.root[0])
-        return why_fail(why, -ENODEV, "a brokered lease needs real devices, and the daemon runs with --root");
+        return error_set(error, -ENODEV, "a brokered lease needs real devices, and the daemon runs with --root");
     return 0;
 }
 
@@ -40,21 +40,21 @@ static void on_report(evutil_socket_t fd, short what, void *argument)
     struct tenancy *tenancy = argument;
     struct server *server = tenancy->server;
     char report[REASON_SIZE] = "";
-    struct why why;
+    struct error error;
 
     server_wake(server);
     if (!(what & EV_READ))
-        why_fail(&why, -ETIMEDOUT, "the worker was not ready within %d seconds; see `dmesg`", START_SECONDS);
+        error_set(&error, -ETIMEDOUT, "the worker was not ready within %d seconds; see `dmesg`", START_SECONDS);
     else if (read(fd, report, sizeof(report) - 1) <= 0)
-        why_fail(&why, -ECHILD, "the worker died before it was ready");
+        error_set(&error, -ECHILD, "the worker died before it was ready");
     else
-        why_fail(&why, -EIO, "the worker cannot start: %s", report);
+        error_set(&error, -EIO, "the worker cannot start: %s", report);
     close(fd);
     bool ready = strcmp(report, "ready") == 0;
     if (ready)
         tenancy_watch_worker(tenancy);
     tenancy->began_at = wall_time(server->policy.now);
-    policy_opened(&server->policy, &tenancy->lease, ready ? NULL : why.text);
+    policy_opened(&server->policy, &tenancy->lease, ready ? NULL : error.text);
     server_settle(server);
 }
 
@@ -102,15 +102,15 @@ static int launch_worker(struct tenancy *tenancy, struct launch *launch)
 void tenancy_start_worker(struct tenancy *tenancy)
 {
     struct launch launch;
-    struct why why;
-    int r = plan_launch(tenancy, &launch, &why);
+    struct error error;
+    int r = plan_launch(tenancy, &launch, &error);
 
     if (r == 0 && (r = launch_worker(tenancy, &launch)) < 0)
-        why_fail(&why, r, "cannot start the worker: %m%s",
-                 r == -ENOSPC ? "; an admin must free some space in /run" : "");
+        error_set(&error, r, "cannot start the worker: %m%s",
+                  r == -ENOSPC ? "; an admin must free some space in /run" : "");
     worker_terms_close(&launch.terms);
     /* Its user may have let go of what earlier leases left. */
     kept_memory_review_again(tenancy->server);
     if (r < 0)
-        policy_opened(&tenancy->server->policy, &tenancy->lease, why.text);
+        policy_opened(&tenancy->server->policy, &tenancy->lease, error.text);
 }

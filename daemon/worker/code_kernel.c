@@ -44,13 +44,13 @@ static int shown_length(struct metadata text)
     return text.size < SHOWN_NAME_MAX ? (int)text.size : SHOWN_NAME_MAX;
 }
 
-static int find_entry(const struct code_object *code, const char *name, struct metadata *entry, struct why *why)
+static int find_entry(const struct code_object *code, const char *name, struct metadata *entry, struct error *error)
 {
     struct metadata all = {code->metadata, code->metadata_size};
     struct metadata_list kernels = metadata_list(metadata_field(all, "amdhsa.kernels"));
     size_t count = 0;
 
-    (void)why_fail(why, 0, "the code object has no such kernel, %s", kernels.left > 0 ? "only" : "nor any other");
+    (void)error_set(error, 0, "the code object has no such kernel, %s", kernels.left > 0 ? "only" : "nor any other");
     for (; metadata_next(&kernels, entry); count++) {
         struct metadata field = metadata_field(*entry, ".name");
         struct metadata text = metadata_text(field);
@@ -58,10 +58,10 @@ static int find_entry(const struct code_object *code, const char *name, struct m
         if (metadata_text_is(field, name))
             return 0;
         if (count < SHOWN_NAMES_MAX)
-            TEXT_APPEND(why->text, "%s \"%.*s\"", count > 0 ? "," : "", shown_length(text), text.bytes);
+            TEXT_APPEND(error->text, "%s \"%.*s\"", count > 0 ? "," : "", shown_length(text), text.bytes);
     }
     if (count > SHOWN_NAMES_MAX)
-        TEXT_APPEND(why->text, " and %zu more", count - SHOWN_NAMES_MAX);
+        TEXT_APPEND(error->text, " and %zu more", count - SHOWN_NAMES_MAX);
     return -ENOENT;
 }
 
@@ -93,25 +93,26 @@ static bool find_symbol(Elf *elf, uint32_t table_type, struct metadata name, uin
 }
 
 static int read_descriptor(const struct code_object *code, struct metadata entry, uint64_t *address,
-                           struct descriptor *descriptor, struct why *why)
+                           struct descriptor *descriptor, struct error *error)
 {
     struct metadata symbol = metadata_text(metadata_field(entry, ".symbol"));
 
     if (!find_symbol(code->elf, SHT_DYNSYM, symbol, address) && !find_symbol(code->elf, SHT_SYMTAB, symbol, address))
-        return code_damaged(why, "the kernel's descriptor has no symbol; was it stripped?");
+        return code_damaged(error, "the kernel's descriptor has no symbol; was it stripped?");
     const struct code_segment *segment = code_segment_at(code, *address, sizeof(*descriptor));
     if (!segment || *address % DESCRIPTOR_ALIGNMENT != 0)
-        return code_damaged(why, "the kernel's descriptor is misplaced");
+        return code_damaged(error, "the kernel's descriptor is misplaced");
     memcpy(descriptor, segment->bytes + (*address - segment->address), sizeof(*descriptor));
 
     uint64_t start = *address + descriptor->entry_offset;
     segment = code_segment_at(code, start, sizeof(uint32_t));
     if (!segment || !segment->executable || start % ENTRY_ALIGNMENT != 0)
-        return code_damaged(why, "the kernel does not start in its code");
+        return code_damaged(error, "the kernel does not start in its code");
     return 0;
 }
 
-static int add_hidden(struct aql_kernel *kernel, struct metadata kind, uint32_t offset, uint32_t size, struct why *why)
+static int add_hidden(struct aql_kernel *kernel, struct metadata kind, uint32_t offset, uint32_t size,
+                      struct error *error)
 {
     struct metadata text = metadata_text(kind);
 
@@ -119,17 +120,17 @@ static int add_hidden(struct aql_kernel *kernel, struct metadata kind, uint32_t 
         if (!metadata_text_is(kind, filled[which]))
             continue;
         kernel->hidden[which] = offset;
-        return size == aql_hidden_size(which) ? 0 : code_damaged(why, "a hidden argument has the wrong size");
+        return size == aql_hidden_size(which) ? 0 : code_damaged(error, "a hidden argument has the wrong size");
     }
     for (size_t i = 0; i < COUNT_OF(left_zero); i++)
         if (metadata_text_is(kind, left_zero[i]))
             return 0;
-    return why_fail(why, -EOPNOTSUPP,
-                    "it needs %.*s from a runtime, as printf, assert and malloc do; drop those, or use a native lease",
-                    shown_length(text), text.bytes);
+    return error_set(error, -EOPNOTSUPP,
+                     "it needs %.*s from a runtime, as printf, assert and malloc do; drop those, or use a native lease",
+                     shown_length(text), text.bytes);
 }
 
-static int add_argument(struct aql_kernel *kernel, struct metadata argument, struct why *why)
+static int add_argument(struct aql_kernel *kernel, struct metadata argument, struct error *error)
 {
     static const char hidden[] = "hidden_";
     struct metadata kind = metadata_field(argument, ".value_kind");
@@ -139,15 +140,15 @@ static int add_argument(struct aql_kernel *kernel, struct metadata argument, str
 
     if (!metadata_number(metadata_field(argument, ".offset"), &offset) ||
         !metadata_number(metadata_field(argument, ".size"), &size) || (uint64_t)offset + size > kernel->all_size)
-        return code_damaged(why, "an argument lies outside the kernel's arguments");
+        return code_damaged(error, "an argument lies outside the kernel's arguments");
     if (text.size >= strlen(hidden) && memcmp(text.bytes, hidden, strlen(hidden)) == 0)
-        return add_hidden(kernel, kind, offset, size, why);
+        return add_hidden(kernel, kind, offset, size, error);
     if (offset + size > kernel->own_size)
         kernel->own_size = offset + size;
     return 0;
 }
 
-static int read_arguments(struct aql_kernel *kernel, struct metadata entry, struct why *why)
+static int read_arguments(struct aql_kernel *kernel, struct metadata entry, struct error *error)
 {
     struct metadata_list arguments = metadata_list(metadata_field(entry, ".args"));
     uint32_t alignment = 0;
@@ -155,15 +156,15 @@ static int read_arguments(struct aql_kernel *kernel, struct metadata entry, stru
 
     if (!metadata_number(metadata_field(entry, ".kernarg_segment_size"), &kernel->all_size) ||
         !metadata_number(metadata_field(entry, ".kernarg_segment_align"), &alignment) || alignment == 0)
-        return code_damaged(why, "the kernel's arguments have no size");
+        return code_damaged(error, "the kernel's arguments have no size");
     if (kernel->all_size > AQL_CHUNK_SIZE || alignment > AQL_ARGUMENTS_ALIGNMENT)
-        return why_fail(why, -EOPNOTSUPP,
-                        "its arguments take %u bytes aligned to %u, and the limits are %d and %d; pass a buffer",
-                        kernel->all_size, alignment, AQL_CHUNK_SIZE, AQL_ARGUMENTS_ALIGNMENT);
+        return error_set(error, -EOPNOTSUPP,
+                         "its arguments take %u bytes aligned to %u, and the limits are %d and %d; pass a buffer",
+                         kernel->all_size, alignment, AQL_CHUNK_SIZE, AQL_ARGUMENTS_ALIGNMENT);
     for (size_t i = 0; i < AQL_HIDDEN_COUNT; i++)
         kernel->hidden[i] = AQL_ABSENT;
     for (struct metadata argument; r == 0 && metadata_next(&arguments, &argument);)
-        r = add_argument(kernel, argument, why);
+        r = add_argument(kernel, argument, error);
     kernel->padded_size = (kernel->own_size + alignment - 1) / alignment * alignment;
     return r;
 }
@@ -182,46 +183,46 @@ static void read_workgroup(struct aql_kernel *kernel, struct metadata entry)
         (void)metadata_number(size, &kernel->required_workgroup[axis]);
 }
 
-static int check_needs(const struct descriptor *descriptor, uint32_t lds_max, struct why *why)
+static int check_needs(const struct descriptor *descriptor, uint32_t lds_max, struct error *error)
 {
     static const char advice[] = "and these queues have none; compile with -O2, avoid recursion and large local "
                                  "arrays, or use a native lease";
 
     if (descriptor->properties & PROPERTY_DYNAMIC_STACK)
-        return why_fail(why, -EOPNOTSUPP, "it needs scratch memory for a call stack, %s", advice);
+        return error_set(error, -EOPNOTSUPP, "it needs scratch memory for a call stack, %s", advice);
     if (descriptor->scratch_size > 0)
-        return why_fail(why, -EOPNOTSUPP, "it needs %u bytes of scratch memory for each work-item, %s",
-                        descriptor->scratch_size, advice);
+        return error_set(error, -EOPNOTSUPP, "it needs %u bytes of scratch memory for each work-item, %s",
+                         descriptor->scratch_size, advice);
     if (descriptor->lds_size > lds_max)
-        return why_fail(why, -EOPNOTSUPP, "it needs %u bytes of LDS, and the GPU has %u", descriptor->lds_size,
-                        lds_max);
+        return error_set(error, -EOPNOTSUPP, "it needs %u bytes of LDS, and the GPU has %u", descriptor->lds_size,
+                         lds_max);
     return 0;
 }
 
-static int read_kernel(const struct code_object *code, const char *name, struct aql_kernel *kernel, struct why *why)
+static int read_kernel(const struct code_object *code, const char *name, struct aql_kernel *kernel, struct error *error)
 {
     struct descriptor descriptor = {0};
     struct metadata entry = {0};
-    int r = find_entry(code, name, &entry, why);
+    int r = find_entry(code, name, &entry, error);
 
     if (r == 0)
-        r = read_descriptor(code, entry, &kernel->descriptor_address, &descriptor, why);
+        r = read_descriptor(code, entry, &kernel->descriptor_address, &descriptor, error);
     if (r == 0)
-        r = check_needs(&descriptor, code->lds_max, why);
+        r = check_needs(&descriptor, code->lds_max, error);
     if (r == 0)
-        r = read_arguments(kernel, entry, why);
+        r = read_arguments(kernel, entry, error);
     if (r < 0)
         return r;
     kernel->lds_size = descriptor.lds_size;
     read_workgroup(kernel, entry);
-    return aql_kernel_is_sound(kernel) ? 0 : code_damaged(why, "the kernel's metadata contradicts itself");
+    return aql_kernel_is_sound(kernel) ? 0 : code_damaged(error, "the kernel's metadata contradicts itself");
 }
 
 int code_object_kernel(const struct code_object *code, uint64_t address, const char *name, struct aql_kernel *kernel,
-                       struct why *why)
+                       struct error *error)
 {
     *kernel = (struct aql_kernel){.lds_max = code->lds_max};
-    int r = read_kernel(code, name, kernel, why);
+    int r = read_kernel(code, name, kernel, error);
     kernel->descriptor_address += address;
-    return r < 0 ? why_fail(why, r, "cannot use the kernel \"%.100s\": %s", name, why->text) : 0;
+    return r < 0 ? error_set(error, r, "cannot use the kernel \"%.100s\": %s", name, error->text) : 0;
 }

@@ -32,25 +32,25 @@ struct code_object {
 /* Copies the bytes before it looks at them. -ENOEXEC for a file that is damaged or made for another GPU. On failure
  * nothing is left to close. */
 int code_object_open(struct code_object *code, const void *bytes, size_t size, const struct compute_shape *shape,
-                     struct why *why);
+                     struct error *error);
 
 /* Writes into `image`, which is image_size zeroed bytes, what the GPU must find at `address`. It never reads `image`.
  */
-int code_object_place(const struct code_object *code, void *image, uint64_t address, struct why *why);
+int code_object_place(const struct code_object *code, void *image, uint64_t address, struct error *error);
 
 /* For an image at `address`. -ENOENT for an unknown name, -EOPNOTSUPP for a kernel that needs what our queues lack. */
 int code_object_kernel(const struct code_object *code, uint64_t address, const char *name, struct aql_kernel *kernel,
-                       struct why *why);
+                       struct error *error);
 
 /* Accepts a zeroed one. */
 void code_object_close(struct code_object *code);
 
 /* For the files that make up the loader. */
 
-int code_damaged(struct why *why, const char *what);
+int code_damaged(struct error *error, const char *what);
 
 /* The segment whose bytes in the file hold all of that range, or NULL. */
 const struct code_segment *code_segment_at(const struct code_object *code, uint64_t address, uint64_t size);
 
 /* Whether code with these ELF flags runs on the GPU. */
-int code_target_check(uint32_t flags, const struct compute_shape *shape, struct why *why);
+int code_target_check(uint32_t flags, const struct compute_shape *shape, struct error *error);

@@ -35,7 +35,7 @@ static const struct family {
     {"gfx9-4-generic", 0x5f, 90402, 90500},    {"gfx11-7-generic", 0x62, 110700, 110701},
 };
 
-static int check_machine(uint32_t machine, const struct compute_shape *shape, struct why *why)
+static int check_machine(uint32_t machine, const struct compute_shape *shape, struct error *error)
 {
     const char *name = machine < COUNT_OF(machines) && machines[machine] ? machines[machine] : "another GPU";
 
@@ -48,21 +48,21 @@ static int check_machine(uint32_t machine, const struct compute_shape *shape, st
             return 0;
         name = family->name;
     }
-    return why_fail(why, -ENOEXEC, "the code object is for %s, and the GPU is a %s: compile it with -mcpu=%s", name,
-                    shape->target, shape->target);
+    return error_set(error, -ENOEXEC, "the code object is for %s, and the GPU is a %s: compile it with -mcpu=%s", name,
+                     shape->target, shape->target);
 }
 
-int code_target_check(uint32_t flags, const struct compute_shape *shape, struct why *why)
+int code_target_check(uint32_t flags, const struct compute_shape *shape, struct error *error)
 {
     uint32_t sram_ecc = flags >> SRAM_ECC_SHIFT & FEATURE_MASK;
-    int r = check_machine(flags & MACHINE_MASK, shape, why);
+    int r = check_machine(flags & MACHINE_MASK, shape, error);
 
     if (r < 0)
         return r;
     if ((flags >> XNACK_SHIFT & FEATURE_MASK) == FEATURE_ON)
-        return why_fail(why, -ENOEXEC, "the code object needs XNACK, which is always off here: drop its :xnack+");
+        return error_set(error, -ENOEXEC, "the code object needs XNACK, which is always off here: drop its :xnack+");
     if (sram_ecc == (shape->sram_ecc ? FEATURE_OFF : FEATURE_ON))
-        return why_fail(why, -ENOEXEC, "the GPU has SRAM ECC %s, unlike the code object: drop its :sramecc%c",
-                        shape->sram_ecc ? "on" : "off", shape->sram_ecc ? '-' : '+');
+        return error_set(error, -ENOEXEC, "the GPU has SRAM ECC %s, unlike the code object: drop its :sramecc%c",
+                         shape->sram_ecc ? "on" : "off", shape->sram_ecc ? '-' : '+');
     return 0;
 }

@@ -7,11 +7,11 @@
 #include <string.h>
 #include <sys/mman.h>
 
-int compute_queue_possible(const struct kfd_gpu *gpu, struct why *why)
+int compute_queue_possible(const struct kfd_gpu *gpu, struct error *error)
 {
     if (gpu->shape.xccs > 0)
         return 0;
-    return why_fail(why, -EOPNOTSUPP, "%s; use a native lease", gpu->no_compute.text);
+    return error_set(error, -EOPNOTSUPP, "%s; use a native lease", gpu->no_compute.text);
 }
 
 uint64_t compute_queue_extra_size(const struct kfd_gpu *gpu)
@@ -33,7 +33,7 @@ static struct kfd_save_area_header header_of(const struct queue *queue, uint32_t
 
 /* The driver reports an exception by writing into this process, at an address that it reads from the first header
  * through our page tables. A kernel can rewrite the GPU's copy of that header, so the CPU gets a private one. */
-static int write_headers(struct queue *queue, struct why *why)
+static int write_headers(struct queue *queue, struct error *error)
 {
     const struct compute_shape *shape = &queue->gpu->shape;
     char *area = queue->save_area.bytes;
@@ -45,7 +45,7 @@ static int write_headers(struct queue *queue, struct why *why)
     }
     if (mmap(area, memory_round(1), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) ==
         MAP_FAILED)
-        return why_fail(why, -errno, "cannot protect the header of a queue's save area: %m");
+        return error_set(error, -errno, "cannot protect the header of a queue's save area: %m");
     header = header_of(queue, 0);
     memcpy(area, &header, sizeof(header));
     return 0;
@@ -74,7 +74,7 @@ static void prepare_ring(struct queue *queue, uint32_t ring_size)
 }
 
 /* Each is a mapping of its own, as the driver demands. All are GTT, which comes zeroed. */
-static int allocate(struct queue *queue, uint32_t ring_size, struct why *why)
+static int allocate(struct queue *queue, uint32_t ring_size, struct error *error)
 {
     const struct compute_shape *shape = &queue->gpu->shape;
     const struct {
@@ -91,11 +91,11 @@ static int allocate(struct queue *queue, uint32_t ring_size, struct why *why)
 
     for (size_t i = 0; i < COUNT_OF(parts) && r == 0; i++)
         if (parts[i].size > 0)
-            r = memory_allocate(parts[i].memory, queue->gpu, MEMORY_CONTROL, parts[i].size, why);
+            r = memory_allocate(parts[i].memory, queue->gpu, MEMORY_CONTROL, parts[i].size, error);
     return r;
 }
 
-static int start(struct queue *queue, uint32_t ring_size, struct why *why)
+static int start(struct queue *queue, uint32_t ring_size, struct error *error)
 {
     const struct compute_shape *shape = &queue->gpu->shape;
     struct kfd_ioctl_create_queue_args create = {
@@ -110,33 +110,34 @@ static int start(struct queue *queue, uint32_t ring_size, struct why *why)
     };
 
     prepare_ring(queue, ring_size);
-    int r = write_headers(queue, why);
+    int r = write_headers(queue, error);
     if (r == 0)
-        r = queue_start(queue, &create, why);
+        r = queue_start(queue, &create, error);
     if (r == -EINVAL && shape->driver_may_differ)
-        return why_fail(why, r,
-                        "%s; on gfx1151, use a kernel with the fix \"drm/amdkfd: bump minimum vgpr size for gfx1151\", "
-                        "as its stable releases have since January 2026",
-                        why->text);
+        return error_set(
+            error, r,
+            "%s; on gfx1151, use a kernel with the fix \"drm/amdkfd: bump minimum vgpr size for gfx1151\", "
+            "as its stable releases have since January 2026",
+            error->text);
     return r;
 }
 
-int compute_queue_create(struct queue *queue, struct kfd_gpu *gpu, uint32_t ring_size, struct why *why)
+int compute_queue_create(struct queue *queue, struct kfd_gpu *gpu, uint32_t ring_size, struct error *error)
 {
     *queue = (struct queue){.gpu = gpu};
-    int r = compute_queue_possible(gpu, why);
+    int r = compute_queue_possible(gpu, error);
     if (r == 0)
-        r = allocate(queue, ring_size, why);
+        r = allocate(queue, ring_size, error);
     if (r == 0)
-        r = event_create(gpu->kfd, &queue->event, why);
+        r = event_create(gpu->kfd, &queue->event, error);
     if (r == 0)
-        r = start(queue, ring_size, why);
+        r = start(queue, ring_size, error);
     if (r < 0)
         (void)queue_destroy(queue);
     return r;
 }
 
-int compute_queue_check(const struct queue *queue, struct why *why)
+int compute_queue_check(const struct queue *queue, struct error *error)
 {
     /* By the driver's exception code, whose bit is one lower. */
     static const char *const causes[] = {
@@ -159,7 +160,7 @@ int compute_queue_check(const struct queue *queue, struct why *why)
     if (exceptions == 0)
         return 0;
     size_t code = (size_t)__builtin_ctzll(exceptions) + 1;
-    return why_fail(why, -ENOEXEC, "the GPU stopped the queue near packet %" PRIu64 ": %s (exception %zu)",
-                    atomic_load(&queue->aql.pointers->read),
-                    code < COUNT_OF(causes) && causes[code] ? causes[code] : "it cannot go on", code);
+    return error_set(error, -ENOEXEC, "the GPU stopped the queue near packet %" PRIu64 ": %s (exception %zu)",
+                     atomic_load(&queue->aql.pointers->read),
+                     code < COUNT_OF(causes) && causes[code] ? causes[code] : "it cannot go on", code);
 }

@@ -88,7 +88,7 @@ static void size_save_area(struct compute_shape *shape, const struct topology_no
     shape->save_area_size = round_up(((uint64_t)shape->context_size + shape->debug_size) * shape->xccs, page);
 }
 
-int compute_shape_read(struct compute_shape *shape, const struct topology_node *node, struct why *why)
+int compute_shape_read(struct compute_shape *shape, const struct topology_node *node, struct error *error)
 {
     uint32_t version = node->gfx_target_version;
     uint32_t xccs = property(node, "num_xcc", 1);
@@ -96,7 +96,7 @@ int compute_shape_read(struct compute_shape *shape, const struct topology_node *
     *shape = (struct compute_shape){.gfx_target_version = version};
     TEXT_FORMAT(shape->target, "gfx%u%x%x", version / 10000, version / 100 % 100, version % 100);
     if (!is_supported(version))
-        return why_fail(why, -EOPNOTSUPP, "kernels need a GPU from gfx900 to gfx1250, not %s", shape->target);
+        return error_set(error, -EOPNOTSUPP, "kernels need a GPU from gfx900 to gfx1250, not %s", shape->target);
     shape->simds_per_cu = property(node, "simd_per_cu", 0);
     shape->cus = shape->simds_per_cu > 0 ? node->simd_count / shape->simds_per_cu : 0;
     shape->waves_per_simd = property(node, "max_waves_per_simd", 0);
@@ -104,8 +104,8 @@ int compute_shape_read(struct compute_shape *shape, const struct topology_node *
     shape->lds_size = property(node, "lds_size_in_kb", 0) * 1024;
     shape->sram_ecc = (property(node, "capability", 0) & CAPABILITY_SRAM_ECC) != 0;
     if (shape->cus < xccs || shape->waves_per_simd == 0 || shape->lds_size == 0)
-        return why_fail(why, -EOPNOTSUPP, "KFD's topology does not describe the compute units of this %s",
-                        shape->target);
+        return error_set(error, -EOPNOTSUPP, "KFD's topology does not describe the compute units of this %s",
+                         shape->target);
     shape->xccs = xccs;
     /* As in AMD's runtime, whose AQL queues on gfx94x have none. */
     shape->eop_size = version >= GFX940 && version < GFX950 ? 0 : EOP_SIZE;

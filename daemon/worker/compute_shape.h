@@ -29,4 +29,4 @@ struct compute_shape {
 };
 
 /* Fills in the version and the target even when it fails. */
-int compute_shape_read(struct compute_shape *shape, const struct topology_node *node, struct why *why);
+int compute_shape_read(struct compute_shape *shape, const struct topology_node *node, struct error *error);

@@ -20,16 +20,16 @@ static int make_doorbell(struct queue *queue)
     return 0;
 }
 
-int direct_start(struct queue *queue, struct why *why)
+int direct_start(struct queue *queue, struct error *error)
 {
     /* SDMA 6 saves 32 bytes, and wants a buffer of their own for them. */
-    int r = memory_allocate(&queue->save_area, queue->gpu, MEMORY_CONTROL, 1, why);
+    int r = memory_allocate(&queue->save_area, queue->gpu, MEMORY_CONTROL, 1, error);
 
     if (r < 0)
         return r;
     r = make_doorbell(queue);
     if (r < 0)
-        return why_fail(why, r, "cannot get a doorbell page: %m");
+        return error_set(error, r, "cannot get a doorbell page: %m");
     union user_queue_call create = {
         .in = {
             .operation = USER_QUEUE_CREATE,
@@ -44,7 +44,7 @@ int direct_start(struct queue *queue, struct why *why)
         }};
     r = render_call(queue->gpu, DRM_CALL_USER_QUEUE, &create);
     if (r < 0)
-        return why_fail(why, r, "the driver refused a user queue: %m");
+        return error_set(error, r, "the driver refused a user queue: %m");
     queue->created = true;
     queue->id = create.created_id;
     return 0;

@@ -6,7 +6,7 @@
 
 /* Gives a queue whose memory is ready to the driver, with a doorbell page that no queue has had. Destroy it after a
  * failure too. */
-int direct_start(struct queue *queue, struct why *why);
+int direct_start(struct queue *queue, struct error *error);
 
 /* Takes it off the hardware for good. */
 int direct_halt(struct queue *queue);

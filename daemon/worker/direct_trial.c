@@ -26,23 +26,23 @@ static bool is_offered(const struct kfd_gpu *gpu)
 }
 
 /* All that a client relies on: the ring through the dma-buf, KFD's addresses, KFD's interrupt. */
-static int ring_once(struct kfd_gpu *gpu, struct why *why)
+static int ring_once(struct kfd_gpu *gpu, struct error *error)
 {
     struct queue queue;
     struct memory vram;
-    int r = memory_allocate(&vram, gpu, MEMORY_VRAM, 1, why);
+    int r = memory_allocate(&vram, gpu, MEMORY_VRAM, 1, error);
 
     if (r == 0)
-        r = queue_create_direct(&queue, gpu, (uint32_t)memory_round(SDMA_RING_MIN), why);
+        r = queue_create_direct(&queue, gpu, (uint32_t)memory_round(SDMA_RING_MIN), error);
     if (r < 0)
         return r;
     if (sdma_write_batch(&queue.ring, &(struct sdma_job){.kind = SDMA_FILL, .to = vram.address, .size = vram.size}))
         hardware_doorbell_write(queue.doorbell, queue.ring.pointers->write);
-    r = event_wait(gpu->kfd, &queue.event, INTERRUPT_TIMEOUT_MS, why);
+    r = event_wait(gpu->kfd, &queue.event, INTERRUPT_TIMEOUT_MS, error);
     if (r == 0 && sdma_completed(&queue.ring) != 1)
-        r = why_fail(why, -EIO, "the interrupt came without the fence");
+        r = error_set(error, -EIO, "the interrupt came without the fence");
     if (queue_destroy(&queue) < 0 && r == 0)
-        r = why_fail(why, -EIO, "the driver did not release the queue");
+        r = error_set(error, -EIO, "the driver did not release the queue");
     return r;
 }
 
@@ -56,20 +56,20 @@ static void report(const struct kfd_gpu *gpu, const char *cause)
 static _Noreturn void run_trial(const struct kfd_gpu *gpu)
 {
     static struct kfd kfd = {.has_direct = true};
-    struct why why;
+    struct error error;
 
     alarm(TRIAL_SECONDS);
-    int r = kfd_add_gpu(&kfd, gpu->id, &why);
+    int r = kfd_add_gpu(&kfd, gpu->id, &error);
     if (r == 0)
-        r = kfd_open(&kfd, &why);
+        r = kfd_open(&kfd, &error);
     if (r == 0)
-        r = kfd_acquire_gpus(&kfd, &why);
+        r = kfd_acquire_gpus(&kfd, &error);
     if (r == 0)
-        r = events_open(&kfd, &why);
+        r = events_open(&kfd, &error);
     if (r == 0)
-        r = ring_once(&kfd.gpus[0], &why);
+        r = ring_once(&kfd.gpus[0], &error);
     if (r < 0)
-        report(gpu, why.text);
+        report(gpu, error.text);
     _exit(r == 0 ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 

@@ -20,17 +20,17 @@ static int create_alarm(struct kfd *kfd, uint32_t type, uint32_t *id)
     return r;
 }
 
-int events_open(struct kfd *kfd, struct why *why)
+int events_open(struct kfd *kfd, struct error *error)
 {
     struct memory mailboxes; /* the driver keeps them until we exit */
     int r = memory_allocate(&mailboxes, &kfd->gpus[0], MEMORY_CONTROL, (uint64_t)KFD_SIGNAL_EVENT_LIMIT * MAILBOX_SIZE,
-                            why);
+                            error);
 
     if (r < 0)
         return r;
     r = memory_map_on(&mailboxes, UINT64_MAX);
     if (r < 0)
-        return why_fail(why, r, "cannot map KFD's events on every GPU: %m");
+        return error_set(error, r, "cannot map KFD's events on every GPU: %m");
     kfd->mailboxes_address = mailboxes.address;
 
     /* The only way to hand them over is with a new event. */
@@ -41,16 +41,16 @@ int events_open(struct kfd *kfd, struct why *why)
         r = create_alarm(kfd, KFD_IOC_EVENT_MEMORY, &kfd->fault_event);
     if (r == 0)
         r = create_alarm(kfd, KFD_IOC_EVENT_HW_EXCEPTION, &kfd->reset_event);
-    return r < 0 ? why_fail(why, r, "cannot set up KFD's events: %m") : 0;
+    return r < 0 ? error_set(error, r, "cannot set up KFD's events: %m") : 0;
 }
 
-int event_create(struct kfd *kfd, struct signal_event *event, struct why *why)
+int event_create(struct kfd *kfd, struct signal_event *event, struct error *error)
 {
     struct kfd_ioctl_create_event_args create = {.event_type = KFD_IOC_EVENT_SIGNAL, .auto_reset = 1};
     int r = kfd_call(kfd, AMDKFD_IOC_CREATE_EVENT, &create);
 
     if (r < 0)
-        return why_fail(why, r, "cannot create a KFD event: %m");
+        return error_set(error, r, "cannot create a KFD event: %m");
     event->id = create.event_id;
     event->mailbox_address = kfd->mailboxes_address + (uint64_t)create.event_slot_index * MAILBOX_SIZE;
     return 0;
@@ -72,7 +72,7 @@ void event_destroy(const struct kfd *kfd, struct signal_event *event)
     event->id = 0;
 }
 
-static int explain_fault(const struct kfd_hsa_memory_exception_data *fault, struct why *why)
+static int explain_fault(const struct kfd_hsa_memory_exception_data *fault, struct error *error)
 {
     const char *kind = fault->failure.NotPresent  ? ", where nothing is mapped"
                        : fault->failure.ReadOnly  ? ", which is read-only"
@@ -80,22 +80,23 @@ static int explain_fault(const struct kfd_hsa_memory_exception_data *fault, stru
                                                   : "";
 
     if (fault->ErrorType != KFD_MEM_ERR_NO_RAS)
-        return why_fail(why, -EIO, "the GPU reported a hardware memory error and stopped its queues; take a new lease");
-    return why_fail(why, -EFAULT,
-                    "the GPU faulted at address 0x%" PRIx64 "%s, and stopped its queues; take a new lease",
-                    (uint64_t)fault->va, kind);
+        return error_set(error, -EIO,
+                         "the GPU reported a hardware memory error and stopped its queues; take a new lease");
+    return error_set(error, -EFAULT,
+                     "the GPU faulted at address 0x%" PRIx64 "%s, and stopped its queues; take a new lease",
+                     (uint64_t)fault->va, kind);
 }
 
-static int explain_reset(const struct kfd_hsa_hw_exception_data *reset, struct why *why)
+static int explain_reset(const struct kfd_hsa_hw_exception_data *reset, struct error *error)
 {
-    return why_fail(why, -EIO, "the GPU was reset after %s%s; take a new lease",
-                    reset->reset_cause == KFD_HW_EXCEPTION_ECC ? "a memory error" : "a hang or on request",
-                    reset->memory_lost ? ", and its memory is lost" : "");
+    return error_set(error, -EIO, "the GPU was reset after %s%s; take a new lease",
+                     reset->reset_cause == KFD_HW_EXCEPTION_ECC ? "a memory error" : "a hang or on request",
+                     reset->memory_lost ? ", and its memory is lost" : "");
 }
 
 /* An interrupt that comes while the waiter is already on its way out merges with the one that woke it. With one
  * waiter for one signal event that loses nothing, so there is no need for the event ages of KFD 1.14. */
-int event_wait(const struct kfd *kfd, const struct signal_event *event, uint32_t timeout_ms, struct why *why)
+int event_wait(const struct kfd *kfd, const struct signal_event *event, uint32_t timeout_ms, struct error *error)
 {
     struct kfd_event_data data[] = {
         {.event_id = kfd->reset_event}, {.event_id = kfd->fault_event}, {.event_id = event ? event->id : 0}};
@@ -104,14 +105,14 @@ int event_wait(const struct kfd *kfd, const struct signal_event *event, uint32_t
     int r = kfd_call(kfd, AMDKFD_IOC_WAIT_EVENTS, &wait);
 
     if (r < 0)
-        return why_fail(why, r, "cannot wait for the GPU: %m");
+        return error_set(error, r, "cannot wait for the GPU: %m");
     /* The driver fills in only the events that were set. */
     if (data[0].hw_exception_data.gpu_id != 0)
-        return explain_reset(&data[0].hw_exception_data, why);
+        return explain_reset(&data[0].hw_exception_data, error);
     if (data[1].memory_exception_data.gpu_id != 0)
-        return explain_fault(&data[1].memory_exception_data, why);
+        return explain_fault(&data[1].memory_exception_data, error);
     if (wait.wait_result == KFD_IOC_WAIT_RESULT_TIMEOUT)
-        return why_fail(why, -ETIMEDOUT, "the GPU raised no interrupt within %u ms", timeout_ms);
+        return error_set(error, -ETIMEDOUT, "the GPU raised no interrupt within %u ms", timeout_ms);
     return 0;
 }
 
@@ -123,9 +124,9 @@ uint64_t events_fault_address(const struct kfd *kfd)
     return kfd_call(kfd, AMDKFD_IOC_WAIT_EVENTS, &wait) < 0 ? 0 : data.memory_exception_data.va;
 }
 
-int events_check(const struct kfd *kfd, struct why *why)
+int events_check(const struct kfd *kfd, struct error *error)
 {
-    int r = event_wait(kfd, NULL, 0, why);
+    int r = event_wait(kfd, NULL, 0, error);
 
     return r == -ETIMEDOUT ? 0 : r;
 }

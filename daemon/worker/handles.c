@@ -94,11 +94,11 @@ static int try_to_lose_a_handle(const struct kfd_gpu *gpu)
     return r < 0 ? r : handles_check_allocation(gpu, second.handle, second.mmap_offset);
 }
 
-int handles_are_safe(const struct kfd_gpu *gpu, struct why *why)
+int handles_are_safe(const struct kfd_gpu *gpu, struct error *error)
 {
     int r = 0;
 
     for (int trial = 0; r == 0 && trial < TRIALS; trial++)
         r = try_to_lose_a_handle(gpu);
-    return r == 0 || r == -ESTALE ? r == 0 : why_fail(why, r, "cannot try the driver's GEM handles: %m");
+    return r == 0 || r == -ESTALE ? r == 0 : error_set(error, r, "cannot try the driver's GEM handles: %m");
 }

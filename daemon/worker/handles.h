@@ -13,4 +13,4 @@ int handles_check_allocation(const struct kfd_gpu *gpu, uint64_t buffer, uint64_
 int handles_check_import(const struct kfd_gpu *gpu, uint64_t buffer, int dmabuf);
 
 /* 1 when this driver does not have that fault. Where it has, the trial can cost a neighbour a handle. */
-int handles_are_safe(const struct kfd_gpu *gpu, struct why *why);
+int handles_are_safe(const struct kfd_gpu *gpu, struct error *error);

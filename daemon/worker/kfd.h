@@ -25,7 +25,7 @@ struct kfd_gpu {
     bool direct;     /* its SDMA queues can have direct doorbells */
     uint64_t linked; /* a bit for each of our GPUs that it has a link to */
     struct compute_shape shape;
-    struct why no_compute; /* when the shape has no XCC */
+    struct error no_compute; /* when the shape has no XCC */
     int render_fd;
     volatile uint64_t *doorbells; /* NULL until its first queue */
 };
@@ -42,19 +42,19 @@ struct kfd {
 };
 
 /* Adds a GPU from KFD's topology to a zeroed `kfd`. It opens no device. */
-int kfd_add_gpu(struct kfd *kfd, uint32_t gpu_id, struct why *why);
+int kfd_add_gpu(struct kfd *kfd, uint32_t gpu_id, struct error *error);
 
 /* Opens /dev/kfd and turns XNACK off. */
-int kfd_open(struct kfd *kfd, struct why *why);
+int kfd_open(struct kfd *kfd, struct error *error);
 
 /* Fails if the driver cannot export memory. A brokered lease needs that; a scrub does not. */
-int kfd_require_export(const struct kfd *kfd, struct why *why);
+int kfd_require_export(const struct kfd *kfd, struct error *error);
 
 /* Fails if we cannot write the packets of its copy engine. That too a scrub can do without. */
-int kfd_require_copies(const struct kfd_gpu *gpu, struct why *why);
+int kfd_require_copies(const struct kfd_gpu *gpu, struct error *error);
 
 /* Opens each GPU's render node and gives its address space to KFD. */
-int kfd_acquire_gpus(struct kfd *kfd, struct why *why);
+int kfd_acquire_gpus(struct kfd *kfd, struct error *error);
 
 /* An ioctl, repeated when it is interrupted or the driver says to try again. */
 int kfd_call(const struct kfd *kfd, unsigned long request, void *arguments);

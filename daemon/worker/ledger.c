@@ -12,22 +12,22 @@ enum {
     STALE_PART = 64, /* of the bytes may have been freed before many buffers are counted afresh */
 };
 
-int ledger_open(struct ledger *ledger, const struct kfd *kfd, struct why *why)
+int ledger_open(struct ledger *ledger, const struct kfd *kfd, struct error *error)
 {
     char path[64];
 
     memset(ledger, 0, sizeof(*ledger));
     ledger->watch_fd = epoll_create1(EPOLL_CLOEXEC);
     if (ledger->watch_fd < 0)
-        return why_fail(why, -errno, "cannot start to count memory: %m");
+        return error_set(error, -errno, "cannot start to count memory: %m");
     TEXT_FORMAT(path, "/proc/self/fdinfo/%d", ledger->watch_fd);
     ledger->watched = fopen(path, "re");
     if (!ledger->watched)
-        return why_fail(why, -errno, "cannot count memory through %s: %m", path);
-    int r = quota_read(&ledger->quota, kfd, why);
+        return error_set(error, -errno, "cannot count memory through %s: %m", path);
+    int r = quota_read(&ledger->quota, kfd, error);
     if (r < 0 || !ledger->quota.usage_row)
         return r;
-    return share_open(&ledger->share, USAGE_TABLE_FD, ledger->quota.usage_row - 1, why);
+    return share_open(&ledger->share, USAGE_TABLE_FD, ledger->quota.usage_row - 1, error);
 }
 
 static size_t account_of(const struct ledger *ledger, const struct kfd_gpu *gpu, enum memory_kind kind)
@@ -125,7 +125,7 @@ static bool claim(const struct ledger *ledger, const struct kfd_gpu *gpu, enum r
 }
 
 static int admit(struct ledger *ledger, const struct kfd_gpu *gpu, size_t account, uint64_t size, uint32_t dmabufs,
-                 struct why *why)
+                 struct error *error)
 {
     static const char advice[] = "a freed buffer counts until its dma-buf is closed and unmapped everywhere";
     uint32_t buffers = ledger->exported.buffers + ledger->imported.buffers;
@@ -133,39 +133,39 @@ static int admit(struct ledger *ledger, const struct kfd_gpu *gpu, size_t accoun
     struct room room;
 
     if (buffers + dmabufs > LEDGER_DMABUF_MAX)
-        return why_fail(why, -EDQUOT, "too many buffers: the limit is %d and %u are in use (%s)", LEDGER_DMABUF_MAX,
-                        buffers, advice);
+        return error_set(error, -EDQUOT, "too many buffers: the limit is %d and %u are in use (%s)", LEDGER_DMABUF_MAX,
+                         buffers, advice);
     if (!claim(ledger, gpu, resource_of(account), bytes_in_use(ledger, account), whole_size, &room))
-        return why_fail(why, -EDQUOT,
-                        "cannot allocate %" PRIu64 " bytes of %s: the limit is %" PRIu64 " bytes and %" PRIu64
-                        " are in use by this user's leases, ended ones too (%s)",
-                        size, account == HOST_ACCOUNT ? "GTT or host memory" : "VRAM", room.limit, room.used, advice);
+        return error_set(error, -EDQUOT,
+                         "cannot allocate %" PRIu64 " bytes of %s: the limit is %" PRIu64 " bytes and %" PRIu64
+                         " are in use by this user's leases, ended ones too (%s)",
+                         size, account == HOST_ACCOUNT ? "GTT or host memory" : "VRAM", room.limit, room.used, advice);
     charge(&ledger->admitted, account, whole_size);
     return 0;
 }
 
 int ledger_admit(struct ledger *ledger, const struct kfd_gpu *gpu, enum memory_kind kind, uint64_t size,
-                 uint32_t dmabufs, struct why *why)
+                 uint32_t dmabufs, struct error *error)
 {
-    if (admit(ledger, gpu, account_of(ledger, gpu, kind), size, dmabufs, why) == 0)
+    if (admit(ledger, gpu, account_of(ledger, gpu, kind), size, dmabufs, error) == 0)
         return 0;
     int r = recount(ledger);
     if (r < 0)
-        return why_fail(why, r, "cannot count the memory in use through /proc/self/fdinfo: %m");
-    return admit(ledger, gpu, account_of(ledger, gpu, kind), size, dmabufs, why);
+        return error_set(error, r, "cannot count the memory in use through /proc/self/fdinfo: %m");
+    return admit(ledger, gpu, account_of(ledger, gpu, kind), size, dmabufs, error);
 }
 
 int ledger_admit_queue(struct ledger *ledger, const struct kfd_gpu *gpu, enum resource engine, uint64_t count,
-                       struct why *why)
+                       struct error *error)
 {
     struct room room;
 
     if (claim(ledger, gpu, engine, count, 1, &room))
         return 0;
-    return why_fail(why, -EDQUOT,
-                    "too many queues on this GPU: the limit is %" PRIu64 " and %" PRIu64
-                    " are in use by this user's leases",
-                    room.limit, room.used);
+    return error_set(error, -EDQUOT,
+                     "too many queues on this GPU: the limit is %" PRIu64 " and %" PRIu64
+                     " are in use by this user's leases",
+                     room.limit, room.used);
 }
 
 void ledger_note_free(struct ledger *ledger, uint64_t size)
@@ -229,9 +229,9 @@ int ledger_watch(struct ledger *ledger, int dmabuf)
     return watch(ledger, dmabuf, HOST_ACCOUNT, (struct memory_entry){0});
 }
 
-int ledger_export(struct ledger *ledger, const struct memory *memory, struct why *why)
+int ledger_export(struct ledger *ledger, const struct memory *memory, struct error *error)
 {
-    AUTO_CLOSE int dmabuf = memory_export(memory, why);
+    AUTO_CLOSE int dmabuf = memory_export(memory, error);
 
     if (dmabuf < 0)
         return dmabuf;
@@ -239,7 +239,7 @@ int ledger_export(struct ledger *ledger, const struct memory *memory, struct why
         watch(ledger, dmabuf, account_of(ledger, memory->gpu, memory->kind),
               (struct memory_entry){.size = memory->size, .gpu_id = memory->kind == MEMORY_VRAM ? memory->gpu->id : 0});
     if (r < 0)
-        return why_fail(why, r, "cannot keep count of a dma-buf: %m%s", r == -ENOSPC ? "; is /run full?" : "");
+        return error_set(error, r, "cannot keep count of a dma-buf: %m%s", r == -ENOSPC ? "; is /run full?" : "");
     return fd_take(&dmabuf);
 }
 
@@ -255,9 +255,9 @@ void ledger_let_go(struct ledger *ledger, const struct memory *memory)
 }
 
 /* KFD keeps a buffer's dma-buf for as long as the buffer. */
-int ledger_count(struct ledger *ledger, const struct memory *memory, struct why *why)
+int ledger_count(struct ledger *ledger, const struct memory *memory, struct error *error)
 {
-    AUTO_CLOSE int dmabuf = ledger_export(ledger, memory, why);
+    AUTO_CLOSE int dmabuf = ledger_export(ledger, memory, error);
 
     return dmabuf < 0 ? dmabuf : 0;
 }

@@ -30,15 +30,15 @@ struct ledger {
     uint8_t accounts[MEMORY_BOOK_ENTRIES]; /* of those entries */
 };
 
-int ledger_open(struct ledger *ledger, const struct kfd *kfd, struct why *why);
+int ledger_open(struct ledger *ledger, const struct kfd *kfd, struct error *error);
 
 /* Sets aside `size` more bytes, of any magnitude, in so many more dma-bufs, until ledger_publish. Else -EDQUOT. */
 int ledger_admit(struct ledger *ledger, const struct kfd_gpu *gpu, enum memory_kind kind, uint64_t size,
-                 uint32_t dmabufs, struct why *why);
+                 uint32_t dmabufs, struct error *error);
 
 /* The same for one more queue, beside the `count` of that engine which this lease has there. */
 int ledger_admit_queue(struct ledger *ledger, const struct kfd_gpu *gpu, enum resource engine, uint64_t count,
-                       struct why *why);
+                       struct error *error);
 
 /* After each request: tells the other workers what memory is in use now. */
 void ledger_publish(struct ledger *ledger);
@@ -47,10 +47,10 @@ void ledger_publish(struct ledger *ledger);
 void ledger_note_free(struct ledger *ledger, uint64_t size);
 
 /* Counts memory that the client is not given, until it is freed. */
-int ledger_count(struct ledger *ledger, const struct memory *memory, struct why *why);
+int ledger_count(struct ledger *ledger, const struct memory *memory, struct error *error);
 
 /* Returns the memory's dma-buf, and counts it. */
-int ledger_export(struct ledger *ledger, const struct memory *memory, struct why *why);
+int ledger_export(struct ledger *ledger, const struct memory *memory, struct error *error);
 
 /* What the client brought counts only while the GPU has it. */
 void ledger_hold(struct ledger *ledger, const struct memory *memory);

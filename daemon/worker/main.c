@@ -33,7 +33,7 @@ static bool has_client(void)
 }
 
 /* Blocked and ignored signals are inherited. */
-static int protect(struct why *why)
+static int protect(struct error *error)
 {
     sigset_t none;
 
@@ -41,71 +41,71 @@ static int protect(struct why *why)
     if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
         signal(SIGTERM, SIG_DFL) == SIG_ERR || signal(SIGPIPE, SIG_IGN) == SIG_ERR ||
         sigprocmask(SIG_SETMASK, &none, NULL) < 0)
-        return why_fail(why, -errno, "the worker cannot protect itself: %m");
+        return error_set(error, -errno, "the worker cannot protect itself: %m");
     return 0;
 }
 
-static int add_gpu(struct kfd *kfd, const char *text, struct why *why)
+static int add_gpu(struct kfd *kfd, const char *text, struct error *error)
 {
     char *end;
     unsigned long long id = strtoull(text, &end, 10);
 
     if (!isdigit((unsigned char)text[0]) || *end != '\0' || id > UINT32_MAX)
-        return why_fail(why, -EINVAL, "\"%s\" is not a KFD GPU id", text);
-    return kfd_add_gpu(kfd, (uint32_t)id, why);
+        return error_set(error, -EINVAL, "\"%s\" is not a KFD GPU id", text);
+    return kfd_add_gpu(kfd, (uint32_t)id, error);
 }
 
 /* A client that reads no replies must not keep us from the daemon's orders, or from stopping a queue. */
-static int guard_against_client(struct why *why)
+static int guard_against_client(struct error *error)
 {
     if (setsockopt(CLIENT_FD, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){.tv_sec = 1}, sizeof(struct timeval)) < 0)
-        return why_fail(why, -errno, "cannot limit the wait for the client: %m");
-    return screen_start(CLIENT_FD, why);
+        return error_set(error, -errno, "cannot limit the wait for the client: %m");
+    return screen_start(CLIENT_FD, error);
 }
 
 /* `screen` is NULL where there is no client. */
-static int set_up(struct session *session, char **gpu_ids, int *screen, struct why *why)
+static int set_up(struct session *session, char **gpu_ids, int *screen, struct error *error)
 {
     /* Without it nobody would know of the doorbells that outlive us. */
     bool has_book = fcntl(DOORBELL_BOOK_FD, F_GETFD) >= 0;
-    int r = protect(why);
+    int r = protect(error);
 
     session_pace_open(session);
-    if (r == 0 && screen && (*screen = guard_against_client(why)) < 0)
+    if (r == 0 && screen && (*screen = guard_against_client(error)) < 0)
         r = *screen;
     for (; r == 0 && *gpu_ids; gpu_ids++)
-        r = add_gpu(&session->kfd, *gpu_ids, why);
+        r = add_gpu(&session->kfd, *gpu_ids, error);
     if (r == 0)
-        r = kfd_open(&session->kfd, why);
+        r = kfd_open(&session->kfd, error);
     if (r == 0)
-        r = kfd_acquire_gpus(&session->kfd, why);
+        r = kfd_acquire_gpus(&session->kfd, error);
     links_read(&session->kfd);
     if (r == 0 && has_book)
         direct_choose(&session->kfd);
     if (r == 0)
-        r = events_open(&session->kfd, why);
+        r = events_open(&session->kfd, error);
     if (r == 0)
-        r = watchdog_open(&session->watchdog, why);
-    return r < 0 ? r : ledger_open(&session->ledger, &session->kfd, why);
+        r = watchdog_open(&session->watchdog, error);
+    return r < 0 ? r : ledger_open(&session->ledger, &session->kfd, error);
 }
 
-static int confine(const struct session *session, int screen, struct why *why)
+static int confine(const struct session *session, int screen, struct error *error)
 {
     return sandbox_close(
-        &(struct sandbox){.socket = CLIENT_FD, .screen = screen, .user_queues = session->kfd.has_direct}, why);
+        &(struct sandbox){.socket = CLIENT_FD, .screen = screen, .user_queues = session->kfd.has_direct}, error);
 }
 
 static int sweep(struct session *session, enum sweep_mode mode, char **gpu_ids)
 {
-    struct why why;
-    int r = set_up(session, gpu_ids, NULL, &why);
+    struct error error;
+    int r = set_up(session, gpu_ids, NULL, &error);
 
     /* The probe needs calls that no other worker may make, and touches nothing of a tenant's. */
     if (r == 0 && mode != SWEEP_PROBE_VRAM)
-        r = confine(session, 0, &why);
+        r = confine(session, 0, &error);
     if (r == 0)
-        r = sweep_job_run(&session->kfd.gpus[0], mode, CLIENT_FD, &why);
-    (void)dprintf(REPORT_FD, "%s", why.text);
+        r = sweep_job_run(&session->kfd.gpus[0], mode, CLIENT_FD, &error);
+    (void)dprintf(REPORT_FD, "%s", error.text);
     return sweep_job_exit_status(r);
 }
 
@@ -113,7 +113,7 @@ int main(int argc, char **argv)
 {
     static struct session session;
     int screen = 0;
-    struct why why;
+    struct error error;
 
     if (argc < 2 || !has_client()) {
         (void)fputs("gpuvalet-worker is started by gpuvaletd, for a brokered lease. To try a GPU, run kfd-smoke.\n",
@@ -122,19 +122,19 @@ int main(int argc, char **argv)
     }
     if (argc == 3 && sweep_job_mode(argv[1]) != SWEEP_MODES)
         return sweep(&session, sweep_job_mode(argv[1]), argv + 2);
-    int r = set_up(&session, argv + 1, &screen, &why);
+    int r = set_up(&session, argv + 1, &screen, &error);
     if (r == 0)
-        r = confine(&session, screen, &why);
+        r = confine(&session, screen, &error);
     if (r == 0)
-        r = kfd_require_export(&session.kfd, &why);
+        r = kfd_require_export(&session.kfd, &error);
     for (size_t i = 0; r == 0 && i < session.kfd.gpu_count; i++)
-        r = kfd_require_copies(&session.kfd.gpus[i], &why);
-    (void)dprintf(REPORT_FD, "%s", r == 0 ? "ready" : why.text);
+        r = kfd_require_copies(&session.kfd.gpus[i], &error);
+    (void)dprintf(REPORT_FD, "%s", r == 0 ? "ready" : error.text);
     close(REPORT_FD);
     if (r < 0)
         return EX_UNAVAILABLE;
-    if (serve(&session, CLIENT_FD, screen, &why) == 0)
+    if (serve(&session, CLIENT_FD, screen, &error) == 0)
         return EX_OK;
-    (void)fprintf(stderr, "gpuvalet-worker: %s\n", why.text);
+    (void)fprintf(stderr, "gpuvalet-worker: %s\n", error.text);
     return EX_PROTOCOL;
 }

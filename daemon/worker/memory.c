@@ -152,7 +152,7 @@ static int obtain(struct memory *memory, int fd)
 }
 
 /* Our own rings stay out of reach of the other GPUs' queues, which are not paused while we use them. */
-static int set_up(struct memory *memory, int fd, struct why *why)
+static int set_up(struct memory *memory, int fd, struct error *error)
 {
     const char *name = memory->kind == MEMORY_VRAM   ? "VRAM"
                        : memory->kind == MEMORY_HOST ? "host memory"
@@ -161,43 +161,44 @@ static int set_up(struct memory *memory, int fd, struct why *why)
     int r = reserve_address(memory);
 
     if (r < 0)
-        return why_fail(why, r, "cannot reserve addresses for %" PRIu64 " bytes of %s: %m", memory->size, name);
+        return error_set(error, r, "cannot reserve addresses for %" PRIu64 " bytes of %s: %m", memory->size, name);
     r = obtain(memory, fd);
     if (r == -ESTALE)
-        return why_fail(why, r, "the driver keeps mistaking %s for another process's; try again", name);
+        return error_set(error, r, "the driver keeps mistaking %s for another process's; try again", name);
     if (r < 0)
-        return why_fail(why, r, "the driver refused %" PRIu64 " bytes of %s: %m", memory->size, name);
+        return error_set(error, r, "the driver refused %" PRIu64 " bytes of %s: %m", memory->size, name);
     r = memory_map_on(memory, everywhere ? UINT64_MAX : UINT64_C(1) << (memory->gpu - memory->gpu->kfd->gpus));
-    return r < 0 ? why_fail(why, r, "cannot map %" PRIu64 " bytes of %s for the GPU: %m", memory->size, name) : 0;
+    return r < 0 ? error_set(error, r, "cannot map %" PRIu64 " bytes of %s for the GPU: %m", memory->size, name) : 0;
 }
 
 int memory_import(struct memory *memory, struct kfd_gpu *gpu, enum memory_kind kind, uint64_t size, int fd,
-                  struct why *why)
+                  struct error *error)
 {
     int r = -ESTALE;
 
     for (int tries = 0; r == -ESTALE && tries < TRIES; tries++) {
         *memory = (struct memory){.gpu = gpu, .kind = kind, .size = memory_round(size)};
-        r = set_up(memory, fd, why);
+        r = set_up(memory, fd, error);
         if (r < 0)
             memory_free(memory);
     }
     return r;
 }
 
-int memory_allocate(struct memory *memory, struct kfd_gpu *gpu, enum memory_kind kind, uint64_t size, struct why *why)
+int memory_allocate(struct memory *memory, struct kfd_gpu *gpu, enum memory_kind kind, uint64_t size,
+                    struct error *error)
 {
-    return memory_import(memory, gpu, kind, size, -1, why);
+    return memory_import(memory, gpu, kind, size, -1, error);
 }
 
-int memory_export(const struct memory *memory, struct why *why)
+int memory_export(const struct memory *memory, struct error *error)
 {
-    int r = kfd_require_export(memory->gpu->kfd, why);
+    int r = kfd_require_export(memory->gpu->kfd, error);
 
     if (r < 0)
         return r;
     int dmabuf = handles_export(memory->gpu->kfd, memory->handle);
-    return dmabuf < 0 ? why_fail(why, dmabuf, "cannot export GPU memory as a dma-buf: %m") : dmabuf;
+    return dmabuf < 0 ? error_set(error, dmabuf, "cannot export GPU memory as a dma-buf: %m") : dmabuf;
 }
 
 static int release(const struct memory *memory)

@@ -26,17 +26,18 @@ struct memory {
 uint64_t memory_round(uint64_t size);
 
 /* On failure nothing is left to free. */
-int memory_allocate(struct memory *memory, struct kfd_gpu *gpu, enum memory_kind kind, uint64_t size, struct why *why);
+int memory_allocate(struct memory *memory, struct kfd_gpu *gpu, enum memory_kind kind, uint64_t size,
+                    struct error *error);
 
 /* Takes a memfd as MEMORY_HOST, or a dma-buf. The caller keeps `fd`. On failure nothing is left to free. */
 int memory_import(struct memory *memory, struct kfd_gpu *gpu, enum memory_kind kind, uint64_t size, int fd,
-                  struct why *why);
+                  struct error *error);
 
 /* Maps it on more of our GPUs: a bit for each. */
 int memory_map_on(struct memory *memory, uint64_t gpus);
 
 /* Returns a dma-buf. */
-int memory_export(const struct memory *memory, struct why *why);
+int memory_export(const struct memory *memory, struct error *error);
 
 bool memory_is_mappable(const struct memory *memory);
 

@@ -15,14 +15,14 @@ static void notify(const struct notifier *notifier)
     }
 }
 
-void notifier_fail(struct notifier *notifier, int error, const struct why *cause)
+void notifier_fail(struct notifier *notifier, int r, const struct error *cause)
 {
     if (atomic_exchange(&notifier->failed, true))
         return;
     TEXT_FORMAT(notifier->page->cause, "%s", cause->text);
-    if (error == -EFAULT)
+    if (r == -EFAULT)
         notifier->page->fault_address = events_fault_address(notifier->queue->gpu->kfd);
-    atomic_store(&notifier->page->failure, (uint32_t)-error);
+    atomic_store(&notifier->page->failure, (uint32_t)-r);
     (void)eventfd_write(notifier->failure_fd, 1);
     notify(notifier);
 }
@@ -31,15 +31,15 @@ static void *run(void *argument)
 {
     struct notifier *notifier = argument;
     const struct queue *queue = notifier->queue;
-    struct why why;
+    struct error error;
     int r = 0;
 
     while (r == 0 && !atomic_load(&notifier->stopping)) {
-        r = event_wait(queue->gpu->kfd, &queue->event, EVENT_FOREVER, &why);
+        r = event_wait(queue->gpu->kfd, &queue->event, EVENT_FOREVER, &error);
         if (r == 0)
-            r = compute_queue_check(queue, &why);
+            r = compute_queue_check(queue, &error);
         if (r < 0)
-            notifier_fail(notifier, r, &why);
+            notifier_fail(notifier, r, &error);
         else
             notify(notifier);
     }
@@ -61,7 +61,7 @@ static int make_socket(int *reader, int *writer)
 }
 
 int notifier_start(struct notifier *notifier, const struct queue *queue, struct doorbell_page *page, int failure_fd,
-                   int readers[NOTIFIER_SOCKETS], struct why *why)
+                   int readers[NOTIFIER_SOCKETS], struct error *error)
 {
     int r = 0;
 
@@ -78,7 +78,7 @@ int notifier_start(struct notifier *notifier, const struct queue *queue, struct 
     for (size_t i = 0; i < NOTIFIER_SOCKETS; i++)
         scope_close(&readers[i]);
     notifier_stop(notifier);
-    return why_fail(why, r, "cannot start to watch a queue: %m");
+    return error_set(error, r, "cannot start to watch a queue: %m");
 }
 
 void notifier_stop(struct notifier *notifier)

@@ -26,10 +26,10 @@ struct notifier {
 
 /* `notifier` must not move until it is stopped. The caller owns `readers`. On failure nothing is left. */
 int notifier_start(struct notifier *notifier, const struct queue *queue, struct doorbell_page *page, int failure_fd,
-                   int readers[NOTIFIER_SOCKETS], struct why *why);
+                   int readers[NOTIFIER_SOCKETS], struct error *error);
 
 /* Tells the client that the queue has stopped for good. From any thread; the first cause stays. */
-void notifier_fail(struct notifier *notifier, int error, const struct why *cause);
+void notifier_fail(struct notifier *notifier, int r, const struct error *cause);
 
 /* Accepts a zeroed notifier. */
 void notifier_stop(struct notifier *notifier);

@@ -13,7 +13,7 @@ enum {
     LAST_PAUSE_MS = 4096,
 };
 
-static int map_doorbell(struct queue *queue, uint64_t offset, struct why *why)
+static int map_doorbell(struct queue *queue, uint64_t offset, struct error *error)
 {
     struct kfd_gpu *gpu = queue->gpu;
 
@@ -21,7 +21,7 @@ static int map_doorbell(struct queue *queue, uint64_t offset, struct why *why)
         void *doorbells = mmap(NULL, KFD_DOORBELLS_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, gpu->kfd->fd,
                                (off_t)(offset - offset % KFD_DOORBELLS_SIZE));
         if (doorbells == MAP_FAILED)
-            return why_fail(why, -errno, "cannot map the GPU's doorbells: %m");
+            return error_set(error, -errno, "cannot map the GPU's doorbells: %m");
         gpu->doorbells = doorbells;
     }
     queue->doorbell = gpu->doorbells + offset % KFD_DOORBELLS_SIZE / sizeof(*gpu->doorbells);
@@ -39,7 +39,7 @@ static int create_when_free(const struct queue *queue, struct kfd_ioctl_create_q
     }
 }
 
-int queue_start(struct queue *queue, struct kfd_ioctl_create_queue_args *create, struct why *why)
+int queue_start(struct queue *queue, struct kfd_ioctl_create_queue_args *create, struct error *error)
 {
     create->ring_base_address = queue->ring_memory.address;
     create->ring_size = (uint32_t)queue->ring_memory.size;
@@ -48,15 +48,15 @@ int queue_start(struct queue *queue, struct kfd_ioctl_create_queue_args *create,
     create->queue_priority = NORMAL_PRIORITY;
     int r = create_when_free(queue, create);
     if (r < 0)
-        return why_fail(why, r, "the driver refused an %s queue: %m%s", queue->aql.pointers ? "AQL" : "SDMA",
-                        r == -ENOMEM || r == -ENOSPC || r == -EPERM ? "; all of the queues that it allows may be in use"
-                                                                    : "");
+        return error_set(
+            error, r, "the driver refused an %s queue: %m%s", queue->aql.pointers ? "AQL" : "SDMA",
+            r == -ENOMEM || r == -ENOSPC || r == -EPERM ? "; all of the queues that it allows may be in use" : "");
     queue->created = true;
     queue->id = create->queue_id;
-    return map_doorbell(queue, create->doorbell_offset, why);
+    return map_doorbell(queue, create->doorbell_offset, error);
 }
 
-static int start(struct queue *queue, uint32_t ring_size, bool direct, struct why *why)
+static int start(struct queue *queue, uint32_t ring_size, bool direct, struct error *error)
 {
     struct kfd_ioctl_create_queue_args create = {
         .write_pointer_address = queue->pointers_memory.address + offsetof(struct sdma_pointers, write),
@@ -73,38 +73,38 @@ static int start(struct queue *queue, uint32_t ring_size, bool direct, struct wh
         .mailbox_address = queue->event.mailbox_address,
         .event_id = queue->event.id,
     };
-    return direct ? direct_start(queue, why) : queue_start(queue, &create, why);
+    return direct ? direct_start(queue, error) : queue_start(queue, &create, error);
 }
 
-static int create_sdma(struct queue *queue, struct kfd_gpu *gpu, uint32_t ring_size, bool direct, struct why *why)
+static int create_sdma(struct queue *queue, struct kfd_gpu *gpu, uint32_t ring_size, bool direct, struct error *error)
 {
     *queue = (struct queue){.gpu = gpu};
-    int r = kfd_require_copies(gpu, why);
+    int r = kfd_require_copies(gpu, error);
     /* The driver wants the ring to be one whole mapping, and the pointers to lie in a mapping of one page. */
     if (r == 0)
-        r = memory_allocate(&queue->ring_memory, gpu, MEMORY_CONTROL, ring_size, why);
+        r = memory_allocate(&queue->ring_memory, gpu, MEMORY_CONTROL, ring_size, error);
     if (r == 0)
-        r = memory_allocate(&queue->pointers_memory, gpu, MEMORY_CONTROL, sizeof(struct sdma_pointers), why);
+        r = memory_allocate(&queue->pointers_memory, gpu, MEMORY_CONTROL, sizeof(struct sdma_pointers), error);
     if (r == 0)
-        r = event_create(gpu->kfd, &queue->event, why);
+        r = event_create(gpu->kfd, &queue->event, error);
     if (r == 0)
-        r = start(queue, ring_size, direct, why);
+        r = start(queue, ring_size, direct, error);
     if (r < 0)
         (void)queue_destroy(queue);
     return r;
 }
 
-int queue_create(struct queue *queue, struct kfd_gpu *gpu, uint32_t ring_size, struct why *why)
+int queue_create(struct queue *queue, struct kfd_gpu *gpu, uint32_t ring_size, struct error *error)
 {
-    return create_sdma(queue, gpu, ring_size, false, why);
+    return create_sdma(queue, gpu, ring_size, false, error);
 }
 
-int queue_create_direct(struct queue *queue, struct kfd_gpu *gpu, uint32_t ring_size, struct why *why)
+int queue_create_direct(struct queue *queue, struct kfd_gpu *gpu, uint32_t ring_size, struct error *error)
 {
-    return create_sdma(queue, gpu, ring_size, true, why);
+    return create_sdma(queue, gpu, ring_size, true, error);
 }
 
-int queue_set_running(struct queue *queue, bool running, struct why *why)
+int queue_set_running(struct queue *queue, bool running, struct error *error)
 {
     struct kfd_ioctl_update_queue_args update = {
         .ring_base_address = queue->ring_memory.address,
@@ -115,27 +115,27 @@ int queue_set_running(struct queue *queue, bool running, struct why *why)
     };
     int r = kfd_call(queue->gpu->kfd, AMDKFD_IOC_UPDATE_QUEUE, &update);
 
-    return r < 0 ? why_fail(why, r, "cannot %s a queue: %m", running ? "resume" : "pause") : 0;
+    return r < 0 ? error_set(error, r, "cannot %s a queue: %m", running ? "resume" : "pause") : 0;
 }
 
-int queue_wait(struct queue *queue, uint64_t ticket, struct why *why)
+int queue_wait(struct queue *queue, uint64_t ticket, struct error *error)
 {
     while (sdma_completed(&queue->ring) < ticket) {
-        int r = event_wait(queue->gpu->kfd, &queue->event, STALL_MS, why);
+        int r = event_wait(queue->gpu->kfd, &queue->event, STALL_MS, error);
         if (r < 0)
             return r;
     }
     return 0;
 }
 
-int queue_run(struct queue *queue, struct sdma_job job, struct why *why)
+int queue_run(struct queue *queue, struct sdma_job job, struct error *error)
 {
     do {
         if (!sdma_write_batch(&queue->ring, &job))
-            return why_fail(why, -EIO, "the GPU completes work but does not advance its read pointer");
+            return error_set(error, -EIO, "the GPU completes work but does not advance its read pointer");
         hardware_doorbell_write(queue->doorbell, queue->ring.pointers->write);
         /* One batch stays queued behind the one that runs. The smallest ring holds several. */
-        int r = queue_wait(queue, queue->ring.submitted - (job.size > 0), why);
+        int r = queue_wait(queue, queue->ring.submitted - (job.size > 0), error);
         if (r < 0)
             return r;
     } while (job.size > 0);

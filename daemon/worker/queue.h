@@ -23,21 +23,21 @@ struct queue {
 };
 
 /* On failure nothing is left to destroy. */
-int queue_create(struct queue *queue, struct kfd_gpu *gpu, uint32_t ring_size, struct why *why);
-int queue_create_direct(struct queue *queue, struct kfd_gpu *gpu, uint32_t ring_size, struct why *why);
+int queue_create(struct queue *queue, struct kfd_gpu *gpu, uint32_t ring_size, struct error *error);
+int queue_create_direct(struct queue *queue, struct kfd_gpu *gpu, uint32_t ring_size, struct error *error);
 
 /* Fills in the rest of `create` and gives the queue to the driver. Destroy it after a failure too. */
 struct kfd_ioctl_create_queue_args;
-int queue_start(struct queue *queue, struct kfd_ioctl_create_queue_args *create, struct why *why);
+int queue_start(struct queue *queue, struct kfd_ioctl_create_queue_args *create, struct error *error);
 
 /* When this returns 0 for false, the queue is off the hardware. What is rung meanwhile runs later. */
-int queue_set_running(struct queue *queue, bool running, struct why *why);
+int queue_set_running(struct queue *queue, bool running, struct error *error);
 
 /* Runs a job and waits for it. Only for a queue that no client has: it trusts the ring's pointers. */
-int queue_run(struct queue *queue, struct sdma_job job, struct why *why);
+int queue_run(struct queue *queue, struct sdma_job job, struct error *error);
 
 /* Waits for a ticket of such a queue. */
-int queue_wait(struct queue *queue, uint64_t ticket, struct why *why);
+int queue_wait(struct queue *queue, uint64_t ticket, struct error *error);
 
 /* Takes a KFD queue from the driver for good, and keeps its memory. */
 int queue_remove(struct queue *queue);

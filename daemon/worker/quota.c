@@ -27,7 +27,7 @@ static uint64_t less(uint64_t amount, uint64_t taken)
 }
 
 /* 0 stands for the default too. */
-static int read_number(const char *name, uint64_t *number, struct why *why)
+static int read_number(const char *name, uint64_t *number, struct error *error)
 {
     const char *text = getenv(name);
     char *end;
@@ -36,7 +36,7 @@ static int read_number(const char *name, uint64_t *number, struct why *why)
         return 0;
     uint64_t value = strtoull(text, &end, 10);
     if (!isdigit((unsigned char)text[0]) || *end != '\0')
-        return why_fail(why, -EINVAL, "%s=%s is not a number", name, text);
+        return error_set(error, -EINVAL, "%s=%s is not a number", name, text);
     if (value != 0)
         *number = smaller(value, QUOTA_MAX);
     return 0;
@@ -66,7 +66,7 @@ static uint64_t cleaning_needs(const struct kfd *kfd, uint64_t host_gpus, uint64
     return bytes;
 }
 
-int quota_read(struct quota *quota, const struct kfd *kfd, struct why *why)
+int quota_read(struct quota *quota, const struct kfd *kfd, struct error *error)
 {
     uint64_t host_gpus = 1;
     uint64_t shared = 0;
@@ -84,10 +84,10 @@ int quota_read(struct quota *quota, const struct kfd *kfd, struct why *why)
     struct sysinfo system;
 
     if (sysinfo(&system) < 0)
-        return why_fail(why, -errno, "cannot read the size of the host's memory: %m");
+        return error_set(error, -errno, "cannot read the size of the host's memory: %m");
     *quota = (struct quota){.queues = DEFAULT_QUEUES};
     for (size_t i = 0; i < sizeof(terms) / sizeof(terms[0]); i++) {
-        int r = read_number(terms[i].name, terms[i].number, why);
+        int r = read_number(terms[i].name, terms[i].number, error);
         if (r < 0)
             return r;
     }

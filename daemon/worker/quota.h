@@ -20,7 +20,7 @@ struct quota {
 };
 
 /* What the environment leaves out gets its default. */
-int quota_read(struct quota *quota, const struct kfd *kfd, struct why *why);
+int quota_read(struct quota *quota, const struct kfd *kfd, struct error *error);
 
 /* For all of the user's leases together, while other users have that much. */
 uint64_t quota_limit(const struct quota *quota, const struct kfd_gpu *gpu, enum resource resource, uint64_t strangers);

@@ -1,5 +1,6 @@
 #include "daemon/worker/relay.h"
 
+#include "common/base/clock.h"
 #include "common/base/scope.h"
 #include "common/base/spin.h"
 #include "daemon/worker/queue.h"
@@ -69,7 +70,7 @@ static int make_waker(int epoll_fd, int *fd)
     return *fd < 0 || epoll_ctl(epoll_fd, EPOLL_CTL_ADD, *fd, &event) < 0 ? -errno : 0;
 }
 
-int relay_start(struct relay *relay, volatile uint64_t *doorbell, struct why *why)
+int relay_start(struct relay *relay, volatile uint64_t *doorbell, struct error *error)
 {
     *relay = (struct relay){.page_fd = -1, .kick_fd = -1, .stop_fd = -1};
     relay->doorbell = doorbell;
@@ -85,7 +86,7 @@ int relay_start(struct relay *relay, volatile uint64_t *doorbell, struct why *wh
     if (r == 0)
         return 0;
     relay_stop(relay);
-    return why_fail(why, r, "cannot start a doorbell relay: %m");
+    return error_set(error, r, "cannot start a doorbell relay: %m");
 }
 
 void relay_stop(struct relay *relay)

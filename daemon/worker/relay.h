@@ -24,7 +24,7 @@ struct relay {
 };
 
 /* `relay` must not move until it is stopped. On failure nothing is left to stop. */
-int relay_start(struct relay *relay, volatile uint64_t *doorbell, struct why *why);
+int relay_start(struct relay *relay, volatile uint64_t *doorbell, struct error *error);
 
 /* Accepts a zeroed relay. */
 void relay_stop(struct relay *relay);

@@ -1,5 +1,6 @@
 #include "daemon/worker/runner.h"
 
+#include "common/base/clock.h"
 #include "common/base/spin.h"
 #include "daemon/worker/shaders.h"
 
@@ -10,48 +11,48 @@ enum {
 };
 
 /* In GTT, which needs no copy engine. A small shader soon runs from the instruction cache. */
-static int load(struct runner *runner, struct kfd_gpu *gpu, const char *name, struct why *why)
+static int load(struct runner *runner, struct kfd_gpu *gpu, const char *name, struct error *error)
 {
-    int r = shader_open(&runner->code, name, &gpu->shape, why);
+    int r = shader_open(&runner->code, name, &gpu->shape, error);
 
     if (r == 0)
-        r = memory_allocate(&runner->image, gpu, MEMORY_CONTROL, runner->code.image_size, why);
-    return r < 0 ? r : code_object_place(&runner->code, runner->image.bytes, runner->image.address, why);
+        r = memory_allocate(&runner->image, gpu, MEMORY_CONTROL, runner->code.image_size, error);
+    return r < 0 ? r : code_object_place(&runner->code, runner->image.bytes, runner->image.address, error);
 }
 
-int runner_open(struct runner *runner, struct kfd_gpu *gpu, const char *shader, struct why *why)
+int runner_open(struct runner *runner, struct kfd_gpu *gpu, const char *shader, struct error *error)
 {
     *runner = (struct runner){0};
-    int r = compute_queue_possible(gpu, why);
+    int r = compute_queue_possible(gpu, error);
     if (r == 0)
-        r = load(runner, gpu, shader, why);
+        r = load(runner, gpu, shader, error);
     if (r == 0)
-        r = compute_queue_create(&runner->queue, gpu, (uint32_t)memory_round(AQL_RING_MIN), why);
+        r = compute_queue_create(&runner->queue, gpu, (uint32_t)memory_round(AQL_RING_MIN), error);
     if (r == 0 && !aql_write_forget_code(&runner->queue.aql))
-        r = why_fail(why, -EIO, "a new ring has no room");
+        r = error_set(error, -EIO, "a new ring has no room");
     if (r < 0)
         (void)runner_close(runner);
     return r;
 }
 
-int runner_launch(struct runner *runner, const char *kernel, const struct aql_launch *launch, struct why *why)
+int runner_launch(struct runner *runner, const char *kernel, const struct aql_launch *launch, struct error *error)
 {
     struct aql_ring *ring = &runner->queue.aql;
     struct aql_kernel found;
-    int r = code_object_kernel(&runner->code, runner->image.address, kernel, &found, why);
+    int r = code_object_kernel(&runner->code, runner->image.address, kernel, &found, error);
 
     if (r < 0)
         return r;
-    r = aql_check_launch(&found, launch, why->text, sizeof(why->text));
+    r = aql_check_launch(&found, launch, error->text, sizeof(error->text));
     if (r < 0)
-        return why_fail(why, r, "cannot launch \"%s\": %s", kernel, why->text);
+        return error_set(error, r, "cannot launch \"%s\": %s", kernel, error->text);
     if (!aql_write_launch(ring, &found, launch))
-        return why_fail(why, -EBUSY, "cannot launch \"%s\": the ring is full", kernel);
+        return error_set(error, -EBUSY, "cannot launch \"%s\": the ring is full", kernel);
     hardware_doorbell_write(runner->queue.doorbell, aql_doorbell_value(ring));
     return 0;
 }
 
-int runner_wait(struct runner *runner, uint32_t timeout_ms, struct why *why)
+int runner_wait(struct runner *runner, uint32_t timeout_ms, struct error *error)
 {
     const struct queue *queue = &runner->queue;
     uint64_t deadline_ms = monotonic_ns() / NS_PER_MS + timeout_ms;
@@ -60,23 +61,23 @@ int runner_wait(struct runner *runner, uint32_t timeout_ms, struct why *why)
         uint64_t now_ms = monotonic_ns() / NS_PER_MS;
 
         if (now_ms > deadline_ms)
-            return why_fail(why, -ETIMEDOUT, "the kernel did not finish within %u ms", timeout_ms);
-        int r = event_wait(queue->gpu->kfd, &queue->event, (uint32_t)(deadline_ms - now_ms) + 1, why);
+            return error_set(error, -ETIMEDOUT, "the kernel did not finish within %u ms", timeout_ms);
+        int r = event_wait(queue->gpu->kfd, &queue->event, (uint32_t)(deadline_ms - now_ms) + 1, error);
         if (r == 0)
-            r = compute_queue_check(queue, why);
+            r = compute_queue_check(queue, error);
         if (r < 0 && r != -ETIMEDOUT)
             return r;
     }
     /* A kernel can run on past a fault. */
-    return events_check(queue->gpu->kfd, why);
+    return events_check(queue->gpu->kfd, error);
 }
 
 int runner_run(struct runner *runner, const char *kernel, const struct aql_launch *launch, uint32_t timeout_ms,
-               struct why *why)
+               struct error *error)
 {
-    int r = runner_launch(runner, kernel, launch, why);
+    int r = runner_launch(runner, kernel, launch, error);
 
-    return r < 0 ? r : runner_wait(runner, timeout_ms, why);
+    return r < 0 ? r : runner_wait(runner, timeout_ms, error);
 }
 
 int runner_close(struct runner *runner)

@@ -54,13 +54,13 @@ static const uint64_t memory_advice[] = {MADV_DONTNEED, MADV_HUGEPAGE};
 /* Keeps the first error, so that the rules read as a list. */
 struct filter {
     scmp_filter_ctx rules;
-    int error;
+    int result;
 };
 
 static void add(struct filter *filter, uint32_t action, int call, const struct scmp_arg_cmp *condition)
 {
-    if (filter->error == 0)
-        filter->error = seccomp_rule_add_array(filter->rules, action, call, condition ? 1 : 0, condition);
+    if (filter->result == 0)
+        filter->result = seccomp_rule_add_array(filter->rules, action, call, condition ? 1 : 0, condition);
 }
 
 static void allow_masked(struct filter *filter, int call, unsigned argument, uint64_t mask, uint64_t value)
@@ -107,18 +107,19 @@ static void add_rules(struct filter *filter, const struct sandbox *sandbox)
     add(filter, SCMP_ACT_ERRNO(ENOSYS), CALL(clone3), NULL);
 }
 
-int sandbox_close(const struct sandbox *sandbox, struct why *why)
+int sandbox_close(const struct sandbox *sandbox, struct error *error)
 {
     static const enum scmp_filter_attr options[] = {SCMP_FLTATR_API_SYSRAWRC, SCMP_FLTATR_CTL_TSYNC,
                                                     SCMP_FLTATR_CTL_LOG};
     struct filter filter = {.rules = seccomp_init(SCMP_ACT_ERRNO(EPERM))};
 
     if (!filter.rules)
-        return why_fail(why, -ENOMEM, "cannot prepare the worker's system call filter");
-    for (size_t i = 0; i < COUNT_OF(options) && filter.error == 0; i++)
-        filter.error = seccomp_attr_set(filter.rules, options[i], 1);
+        return error_set(error, -ENOMEM, "cannot prepare the worker's system call filter");
+    for (size_t i = 0; i < COUNT_OF(options) && filter.result == 0; i++)
+        filter.result = seccomp_attr_set(filter.rules, options[i], 1);
     add_rules(&filter, sandbox);
-    int r = filter.error < 0 ? filter.error : seccomp_load(filter.rules);
+    int r = filter.result < 0 ? filter.result : seccomp_load(filter.rules);
     seccomp_release(filter.rules);
-    return r < 0 ? why_fail(why, r, "cannot filter the worker's system calls: %m; it needs CONFIG_SECCOMP_FILTER") : 0;
+    return r < 0 ? error_set(error, r, "cannot filter the worker's system calls: %m; it needs CONFIG_SECCOMP_FILTER")
+                 : 0;
 }

@@ -12,4 +12,4 @@ struct sandbox {
 };
 
 /* For every thread, and for good. Any other call then fails with EPERM, and the kernel's audit log records it. */
-int sandbox_close(const struct sandbox *sandbox, struct why *why);
+int sandbox_close(const struct sandbox *sandbox, struct error *error);

@@ -53,26 +53,26 @@ void screen_run(int client, int worker)
 static _Noreturn void become_screen(int client, int worker)
 {
     const int link = client + 1;
-    struct why why;
+    struct error error;
 
     if (dup2(worker, link) < 0 || close_range((unsigned)link + 1, ~0U, 0) < 0 ||
         prctl(PR_SET_NAME, "gpuvalet-screen") < 0 ||
-        sandbox_close(&(struct sandbox){.socket = client, .screen = link}, &why) < 0)
+        sandbox_close(&(struct sandbox){.socket = client, .screen = link}, &error) < 0)
         _exit(1);
     screen_run(client, link);
     _exit(0);
 }
 
-int screen_start(int client, struct why *why)
+int screen_start(int client, struct error *error)
 {
     int ends[2];
 
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-        return why_fail(why, -errno, "cannot make a socket for screening descriptors: %m");
+        return error_set(error, -errno, "cannot make a socket for screening descriptors: %m");
     AUTO_CLOSE int ours = ends[0];
     AUTO_CLOSE int theirs = ends[1];
     pid_t pid = fork();
     if (pid == 0)
         become_screen(client, theirs);
-    return pid < 0 ? why_fail(why, -errno, "cannot start a process for screening descriptors: %m") : fd_take(&ours);
+    return pid < 0 ? error_set(error, -errno, "cannot start a process for screening descriptors: %m") : fd_take(&ours);
 }

@@ -6,7 +6,7 @@
 #include "common/base/error.h"
 
 /* Forks that process, and returns a socket to it. Call it before any device is opened. */
-int screen_start(int client, struct why *why);
+int screen_start(int client, struct error *error);
 
 /* Has the client's next request read. It then arrives on `screen` as one frame. */
 int screen_ask(int screen);

@@ -5,4 +5,4 @@
 
 /* Returns 0 when the client has closed its socket, and an error when the worker cannot go on. `screen` is from
  * screen_start. */
-int serve(struct session *session, int socket, int screen, struct why *why);
+int serve(struct session *session, int socket, int screen, struct error *error);

@@ -1,5 +1,6 @@
 #include "daemon/worker/session.h"
 
+#include "common/base/clock.h"
 #include "common/base/scope.h"
 #include "common/base/spin.h"
 #include "daemon/worker/clear.h"
@@ -14,26 +15,26 @@ enum {
     RING_MAX = 8 << 20,
 };
 
-int session_gpu(struct session *session, uint32_t index, struct kfd_gpu **gpu, struct why *why)
+int session_gpu(struct session *session, uint32_t index, struct kfd_gpu **gpu, struct error *error)
 {
     *gpu = &session->kfd.gpus[index < session->kfd.gpu_count ? index : 0];
     if (index >= session->kfd.gpu_count)
-        return why_fail(why, -EINVAL, "the lease has no GPU %u: it has %zu, counted from 0", index,
-                        session->kfd.gpu_count);
+        return error_set(error, -EINVAL, "the lease has no GPU %u: it has %zu, counted from 0", index,
+                         session->kfd.gpu_count);
     if (session->hung)
-        return why_fail(why, -EDEADLK, "%s", session->hang.text);
-    return events_check(&session->kfd, why);
+        return error_set(error, -EDEADLK, "%s", session->hang.text);
+    return events_check(&session->kfd, error);
 }
 
-static int set_running(const struct session *session, struct queue *queue, bool running, struct why *why)
+static int set_running(const struct session *session, struct queue *queue, bool running, struct error *error)
 {
     if (!queue->doorbell_handle)
-        return queue_set_running(queue, running, why);
+        return queue_set_running(queue, running, error);
     int r = session->hung ? direct_halt(queue) : 0;
-    return r < 0 ? why_fail(why, r, "cannot stop a queue: %m") : 0;
+    return r < 0 ? error_set(error, r, "cannot stop a queue: %m") : 0;
 }
 
-int session_set_running(struct session *session, const struct kfd_gpu *gpu, bool running, struct why *why)
+int session_set_running(struct session *session, const struct kfd_gpu *gpu, bool running, struct error *error)
 {
     uint64_t now_ms = monotonic_ns() / 1000000;
     struct client_queue *queue;
@@ -47,7 +48,7 @@ int session_set_running(struct session *session, const struct kfd_gpu *gpu, bool
             continue;
         /* A pause is no part of a hang. */
         queue->progress.since_ms += now_ms - session->paused_at_ms;
-        int r = set_running(session, &queue->queue, running, why);
+        int r = set_running(session, &queue->queue, running, error);
         if (r < 0) {
             session->broken = true;
             return r;
@@ -56,27 +57,27 @@ int session_set_running(struct session *session, const struct kfd_gpu *gpu, bool
     return 0;
 }
 
-int client_queue_halt(struct client_queue *queue, struct why *why)
+int client_queue_halt(struct client_queue *queue, struct error *error)
 {
     queue->halted = true;
     if (queue->queue.doorbell_handle)
         return direct_halt(&queue->queue);
     /* After a reset, update_queue takes everybody's queues off the GPU, refuses us, and puts none back. */
-    if (events_check(queue->queue.gpu->kfd, why) != -EIO)
-        return queue_set_running(&queue->queue, false, why);
+    if (events_check(queue->queue.gpu->kfd, error) != -EIO)
+        return queue_set_running(&queue->queue, false, error);
     int r = queue_remove(&queue->queue);
-    return r < 0 ? why_fail(why, r, "cannot remove a queue after a reset: %m") : 0;
+    return r < 0 ? error_set(error, r, "cannot remove a queue after a reset: %m") : 0;
 }
 
 static int allocate_vram(struct session *session, struct memory *memory, struct kfd_gpu *gpu, uint64_t size,
-                         struct why *why)
+                         struct error *error)
 {
     share_await_turn(&session->ledger.share);
-    int r = session_set_running(session, gpu, false, why);
+    int r = session_set_running(session, gpu, false, error);
     if (r < 0)
         return r;
-    r = clear_allocate_vram(memory, gpu, size, why);
-    int resumed = session_set_running(session, gpu, true, why);
+    r = clear_allocate_vram(memory, gpu, size, error);
+    int resumed = session_set_running(session, gpu, true, error);
     return resumed < 0 ? resumed : r;
 }
 
@@ -89,38 +90,38 @@ static int add_fd(struct frame_fds *fds, int fd)
 }
 
 static int admit_buffer(struct session *session, const Worker__Allocate *request, struct kfd_gpu **gpu,
-                        enum memory_kind *kind, struct why *why)
+                        enum memory_kind *kind, struct error *error)
 {
-    int r = session_gpu(session, request->gpu, gpu, why);
+    int r = session_gpu(session, request->gpu, gpu, error);
 
     *kind = request->memory == WORKER__ALLOCATE__MEMORY__VRAM ? MEMORY_VRAM : MEMORY_GTT;
     if (r < 0)
         return r;
     if (request->memory != WORKER__ALLOCATE__MEMORY__VRAM && request->memory != WORKER__ALLOCATE__MEMORY__GTT)
-        return why_fail(why, -EINVAL, "there is no kind of memory %d: ask for VRAM or GTT", (int)request->memory);
+        return error_set(error, -EINVAL, "there is no kind of memory %d: ask for VRAM or GTT", (int)request->memory);
     if (request->size == 0)
-        return why_fail(why, -EINVAL, "a buffer needs at least one byte");
-    return ledger_admit(&session->ledger, *gpu, *kind, request->size, 1, why);
+        return error_set(error, -EINVAL, "a buffer needs at least one byte");
+    return ledger_admit(&session->ledger, *gpu, *kind, request->size, 1, error);
 }
 
 int session_allocate(struct session *session, const Worker__Allocate *request, Worker__Buffer *reply,
-                     struct frame_fds *fds, struct why *why)
+                     struct frame_fds *fds, struct error *error)
 {
     struct kfd_gpu *gpu;
     enum memory_kind kind;
-    int r = admit_buffer(session, request, &gpu, &kind, why);
+    int r = admit_buffer(session, request, &gpu, &kind, error);
 
     if (r < 0)
         return r;
     struct client_buffer *buffer = calloc(1, sizeof(*buffer));
     if (!buffer)
-        return why_fail(why, -ENOMEM, "the worker is out of memory");
+        return error_set(error, -ENOMEM, "the worker is out of memory");
     /* GTT pages come zeroed from every kernel. */
     r = kind == MEMORY_VRAM && !session->kfd.has_direct
-            ? allocate_vram(session, &buffer->memory, gpu, request->size, why)
-            : memory_allocate(&buffer->memory, gpu, kind, request->size, why);
+            ? allocate_vram(session, &buffer->memory, gpu, request->size, error)
+            : memory_allocate(&buffer->memory, gpu, kind, request->size, error);
     if (r == 0)
-        r = add_fd(fds, ledger_export(&session->ledger, &buffer->memory, why));
+        r = add_fd(fds, ledger_export(&session->ledger, &buffer->memory, error));
     if (r < 0) {
         memory_free(&buffer->memory);
         free(buffer);
@@ -134,7 +135,7 @@ int session_allocate(struct session *session, const Worker__Allocate *request, W
     return 0;
 }
 
-int session_free_buffer(struct session *session, uint64_t id, struct why *why)
+int session_free_buffer(struct session *session, uint64_t id, struct error *error)
 {
     struct client_buffer *buffer;
 
@@ -149,7 +150,7 @@ int session_free_buffer(struct session *session, uint64_t id, struct why *why)
         free(buffer);
         return 0;
     }
-    return why_fail(why, -ENOENT, "there is no buffer %" PRIu64, id);
+    return error_set(error, -ENOENT, "there is no buffer %" PRIu64, id);
 }
 
 static uint64_t count_queues(const struct session *session, const struct kfd_gpu *gpu, bool compute)
@@ -174,68 +175,68 @@ void session_publish(struct session *session)
 }
 
 static int admit_queue(struct session *session, const Worker__CreateQueue *request, struct kfd_gpu *gpu,
-                       uint64_t ring_size, struct why *why)
+                       uint64_t ring_size, struct error *error)
 {
     bool compute = request->engine == WORKER__CREATE_QUEUE__ENGINE__AQL;
     uint64_t page = memory_round(1);
 
     if (!compute && request->engine != WORKER__CREATE_QUEUE__ENGINE__SDMA)
-        return why_fail(why, -EINVAL, "there is no engine %d: ask for SDMA or AQL", (int)request->engine);
+        return error_set(error, -EINVAL, "there is no engine %d: ask for SDMA or AQL", (int)request->engine);
     if (ring_size < page || ring_size > RING_MAX || (ring_size & (ring_size - 1)) != 0)
-        return why_fail(why, -EINVAL,
-                        "a ring cannot have %" PRIu64 " bytes: give a power of two from %" PRIu64 " to %d", ring_size,
-                        page, RING_MAX);
+        return error_set(error, -EINVAL,
+                         "a ring cannot have %" PRIu64 " bytes: give a power of two from %" PRIu64 " to %d", ring_size,
+                         page, RING_MAX);
     int r = ledger_admit_queue(&session->ledger, gpu, compute ? RESOURCE_AQL_QUEUES : RESOURCE_SDMA_QUEUES,
-                               count_queues(session, gpu, compute), why);
+                               count_queues(session, gpu, compute), error);
     if (r < 0)
         return r;
     if (compute)
         return ledger_admit(&session->ledger, gpu, MEMORY_CONTROL, ring_size + page + compute_queue_extra_size(gpu), 5,
-                            why);
-    return ledger_admit(&session->ledger, gpu, MEMORY_CONTROL, ring_size + page, 2, why);
+                            error);
+    return ledger_admit(&session->ledger, gpu, MEMORY_CONTROL, ring_size + page, 2, error);
 }
 
-static int add_copy(struct frame_fds *fds, int fd, struct why *why)
+static int add_copy(struct frame_fds *fds, int fd, struct error *error)
 {
     int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
 
-    return copy < 0 ? why_fail(why, -errno, "cannot copy a descriptor: %m") : add_fd(fds, copy);
+    return copy < 0 ? error_set(error, -errno, "cannot copy a descriptor: %m") : add_fd(fds, copy);
 }
 
 static int share_compute_memory(struct ledger *ledger, const struct queue *queue, struct frame_fds *fds,
-                                struct why *why)
+                                struct error *error)
 {
-    int r = ledger_count(ledger, &queue->save_area, why);
+    int r = ledger_count(ledger, &queue->save_area, error);
 
     if (r == 0 && queue->eop_memory.size > 0)
-        r = ledger_count(ledger, &queue->eop_memory, why);
-    return r < 0 ? r : add_fd(fds, ledger_export(ledger, &queue->arguments_memory, why));
+        r = ledger_count(ledger, &queue->eop_memory, error);
+    return r < 0 ? r : add_fd(fds, ledger_export(ledger, &queue->arguments_memory, error));
 }
 
 /* In the order of Queue.Descriptor. */
-static int share_queue(struct session *session, struct client_queue *queue, struct frame_fds *fds, struct why *why)
+static int share_queue(struct session *session, struct client_queue *queue, struct frame_fds *fds, struct error *error)
 {
-    int r = add_fd(fds, ledger_export(&session->ledger, &queue->queue.ring_memory, why));
+    int r = add_fd(fds, ledger_export(&session->ledger, &queue->queue.ring_memory, error));
 
     if (r == 0)
-        r = add_fd(fds, ledger_export(&session->ledger, &queue->queue.pointers_memory, why));
+        r = add_fd(fds, ledger_export(&session->ledger, &queue->queue.pointers_memory, error));
     if (r == 0)
-        r = relay_start(&queue->relay, queue->queue.doorbell, why);
+        r = relay_start(&queue->relay, queue->queue.doorbell, error);
     queue->relay.watchdog = &session->watchdog;
     queue->relay.progress = &queue->progress;
     if (r == 0)
-        r = add_copy(fds, queue->relay.page_fd, why);
+        r = add_copy(fds, queue->relay.page_fd, error);
     if (r == 0)
-        r = add_copy(fds, queue->relay.kick_fd, why);
+        r = add_copy(fds, queue->relay.kick_fd, error);
     if (r == 0)
         r = notifier_start(&queue->notifier, &queue->queue, queue->relay.page, session->watchdog.wake_fd,
-                           &fds->fd[fds->count], why);
+                           &fds->fd[fds->count], error);
     if (r == 0)
         fds->count += NOTIFIER_SOCKETS;
     if (r == 0 && queue->queue.aql.pointers)
-        r = share_compute_memory(&session->ledger, &queue->queue, fds, why);
+        r = share_compute_memory(&session->ledger, &queue->queue, fds, error);
     if (r == 0 && queue->queue.doorbell_handle)
-        r = add_fd(fds, session_export_doorbell(session, &queue->queue, why));
+        r = add_fd(fds, session_export_doorbell(session, &queue->queue, error));
     return r;
 }
 
@@ -269,38 +270,38 @@ static void describe_queue(const struct queue *queue, Worker__Queue *reply)
 
 /* The relay serves where the driver or the book has no room for another doorbell page. */
 static int create_queue(struct session *session, const Worker__CreateQueue *request, struct client_queue *queue,
-                        struct kfd_gpu *gpu, uint32_t ring_size, struct why *why)
+                        struct kfd_gpu *gpu, uint32_t ring_size, struct error *error)
 {
     if (request->engine == WORKER__CREATE_QUEUE__ENGINE__AQL)
-        return compute_queue_create(&queue->queue, gpu, ring_size, why);
+        return compute_queue_create(&queue->queue, gpu, ring_size, error);
     if (request->direct && gpu->direct && session_find_doorbell_entry(session) >= 0 &&
-        queue_create_direct(&queue->queue, gpu, ring_size, why) == 0) {
+        queue_create_direct(&queue->queue, gpu, ring_size, error) == 0) {
         atomic_store(&queue->progress.watched, true);
         return 0;
     }
-    return queue_create(&queue->queue, gpu, ring_size, why);
+    return queue_create(&queue->queue, gpu, ring_size, error);
 }
 
 int session_create_queue(struct session *session, const Worker__CreateQueue *request, Worker__Queue *reply,
-                         struct frame_fds *fds, struct why *why)
+                         struct frame_fds *fds, struct error *error)
 {
     uint64_t ring_size = request->has_ring_size ? request->ring_size : RING_DEFAULT;
     struct kfd_gpu *gpu;
-    int r = session_gpu(session, request->gpu, &gpu, why);
+    int r = session_gpu(session, request->gpu, &gpu, error);
 
     if (r == 0)
-        r = admit_queue(session, request, gpu, ring_size, why);
+        r = admit_queue(session, request, gpu, ring_size, error);
     if (r < 0)
         return r;
     struct client_queue *queue = calloc(1, sizeof(*queue));
     if (!queue)
-        return why_fail(why, -ENOMEM, "the worker is out of memory");
-    r = create_queue(session, request, queue, gpu, (uint32_t)ring_size, why);
+        return error_set(error, -ENOMEM, "the worker is out of memory");
+    r = create_queue(session, request, queue, gpu, (uint32_t)ring_size, error);
     /* It is empty until the client has it. */
-    if (r == 0 && session->pace.paused && (r = queue_set_running(&queue->queue, false, why)) < 0)
+    if (r == 0 && session->pace.paused && (r = queue_set_running(&queue->queue, false, error)) < 0)
         session->broken = true;
     if (r == 0)
-        r = share_queue(session, queue, fds, why);
+        r = share_queue(session, queue, fds, error);
     if (r < 0) {
         (void)drop_queue(session, queue);
         return r;
@@ -311,7 +312,7 @@ int session_create_queue(struct session *session, const Worker__CreateQueue *req
     return 0;
 }
 
-int session_destroy_queue(struct session *session, uint64_t id, struct why *why)
+int session_destroy_queue(struct session *session, uint64_t id, struct error *error)
 {
     struct client_queue *queue;
 
@@ -320,7 +321,7 @@ int session_destroy_queue(struct session *session, uint64_t id, struct why *why)
             continue;
         LIST_REMOVE(queue, link);
         int r = drop_queue(session, queue);
-        return r < 0 ? why_fail(why, r, "the driver could not stop the queue: %m") : 0;
+        return r < 0 ? error_set(error, r, "the driver could not stop the queue: %m") : 0;
     }
-    return why_fail(why, -ENOENT, "there is no queue %" PRIu64, id);
+    return error_set(error, -ENOENT, "there is no queue %" PRIu64, id);
 }

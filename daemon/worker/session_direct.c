@@ -14,7 +14,7 @@ int session_find_doorbell_entry(struct session *session)
     return -ENOSPC;
 }
 
-int session_export_doorbell(struct session *session, const struct queue *queue, struct why *why)
+int session_export_doorbell(struct session *session, const struct queue *queue, struct error *error)
 {
     int index = session_find_doorbell_entry(session);
     AUTO_CLOSE int dmabuf = index < 0 ? index : gem_export(queue->gpu, queue->doorbell_handle);
@@ -22,10 +22,10 @@ int session_export_doorbell(struct session *session, const struct queue *queue, 
     struct stat file;
 
     if (r < 0 || fstat(dmabuf, &file) < 0)
-        return why_fail(why, r < 0 ? r : -errno, "cannot export a doorbell page: %m");
+        return error_set(error, r < 0 ? r : -errno, "cannot export a doorbell page: %m");
     struct doorbell_entry entry = {.inode = file.st_ino, .gpu_id = queue->gpu->id};
     if (pwrite(DOORBELL_BOOK_FD, &entry, sizeof(entry), (off_t)index * (off_t)sizeof(entry)) != sizeof(entry))
-        return why_fail(why, -EIO, "cannot note a direct doorbell for the daemon; is /run full?");
+        return error_set(error, -EIO, "cannot note a direct doorbell for the daemon; is /run full?");
     session->doorbells[index] = entry.inode;
     return fd_take(&dmabuf);
 }

@@ -1,4 +1,5 @@
 /* Time slicing: the worker pauses its client's queues on the daemon's orders, and says whether they have work. */
+#include "common/base/clock.h"
 #include "common/base/spin.h"
 #include "daemon/worker/session.h"
 
@@ -17,7 +18,7 @@ void session_pace_open(struct session *session)
 }
 
 /* A sliced lease has one GPU. */
-static int obey(struct session *session, bool run, struct why *why)
+static int obey(struct session *session, bool run, struct error *error)
 {
     struct session_pace *pace = &session->pace;
     int r = 0;
@@ -27,7 +28,7 @@ static int obey(struct session *session, bool run, struct why *why)
     pace->paused = pace->request_waits = false;
     pace->requests = 0;
     if (!session->hung)
-        r = session_set_running(session, &session->kfd.gpus[0], run, why);
+        r = session_set_running(session, &session->kfd.gpus[0], run, error);
     pace->paused = !run;
     return r;
 }
@@ -81,7 +82,7 @@ bool session_pace_admit(struct session *session)
     return !pace->request_waits;
 }
 
-int session_pace_look(struct session *session, int *timeout_ms, struct why *why)
+int session_pace_look(struct session *session, int *timeout_ms, struct error *error)
 {
     struct session_pace *pace = &session->pace;
     struct pace_report report = pace->report;
@@ -89,7 +90,7 @@ int session_pace_look(struct session *session, int *timeout_ms, struct why *why)
 
     for (struct pace_order next; read(PACE_ORDERS_FD, &next, sizeof(next)) == sizeof(next);)
         order = next;
-    int r = obey(session, order.run, why);
+    int r = obey(session, order.run, error);
     if (r < 0)
         return r;
     report = (struct pace_report){order.serial, is_busy(session)};

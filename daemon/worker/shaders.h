@@ -15,4 +15,4 @@ struct shader {
 extern const struct shader shader_table[];
 
 /* code_object_open on the one for this GPU. -ENOPKG for a GPU that is newer than gpuvalet. */
-int shader_open(struct code_object *code, const char *name, const struct compute_shape *shape, struct why *why);
+int shader_open(struct code_object *code, const char *name, const struct compute_shape *shape, struct error *error);

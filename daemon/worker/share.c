@@ -10,16 +10,16 @@ enum {
     PAUSE_MS_MAX = 7,
 };
 
-int share_open(struct share *share, int fd, uint64_t row, struct why *why)
+int share_open(struct share *share, int fd, uint64_t row, struct error *error)
 {
     /* With the descriptor, a worker that was taken over could cut the file short under the daemon. */
     AUTO_CLOSE int file = fd;
 
     if (row >= USAGE_ROWS)
-        return why_fail(why, -EINVAL, "the table of what leases use has no such row");
+        return error_set(error, -EINVAL, "the table of what leases use has no such row");
     void *table = mmap(NULL, sizeof(*share->table), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (table == MAP_FAILED)
-        return why_fail(why, -errno, "cannot map the table of what leases use: %m");
+        return error_set(error, -errno, "cannot map the table of what leases use: %m");
     share->table = table;
     share->row = &share->table->rows[row];
     return 0;

@@ -17,7 +17,7 @@ struct share_use {
 };
 
 /* Maps the table, and closes `fd`. */
-int share_open(struct share *share, int fd, uint64_t row, struct why *why);
+int share_open(struct share *share, int fd, uint64_t row, struct error *error);
 
 void share_publish(const struct share *share, enum resource resource, uint64_t amount);
 struct share_use share_look(const struct share *share, enum resource resource);

@@ -1,10 +1,10 @@
-/* The steps of kfd-smoke that run kernels. A step leaves in `why` what it found, or what went wrong. */
+/* The steps of kfd-smoke that run kernels. A step leaves in `error` what it found, or what went wrong. */
 #pragma once
 
 #include "daemon/worker/kfd.h"
 
-#define FOUND(why, ...) (TEXT_FORMAT((why)->text, __VA_ARGS__), 0)
+#define FOUND(error, ...) (TEXT_FORMAT((error)->text, __VA_ARGS__), 0)
 
-int smoke_vector_add(struct kfd_gpu *gpu, struct why *why);
-int smoke_canary(struct kfd_gpu *gpu, struct why *why);
-int smoke_scrub(struct kfd_gpu *gpu, struct why *why);
+int smoke_vector_add(struct kfd_gpu *gpu, struct error *error);
+int smoke_canary(struct kfd_gpu *gpu, struct error *error);
+int smoke_scrub(struct kfd_gpu *gpu, struct error *error);

@@ -12,97 +12,98 @@
 struct answer {
     int status;
     struct sweep_result result;
-    struct why why;
+    struct error error;
 };
 
 static int sweep_afresh(uint32_t gpu_id, enum sweep_mode mode, uint32_t pattern, struct answer *answer)
 {
     static struct kfd kfd;
-    int r = kfd_add_gpu(&kfd, gpu_id, &answer->why);
+    int r = kfd_add_gpu(&kfd, gpu_id, &answer->error);
 
     if (r == 0)
-        r = kfd_open(&kfd, &answer->why);
+        r = kfd_open(&kfd, &answer->error);
     if (r == 0)
-        r = kfd_acquire_gpus(&kfd, &answer->why);
+        r = kfd_acquire_gpus(&kfd, &answer->error);
     if (r == 0)
-        r = events_open(&kfd, &answer->why);
-    return r < 0 ? r : sweep_run(&kfd.gpus[0], mode, pattern, &answer->result, &answer->why);
+        r = events_open(&kfd, &answer->error);
+    return r < 0 ? r : sweep_run(&kfd.gpus[0], mode, pattern, &answer->result, &answer->error);
 }
 
 static int sweep_in_child(const struct kfd_gpu *gpu, enum sweep_mode mode, uint32_t pattern,
-                          struct sweep_result *result, struct why *why)
+                          struct sweep_result *result, struct error *error)
 {
     struct answer *answer = mmap(NULL, sizeof(*answer), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 
     if (answer == MAP_FAILED)
-        return why_fail(why, -ENOMEM, "out of memory");
-    answer->status = why_fail(&answer->why, -ECHILD, "the process that runs the shader died");
+        return error_set(error, -ENOMEM, "out of memory");
+    answer->status = error_set(&answer->error, -ECHILD, "the process that runs the shader died");
     pid_t child = fork();
     if (child == 0) {
         answer->status = sweep_afresh(gpu->id, mode, pattern, answer);
         _exit(0);
     }
     if (child < 0 || waitpid(child, NULL, 0) < 0)
-        answer->status = why_fail(&answer->why, -errno, "cannot run a process for the shader: %m");
+        answer->status = error_set(&answer->error, -errno, "cannot run a process for the shader: %m");
     int r = answer->status;
     *result = answer->result;
-    *why = answer->why;
+    *error = answer->error;
     munmap(answer, sizeof(*answer));
     return r;
 }
 
-static void describe(const char *verdict, const struct sweep_result *result, struct why *why)
+static void describe(const char *verdict, const struct sweep_result *result, struct error *error)
 {
-    TEXT_FORMAT(why->text,
+    TEXT_FORMAT(error->text,
                 "%s found in %" PRIu64 " of %" PRIu64 " words of LDS, %" PRIu64 " of %" PRIu64
                 " of vector registers and %" PRIu64 " of %" PRIu64 " of scalar registers",
                 verdict, result->found.lds, result->all.lds, result->found.vectors, result->all.vectors,
                 result->found.scalars, result->all.scalars);
 }
 
-static int write_and_find(const struct kfd_gpu *gpu, uint32_t *pattern, struct sweep_result *result, struct why *why)
+static int write_and_find(const struct kfd_gpu *gpu, uint32_t *pattern, struct sweep_result *result,
+                          struct error *error)
 {
     int r = sweep_new_pattern(pattern);
 
     if (r < 0)
-        return why_fail(why, r, "cannot get a random pattern: %m");
-    r = sweep_in_child(gpu, SWEEP_CANARY_WRITE, *pattern, result, why);
-    return r < 0 ? r : sweep_in_child(gpu, SWEEP_CANARY_RENEW, *pattern, result, why);
+        return error_set(error, r, "cannot get a random pattern: %m");
+    r = sweep_in_child(gpu, SWEEP_CANARY_WRITE, *pattern, result, error);
+    return r < 0 ? r : sweep_in_child(gpu, SWEEP_CANARY_RENEW, *pattern, result, error);
 }
 
-int smoke_canary(struct kfd_gpu *gpu, struct why *why)
+int smoke_canary(struct kfd_gpu *gpu, struct error *error)
 {
     struct sweep_result result = {0};
     uint32_t pattern;
-    int r = write_and_find(gpu, &pattern, &result, why);
+    int r = write_and_find(gpu, &pattern, &result, error);
 
     if (r == 0)
         describe(result.found.lds || result.found.vectors || result.found.scalars
                      ? "one process's pattern reaches the next:"
                      : "inconclusive, as with enforce_isolation or a GPU that powers down:",
-                 &result, why);
+                 &result, error);
     return r;
 }
 
-int smoke_scrub(struct kfd_gpu *gpu, struct why *why)
+int smoke_scrub(struct kfd_gpu *gpu, struct error *error)
 {
     struct sweep_result control = {0};
     struct sweep_result after = {0};
     uint32_t pattern;
-    int r = write_and_find(gpu, &pattern, &control, why);
+    int r = write_and_find(gpu, &pattern, &control, error);
 
     if (r == 0)
-        r = sweep_in_child(gpu, SWEEP_SCRUB, 0, &after, why);
+        r = sweep_in_child(gpu, SWEEP_SCRUB, 0, &after, error);
     if (r == 0)
-        r = sweep_in_child(gpu, SWEEP_CANARY_SEARCH, pattern, &after, why);
+        r = sweep_in_child(gpu, SWEEP_CANARY_SEARCH, pattern, &after, error);
     if (r < 0)
         return r;
     if (after.found.lds || after.found.vectors || after.found.scalars) {
-        describe("the canary survived:", &after, why);
+        describe("the canary survived:", &after, error);
         return -EIO;
     }
     describe(sweep_found_most(&control) ? "verified: gone after the scrub, and before it"
                                         : "inconclusive: gone after the scrub, but before it only",
-             &control, why);
+             &control, error);
     return 0;
 }

@@ -16,7 +16,7 @@ struct vectors {
     uint32_t sum[GRID], a[GRID], b[GRID];
 };
 
-static int add(struct runner *runner, const struct memory *memory, struct why *why)
+static int add(struct runner *runner, const struct memory *memory, struct error *error)
 {
     struct vectors *vectors = memory->bytes;
     const struct {
@@ -36,29 +36,29 @@ static int add(struct runner *runner, const struct memory *memory, struct why *w
         vectors->a[i] = i * 2654435761U;
         vectors->b[i] = 7 * i + 1;
     }
-    int r = runner_run(runner, "vector_add", &launch, TIMEOUT_MS, why);
+    int r = runner_run(runner, "vector_add", &launch, TIMEOUT_MS, error);
     if (r < 0)
         return r;
     for (uint32_t i = 0; i < GRID; i++) {
         right += i < COUNT && vectors->sum[i] == vectors->a[i] + vectors->b[i];
         stray += i >= COUNT && vectors->sum[i] != UNTOUCHED;
     }
-    return why_fail(why, right == COUNT && stray == 0 ? 0 : -EIO,
-                    "%u of %d sums are right, %u stray writes; AQL queue with %" PRIu64 " bytes of save area", right,
-                    COUNT, stray, runner->queue.save_area.size);
+    return error_set(error, right == COUNT && stray == 0 ? 0 : -EIO,
+                     "%u of %d sums are right, %u stray writes; AQL queue with %" PRIu64 " bytes of save area", right,
+                     COUNT, stray, runner->queue.save_area.size);
 }
 
-int smoke_vector_add(struct kfd_gpu *gpu, struct why *why)
+int smoke_vector_add(struct kfd_gpu *gpu, struct error *error)
 {
     struct memory memory = {0};
     struct runner runner;
-    int r = runner_open(&runner, gpu, "vector_add", why);
+    int r = runner_open(&runner, gpu, "vector_add", error);
 
     if (r == 0)
-        r = memory_allocate(&memory, gpu, MEMORY_CONTROL, sizeof(struct vectors), why);
+        r = memory_allocate(&memory, gpu, MEMORY_CONTROL, sizeof(struct vectors), error);
     if (r == 0)
-        r = add(&runner, &memory, why);
+        r = add(&runner, &memory, error);
     int closed = runner_close(&runner);
     memory_free(&memory);
-    return r == 0 && closed < 0 ? why_fail(why, closed, "cannot destroy the queue: %m") : r;
+    return r == 0 && closed < 0 ? error_set(error, closed, "cannot destroy the queue: %m") : r;
 }

@@ -15,4 +15,4 @@ bool sweep_found_most(const struct sweep_result *result);
  * ids show that it missed something; what it found then still counts. runner_open's errors where it cannot run at all.
  */
 int sweep_run(struct kfd_gpu *gpu, enum sweep_mode mode, uint32_t pattern, struct sweep_result *result,
-              struct why *why);
+              struct error *error);

@@ -115,10 +115,10 @@ static bool took_a_unit(const struct compute_shape *shape, const struct sweep_wa
     return bytes == shape->vector_bytes_per_cu && (uint32_t)__builtin_popcount(simds) == shape->simds_per_cu;
 }
 
-int sweep_coverage_open(struct sweep_coverage *coverage, const struct compute_shape *shape, struct why *why)
+int sweep_coverage_open(struct sweep_coverage *coverage, const struct compute_shape *shape, struct error *error)
 {
     *coverage = (struct sweep_coverage){.shape = shape, .simds = calloc(SIMD_IDS, sizeof(*coverage->simds))};
-    return coverage->simds ? 0 : why_fail(why, -ENOMEM, "out of memory");
+    return coverage->simds ? 0 : error_set(error, -ENOMEM, "out of memory");
 }
 
 void sweep_coverage_add(struct sweep_coverage *coverage, const struct sweep_wave *waves, uint32_t count)
@@ -144,18 +144,18 @@ bool sweep_coverage_is_full(const struct sweep_coverage *coverage)
     return coverage->whole_simds == simds && coverage->scalar_blocks == simds * blocks_of_simd(coverage->shape);
 }
 
-int sweep_coverage_check(const struct sweep_coverage *coverage, struct why *why)
+int sweep_coverage_check(const struct sweep_coverage *coverage, struct error *error)
 {
     const struct compute_shape *shape = coverage->shape;
     uint32_t blocks = shape->cus * shape->simds_per_cu * blocks_of_simd(shape);
 
     if (sweep_coverage_is_full(coverage))
         return 0;
-    return why_fail(why, -EAGAIN,
-                    "the shader reached the LDS and vector registers of %u of %u compute units, and %u of %u scalar "
-                    "registers",
-                    coverage->whole_simds / shape->simds_per_cu, shape->cus,
-                    coverage->scalar_blocks * scalars_of_block(shape), blocks * scalars_of_block(shape));
+    return error_set(error, -EAGAIN,
+                     "the shader reached the LDS and vector registers of %u of %u compute units, and %u of %u scalar "
+                     "registers",
+                     coverage->whole_simds / shape->simds_per_cu, shape->cus,
+                     coverage->scalar_blocks * scalars_of_block(shape), blocks * scalars_of_block(shape));
 }
 
 void sweep_coverage_close(struct sweep_coverage *coverage)

@@ -20,7 +20,7 @@ uint32_t sweep_lanes(const struct compute_shape *shape);
 /* All that a kernel can write. */
 struct sweep_words sweep_all_words(const struct compute_shape *shape);
 
-int sweep_coverage_open(struct sweep_coverage *coverage, const struct compute_shape *shape, struct why *why);
+int sweep_coverage_open(struct sweep_coverage *coverage, const struct compute_shape *shape, struct error *error);
 
 /* Adds the reports of one workgroup that has ended. */
 void sweep_coverage_add(struct sweep_coverage *coverage, const struct sweep_wave *waves, uint32_t count);
@@ -28,6 +28,6 @@ void sweep_coverage_add(struct sweep_coverage *coverage, const struct sweep_wave
 bool sweep_coverage_is_full(const struct sweep_coverage *coverage);
 
 /* -EAGAIN, with the counts, while anything is missing. */
-int sweep_coverage_check(const struct sweep_coverage *coverage, struct why *why);
+int sweep_coverage_check(const struct sweep_coverage *coverage, struct error *error);
 
 void sweep_coverage_close(struct sweep_coverage *coverage);

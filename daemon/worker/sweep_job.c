@@ -17,44 +17,44 @@ enum sweep_mode sweep_job_mode(const char *argument)
     return mode;
 }
 
-static int report_probe(int answer, struct why *why)
+static int report_probe(int answer, struct error *error)
 {
     if (answer < 0)
         return answer;
-    TEXT_FORMAT(why->text, "0 0 0 %d", answer);
+    TEXT_FORMAT(error->text, "0 0 0 %d", answer);
     return 0;
 }
 
-int sweep_job_run(struct kfd_gpu *gpu, enum sweep_mode mode, int socket, struct why *why)
+int sweep_job_run(struct kfd_gpu *gpu, enum sweep_mode mode, int socket, struct error *error)
 {
     struct sweep_result result;
     uint32_t pattern;
 
     if (read(socket, &pattern, sizeof(pattern)) != sizeof(pattern))
-        return why_fail(why, -EPROTO, "the worker was sent no pattern");
+        return error_set(error, -EPROTO, "the worker was sent no pattern");
     if (mode == SWEEP_PROBE_VRAM)
-        return report_probe(clear_is_done_by_driver(gpu, why), why);
+        return report_probe(clear_is_done_by_driver(gpu, error), error);
     if (mode == SWEEP_PROBE_HANDLES)
-        return report_probe(handles_are_safe(gpu, why), why);
-    int r = sweep_run(gpu, mode, pattern, &result, why);
+        return report_probe(handles_are_safe(gpu, error), error);
+    int r = sweep_run(gpu, mode, pattern, &result, error);
     struct sweep_words *found = &result.found;
     found->thorough = r == 0 && (mode != SWEEP_CANARY_RENEW || sweep_found_most(&result));
     /* A canary that missed something can prove no cleaning, but can still catch a cleaner that does nothing. */
     if (r == -EAGAIN && mode != SWEEP_SCRUB)
         r = 0;
     if (r == 0)
-        TEXT_FORMAT(why->text, "%" PRIu64 " %" PRIu64 " %" PRIu64 " %d", found->lds, found->vectors, found->scalars,
+        TEXT_FORMAT(error->text, "%" PRIu64 " %" PRIu64 " %" PRIu64 " %d", found->lds, found->vectors, found->scalars,
                     found->thorough);
     return r;
 }
 
-int sweep_job_exit_status(int error)
+int sweep_job_exit_status(int r)
 {
-    if (error == -ENOPKG || error == -EOPNOTSUPP)
+    if (r == -ENOPKG || r == -EOPNOTSUPP)
         return SWEEP_EXIT_UNSUPPORTED;
-    if (error == -EAGAIN)
+    if (r == -EAGAIN)
         return SWEEP_EXIT_INCOMPLETE;
-    if (error == -ENOMEM)
+    if (r == -ENOMEM)
         return SWEEP_EXIT_NO_MEMORY;
-    return error < 0 ? SWEEP_EXIT_FAILED : EX_OK;
+    return r < 0 ? SWEEP_EXIT_FAILED : EX_OK;
 }

@@ -12,10 +12,10 @@ enum {
     PERIOD_MAX_MS = 1000,
 };
 
-int watchdog_open(struct watchdog *watchdog, struct why *why)
+int watchdog_open(struct watchdog *watchdog, struct error *error)
 {
     *watchdog = (struct watchdog){.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), .limit_ms = WATCHDOG_DEFAULT_MS};
-    return watchdog->wake_fd < 0 ? why_fail(why, -errno, "cannot start to watch for hangs: %m") : 0;
+    return watchdog->wake_fd < 0 ? error_set(error, -errno, "cannot start to watch for hangs: %m") : 0;
 }
 
 void watchdog_rung(const struct watchdog *watchdog, struct progress *progress)
@@ -45,7 +45,7 @@ static int period_of(const struct watchdog *watchdog)
 }
 
 int watchdog_look(const struct watchdog *watchdog, struct progress *progress, const struct queue *queue,
-                  uint64_t now_ms, int *timeout_ms, struct why *why)
+                  uint64_t now_ms, int *timeout_ms, struct error *error)
 {
     if (watchdog->limit_ms == UINT64_MAX || !atomic_load(&progress->watched))
         return 0;
@@ -65,11 +65,12 @@ int watchdog_look(const struct watchdog *watchdog, struct progress *progress, co
         return 0;
     atomic_store(&progress->watched, true);
     if (now_ms - progress->since_ms >= watchdog->limit_ms)
-        return why_fail(why, -EDEADLK,
-                        "an %s queue made no progress for %" PRIu64 " ms, with its read pointer at %" PRIu64
-                        " and ticket %" PRIu64 " done, so the lease's queues were stopped; take a new lease, and raise "
-                        "its hang limit if the work needs longer",
-                        queue->aql.pointers ? "AQL" : "SDMA", watchdog->limit_ms, sample.read, sample.completed);
+        return error_set(error, -EDEADLK,
+                         "an %s queue made no progress for %" PRIu64 " ms, with its read pointer at %" PRIu64
+                         " and ticket %" PRIu64
+                         " done, so the lease's queues were stopped; take a new lease, and raise "
+                         "its hang limit if the work needs longer",
+                         queue->aql.pointers ? "AQL" : "SDMA", watchdog->limit_ms, sample.read, sample.completed);
     if (*timeout_ms < 0 || period_of(watchdog) < *timeout_ms)
         *timeout_ms = period_of(watchdog);
     return 0;

@@ -28,7 +28,7 @@ struct queue_sample {
 
 struct queue_sample queue_take_sample(const struct queue *queue);
 
-int watchdog_open(struct watchdog *watchdog, struct why *why);
+int watchdog_open(struct watchdog *watchdog, struct error *error);
 
 /* From any thread, after a doorbell. It makes a system call only when the queue was idle. */
 void watchdog_rung(const struct watchdog *watchdog, struct progress *progress);
@@ -36,7 +36,7 @@ void watchdog_rung(const struct watchdog *watchdog, struct progress *progress);
 /* -EDEADLK once the queue has stood still for the limit. Otherwise lowers `timeout_ms`, where -1 is none, to when it
  * must be called again. */
 int watchdog_look(const struct watchdog *watchdog, struct progress *progress, const struct queue *queue,
-                  uint64_t now_ms, int *timeout_ms, struct why *why);
+                  uint64_t now_ms, int *timeout_ms, struct error *error);
 
 /* Sleeps until `fd` is readable, which gives 1, or until it is time to look, as when `other_fd` is readable. */
 int watchdog_sleep(const struct watchdog *watchdog, int fd, int other_fd, int timeout_ms);

@@ -1,5 +1,7 @@
 #include "tests/bench/calls.h"
 
+#include "common/base/clock.h"
+
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/un.h>

@@ -1,6 +1,7 @@
 /* bench-doorbell awake|asleep|calls: the worker's own relay on one core and its client on another, with a word of
  * memory for the hardware's doorbell. Prints the relay's line and then the floor's; `calls` prints only the number of
  * system calls that both threads make in a thousand rings. */
+#include "common/base/clock.h"
 #include "common/base/scope.h"
 #include "daemon/worker/relay.h"
 #include "tests/bench/rounds.h"
@@ -155,13 +156,13 @@ static uint64_t sample_calls(void *unused)
 
 static void start_relay(void)
 {
-    struct why why;
+    struct error error;
 
     pin_thread(0);
     floor_waker = (int)must(eventfd(0, 0), "make an eventfd");
     start_thread(run_floor);
-    if (watchdog_open(&watchdog, &why) < 0 || relay_start(&relay, (volatile uint64_t *)&hardware.word, &why) < 0)
-        errx(1, "%s", why.text);
+    if (watchdog_open(&watchdog, &error) < 0 || relay_start(&relay, (volatile uint64_t *)&hardware.word, &error) < 0)
+        errx(1, "%s", error.text);
     relay.watchdog = &watchdog;
     relay.progress = &progress;
     pin_thread(1);

@@ -2,6 +2,7 @@
  * user floods the daemon. The daemon has one core, and the clients share the other. The bystander has priority there,
  * so that it waits for the daemon alone and not for the flooder's time slice. A last line has the flooder's requests a
  * second. */
+#include "common/base/clock.h"
 #include "common/base/scope.h"
 #include "tests/bench/calls.h"
 

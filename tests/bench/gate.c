@@ -1,6 +1,7 @@
 /* bench-gate: opens and closes /dev/null with the gate attached and without it. It takes the gate down, so it is for
  * the guest alone, with the daemon stopped. */
 #include "daemon/host/gate.h"
+#include "common/base/clock.h"
 #include "common/base/scope.h"
 #include "daemon/host/cgroup.h"
 #include "tests/bench/rounds.h"
@@ -41,13 +42,13 @@ int main(void)
 {
     const struct contender contenders[] = {{sample_open, NULL, attach}, {sample_open, NULL, detach}};
     struct bpf_link_info link = {0};
-    struct why why;
+    struct error error;
 
     if (access("/opt/gpuvalet/machine", F_OK) < 0)
         errx(64, "this takes the gate down, and runs only in the guest: use ./dev bench gate");
-    cgroup_root = cgroup_open_root(&why);
+    cgroup_root = cgroup_open_root(&error);
     if (cgroup_root < 0)
-        errx(1, "%s", why.text);
+        errx(1, "%s", error.text);
     attachment = (int)must(bpf_obj_get(GATE_PIN_DIRECTORY "/link"), "find the gate");
     must(bpf_obj_get_info_by_fd(attachment, &link, &(__u32){sizeof(link)}), "look at the gate");
     program = (int)must(bpf_prog_get_fd_by_id(link.prog_id), "find the gate's program");

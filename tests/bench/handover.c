@@ -1,5 +1,6 @@
 /* bench-handover: times a tenant's exit until the next one hears of its grant, in the guest. Prints a line for the
  * daemon, one for a bare program that takes the same kernel steps, and one for the daemon with every unit at once. */
+#include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
 #include "daemon/host/cgroup.h"
@@ -39,12 +40,12 @@ struct seat {
 static struct machine machine;
 static struct gate gate;
 static int cgroup_root;
-static struct why why = {"see errno"};
+static struct error error = {"see errno"};
 
 static int check(int result, const char *what)
 {
     if (result < 0)
-        errx(1, "cannot %s (error %d): %s", what, result, why.text);
+        errx(1, "cannot %s (error %d): %s", what, result, error.text);
     return result;
 }
 
@@ -141,8 +142,8 @@ static void bare_take_back(const struct seat *seat)
     cgroup_wait_empty(cgroup, PATIENCE_MS);
     check(cgroup_remove_job(cgroup, seat->holder.job), "remove the job's cgroup");
     bare_check_holders(seat);
-    check(fences_wait("", seat->gpu, seat->partition, PATIENCE_MS, &why), "wait for the rings");
-    check(cleaner_run("", seat->gpu, seat->partition, &why), "clean");
+    check(fences_wait("", seat->gpu, seat->partition, PATIENCE_MS, &error), "wait for the rings");
+    check(cleaner_run("", seat->gpu, seat->partition, &error), "clean");
 }
 
 static void bare_grant(struct seat *seat)
@@ -152,7 +153,7 @@ static void bare_grant(struct seat *seat)
     bare_check_holders(seat);
     next->job = UINT32_MAX - seat->generation;
     AUTO_CLOSE int pidfd = check(process_open(next->pid), "watch the tenant");
-    next->cgroup = check(cgroup_enter_job(cgroup_root, next->pid, pidfd, next->job, &why), "make the job's cgroup");
+    next->cgroup = check(cgroup_enter_job(cgroup_root, next->pid, pidfd, next->job, &error), "make the job's cgroup");
     bare_set_rights(seat, next->cgroup, gate_give);
     tell_time(next->channel);
 }
@@ -222,9 +223,9 @@ int main(void)
 
     if (access("/opt/gpuvalet/machine", F_OK) < 0)
         errx(64, "this changes the gate, and runs only in the guest: use ./dev bench handover");
-    check(machine_probe("", &machine, &why), "find the GPUs");
-    check(gate_open(&gate, &why), "open the gate's maps");
-    cgroup_root = check(cgroup_open_root(&why), "open the root cgroup");
+    check(machine_probe("", &machine, &error), "find the GPUs");
+    check(gate_open(&gate, &error), "open the gate's maps");
+    cgroup_root = check(cgroup_open_root(&error), "open the root cgroup");
     for (uint32_t i = 0; i < machine.gpu_count; i++) {
         for (uint32_t n = 0; n < machine.gpus[i].partition_count; n++) {
             struct seat *seat = &list[all.count++];

@@ -1,4 +1,5 @@
 /* bench-requests KIND=SOCKET...: times one kind of request at each socket, side by side. */
+#include "common/base/clock.h"
 #include "common/base/scope.h"
 #include "tests/bench/calls.h"
 #include "tests/bench/peers.h"

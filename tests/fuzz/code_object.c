@@ -19,12 +19,12 @@ static void use(const struct code_object *code)
 {
     AUTO_FREE void *image = code->image_size <= IMAGE_SIZE_MAX ? calloc(1, code->image_size) : NULL;
     struct aql_kernel kernel;
-    struct why why;
+    struct error error;
 
     if (image)
-        code_object_place(code, image, BASE, &why);
+        code_object_place(code, image, BASE, &error);
     for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (code_object_kernel(code, BASE, names[i], &kernel, &why) == 0)
+        if (code_object_kernel(code, BASE, names[i], &kernel, &error) == 0)
             CHECK(aql_kernel_is_sound(&kernel) && kernel.descriptor_address - BASE < code->image_size);
 }
 
@@ -36,9 +36,9 @@ void fuzz_one(struct input input)
 {
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
         struct code_object code;
-        struct why why = {""};
-        if (code_object_open(&code, input.bytes, input.size, &shapes[i], &why) < 0) {
-            CHECK(why.text[0]);
+        struct error error = {""};
+        if (code_object_open(&code, input.bytes, input.size, &shapes[i], &error) < 0) {
+            CHECK(error.text[0]);
             continue;
         }
         use(&code);

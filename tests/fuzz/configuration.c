@@ -8,15 +8,15 @@
 static struct config config;
 
 /* Returns the settings as they are printed, or NULL. */
-static char *understand(const void *bytes, size_t size, struct why *why)
+static char *understand(const void *bytes, size_t size, struct error *error)
 {
     AUTO_CLOSE int file = fuzz_file(bytes, size);
     char path[32];
     char *printed;
 
     TEXT_FORMAT(path, "/proc/self/fd/%d", file);
-    if (config_load(path, true, &config, why) < 0) {
-        CHECK(strstr(why->text, path) || allocation_has_failed());
+    if (config_load(path, true, &config, error) < 0) {
+        CHECK(strstr(error->text, path) || allocation_has_failed());
         return NULL;
     }
     FILE *out = open_memstream(&printed, &size);
@@ -32,12 +32,12 @@ void fuzz_start(void)
 
 void fuzz_one(struct input input)
 {
-    struct why why;
-    AUTO_FREE char *first = understand(input.bytes, input.size, &why);
-    AUTO_FREE char *second = first ? understand(first, strlen(first), &why) : NULL;
+    struct error error;
+    AUTO_FREE char *first = understand(input.bytes, input.size, &error);
+    AUTO_FREE char *second = first ? understand(first, strlen(first), &error) : NULL;
 
     if (!first || allocation_has_failed())
         return;
     /* A long list prints as a line that is too long to be read. */
-    CHECK(second ? strcmp(first, second) == 0 : strstr(why.text, "characters") != NULL);
+    CHECK(second ? strcmp(first, second) == 0 : strstr(error.text, "characters") != NULL);
 }

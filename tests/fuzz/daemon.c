@@ -1,9 +1,9 @@
 #include "tests/fuzz/daemon.h"
 
+#include "common/base/file.h"
 #include "common/base/scope.h"
 #include "daemon/host/census.h"
 #include "daemon/host/process.h"
-#include "daemon/host/write.h"
 #include "daemon/server/spawn.h"
 #include "daemon/server/task.h"
 #include "proto/message.h"
@@ -28,7 +28,7 @@ struct helper {
     STAILQ_ENTRY(helper) link;
     const struct task_kind *kind;
     int status;
-    struct why why;
+    struct error error;
     alignas(max_align_t) unsigned char data[];
 };
 
@@ -136,7 +136,7 @@ pid_t __wrap_task_start(struct server *server, const struct task_kind *kind, con
     if (input)
         memcpy(helper->data, input, input_size);
     users_forbid(false);
-    helper->status = kind->work(server, helper->data, &helper->why);
+    helper->status = kind->work(server, helper->data, &helper->error);
     users_forbid(true);
     STAILQ_INSERT_TAIL(&helpers, helper, link);
     return INT_MAX;
@@ -169,17 +169,17 @@ void daemon_step(bool finish_helpers)
         if (!helper)
             return;
         server_wake(running);
-        helper->kind->done(running, helper->data, helper->status < 0 ? helper->why.text : NULL);
+        helper->kind->done(running, helper->data, helper->status < 0 ? helper->error.text : NULL);
         server_settle(running);
     }
 }
 
 /* Before this, a daemon without memory exits and frees nothing. */
 MOCK(config_load);
-int __wrap_config_load(const char *path, bool required, struct config *config, struct why *why)
+int __wrap_config_load(const char *path, bool required, struct config *config, struct error *error)
 {
     allocations_spare(false);
-    return __real_config_load(path, required, config, why);
+    return __real_config_load(path, required, config, error);
 }
 
 MOCK(event_base_dispatch);

@@ -12,9 +12,9 @@ const ProtobufCMessageDescriptor *const fuzz_schema = &stored__record__descripto
 static void write_state(struct input input)
 {
     struct store store;
-    struct why why;
+    struct error error;
 
-    CHECK(store_open(&store, daemon_state_directory(), &why) == 0);
+    CHECK(store_open(&store, daemon_state_directory(), &error) == 0);
     for (struct piece piece; input_next(&input, &piece);) {
         off_t offset = (off_t)(piece.tag % store.count) * STORE_RECORD_SIZE;
         if (piece.tag & TAG_OVERWRITE)

@@ -43,15 +43,15 @@ static void read_partition(const struct gpu *gpu, const struct partition *partit
     struct client_list clients = {0};
     struct topology_node node;
     struct compute_shape shape;
-    struct why why;
+    struct error error;
 
     CHECK(partition->index < PARTITION_MAX);
     if (topology_node_find(root, partition->render_minor, &node) == 0)
-        compute_shape_read(&shape, &node, &why);
+        compute_shape_read(&shape, &node, &error);
     drm_clients_read(root, gpu, partition, &clients);
     kfd_clients_read(root, partition, &clients);
     client_list_free(&clients);
-    fences_wait(root, gpu, partition, 0, &why);
+    fences_wait(root, gpu, partition, 0, &error);
 }
 
 static void read_gpu(const struct gpu *gpu)
@@ -59,7 +59,7 @@ static void read_gpu(const struct gpu *gpu)
     struct partition_offer offer;
     struct gpu_usage usage;
     struct power_saved saved;
-    struct why why;
+    struct error error;
 
     CHECK(gpu->partition_count <= PARTITION_MAX && gpu->node_count <= COUNT_OF(gpu->nodes));
     CHECK(gpu->usable == (gpu->partition_count > 0) && memory_obstacle_text(gpu_memory_obstacle(gpu)));
@@ -68,9 +68,9 @@ static void read_gpu(const struct gpu *gpu)
         return;
     gpu_usage_read(root, gpu, true, &usage);
     partition_offer_read(root, gpu, &offer);
-    partition_mode_check(gpu, &offer, (struct partition_mode){COMPUTE_CPX, 4}, &why);
-    power_state_read(root, gpu, &saved.state, &why);
-    power_saved_read(root, gpu, &saved, &why);
+    partition_mode_check(gpu, &offer, (struct partition_mode){COMPUTE_CPX, 4}, &error);
+    power_state_read(root, gpu, &saved.state, &error);
+    power_saved_read(root, gpu, &saved, &error);
     for (uint32_t i = 0; i < gpu->partition_count; i++) {
         /* Or two units would share a slot. */
         for (uint32_t j = 0; j < i; j++)
@@ -84,11 +84,11 @@ static void read_machine(void)
     static struct machine machine;
     AUTO_CLOSE int log = file_open(O_RDONLY, "%s/dev/kmsg", root);
     struct reset_news news;
-    struct why why;
+    struct error error;
 
     while (log >= 0 && reset_log_next(&(struct reset_log){log, 0}, &news))
         continue;
-    if (machine_probe(root, &machine, &why) < 0)
+    if (machine_probe(root, &machine, &error) < 0)
         return;
     for (uint32_t i = 0; i < machine.gpu_count; i++)
         read_gpu(&machine.gpus[i]);

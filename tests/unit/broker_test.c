@@ -26,10 +26,10 @@ static struct gpuvalet_queue *shared_queue;
 
 static void *run_worker(void *unused)
 {
-    struct why why;
+    struct error error;
 
     (void)unused;
-    return mock_serve(&session, worker_socket, &why) == 0 ? NULL : &session;
+    return mock_serve(&session, worker_socket, &error) == 0 ? NULL : &session;
 }
 
 static int start_worker(void **state)

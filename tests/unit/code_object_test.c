@@ -21,7 +21,7 @@ static Elf64_Ehdr *const header = (Elf64_Ehdr *)file;
 static size_t size;
 static struct code_object code;
 static struct aql_kernel kernel;
-static struct why why;
+static struct error error;
 
 static int fresh(void **state)
 {
@@ -36,23 +36,23 @@ static int fresh(void **state)
 static int open_file(const struct compute_shape *shape)
 {
     code_object_close(&code);
-    return code_object_open(&code, file, size, shape, &why);
+    return code_object_open(&code, file, size, shape, &error);
 }
 
 /* Leaves a fresh copy. */
 static void refused(const char *words)
 {
     assert_int_equal(open_file(&mi300x), -ENOEXEC);
-    assert_contains(why.text, words);
+    assert_contains(error.text, words);
     fresh(NULL);
 }
 
-static void kernel_refused(const char *name, int error, const char *words)
+static void kernel_refused(const char *name, int r, const char *words)
 {
     assert_int_equal(open_file(&mi300x), 0);
-    assert_int_equal(code_object_kernel(&code, BASE, name, &kernel, &why), error);
-    assert_contains(why.text, name);
-    assert_contains(why.text, words);
+    assert_int_equal(code_object_kernel(&code, BASE, name, &kernel, &error), r);
+    assert_contains(error.text, name);
+    assert_contains(error.text, words);
     fresh(NULL);
 }
 
@@ -105,7 +105,7 @@ static uint64_t relocated_word(void)
 
     assert_int_equal(open_file(&mi300x), 0);
     char *image = calloc(1, code.image_size);
-    assert_int_equal(code_object_place(&code, image, BASE, &why), 0);
+    assert_int_equal(code_object_place(&code, image, BASE, &error), 0);
     memcpy(&word, image + relocation()->r_offset, sizeof(word));
     free(image);
     return word;
@@ -115,13 +115,13 @@ static void kernels_are_described(void **state)
 {
     (void)state;
     assert_int_equal(open_file(&mi300x), 0);
-    assert_int_equal(code_object_kernel(&code, BASE, "store", &kernel, &why), 0);
+    assert_int_equal(code_object_kernel(&code, BASE, "store", &kernel, &error), 0);
     assert_int_equal(kernel.descriptor_address, BASE + symbol("store.kd")->st_value);
     assert_int_equal(kernel.own_size, 12);
     assert_int_equal(kernel.padded_size, 16);
     assert_int_equal(kernel.hidden[AQL_GROUP_SIZE], AQL_ABSENT);
 
-    assert_int_equal(code_object_kernel(&code, BASE, "show_hidden", &kernel, &why), 0);
+    assert_int_equal(code_object_kernel(&code, BASE, "show_hidden", &kernel, &error), 0);
     assert_int_equal(kernel.all_size, 8 + 256);
     assert_int_equal(kernel.hidden[AQL_BLOCK_COUNT + 1], 8 + 4);
     assert_int_equal(kernel.hidden[AQL_REMAINDER + 2], 8 + 22);
@@ -131,11 +131,11 @@ static void kernels_are_described(void **state)
 static void version_4_and_hidden_symbols_load(void **state)
 {
     (void)state;
-    assert_int_equal(code_object_open(&code, kernels_version_4, kernels_version_4_size, &mi300x, &why), 0);
-    assert_int_equal(code_object_kernel(&code, BASE, "store", &kernel, &why), 0);
+    assert_int_equal(code_object_open(&code, kernels_version_4, kernels_version_4_size, &mi300x, &error), 0);
+    assert_int_equal(code_object_kernel(&code, BASE, "store", &kernel, &error), 0);
     code_object_close(&code);
-    assert_int_equal(code_object_open(&code, example_gfx1100, example_gfx1100_size, &navi31, &why), 0);
-    assert_int_equal(code_object_kernel(&code, BASE, "add", &kernel, &why), 0);
+    assert_int_equal(code_object_open(&code, example_gfx1100, example_gfx1100_size, &navi31, &error), 0);
+    assert_int_equal(code_object_kernel(&code, BASE, "add", &kernel, &error), 0);
     assert_int_equal(kernel.own_size, 24);
 }
 
@@ -146,13 +146,13 @@ static void every_built_shader_loads_on_its_target(void **state)
     (void)state;
     for (const struct shader *shader = shader_table; shader->name; shader++) {
         TEXT_FORMAT(shape.target, "%s", shader->target);
-        if (shader_open(&code, shader->name, &shape, &why) < 0)
-            fail_msg("%s for %s: %s", shader->name, shader->target, why.text);
+        if (shader_open(&code, shader->name, &shape, &error) < 0)
+            fail_msg("%s for %s: %s", shader->name, shader->target, error.text);
         code_object_close(&code);
     }
     TEXT_FORMAT(shape.target, "gfx1399");
-    assert_int_equal(shader_open(&code, "vector_add", &shape, &why), -ENOPKG);
-    assert_contains(why.text, "no vector_add shader for gfx1399");
+    assert_int_equal(shader_open(&code, "vector_add", &shape, &error), -ENOPKG);
+    assert_contains(error.text, "no vector_add shader for gfx1399");
 }
 
 static void generic_code_runs_only_on_its_family(void **state)
@@ -166,7 +166,7 @@ static void generic_code_runs_only_on_its_family(void **state)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct compute_shape shape = {.gfx_target_version = cases[i][1]};
 
-        assert_int_equal(code_target_check(cases[i][0], &shape, &why), cases[i][2] ? 0 : -ENOEXEC);
+        assert_int_equal(code_target_check(cases[i][0], &shape, &error), cases[i][2] ? 0 : -ENOEXEC);
     }
 }
 
@@ -192,7 +192,7 @@ static void code_for_another_gpu_is_refused(void **state)
 {
     (void)state;
     assert_int_equal(open_file(&navi31), -ENOEXEC);
-    assert_contains(why.text, "is for gfx942, and the GPU is a gfx1100");
+    assert_contains(error.text, "is for gfx942, and the GPU is a gfx1100");
     header->e_flags = 0x54;
     assert_int_equal(open_file(&navi31), 0);
     refused("is for gfx11-generic");
@@ -263,10 +263,10 @@ static bool use_whatever_loads(void)
     }
     char *image = code.image_size < 1 << 20 ? malloc(code.image_size) : NULL;
     if (image)
-        assert_int_equal(code_object_place(&code, image, BASE, &why), 0);
+        assert_int_equal(code_object_place(&code, image, BASE, &error), 0);
     free(image);
     for (size_t i = 0; i < 3; i++)
-        if (code_object_kernel(&code, BASE, names[i], &kernel, &why) == 0)
+        if (code_object_kernel(&code, BASE, names[i], &kernel, &error) == 0)
             assert_true(aql_kernel_is_sound(&kernel) && kernel.descriptor_address - BASE + 64 <= code.image_size);
     return true;
 }

@@ -11,7 +11,7 @@ enum {
     SLOTS = AQL_RING_MIN / AQL_PACKET_SIZE,
 };
 
-static struct why why;
+static struct error error;
 
 static void assert_sizes(const struct topology_node *node, uint32_t stack, uint32_t context, uint64_t total)
 {
@@ -19,7 +19,7 @@ static void assert_sizes(const struct topology_node *node, uint32_t stack, uint3
 
     if (getpagesize() != 4096)
         skip();
-    assert_int_equal(compute_shape_read(&shape, node, &why), 0);
+    assert_int_equal(compute_shape_read(&shape, node, &error), 0);
     assert_int_equal(shape.control_stack_size, stack);
     assert_int_equal(shape.context_size, context);
     assert_int_equal(shape.save_area_size, total);
@@ -61,13 +61,13 @@ static void a_gfx1151_driver_that_shows_no_size_is_suspected(void **state)
 {
     struct topology_node node = node_of(110501, 80, 4, 1, 64);
     struct compute_shape shape;
-    struct why why;
+    struct error error;
 
     (void)state;
-    assert_int_equal(compute_shape_read(&shape, &node, &why), 0);
+    assert_int_equal(compute_shape_read(&shape, &node, &error), 0);
     assert_true(shape.driver_may_differ);
     TEXT_APPEND(node.properties.text, "cwsr_size 40960\n");
-    assert_int_equal(compute_shape_read(&shape, &node, &why), 0);
+    assert_int_equal(compute_shape_read(&shape, &node, &error), 0);
     assert_false(shape.driver_may_differ);
 }
 
@@ -105,9 +105,9 @@ static void other_gpus_are_refused(void **state)
     struct compute_shape shape;
 
     (void)state;
-    assert_int_equal(compute_shape_read(&shape, &old, &why), -EOPNOTSUPP);
-    assert_contains(why.text, "not gfx803");
-    assert_int_equal(compute_shape_read(&shape, &empty, &why), -EOPNOTSUPP);
+    assert_int_equal(compute_shape_read(&shape, &old, &error), -EOPNOTSUPP);
+    assert_contains(error.text, "not gfx803");
+    assert_int_equal(compute_shape_read(&shape, &empty, &error), -EOPNOTSUPP);
     assert_int_equal(shape.xccs, 0);
 }
 
@@ -201,15 +201,15 @@ static void arguments_stay_until_their_kernel_is_done(void **state)
 
 static void launch_refused(const char *words)
 {
-    assert_int_equal(aql_check_launch(&kernel, &launch, why.text, sizeof(why.text)), -EINVAL);
-    assert_contains(why.text, words);
+    assert_int_equal(aql_check_launch(&kernel, &launch, error.text, sizeof(error.text)), -EINVAL);
+    assert_contains(error.text, words);
     new_ring(NULL);
 }
 
 static void wrong_launches_are_refused(void **state)
 {
     (void)state;
-    assert_int_equal(aql_check_launch(&kernel, &launch, why.text, sizeof(why.text)), 0);
+    assert_int_equal(aql_check_launch(&kernel, &launch, error.text, sizeof(error.text)), 0);
     launch.workgroup[2] = 0;
     launch_refused("at least one work-item in z");
     launch.workgroup[2] = 1U << 25;
@@ -233,7 +233,7 @@ static struct progress progress;
 static int look(uint64_t now_ms)
 {
     int timeout_ms = -1;
-    int r = watchdog_look(&watchdog, &progress, &queue, now_ms, &timeout_ms, &why);
+    int r = watchdog_look(&watchdog, &progress, &queue, now_ms, &timeout_ms, &error);
 
     return r < 0 ? r : timeout_ms;
 }
@@ -252,7 +252,7 @@ static void start_work(void)
 static void the_watchdog_sleeps_when_idle_and_finds_a_hang(void **state)
 {
     (void)state;
-    assert_int_equal(watchdog_open(&watchdog, &why), 0);
+    assert_int_equal(watchdog_open(&watchdog, &error), 0);
     assert_int_equal(look(0), -1);
     start_work();
     assert_int_equal(look(100000), 1000);
@@ -269,7 +269,7 @@ static void the_watchdog_sleeps_when_idle_and_finds_a_hang(void **state)
     assert_int_equal(look(501000), 1000);
     assert_int_equal(look(530999), 1000);
     assert_int_equal(look(531000), -EDEADLK);
-    assert_contains(why.text, "no progress for 30000 ms, with its read pointer at 2 and ticket 1 done");
+    assert_contains(error.text, "no progress for 30000 ms, with its read pointer at 2 and ticket 1 done");
     watchdog.limit_ms = UINT64_MAX;
     assert_int_equal(look(999000), -1);
     close(watchdog.wake_fd);

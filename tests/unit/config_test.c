@@ -13,7 +13,7 @@
 #define GPU "0000:2a:00.0"
 
 static struct config config;
-static struct why why;
+static struct error error;
 static char path[32];
 
 static int load_bytes(const char *text, size_t size)
@@ -22,13 +22,13 @@ static int load_bytes(const char *text, size_t size)
 
     assert_int_equal(write(fd, text, size), size);
     TEXT_FORMAT(path, "/proc/self/fd/%d", fd);
-    return config_load(path, true, &config, &why);
+    return config_load(path, true, &config, &error);
 }
 
 static void load(const char *text)
 {
     if (load_bytes(text, strlen(text)) < 0)
-        fail_msg("%s", why.text);
+        fail_msg("%s", error.text);
 }
 
 static char *printed(void)
@@ -55,16 +55,16 @@ static void expect_refusal(const char *text, size_t size, int line, const char *
 
     assert_true(load_bytes(text, size) < 0);
     TEXT_FORMAT(place, "%s:%d: ", path, line);
-    if (strncmp(why.text, place, strlen(place)) != 0 || !strstr(why.text, cause))
-        fail_msg("wanted line %d and \"%s\", got: %s", line, cause, why.text);
+    if (strncmp(error.text, place, strlen(place)) != 0 || !strstr(error.text, cause))
+        fail_msg("wanted line %d and \"%s\", got: %s", line, cause, error.text);
 }
 
 TEST(an_absent_file_gives_the_defaults_unless_required)
 {
-    assert_int_equal(config_load("/nonexistent/a.conf", true, &config, &why), -ENOENT);
-    assert_non_null(strstr(why.text, "/nonexistent/a.conf"));
-    assert_int_equal(config_load("/", false, &config, &why), -EISDIR);
-    assert_int_equal(config_load("/nonexistent/a.conf", false, &config, &why), 0);
+    assert_int_equal(config_load("/nonexistent/a.conf", true, &config, &error), -ENOENT);
+    assert_non_null(strstr(error.text, "/nonexistent/a.conf"));
+    assert_int_equal(config_load("/", false, &config, &error), -EISDIR);
+    assert_int_equal(config_load("/nonexistent/a.conf", false, &config, &error), 0);
     assert_true(config.enforce);
     uid_t exempt[CONFIG_LIST_MAX] = {1};
     assert_true(config_exempt_users(&config, exempt) == 1 && exempt[0] == 0);

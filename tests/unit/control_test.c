@@ -20,7 +20,7 @@
 #define FENCES "sys/kernel/debug/dri/0/amdgpu_fence_info"
 
 static struct gpu gpu;
-static struct why why;
+static struct error error;
 
 static void start(const char *isolation)
 {
@@ -33,12 +33,12 @@ static void start(const char *isolation)
 
 static int isolate(uint32_t index, bool on)
 {
-    return isolation_set(tree_root, tree_root, &gpu, &(struct partition){.index = index}, on, &why);
+    return isolation_set(tree_root, tree_root, &gpu, &(struct partition){.index = index}, on, &error);
 }
 
 static int wait_for_fences(uint32_t index, uint64_t timeout_ms)
 {
-    return fences_wait(tree_root, &gpu, &(struct partition){.index = index}, timeout_ms, &why);
+    return fences_wait(tree_root, &gpu, &(struct partition){.index = index}, timeout_ms, &error);
 }
 
 static void assert_exits_well(pid_t child)
@@ -58,8 +58,8 @@ static void isolation_changes_one_value(void **state)
     assert_int_equal(isolate(0, false), 1);
     assert_int_equal(isolate(2, false), 0);
     assert_string_equal(tree_read(ISOLATION), "0 0 2 1");
-    assert_int_equal(isolation_get(tree_root, &gpu, &(struct partition){.index = 2}, &why), 0);
-    assert_int_equal(isolation_get(tree_root, &gpu, &(struct partition){.index = 3}, &why), 1);
+    assert_int_equal(isolation_get(tree_root, &gpu, &(struct partition){.index = 2}, &error), 0);
+    assert_int_equal(isolation_get(tree_root, &gpu, &(struct partition){.index = 3}, &error), 1);
     assert_int_equal(isolate(4, true), -ESTALE);
     tree_write("0 x", ISOLATION);
     assert_int_equal(isolate(0, true), -EBADMSG);
@@ -166,7 +166,7 @@ static void a_partition_waits_for_its_own_rings_and_shared_ones(void **state)
         for (uint32_t index = 0; index < 2; index++) {
             assert_int_equal(wait_for_fences(index, 0), cases[i].blocks[index] ? -ETIMEDOUT : 0);
             if (cases[i].blocks[index])
-                assert_contains(why.text, cases[i].ring);
+                assert_contains(error.text, cases[i].ring);
         }
     }
     tree_write("a format of the future", FENCES);
@@ -199,11 +199,11 @@ static void a_write_that_succeeds_is_not_enough_to_clean(void **state)
 {
     (void)state;
     start("0");
-    assert_int_equal(cleaner_run(tree_root, &gpu, &gpu.partitions[0], &why), -ENOENT);
-    assert_contains(why.text, "cannot watch for a reset");
+    assert_int_equal(cleaner_run(tree_root, &gpu, &gpu.partitions[0], &error), -ENOENT);
+    assert_contains(error.text, "cannot watch for a reset");
     tree_write("0x00000095", TREE_PCI "/fw_version/mec_fw_version", A);
-    assert_int_equal(cleaner_run(tree_root, tree_gpu(), &gpu.partitions[0], &why), -EOPNOTSUPP);
-    assert_contains(why.text, "version 149");
+    assert_int_equal(cleaner_run(tree_root, tree_gpu(), &gpu.partitions[0], &error), -EOPNOTSUPP);
+    assert_contains(error.text, "version 149");
     assert_string_equal(tree_read(TREE_PCI "/run_cleaner_shader", A), "");
 }
 
@@ -247,7 +247,7 @@ static void only_the_driver_s_word_is_a_reset(void **state)
                         "reset@05 failed@26 hive@43 queue@44 queue@45 queue@46 resumed@47 ");
     assert_string_equal(news_in(records, COUNT_OF(records), 9), "queue@46 resumed@47 ");
     assert_string_equal(news_in(records + 2, 2, 1), "!none@ reset@05 ");
-    assert_int_equal(reset_log_open(tree_root, 0, &log, &why), -ENOENT);
+    assert_int_equal(reset_log_open(tree_root, 0, &log, &error), -ENOENT);
 }
 
 int main(void)

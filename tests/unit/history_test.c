@@ -25,7 +25,7 @@ enum {
 static const struct history_gpu gpu = {"1.3", "0000:26:00.0", 3, 8, NULL};
 static char directory[40];
 static char contents[1 << 20];
-static struct why why;
+static struct error error;
 
 static int make_directory(void **state __attribute__((unused)))
 {
@@ -49,7 +49,7 @@ static void write_events(enum history_event event, int64_t uid, uint64_t first, 
 {
     struct history *history;
 
-    assert_int_equal(history_open(directory, BOUND, &history, &why), 0);
+    assert_int_equal(history_open(directory, BOUND, &history, &error), 0);
     for (uint64_t lease = first; lease <= last; lease++) {
         struct history_entry entry = {
             .event = event, .time_ms = lease, .gpu_count = 1, .gpus = &gpu, .lease = lease, .uid = uid};
@@ -192,8 +192,8 @@ TEST(an_unusable_directory_is_named)
 {
     struct history *history;
 
-    assert_int_equal(history_open("/dev/null/state", BOUND, &history, &why), -ENOTDIR);
-    assert_non_null(strstr(why.text, "/dev/null/state"));
+    assert_int_equal(history_open("/dev/null/state", BOUND, &history, &error), -ENOTDIR);
+    assert_non_null(strstr(error.text, "/dev/null/state"));
 }
 
 #define IN_DIRECTORY(test) cmocka_unit_test_setup_teardown(test, make_directory, remove_directory)

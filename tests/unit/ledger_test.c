@@ -30,7 +30,7 @@ static size_t worker_count;
 static char directory[32];
 static struct kfd kfd;
 static struct kfd_gpu *const gpu = &kfd.gpus[0];
-static struct why why;
+static struct error error;
 
 static int start(void **state)
 {
@@ -70,15 +70,15 @@ static struct worker *lease(uint64_t user, uint32_t gpu_id)
 
     worker->book = books_new(directory, &label, user, gpu_id, &table);
     assert_true(worker->book >= 0);
-    assert_int_equal(ledger_open(&worker->ledger, &kfd, &why), 0);
-    assert_int_equal(share_open(&worker->ledger.share, table, label.row, &why), 0);
+    assert_int_equal(ledger_open(&worker->ledger, &kfd, &error), 0);
+    assert_int_equal(share_open(&worker->ledger.share, table, label.row, &error), 0);
     worker->ledger.quota = (struct quota){.queues = 8, .host_pool = 8 * GIB, .shared = gpu_id != 0};
     return worker;
 }
 
 static bool take(struct worker *worker, enum memory_kind kind, uint64_t size)
 {
-    int r = ledger_admit(&worker->ledger, gpu, kind, size, 1, &why);
+    int r = ledger_admit(&worker->ledger, gpu, kind, size, 1, &error);
 
     if (r == 0)
         ledger_hold(&worker->ledger, &(struct memory){.gpu = gpu, .kind = kind, .size = size});
@@ -101,7 +101,7 @@ static uint64_t take_all_queues(struct worker *worker, enum resource engine)
 {
     uint64_t count = 0;
 
-    while (ledger_admit_queue(&worker->ledger, gpu, engine, count, &why) == 0)
+    while (ledger_admit_queue(&worker->ledger, gpu, engine, count, &error) == 0)
         count++;
     return count;
 }

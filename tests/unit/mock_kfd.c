@@ -317,7 +317,7 @@ static void add_gpu(struct kfd *kfd)
 
 void mock_session_open(struct session *session, const void *contents, size_t size)
 {
-    struct why why;
+    struct error error;
 
     driver = (struct driver){.contents = contents, .contents_size = size};
     driver.kfd = new_file(KFD_DOORBELLS_SIZE, (void **)&driver.doorbells);
@@ -325,8 +325,8 @@ void mock_session_open(struct session *session, const void *contents, size_t siz
     *session = (struct session){.kfd = {.fd = driver.kfd, .minor_version = KFD_MINOR_WITH_EXPORT}};
     while (session->kfd.gpu_count < GPUS)
         add_gpu(&session->kfd);
-    must(events_open(&session->kfd, &why) == 0 && watchdog_open(&session->watchdog, &why) == 0 &&
-         ledger_open(&session->ledger, &session->kfd, &why) == 0);
+    must(events_open(&session->kfd, &error) == 0 && watchdog_open(&session->watchdog, &error) == 0 &&
+         ledger_open(&session->ledger, &session->kfd, &error) == 0);
     session->ledger.quota.host_bytes = 16 << 20;
 }
 
@@ -336,7 +336,7 @@ static void *run_screen(void *sockets)
     return NULL;
 }
 
-int mock_serve(struct session *session, int socket, struct why *why)
+int mock_serve(struct session *session, int socket, struct error *error)
 {
     pthread_t screen;
     int ends[2];
@@ -344,7 +344,7 @@ int mock_serve(struct session *session, int socket, struct why *why)
     must(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0);
     int sockets[] = {socket, ends[1]};
     must(pthread_create(&screen, NULL, run_screen, sockets) == 0);
-    int r = serve(session, socket, ends[0], why);
+    int r = serve(session, socket, ends[0], error);
     close(ends[0]);
     pthread_join(screen, NULL);
     close(ends[1]);
@@ -354,14 +354,14 @@ int mock_serve(struct session *session, int socket, struct why *why)
 /* A real worker leaves all this to its exit. */
 void mock_session_close(struct session *session)
 {
-    struct why why;
+    struct error error;
 
     while (!LIST_EMPTY(&session->queues))
-        must(session_destroy_queue(session, LIST_FIRST(&session->queues)->id, &why) == 0);
+        must(session_destroy_queue(session, LIST_FIRST(&session->queues)->id, &error) == 0);
     while (!LIST_EMPTY(&session->codes))
-        must(session_unload_code(session, LIST_FIRST(&session->codes)->id, &why) == 0);
+        must(session_unload_code(session, LIST_FIRST(&session->codes)->id, &error) == 0);
     while (!LIST_EMPTY(&session->buffers))
-        must(session_free_buffer(session, LIST_FIRST(&session->buffers)->id, &why) == 0);
+        must(session_free_buffer(session, LIST_FIRST(&session->buffers)->id, &error) == 0);
     /* The events' mailboxes, with the guard page that memory.c puts behind them. Anything else is a leak. */
     const struct allocation *mailboxes = &driver.allocations[MAILBOXES];
     munmap((void *)(uintptr_t)mailboxes->address, mailboxes->size + memory_round(1));

@@ -9,7 +9,7 @@ void mock_session_open(struct session *session, const void *contents, size_t siz
 void mock_session_close(struct session *session);
 
 /* serve, with a thread for the process that screens descriptors. */
-int mock_serve(struct session *session, int socket, struct why *why);
+int mock_serve(struct session *session, int socket, struct error *error);
 
 /* So many of the next allocations are exported as another buffer. */
 void mock_mistake_exports(unsigned count);

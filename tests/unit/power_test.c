@@ -13,7 +13,7 @@
 static struct gpu gpu;
 static char directory[300];
 static struct power_report report;
-static struct why why;
+static struct error error;
 
 static void start(uint32_t gc_version, const char *level)
 {
@@ -25,17 +25,17 @@ static void start(uint32_t gc_version, const char *level)
 
 static int lock(enum power_level level, bool want_kernel_lock)
 {
-    return power_lock(tree_root, directory, &gpu, &gpu.partitions[0], level, want_kernel_lock, &report, &why);
+    return power_lock(tree_root, directory, &gpu, &gpu.partitions[0], level, want_kernel_lock, &report, &error);
 }
 
 static void remember(void)
 {
-    assert_int_equal(power_remember(tree_root, directory, &gpu, &why), 0);
+    assert_int_equal(power_remember(tree_root, directory, &gpu, &error), 0);
 }
 
 static void restore_gives(const char *level, bool forget)
 {
-    assert_int_equal(power_restore(tree_root, directory, &gpu, forget, &why), 0);
+    assert_int_equal(power_restore(tree_root, directory, &gpu, forget, &error), 0);
     assert_string_equal(tree_read(LEVEL), level);
 }
 
@@ -96,7 +96,7 @@ static void a_failed_lock_leaves_everything_as_it_was(void **state)
     (void)state;
     start(110000, "high");
     assert_int_equal(lock(POWER_PEAK, true), -ENOENT);
-    assert_contains(why.text, "renderD128");
+    assert_contains(error.text, "renderD128");
     assert_string_equal(tree_read(LEVEL), "high");
     assert_false(power_is_saved(directory, &gpu));
     assert_int_equal(lock(POWER_NONE, false), -EINVAL);
@@ -112,12 +112,12 @@ static void determinism_without_a_clock_is_no_lock(void **state)
     (void)state;
     start(90403, "auto");
     assert_int_equal(lock(POWER_STANDARD, false), -EOPNOTSUPP);
-    assert_contains(why.text, "pp_od_clk_voltage");
+    assert_contains(error.text, "pp_od_clk_voltage");
 
     /* A plain file takes every command and shows no new limit. */
     tree_write("OD_SCLK:\n0: 500Mhz\n1: 2100Mhz", TREE_PCI "/pp_od_clk_voltage", A);
     assert_int_equal(lock(POWER_STANDARD, false), -EIO);
-    assert_contains(why.text, "500-1900 MHz");
+    assert_contains(error.text, "500-1900 MHz");
     assert_string_equal(tree_read(LEVEL), "auto");
     assert_false(power_is_saved(directory, &gpu));
 }
@@ -128,7 +128,7 @@ static void limits_that_cannot_be_read_are_not_saved_as_none(void **state)
     start(110000, "manual");
     tree_write("", TREE_PCI "/pp_od_clk_voltage/unreadable", A);
     assert_int_equal(lock(POWER_PEAK, false), -EISDIR);
-    assert_contains(why.text, "clock limits");
+    assert_contains(error.text, "clock limits");
     assert_string_equal(tree_read(LEVEL), "manual");
     assert_false(power_is_saved(directory, &gpu));
 }
@@ -139,9 +139,9 @@ static void a_gpu_without_a_level_is_only_an_error_to_lock(void **state)
     start(110000, "auto");
     tree_remove(LEVEL);
     remember();
-    assert_int_equal(power_restore(tree_root, directory, &gpu, true, &why), 0);
+    assert_int_equal(power_restore(tree_root, directory, &gpu, true, &error), 0);
     assert_int_equal(lock(POWER_PEAK, false), -ENOENT);
-    assert_contains(why.text, "no power level");
+    assert_contains(error.text, "no power level");
 }
 
 static void a_damaged_file_means_auto(void **state)
@@ -173,7 +173,7 @@ static void recorded_clock_limits_are_read(void **state)
 
     (void)state;
     tree_unpack("phoenix");
-    assert_int_equal(power_state_read(tree_root, tree_gpu(), &power, &why), 0);
+    assert_int_equal(power_state_read(tree_root, tree_gpu(), &power, &error), 0);
     assert_int_equal(power.shader.min, 800);
     assert_int_equal(power.shader.max, 2700);
     assert_int_equal(power.memory.max, 0);

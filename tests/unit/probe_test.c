@@ -68,11 +68,11 @@ static void only_amd_gpus_are_listed_in_bus_order(void **state)
 {
     static struct machine none;
     struct gpu gpu;
-    struct why why;
+    struct error error;
 
     (void)state;
-    assert_int_equal(machine_probe(tree_root, &none, &why), -ENOENT);
-    assert_contains(why.text, tree_root);
+    assert_int_equal(machine_probe(tree_root, &none, &error), -ENOENT);
+    assert_contains(error.text, tree_root);
     tree_add_device("0000:03:00.1", "0x040300", "0xab30");
     tree_add_device("0000:01:00.0", "0x030000", "0x2684");
     tree_write("0x10de", TREE_PCI "/vendor", "0000:01:00.0");
@@ -87,9 +87,9 @@ static void only_amd_gpus_are_listed_in_bus_order(void **state)
     assert_string_equal(machine->gpus[0].pci, B);
     assert_contains(machine->gpus[1].remark, "vfio-pci");
     assert_contains(machine->gpus[2].remark, "no driver");
-    assert_int_equal(gpu_probe(tree_root, "26:00.0", &gpu, &why), 0);
+    assert_int_equal(gpu_probe(tree_root, "26:00.0", &gpu, &error), 0);
     assert_true(gpu.usable);
-    assert_int_equal(gpu_probe(tree_root, "0000:03:00.1", &gpu, &why), -ENODEV);
+    assert_int_equal(gpu_probe(tree_root, "0000:03:00.1", &gpu, &error), -ENODEV);
 }
 
 static void spare_nodes_belong_to_the_gpu_made_before_them(void **state)

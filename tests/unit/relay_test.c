@@ -1,3 +1,4 @@
+#include "common/base/clock.h"
 #include "common/base/spin.h"
 #include "daemon/worker/relay.h"
 
@@ -29,11 +30,11 @@ static uint64_t rung(void)
 
 static int start(void **state)
 {
-    struct why why;
+    struct error error;
 
     (void)state;
     hardware = 12345;
-    return relay_start(&relay, &hardware, &why);
+    return relay_start(&relay, &hardware, &error);
 }
 
 static int stop(void **state)

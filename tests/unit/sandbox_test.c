@@ -35,9 +35,9 @@ static int error_of(const struct call *call, const struct sandbox *sandbox)
     pid_t child = fork();
 
     if (child == 0) {
-        struct why why;
+        struct error error;
         const long *given = call->arguments;
-        if (sandbox && sandbox_close(sandbox, &why) < 0)
+        if (sandbox && sandbox_close(sandbox, &error) < 0)
             syscall(SYS_exit_group, 255);
         long r = syscall(call->number, given[0], given[1], given[2], given[3], given[4], 0L);
         syscall(SYS_exit_group, r < 0 ? errno : 0);

@@ -74,7 +74,7 @@ void bench_free(void)
 /* The worker learns the GPU's shape from what KFD's topology would say of it. */
 void bench_use_target(const struct shader_layout *layout, uint32_t version)
 {
-    struct why why;
+    struct error error;
 
     bench_free();
     bench.chip = shader_chip_new(layout);
@@ -84,8 +84,8 @@ void bench_use_target(const struct shader_layout *layout, uint32_t version)
     TEXT_FORMAT(node.properties.text, "simd_per_cu %u\nmax_waves_per_simd %u\nlds_size_in_kb %u\nnum_xcc %u\n",
                 SIMDS / shape->compute_units, shape->slots, shape->lds_bytes / shape->compute_units / 1024,
                 layout->xccs);
-    if (compute_shape_read(&bench.kfd.shape, &node, &why) < 0)
-        fail_msg("%s", why.text);
+    if (compute_shape_read(&bench.kfd.shape, &node, &error) < 0)
+        fail_msg("%s", error.text);
 }
 
 void bench_use(const struct shader_layout *layout)
@@ -97,9 +97,10 @@ void bench_use(const struct shader_layout *layout)
     bench_use_target(layout, target->version);
 }
 
-int memory_allocate(struct memory *memory, struct kfd_gpu *gpu, enum memory_kind kind, uint64_t size, struct why *why)
+int memory_allocate(struct memory *memory, struct kfd_gpu *gpu, enum memory_kind kind, uint64_t size,
+                    struct error *error)
 {
-    (void)why;
+    (void)error;
     *memory = (struct memory){.gpu = gpu, .kind = kind, .size = (size + PAGE - 1) / PAGE * PAGE};
     memory->bytes = aligned_alloc(PAGE, memory->size);
     assert_non_null(memory->bytes);
@@ -122,13 +123,13 @@ static struct hardware_queue *queue_of(const struct runner *runner)
     return queue;
 }
 
-int runner_open(struct runner *runner, struct kfd_gpu *gpu, const char *shader, struct why *why)
+int runner_open(struct runner *runner, struct kfd_gpu *gpu, const char *shader, struct error *error)
 {
     *runner = (struct runner){0};
     queue_of(NULL)->runner = runner;
-    assert_int_equal(shader_open(&runner->code, shader, &gpu->shape, why), 0);
-    memory_allocate(&runner->image, gpu, MEMORY_CONTROL, runner->code.image_size, why);
-    return code_object_place(&runner->code, runner->image.bytes, runner->image.address, why);
+    assert_int_equal(shader_open(&runner->code, shader, &gpu->shape, error), 0);
+    memory_allocate(&runner->image, gpu, MEMORY_CONTROL, runner->code.image_size, error);
+    return code_object_place(&runner->code, runner->image.bytes, runner->image.address, error);
 }
 
 static bool move_bytes(void *context, enum shader_access access, uint64_t address, void *data, size_t size)
@@ -140,7 +141,7 @@ static bool move_bytes(void *context, enum shader_access access, uint64_t addres
     return true;
 }
 
-int runner_launch(struct runner *runner, const char *kernel, const struct aql_launch *launch, struct why *why)
+int runner_launch(struct runner *runner, const char *kernel, const struct aql_launch *launch, struct error *error)
 {
     struct hardware_queue *queue = queue_of(runner);
     /* Without `exchange`: the sweep must need no atomics. */
@@ -153,8 +154,8 @@ int runner_launch(struct runner *runner, const char *kernel, const struct aql_la
     struct aql_kernel found;
 
     assert_null(queue->job);
-    assert_int_equal(code_object_kernel(&runner->code, runner->image.address, kernel, &found, why), 0);
-    assert_int_equal(aql_check_launch(&found, launch, why->text, sizeof(why->text)), 0);
+    assert_int_equal(code_object_kernel(&runner->code, runner->image.address, kernel, &found, error), 0);
+    assert_int_equal(aql_check_launch(&found, launch, error->text, sizeof(error->text)), 0);
     assert_true(aql_write_launch(&ring, &found, launch));
     if (bench.on_launch)
         bench.on_launch(kernel, &order);
@@ -179,11 +180,11 @@ static void run_slice(struct hardware_queue *queue)
     queue->job = NULL;
 }
 
-int runner_wait(struct runner *runner, uint32_t timeout_ms, struct why *why)
+int runner_wait(struct runner *runner, uint32_t timeout_ms, struct error *error)
 {
     for (unsigned slices = (timeout_ms + 1) * SLICES_PER_MS; queue_of(runner)->job; slices--) {
         if (!slices)
-            return why_fail(why, -ETIMEDOUT, "the kernel did not finish");
+            return error_set(error, -ETIMEDOUT, "the kernel did not finish");
         for (struct hardware_queue *queue = queues; queue < queues + COUNT(queues); queue++)
             if (queue->job)
                 run_slice(queue);

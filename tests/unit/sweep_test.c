@@ -41,7 +41,7 @@ static const struct shader_layout layouts[] = {
 };
 
 static struct sweep_result result;
-static struct why why;
+static struct error error;
 static unsigned kernels_checked; /* a bit for each */
 
 static unsigned unit_count(void)
@@ -120,8 +120,8 @@ static uint64_t found_anywhere(void)
 
 static void run(enum sweep_mode mode)
 {
-    if (sweep_run(&bench.kfd, mode, PATTERN, &result, &why) < 0)
-        fail_msg("%s on %u compute units: %s", bench.kfd.shape.target, bench.kfd.shape.cus, why.text);
+    if (sweep_run(&bench.kfd, mode, PATTERN, &result, &error) < 0)
+        fail_msg("%s on %u compute units: %s", bench.kfd.shape.target, bench.kfd.shape.cus, error.text);
 }
 
 static struct shader_layout one_unit(enum isa isa)
@@ -302,7 +302,7 @@ static void without_any_one_kernel_the_scrub_fails_and_the_canary_survives(void 
         run(SWEEP_CANARY_WRITE);
         dropped = parts[i].kernel;
         bench.on_launch = drop_kernel;
-        assert_int_equal(sweep_run(&bench.kfd, SWEEP_SCRUB, 0, &result, &why), -EAGAIN);
+        assert_int_equal(sweep_run(&bench.kfd, SWEEP_SCRUB, 0, &result, &error), -EAGAIN);
         bench.on_launch = NULL;
         run(SWEEP_CANARY_SEARCH);
         assert_int_not_equal(found_anywhere(), 0);
@@ -321,8 +321,8 @@ static void another_kernel_in_the_way_shows_in_the_coverage(void **state)
     for (enum isa isa = 0; isa < MAIN_ISAS; isa++) {
         bench_use(&layouts[isa == GFX942 ? 2 : 3]);
         bench.chip->units[0].lds_pool.taken[0] = true;
-        assert_int_equal(sweep_run(&bench.kfd, SWEEP_SCRUB, 0, &result, &why), -EAGAIN);
-        assert_memory_equal(why.text, texts[isa], strlen(texts[isa]));
+        assert_int_equal(sweep_run(&bench.kfd, SWEEP_SCRUB, 0, &result, &error), -EAGAIN);
+        assert_memory_equal(error.text, texts[isa], strlen(texts[isa]));
     }
 }
 

@@ -136,10 +136,10 @@ void tree_add_gpu(const char *pci, uint32_t gc_version, unsigned card)
 const struct machine *tree_machine(void)
 {
     static struct machine machine;
-    struct why why;
+    struct error error;
 
-    if (machine_probe(tree_root, &machine, &why) != 0)
-        fail_msg("%s", why.text);
+    if (machine_probe(tree_root, &machine, &error) != 0)
+        fail_msg("%s", error.text);
     return &machine;
 }
 
