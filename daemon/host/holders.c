@@ -1,10 +1,10 @@
 #include "daemon/host/holders.h"
 
 #include "common/base/scope.h"
-#include "daemon/host/books.h"
 #include "daemon/host/cgroup.h"
 #include "daemon/host/clients.h"
 #include "daemon/host/doorbells.h"
+#include "daemon/host/memory_records.h"
 #include "daemon/host/user_name.h"
 
 #include <inttypes.h>

@@ -1,9 +1,9 @@
 /* Who still has a partition, and whether that matters. It can block. */
 #pragma once
 
-#include "daemon/host/census.h"
 #include "daemon/host/dmabufs.h"
 #include "daemon/host/gate.h"
+#include "daemon/host/proc_scan.h"
 
 /* The lease whose holders are being looked for. All zero for none. */
 struct suspect {

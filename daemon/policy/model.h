@@ -2,9 +2,9 @@
  * the caller's clock. The numbers of these enums are stored: add to them only at the end. */
 #pragma once
 
+#include "daemon/policy/device_set.h"
+#include "daemon/policy/histogram.h"
 #include "daemon/policy/rules.h"
-#include "daemon/policy/tally.h"
-#include "daemon/policy/unit_set.h"
 
 #include <sys/queue.h>
 

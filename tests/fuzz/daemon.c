@@ -2,7 +2,7 @@
 
 #include "common/base/file.h"
 #include "common/base/scope.h"
-#include "daemon/host/census.h"
+#include "daemon/host/proc_scan.h"
 #include "daemon/host/process.h"
 #include "daemon/server/spawn.h"
 #include "daemon/server/task.h"

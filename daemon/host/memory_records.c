@@ -1,4 +1,4 @@
-#include "daemon/host/books.h"
+#include "daemon/host/memory_records.h"
 
 #include "common/base/error.h"
 #include "common/base/scope.h"

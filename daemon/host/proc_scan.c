@@ -1,4 +1,4 @@
-#include "daemon/host/census.h"
+#include "daemon/host/proc_scan.h"
 
 #include "common/base/file.h"
 #include "common/base/scope.h"
