@@ -5,8 +5,8 @@
 #include <stdint.h>
 
 enum {
-    DOORBELL_BOOK_FD = 5,
-    DOORBELL_BOOK_ENTRIES = 32, /* the GPU has only some hundred pages for all of its users */
+    DOORBELL_REGISTRY_FD = 5,
+    DOORBELL_REGISTRY_ENTRIES = 32, /* the GPU has only some hundred pages for all of its users */
 };
 
 struct doorbell_entry {

@@ -8,8 +8,8 @@
 enum {
     USAGE_TABLE_FD = 8,
     USAGE_ROWS = 8191,
-    MEMORY_BOOK_FD = 9,
-    MEMORY_BOOK_ENTRIES = 4096 + 64, /* a lease's buffers, and its doorbells */
+    MEMORY_RECORD_FD = 9,
+    MEMORY_RECORD_ENTRIES = 4096 + 64, /* a lease's buffers, and its doorbells */
 };
 
 /* The first is counted over the whole host, and the others on one GPU. */

@@ -5,18 +5,18 @@
 #include <stdint.h>
 
 enum {
-    PACE_ORDERS_FD = 6,
-    PACE_REPORTS_FD = 7,
+    TIMESLICE_COMMANDS_FD = 6,
+    TIMESLICE_REPORTS_FD = 7,
 };
 
 /* A worker starts paused. */
-struct pace_order {
+struct timeslice_command {
     uint64_t serial; /* never used twice in a boot */
     uint64_t run;
 };
 
 /* Sent whenever either changes. */
-struct pace_report {
+struct timeslice_report {
     uint64_t obeyed; /* the serial of the last order */
     uint64_t busy;
 };

@@ -22,7 +22,7 @@ static int dmabuf_exists(uint64_t inode)
 /* While its worker lives, a book's doorbells are part of a lease. */
 static int count_in_book(int directory, const char *name, uint32_t gpu_id, uint64_t *inode)
 {
-    struct doorbell_entry entries[DOORBELL_BOOK_ENTRIES] = {0};
+    struct doorbell_entry entries[DOORBELL_REGISTRY_ENTRIES] = {0};
     AUTO_CLOSE int book = openat(directory, name, O_RDONLY | O_CLOEXEC);
     bool needed = false;
     int count = 0;
@@ -46,13 +46,13 @@ static int count_in_book(int directory, const char *name, uint32_t gpu_id, uint6
 
 int doorbells_count_kept(const char *directory, uint32_t gpu_id, uint64_t *inode)
 {
-    AUTO_CLOSEDIR DIR *books = opendir(directory);
+    AUTO_CLOSEDIR DIR *records = opendir(directory);
     int count = 0;
 
-    if (!books)
+    if (!records)
         return errno == ENOENT ? 0 : -errno;
-    for (const struct dirent *entry; (entry = readdir(books));) {
-        int r = entry->d_name[0] == '.' ? 0 : count_in_book(dirfd(books), entry->d_name, gpu_id, inode);
+    for (const struct dirent *entry; (entry = readdir(records));) {
+        int r = entry->d_name[0] == '.' ? 0 : count_in_book(dirfd(records), entry->d_name, gpu_id, inode);
         if (r < 0)
             return r;
         count += r;
@@ -61,29 +61,29 @@ int doorbells_count_kept(const char *directory, uint32_t gpu_id, uint64_t *inode
 }
 
 /* Nothing searches for the holders of an unfenced GPU. An empty book costs no look at the kernel's list. */
-static void drop_empty_books(DIR *books)
+static void drop_empty_books(DIR *records)
 {
     struct stat file;
     uint64_t inode;
 
-    for (const struct dirent *entry; (entry = readdir(books));)
-        if (entry->d_name[0] != '.' && fstatat(dirfd(books), entry->d_name, &file, 0) == 0 && file.st_size == 0)
-            (void)count_in_book(dirfd(books), entry->d_name, 0, &inode);
+    for (const struct dirent *entry; (entry = readdir(records));)
+        if (entry->d_name[0] != '.' && fstatat(dirfd(records), entry->d_name, &file, 0) == 0 && file.st_size == 0)
+            (void)count_in_book(dirfd(records), entry->d_name, 0, &inode);
 }
 
 /* Hidden until it is locked, or a search would take it for one that is done with. */
-int doorbells_new_book(const char *directory)
+int doorbells_new_registry(const char *directory)
 {
     char name[24];
     struct stat file;
 
     if (mkdir(directory, 0700) < 0 && errno != EEXIST)
         return -errno;
-    AUTO_CLOSEDIR DIR *books = opendir(directory);
-    if (!books)
+    AUTO_CLOSEDIR DIR *records = opendir(directory);
+    if (!records)
         return -errno;
-    drop_empty_books(books);
-    int parent = dirfd(books);
+    drop_empty_books(records);
+    int parent = dirfd(records);
     AUTO_CLOSE int book = openat(parent, ".new", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (book < 0 || flock(book, LOCK_EX | LOCK_NB) < 0 || fstat(book, &file) < 0)
         return -errno;

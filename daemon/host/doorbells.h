@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 /* Returns a new book for a worker, locked. */
-int doorbells_new_book(const char *directory);
+int doorbells_new_registry(const char *directory);
 
 /* Returns how many pages of that GPU are still kept, and the inode of one. It deletes the books that are done with. */
 int doorbells_count_kept(const char *directory, uint32_t gpu_id, uint64_t *inode);

@@ -31,12 +31,12 @@ static void add_victim(struct victims *victims, const struct process *process)
 static struct victims find_victims(const struct eviction *eviction)
 {
     struct victims victims = {0};
-    struct census census = {0};
+    struct proc_scan proc_scan = {0};
 
     for (size_t i = 0; i < eviction->search_count; i++) {
         struct holders holders = {0};
         struct error error;
-        holders_find(&eviction->searches[i], &census, &holders, &error);
+        holders_find(&eviction->searches[i], &proc_scan, &holders, &error);
         for (size_t h = 0; h < holders.count; h++) {
             const struct holder *holder = &holders.list[h];
             bool signalled_with_cgroup =
@@ -47,7 +47,7 @@ static struct victims find_victims(const struct eviction *eviction)
         }
         holders_free(&holders);
     }
-    census_free(&census);
+    proc_scan_free(&proc_scan);
     return victims;
 }
 

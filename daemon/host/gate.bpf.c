@@ -78,7 +78,7 @@ struct task_struct {
 
 MAP(settings, BPF_MAP_TYPE_ARRAY, __u32, struct gate_settings, 1, 0);
 MAP(nodes, BPF_MAP_TYPE_HASH, __u32, struct gate_node, 2048, BPF_F_NO_PREALLOC);
-MAP(rights, BPF_MAP_TYPE_HASH, struct gate_right, __u64, 65536, BPF_F_NO_PREALLOC);
+MAP(rights, BPF_MAP_TYPE_HASH, struct gate_rule, __u64, 65536, BPF_F_NO_PREALLOC);
 MAP(openers, BPF_MAP_TYPE_LRU_HASH, __u32, __u64, 16384, 0); /* exempt processes' start times, by pid */
 MAP(refusals, BPF_MAP_TYPE_LRU_HASH, struct gate_refusal_key, struct gate_refusal, 1024, 0);
 
@@ -91,7 +91,7 @@ struct place {
     const char *unit;   /* the outermost that is no slice: only root makes cgroups above it */
 };
 
-static __always_inline bool has(struct gate_right *subject, __u32 right)
+static __always_inline bool has(struct gate_rule *subject, __u32 right)
 {
     subject->right = right;
     return bpf_map_lookup_elem(&rights, subject) != 0;
@@ -109,7 +109,7 @@ static __always_inline bool is_slice(const char *name)
              (tail[4] ^ 'c') | (tail[5] ^ 'e'));
 }
 
-static __always_inline void find_place(struct task_struct *task, struct gate_right *subject, struct place *place)
+static __always_inline void find_place(struct task_struct *task, struct gate_rule *subject, struct place *place)
 {
     struct cgroup *cgroup = BPF_CORE_READ(task, cgroups, dfl_cgrp);
 
@@ -118,7 +118,7 @@ static __always_inline void find_place(struct task_struct *task, struct gate_rig
         const char *name = BPF_CORE_READ(cgroup, kn, name);
 
         subject->id = BPF_CORE_READ(cgroup, kn, id);
-        if (has(subject, GATE_RIGHT_CONFINED))
+        if (has(subject, GATE_RULE_CONFINED))
             place->confined = subject->id;
         if (place->confined || !parent) {
             place->complete = subject->id != 0;
@@ -173,13 +173,13 @@ enum {
     HAS_A_LEASE = 4
 };
 
-static __always_inline int standing(struct gate_right *subject, __u32 right)
+static __always_inline int standing(struct gate_rule *subject, __u32 right)
 {
-    return (has(subject, right) ? GRANTED : 0) | (has(subject, GATE_RIGHT_EXEMPT) ? EXEMPT : 0) |
-           (has(subject, GATE_RIGHT_KFD) ? HAS_A_LEASE : 0);
+    return (has(subject, right) ? GRANTED : 0) | (has(subject, GATE_RULE_EXEMPT) ? EXEMPT : 0) |
+           (has(subject, GATE_RULE_KFD) ? HAS_A_LEASE : 0);
 }
 
-static __always_inline int unit_standing(struct gate_right *subject, const char *name, __u32 right)
+static __always_inline int unit_standing(struct gate_rule *subject, const char *name, __u32 right)
 {
     __builtin_memset(subject, 0, sizeof(*subject));
     subject->kind = GATE_UNIT;
@@ -192,11 +192,11 @@ static __always_inline int unit_standing(struct gate_right *subject, const char 
 static __always_inline int decide(const struct gate_settings *set, struct gate_node *node, __u32 right)
 {
     struct task_struct *task = (struct task_struct *)bpf_get_current_task(); // NOLINT(performance-no-int-to-ptr)
-    struct gate_right subject = {.kind = GATE_CGROUP, .id = BPF_CORE_READ(task, cgroups, dfl_cgrp, kn, id)};
+    struct gate_rule subject = {.kind = GATE_CGROUP, .id = BPF_CORE_READ(task, cgroups, dfl_cgrp, kn, id)};
     struct place place = {0};
     __u32 uid = (__u32)bpf_get_current_uid_gid();
 
-    if (has(&subject, GATE_RIGHT_HELPER))
+    if (has(&subject, GATE_RULE_HELPER))
         return PASS;
     find_place(task, &subject, &place);
     if (!place.complete)
@@ -205,7 +205,7 @@ static __always_inline int decide(const struct gate_settings *set, struct gate_n
     if (place.confined && has(&subject, right))
         return PASS;
     if (place.confined)
-        return has(&subject, GATE_RIGHT_KFD) ? REFUSE : refuse(task, right, GATE_OUTSIDE_LEASE);
+        return has(&subject, GATE_RULE_KFD) ? REFUSE : refuse(task, right, GATE_OUTSIDE_LEASE);
     if (node ? node->kind == GATE_UNFENCED : set->kfd_for_all)
         return PASS;
 
@@ -243,7 +243,7 @@ int gpuvalet_gate(struct bpf_cgroup_dev_ctx *request)
     if (!set)
         return PASS; /* an array's entry always exists */
     struct gate_node *node = 0;
-    __u32 right = GATE_RIGHT_KFD;
+    __u32 right = GATE_RULE_KFD;
     if (request->major == DRM_CHAR_MAJOR) {
         node = bpf_map_lookup_elem(&nodes, &minor);
         right = minor;

@@ -28,7 +28,7 @@ int gate_open(struct gate *gate, struct error *error)
             return r;
         }
     }
-    gate_mark(gate);
+    gate_begin_update(gate);
     return 0;
 }
 
@@ -98,38 +98,38 @@ int gate_cover(const struct gate *gate, const struct machine *machine, const enu
     return r < 0 ? error_set(error, r, "the gate cannot cover /dev/kfd: %m") : 0;
 }
 
-struct gate_right gate_cgroup(uint64_t id)
+struct gate_rule gate_cgroup(uint64_t id)
 {
-    return (struct gate_right){.kind = GATE_CGROUP, .id = id};
+    return (struct gate_rule){.kind = GATE_CGROUP, .id = id};
 }
 
-struct gate_right gate_user(uid_t uid)
+struct gate_rule gate_user(uid_t uid)
 {
-    return (struct gate_right){.kind = GATE_USER, .id = uid};
+    return (struct gate_rule){.kind = GATE_USER, .id = uid};
 }
 
-struct gate_right gate_unit(const char *name)
+struct gate_rule gate_unit(const char *name)
 {
-    struct gate_right subject = {.kind = GATE_UNIT};
+    struct gate_rule subject = {.kind = GATE_UNIT};
 
     TEXT_FORMAT(subject.unit, "%s", name);
     return subject;
 }
 
-int gate_give(const struct gate *gate, struct gate_right subject, uint32_t right)
+int gate_allow(const struct gate *gate, struct gate_rule subject, uint32_t right)
 {
     subject.right = right;
     return bpf_map_update_elem(gate->rights, &subject, &gate->stamp, BPF_ANY);
 }
 
-int gate_take(const struct gate *gate, struct gate_right subject, uint32_t right)
+int gate_revoke(const struct gate *gate, struct gate_rule subject, uint32_t right)
 {
     subject.right = right;
     int r = bpf_map_delete_elem(gate->rights, &subject);
     return r == -ENOENT ? 0 : r;
 }
 
-static bool gate_has(const struct gate *gate, struct gate_right subject, uint32_t right)
+static bool gate_has(const struct gate *gate, struct gate_rule subject, uint32_t right)
 {
     uint64_t stamp;
 
@@ -137,25 +137,25 @@ static bool gate_has(const struct gate *gate, struct gate_right subject, uint32_
     return bpf_map_lookup_elem(gate->rights, &subject, &stamp) == 0;
 }
 
-void gate_mark(struct gate *gate)
+void gate_begin_update(struct gate *gate)
 {
     gate->stamp = monotonic_ns();
 }
 
-int gate_sweep(const struct gate *gate, bool exemptions)
+int gate_end_update(const struct gate *gate, bool exemptions)
 {
-    struct gate_right next = {0};
+    struct gate_rule next = {0};
     int r = bpf_map_get_next_key(gate->rights, NULL, &next);
 
     while (r == 0) {
-        struct gate_right right = next;
+        struct gate_rule right = next;
         uint64_t stamp = 0;
 
         r = bpf_map_get_next_key(gate->rights, &right, &next);
         bpf_map_lookup_elem(gate->rights, &right, &stamp);
-        if (stamp == gate->stamp || exemptions != (right.right == GATE_RIGHT_EXEMPT))
+        if (stamp == gate->stamp || exemptions != (right.right == GATE_RULE_EXEMPT))
             continue;
-        int taken = gate_take(gate, right, right.right);
+        int taken = gate_revoke(gate, right, right.right);
         if (taken < 0)
             return taken;
     }
@@ -171,9 +171,9 @@ bool gate_exempts(const struct gate *gate, const struct process *process)
         return false;
     if (process->uid == 0 && settings.host_root_exempt && !process_in_container(process->pid))
         return true;
-    return (process->uid != 0 && gate_has(gate, gate_user(process->uid), GATE_RIGHT_EXEMPT)) ||
-           gate_has(gate, gate_unit(process->unit), GATE_RIGHT_EXEMPT) ||
-           gate_has(gate, gate_unit(process->slice), GATE_RIGHT_EXEMPT);
+    return (process->uid != 0 && gate_has(gate, gate_user(process->uid), GATE_RULE_EXEMPT)) ||
+           gate_has(gate, gate_unit(process->unit), GATE_RULE_EXEMPT) ||
+           gate_has(gate, gate_unit(process->slice), GATE_RULE_EXEMPT);
 }
 
 bool gate_saw_exempt_open(const struct gate *gate, const struct process *process)

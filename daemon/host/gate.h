@@ -27,16 +27,16 @@ void gate_close(struct gate *gate);
 int gate_cover(const struct gate *gate, const struct machine *machine, const enum node_access *access,
                bool host_root_exempt, struct error *error);
 
-struct gate_right gate_cgroup(uint64_t id);
-struct gate_right gate_user(uid_t uid);
-struct gate_right gate_unit(const char *name);
+struct gate_rule gate_cgroup(uint64_t id);
+struct gate_rule gate_user(uid_t uid);
+struct gate_rule gate_unit(const char *name);
 
-int gate_give(const struct gate *gate, struct gate_right subject, uint32_t right);
-int gate_take(const struct gate *gate, struct gate_right subject, uint32_t right);
+int gate_allow(const struct gate *gate, struct gate_rule subject, uint32_t right);
+int gate_revoke(const struct gate *gate, struct gate_rule subject, uint32_t right);
 
 /* Rights that are not given again between these two calls go: the exemptions, or else all the others. */
-void gate_mark(struct gate *gate);
-int gate_sweep(const struct gate *gate, bool exemptions);
+void gate_begin_update(struct gate *gate);
+int gate_end_update(const struct gate *gate, bool exemptions);
 
 /* The same judgement as the program's. */
 bool gate_exempts(const struct gate *gate, const struct process *process);

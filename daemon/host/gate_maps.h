@@ -36,13 +36,13 @@ enum gate_subject_kind {
 };
 
 /* A right is a DRM minor, or one of these. */
-#define GATE_RIGHT_KFD 0xffffff00U
-#define GATE_RIGHT_EXEMPT 0xffffff01U
-#define GATE_RIGHT_CONFINED 0xffffff02U /* a cgroup in which its own rights alone count */
-#define GATE_RIGHT_HELPER 0xffffff03U   /* the daemon's own: everything opens, unrecorded */
+#define GATE_RULE_KFD 0xffffff00U
+#define GATE_RULE_EXEMPT 0xffffff01U
+#define GATE_RULE_CONFINED 0xffffff02U /* a cgroup in which its own rights alone count */
+#define GATE_RULE_HELPER 0xffffff03U   /* the daemon's own: everything opens, unrecorded */
 
 /* The value is a stamp by which the loader finds what it no longer wants. */
-struct gate_right {
+struct gate_rule {
     __u32 right;
     __u32 kind;
     __u64 id;                       /* of a cgroup or a user */
@@ -66,6 +66,6 @@ struct gate_refusal {
     __u64 time_ns; /* CLOCK_BOOTTIME */
     __u64 count;
     __u32 pid;
-    __u32 minor; /* or GATE_RIGHT_KFD */
+    __u32 minor; /* or GATE_RULE_KFD */
     char command[16];
 };

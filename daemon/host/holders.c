@@ -12,23 +12,23 @@
 
 #define AUTO_FREE_LIST __attribute__((cleanup(client_list_free)))
 
-static bool has_suspect(const struct suspect *suspect)
+static bool has_filter(const struct holder_filter *filter)
 {
-    return suspect->by_uid || suspect->unit[0];
+    return filter->by_uid || filter->unit[0];
 }
 
 enum holder_kind holder_classify(const struct holder_search *search, const struct process *process)
 {
-    const struct suspect *suspect = search->suspect;
+    const struct holder_filter *filter = search->filter;
 
     if (process->helper)
         return HOLDER_HELPER;
-    if (suspect->cgroup_id && cgroup_holds(suspect->cgroup_root, suspect->cgroup_id, process->pid))
+    if (filter->cgroup_id && cgroup_holds(filter->cgroup_root, filter->cgroup_id, process->pid))
         return HOLDER_TENANTS;
     if (gate_exempts(search->gate, process))
         return HOLDER_MONITOR;
-    if ((suspect->by_uid && process->uid == suspect->uid) ||
-        (suspect->unit[0] && (strcmp(process->unit, suspect->unit) == 0 || strcmp(process->slice, suspect->unit) == 0)))
+    if ((filter->by_uid && process->uid == filter->uid) ||
+        (filter->unit[0] && (strcmp(process->unit, filter->unit) == 0 || strcmp(process->slice, filter->unit) == 0)))
         return HOLDER_TENANTS;
     return HOLDER_OTHER;
 }
@@ -72,16 +72,16 @@ static bool opened_it_by_right(const struct holder_search *search, const struct 
 
 /* A tenant can put a descriptor into an exempt process, by running sudo, and keep a copy where /proc does not look.
  * So after a lease a monitor accounts only for files that it opened itself or that are older than the lease. */
-static bool accounts_for(const struct holder_search *search, const struct holder *holder, const struct holding *holding)
+static bool accounts_for(const struct holder_search *search, const struct holder *holder,
+                         const struct open_file *holding)
 {
-    if (holder->kind != HOLDER_MONITOR || !has_suspect(search->suspect) || opened_it_by_right(search, holder))
+    if (holder->kind != HOLDER_MONITOR || !has_filter(search->filter) || opened_it_by_right(search, holder))
         return true;
-    return holding->client_id ? holding->client_id <= search->suspect->newest_client
-                              : search->suspect->newest_client > 0;
+    return holding->client_id ? holding->client_id <= search->filter->newest_client : search->filter->newest_client > 0;
 }
 
 /* Without the kernel's ids, all that one process has of one node counts as one file. */
-static bool same_file(const struct holding *a, const struct holding *b)
+static bool same_file(const struct open_file *a, const struct open_file *b)
 {
     if (a->minor != b->minor)
         return false;
@@ -89,11 +89,11 @@ static bool same_file(const struct holding *a, const struct holding *b)
 }
 
 struct tally {
-    const struct holding **files; /* distinct, and accounted for */
+    const struct open_file **files; /* distinct, and accounted for */
     size_t count;
 };
 
-static void tally_file(struct tally *tally, const struct holding *holding)
+static void tally_file(struct tally *tally, const struct open_file *holding)
 {
     for (size_t i = 0; i < tally->count; i++)
         if (same_file(tally->files[i], holding))
@@ -101,23 +101,23 @@ static void tally_file(struct tally *tally, const struct holding *holding)
     tally->files[tally->count++] = holding;
 }
 
-static bool census_shows(const struct holder_search *search, const struct census *census, pid_t pid)
+static bool proc_scan_shows(const struct holder_search *search, const struct proc_scan *proc_scan, pid_t pid)
 {
-    for (size_t i = 0; i < census->count; i++)
-        if (census->holdings[i].pid == pid && minor_reaches(search->gpu, search->partition, census->holdings[i].minor))
+    for (size_t i = 0; i < proc_scan->count; i++)
+        if (proc_scan->files[i].pid == pid && minor_reaches(search->gpu, search->partition, proc_scan->files[i].minor))
             return true;
     return false;
 }
 
 /* Rows for what a monitor or a helper has opened since the census. */
-static size_t count_newcomers(const struct holder_search *search, const struct census *census,
+static size_t count_newcomers(const struct holder_search *search, const struct proc_scan *proc_scan,
                               const struct client_list *rows)
 {
     size_t count = 0;
 
     for (size_t i = 0; i < rows->count; i++) {
         struct holder holder;
-        if (census_shows(search, census, rows->clients[i].pid) ||
+        if (proc_scan_shows(search, proc_scan, rows->clients[i].pid) ||
             process_read(rows->clients[i].pid, &holder.process) < 0)
             continue;
         holder.kind = holder_classify(search, &holder.process);
@@ -127,19 +127,19 @@ static size_t count_newcomers(const struct holder_search *search, const struct c
 }
 
 /* The list is read after the census and before each file is checked again, so every file counted is one of its rows. */
-static int match_rows(const struct holder_search *search, const struct census *census, struct holders *holders)
+static int match_rows(const struct holder_search *search, const struct proc_scan *proc_scan, struct holders *holders)
 {
     AUTO_FREE_LIST struct client_list rows = {0};
-    AUTO_FREE const struct holding **files = (const struct holding **)calloc(census->count + 1, sizeof(void *));
+    AUTO_FREE const struct open_file **files = (const struct open_file **)calloc(proc_scan->count + 1, sizeof(void *));
     struct tally tally = {.files = files};
     int r = drm_clients_read(search->root, search->gpu, search->partition, &rows);
 
     if (!files || (r < 0 && (r != -ENOENT || search->gate->rights >= 0)))
         return files ? r : -ENOMEM;
-    for (size_t i = 0; i < census->count; i++) {
-        const struct holding *holding = &census->holdings[i];
+    for (size_t i = 0; i < proc_scan->count; i++) {
+        const struct open_file *holding = &proc_scan->files[i];
         struct holder *holder;
-        if (!minor_reaches(search->gpu, search->partition, holding->minor) || !holding_lasts(holding))
+        if (!minor_reaches(search->gpu, search->partition, holding->minor) || !open_file_lasts(holding))
             continue;
         r = add_holder(search, holders, holding->pid, &holder);
         if (r == -ENOMEM)
@@ -150,12 +150,12 @@ static int match_rows(const struct holder_search *search, const struct census *c
         uint64_t id = holding->client_id ? holding->client_id : 1;
         holders->newest_client = id > holders->newest_client ? id : holders->newest_client;
     }
-    size_t explained = tally.count + count_newcomers(search, census, &rows);
+    size_t explained = tally.count + count_newcomers(search, proc_scan, &rows);
     holders->hidden = rows.count > explained ? (unsigned)(rows.count - explained) : 0;
     return 0;
 }
 
-static int find_drm_holders(const struct holder_search *search, struct census *census, struct holders *holders)
+static int find_drm_holders(const struct holder_search *search, struct proc_scan *proc_scan, struct holders *holders)
 {
     AUTO_FREE_LIST struct client_list rows = {0};
     int r = drm_clients_read(search->root, search->gpu, search->partition, &rows);
@@ -168,13 +168,13 @@ static int find_drm_holders(const struct holder_search *search, struct census *c
     if ((r == 0 && rows.count == 0) || (!listed && search->root[0]))
         return 0;
     if (r == 0 || !listed)
-        r = census_take_descriptors(census);
+        r = proc_scan_descriptors(proc_scan);
     if (r == 0)
-        r = match_rows(search, census, holders);
+        r = match_rows(search, proc_scan, holders);
     if (r < 0 || (listed && holders->hidden == 0))
         return r;
-    r = census_take_the_rest(census);
-    return r < 0 ? r : match_rows(search, census, holders);
+    r = proc_scan_the_rest(proc_scan);
+    return r < 0 ? r : match_rows(search, proc_scan, holders);
 }
 
 static int find_kfd_holders(const struct holder_search *search, struct holders *holders)
@@ -205,28 +205,28 @@ static int find_doorbells(const struct holder_search *search, struct holders *ho
 
 static int find_kept_vram(const struct holder_search *search, struct kept_vram *vram)
 {
-    AUTO_BOOKS struct books books = {0};
-    int r = books_read(search->memory_directory, &books);
+    AUTO_MEMORY_RECORDS struct memory_records records = {0};
+    int r = memory_records_read(search->memory_directory, &records);
 
     if (r == 0)
-        r = books_drop_freed(&books);
-    for (size_t b = 0; r == 0 && b < books.count; b++)
-        for (size_t i = 0; r == 0 && i < books.list[b].count; i++) {
-            const struct memory_entry *entry = &books.list[b].entries[i];
+        r = memory_records_drop_freed(&records);
+    for (size_t b = 0; r == 0 && b < records.count; b++)
+        for (size_t i = 0; r == 0 && i < records.list[b].count; i++) {
+            const struct memory_entry *entry = &records.list[b].entries[i];
             if (!entry->gpu_id || entry->gpu_id != search->partition->gpu_id)
                 continue;
             r = inodes_add(&vram->buffers, entry->inode);
             vram->bytes += entry->size;
-            vram->lease = books.list[b].label.lease;
-            vram->tenant = books.list[b].label.tenant;
+            vram->lease = records.list[b].label.lease;
+            vram->tenant = records.list[b].label.tenant;
         }
     return r;
 }
 
-int holders_find(const struct holder_search *search, struct census *census, struct holders *holders,
+int holders_find(const struct holder_search *search, struct proc_scan *proc_scan, struct holders *holders,
                  struct error *error)
 {
-    int r = find_drm_holders(search, census, holders);
+    int r = find_drm_holders(search, proc_scan, holders);
 
     if (r == 0)
         r = find_kfd_holders(search, holders);

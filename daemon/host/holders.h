@@ -6,7 +6,7 @@
 #include "daemon/host/proc_scan.h"
 
 /* The lease whose holders are being looked for. All zero for none. */
-struct suspect {
+struct holder_filter {
     bool by_uid;
     uid_t uid;
     char unit[GATE_UNIT_NAME_SIZE]; /* or slice: the processes in it are the tenant's too */
@@ -50,7 +50,7 @@ struct holder_search {
     const struct gate *gate;
     const struct gpu *gpu;
     const struct partition *partition;
-    const struct suspect *suspect;
+    const struct holder_filter *filter;
     const char *doorbell_directory; /* NULL for none */
     const char *memory_directory;   /* likewise */
 };
@@ -59,7 +59,7 @@ struct holder_search {
 enum holder_kind holder_classify(const struct holder_search *search, const struct process *process);
 
 /* `holders` starts zeroed, and is freed by the caller also after a failure. */
-int holders_find(const struct holder_search *search, struct census *census, struct holders *holders,
+int holders_find(const struct holder_search *search, struct proc_scan *proc_scan, struct holders *holders,
                  struct error *error);
 void holders_free(struct holders *holders);
 

@@ -17,7 +17,7 @@ struct book_name {
     char text[64];
 };
 
-static struct book_name name_of(const struct book_label *label)
+static struct book_name name_of(const struct memory_record_label *label)
 {
     struct book_name name;
 
@@ -25,7 +25,7 @@ static struct book_name name_of(const struct book_label *label)
     return name;
 }
 
-static bool parse_name(const char *name, struct book_label *label)
+static bool parse_name(const char *name, struct memory_record_label *label)
 {
     uint64_t *const numbers[] = {&label->lease, &label->tenant, &label->row};
     char *end = (char *)name;
@@ -58,7 +58,7 @@ static int map_table(int directory, struct usage_table **table)
 }
 
 /* Hidden until it is locked, or it would pass for one whose worker has gone. */
-static int create_book(int directory, const struct book_label *label)
+static int create_book(int directory, const struct memory_record_label *label)
 {
     AUTO_CLOSE int book = openat(directory, ".new", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 
@@ -68,7 +68,8 @@ static int create_book(int directory, const struct book_label *label)
     return fd_take(&book);
 }
 
-int books_new(const char *directory, struct book_label *label, uint64_t party, uint32_t gpu_id, int *table)
+int memory_record_new(const char *directory, struct memory_record_label *label, uint64_t party, uint32_t gpu_id,
+                      int *table)
 {
     AUTO_UNMAP struct usage_table *usage = NULL;
 
@@ -95,47 +96,48 @@ int books_new(const char *directory, struct book_label *label, uint64_t party, u
     return book;
 }
 
-static int read_book(int directory, const char *name, const struct book_label *label, struct books *books)
+static int read_book(int directory, const char *name, const struct memory_record_label *label,
+                     struct memory_records *records)
 {
     AUTO_CLOSE int fd = openat(directory, name, O_RDONLY | O_CLOEXEC);
 
     if (fd < 0 || flock(fd, LOCK_SH | LOCK_NB) < 0)
         return errno == ENOENT || errno == EWOULDBLOCK ? 0 : -errno;
-    struct book *grown = reallocarray(books->list, books->count + 1, sizeof(*grown));
+    struct memory_record *grown = reallocarray(records->list, records->count + 1, sizeof(*grown));
     if (!grown)
         return -ENOMEM;
-    books->list = grown;
-    struct book *book = &grown[books->count++];
-    *book = (struct book){.label = *label, .entries = calloc(MEMORY_BOOK_ENTRIES, sizeof(*book->entries))};
-    ssize_t size = book->entries ? read(fd, book->entries, MEMORY_BOOK_ENTRIES * sizeof(*book->entries)) : -1;
+    records->list = grown;
+    struct memory_record *book = &grown[records->count++];
+    *book = (struct memory_record){.label = *label, .entries = calloc(MEMORY_RECORD_ENTRIES, sizeof(*book->entries))};
+    ssize_t size = book->entries ? read(fd, book->entries, MEMORY_RECORD_ENTRIES * sizeof(*book->entries)) : -1;
     if (size < 0)
         return -errno;
     book->count = (size_t)size / sizeof(*book->entries);
     return 0;
 }
 
-int books_read(const char *directory, struct books *books)
+int memory_records_read(const char *directory, struct memory_records *records)
 {
     AUTO_CLOSEDIR DIR *files = opendir(directory);
-    struct book_label label;
+    struct memory_record_label label;
     int r = 0;
 
     if (!files)
         return errno == ENOENT ? 0 : -errno;
     for (const struct dirent *entry; r == 0 && (entry = readdir(files));)
         if (parse_name(entry->d_name, &label))
-            r = read_book(dirfd(files), entry->d_name, &label, books);
+            r = read_book(dirfd(files), entry->d_name, &label, records);
     return r;
 }
 
 /* After the books, or the list would lack what a worker made in its last moments. */
-int books_drop_freed(struct books *books)
+int memory_records_drop_freed(struct memory_records *records)
 {
     AUTO_INODES struct inodes existing = {0};
-    int r = books->count ? dmabufs_list(&existing) : 0;
+    int r = records->count ? dmabufs_list(&existing) : 0;
 
-    for (size_t b = 0; r == 0 && b < books->count; b++) {
-        struct book *book = &books->list[b];
+    for (size_t b = 0; r == 0 && b < records->count; b++) {
+        struct memory_record *book = &records->list[b];
         size_t count = 0;
         for (size_t i = 0; i < book->count; i++)
             if (inodes_have(&existing, book->entries[i].inode))
@@ -145,7 +147,7 @@ int books_drop_freed(struct books *books)
     return r;
 }
 
-static void lower_row(struct usage_row *row, const struct book *book)
+static void lower_row(struct usage_row *row, const struct memory_record *book)
 {
     for (uint32_t resource = 0; resource < RESOURCES; resource++) {
         uint64_t amount = 0;
@@ -155,18 +157,18 @@ static void lower_row(struct usage_row *row, const struct book *book)
     }
 }
 
-int books_settle(const char *directory, const struct books *books)
+int memory_records_settle(const char *directory, const struct memory_records *records)
 {
     AUTO_UNMAP struct usage_table *usage = NULL;
     int left = 0;
 
-    if (books->count == 0)
+    if (records->count == 0)
         return 0;
     AUTO_CLOSE int parent = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     AUTO_CLOSE int fd = parent < 0 ? -errno : map_table(parent, &usage);
     if (!usage)
         return fd;
-    for (const struct book *book = books->list; book < books->list + books->count; book++) {
+    for (const struct memory_record *book = records->list; book < records->list + records->count; book++) {
         struct usage_row *row = &usage->rows[book->label.row];
         bool is_its_own = row->lease == book->label.lease;
         if (is_its_own)
@@ -179,10 +181,10 @@ int books_settle(const char *directory, const struct books *books)
     return left;
 }
 
-void books_free(struct books *books)
+void memory_records_free(struct memory_records *records)
 {
-    for (size_t i = 0; i < books->count; i++)
-        free(books->list[i].entries);
-    free(books->list);
-    *books = (struct books){0};
+    for (size_t i = 0; i < records->count; i++)
+        free(records->list[i].entries);
+    free(records->list);
+    *records = (struct memory_records){0};
 }

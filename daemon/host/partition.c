@@ -21,21 +21,21 @@ enum {
 /* The driver does not check, and an open file would keep its old partition's index. Monitors count too. */
 static int check_no_open_files(const char *root, const struct gpu *gpu, struct error *error)
 {
-    static const struct suspect nobody;
-    struct census census = {0};
+    static const struct holder_filter nobody;
+    struct proc_scan proc_scan = {0};
     int r = 0;
 
     for (uint32_t i = 0; r == 0 && i < gpu->partition_count; i++) {
         struct holders holders = {0};
         r = holders_find(&(struct holder_search){root, &GATE_ABSENT, gpu, &gpu->partitions[i], &nobody, NULL, NULL},
-                         &census, &holders, error);
+                         &proc_scan, &holders, error);
         if (r == 0 && holders_block(&holders)) {
             holders_describe(&holders, error->text, sizeof(error->text));
             r = error_set(error, -EBUSY, "it is held open by %s. Close that, and try again", error->text);
         }
         holders_free(&holders);
     }
-    census_free(&census);
+    proc_scan_free(&proc_scan);
     return r;
 }
 

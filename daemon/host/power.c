@@ -21,13 +21,13 @@ static const struct {
 static struct holding {
     char pci[PCI_ADDRESS_SIZE];
     struct context context;
-} holdings[GPU_MAX];
+} files[GPU_MAX];
 
 static struct holding *holding_named(const char *pci)
 {
     for (size_t i = 0; i < GPU_MAX; i++) {
-        if (strcmp(holdings[i].pci, pci) == 0)
-            return &holdings[i];
+        if (strcmp(files[i].pci, pci) == 0)
+            return &files[i];
     }
     return NULL;
 }

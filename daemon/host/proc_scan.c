@@ -21,17 +21,17 @@ static bool is_drm_node(int directory, const char *path, uint32_t *minor)
     return true;
 }
 
-static int census_add(struct census *census, struct holding holding)
+static int proc_scan_add(struct proc_scan *proc_scan, struct open_file holding)
 {
-    if (census->count == census->capacity) {
-        size_t capacity = census->capacity ? 2 * census->capacity : 64;
-        struct holding *grown = reallocarray(census->holdings, capacity, sizeof(*grown));
+    if (proc_scan->count == proc_scan->capacity) {
+        size_t capacity = proc_scan->capacity ? 2 * proc_scan->capacity : 64;
+        struct open_file *grown = reallocarray(proc_scan->files, capacity, sizeof(*grown));
         if (!grown)
             return -ENOMEM;
-        census->holdings = grown;
-        census->capacity = capacity;
+        proc_scan->files = grown;
+        proc_scan->capacity = capacity;
     }
-    census->holdings[census->count++] = holding;
+    proc_scan->files[proc_scan->count++] = holding;
     return 0;
 }
 
@@ -43,12 +43,12 @@ static unsigned long long fdinfo_field(const char *fdinfo, const char *name, int
 }
 
 /* Anyone can get an O_PATH descriptor, which opens nothing. */
-static bool read_holding(pid_t pid, pid_t thread, int fd, struct holding *holding)
+static bool read_holding(pid_t pid, pid_t thread, int fd, struct open_file *holding)
 {
     char path[64];
     char fdinfo[1024];
 
-    *holding = (struct holding){.pid = pid, .thread = thread, .fd = fd};
+    *holding = (struct open_file){.pid = pid, .thread = thread, .fd = fd};
     TEXT_FORMAT(path, "/proc/%d/fd/%d", thread, fd);
     if (!is_drm_node(AT_FDCWD, path, &holding->minor) ||
         file_read(fdinfo, sizeof(fdinfo), "/proc/%d/fdinfo/%d", thread, fd) < 0)
@@ -57,36 +57,36 @@ static bool read_holding(pid_t pid, pid_t thread, int fd, struct holding *holdin
     return !(fdinfo_field(fdinfo, "\nflags:", 8) & O_PATH);
 }
 
-bool holding_lasts(const struct holding *holding)
+bool open_file_lasts(const struct open_file *holding)
 {
-    struct holding now;
+    struct open_file now;
 
     return holding->fd < 0 || (read_holding(holding->pid, holding->thread, holding->fd, &now) &&
                                now.minor == holding->minor && now.client_id == holding->client_id);
 }
 
-static int add_threads_descriptors(pid_t pid, pid_t thread, void *census)
+static int add_threads_descriptors(pid_t pid, pid_t thread, void *proc_scan)
 {
     char path[64];
 
     TEXT_FORMAT(path, "/proc/%d/fd", thread);
     AUTO_CLOSEDIR DIR *descriptors = opendir(path);
     for (const struct dirent *entry; descriptors && (entry = readdir(descriptors));) {
-        struct holding holding;
+        struct open_file holding;
         if (entry->d_name[0] != '.' && is_drm_node(dirfd(descriptors), entry->d_name, &holding.minor) &&
             read_holding(pid, thread, (int)strtol(entry->d_name, NULL, 10), &holding) &&
-            census_add(census, holding) < 0)
+            proc_scan_add(proc_scan, holding) < 0)
             return -ENOMEM;
     }
     return 0;
 }
 
-static int add_descriptors(struct census *census, pid_t pid)
+static int add_descriptors(struct proc_scan *proc_scan, pid_t pid)
 {
-    return add_threads_descriptors(pid, pid, census);
+    return add_threads_descriptors(pid, pid, proc_scan);
 }
 
-static int add_mappings(struct census *census, pid_t pid)
+static int add_mappings(struct proc_scan *proc_scan, pid_t pid)
 {
     pid_t thread = process_live_thread(pid);
     char path[128];
@@ -97,7 +97,7 @@ static int add_mappings(struct census *census, pid_t pid)
     TEXT_FORMAT(path, "/proc/%d/maps", thread);
     AUTO_FCLOSE FILE *maps = fopen(path, "re");
     while (maps && getline(&line, &size, maps) > 0) {
-        struct holding holding = {.pid = pid, .thread = thread, .fd = -1};
+        struct open_file holding = {.pid = pid, .thread = thread, .fd = -1};
         char *end;
         if (!strstr(line, "/dri/"))
             continue;
@@ -106,20 +106,20 @@ static int add_mappings(struct census *census, pid_t pid)
         if (!is_drm_node(AT_FDCWD, path, &holding.minor) || holding.minor == last_minor)
             continue;
         last_minor = holding.minor;
-        if (census_add(census, holding) < 0)
+        if (proc_scan_add(proc_scan, holding) < 0)
             return -ENOMEM;
     }
     return 0;
 }
 
-static int add_the_rest(struct census *census, pid_t pid)
+static int add_the_rest(struct proc_scan *proc_scan, pid_t pid)
 {
-    int r = process_for_each_other_table(pid, add_threads_descriptors, census);
+    int r = process_for_each_other_table(pid, add_threads_descriptors, proc_scan);
 
-    return r < 0 ? r : add_mappings(census, pid);
+    return r < 0 ? r : add_mappings(proc_scan, pid);
 }
 
-static int take_once(struct census *census, bool *taken, int (*add)(struct census *census, pid_t pid))
+static int take_once(struct proc_scan *proc_scan, bool *taken, int (*add)(struct proc_scan *proc_scan, pid_t pid))
 {
     if (*taken)
         return 0;
@@ -128,25 +128,25 @@ static int take_once(struct census *census, bool *taken, int (*add)(struct censu
         return -errno;
     for (const struct dirent *entry; (entry = readdir(processes));) {
         pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-        if (pid > 0 && add(census, pid) < 0)
+        if (pid > 0 && add(proc_scan, pid) < 0)
             return -ENOMEM;
     }
     *taken = true;
     return 0;
 }
 
-int census_take_descriptors(struct census *census)
+int proc_scan_descriptors(struct proc_scan *proc_scan)
 {
-    return take_once(census, &census->has_descriptors, add_descriptors);
+    return take_once(proc_scan, &proc_scan->has_descriptors, add_descriptors);
 }
 
-int census_take_the_rest(struct census *census)
+int proc_scan_the_rest(struct proc_scan *proc_scan)
 {
-    return take_once(census, &census->has_the_rest, add_the_rest);
+    return take_once(proc_scan, &proc_scan->has_the_rest, add_the_rest);
 }
 
-void census_free(struct census *census)
+void proc_scan_free(struct proc_scan *proc_scan)
 {
-    free(census->holdings);
-    *census = (struct census){0};
+    free(proc_scan->files);
+    *proc_scan = (struct proc_scan){0};
 }

@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-struct holding {
+struct open_file {
     pid_t pid;
     pid_t thread; /* through which it was seen */
     int fd;       /* -1 for a mapping */
@@ -15,18 +15,18 @@ struct holding {
 };
 
 /* Starts zeroed. One census can serve for many GPUs. */
-struct census {
+struct proc_scan {
     bool has_descriptors, has_the_rest;
-    struct holding *holdings;
+    struct open_file *files;
     size_t count, capacity;
 };
 
 /* Each looks once. The first sees the main threads' descriptors. The second sees other threads' and the mappings, which
  * a process can make slow to read. */
-int census_take_descriptors(struct census *census);
-int census_take_the_rest(struct census *census);
+int proc_scan_descriptors(struct proc_scan *proc_scan);
+int proc_scan_the_rest(struct proc_scan *proc_scan);
 
 /* It is still the same open file. */
-bool holding_lasts(const struct holding *holding);
+bool open_file_lasts(const struct open_file *holding);
 
-void census_free(struct census *census);
+void proc_scan_free(struct proc_scan *proc_scan);

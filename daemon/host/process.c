@@ -85,54 +85,54 @@ static int read_stat(pid_t pid, struct process *process)
 
 static long pidfd_filesystem;
 
-bool anchors_are_exact(void)
+bool pidrefs_are_exact(void)
 {
     return pidfd_filesystem == PIDFS_MAGIC_NUMBER;
 }
 
 /* Since Linux 6.9 a pidfd's inode number is never used again. Before that it is a time at which the process lived, as
  * any later one with its pid starts after it. Reading the start time itself would wait for the process's exec lock. */
-int anchor_make(pid_t pid, int pidfd, struct anchor *anchor)
+int pidref_make(pid_t pid, int pidfd, struct pidref *pidref)
 {
     struct statfs filesystem;
     struct stat inode;
     struct timespec now;
 
-    anchor->pid = pid;
+    pidref->pid = pid;
     if (!pidfd_filesystem && fstatfs(pidfd, &filesystem) == 0)
         pidfd_filesystem = filesystem.f_type;
-    if (anchors_are_exact()) {
+    if (pidrefs_are_exact()) {
         if (fstat(pidfd, &inode) < 0)
             return -ESRCH;
-        anchor->identity = inode.st_ino;
+        pidref->identity = inode.st_ino;
     } else {
         uint64_t ticks_per_second = (uint64_t)sysconf(_SC_CLK_TCK);
         clock_gettime(CLOCK_BOOTTIME, &now);
-        anchor->identity =
+        pidref->identity =
             (uint64_t)now.tv_sec * ticks_per_second + (uint64_t)now.tv_nsec * ticks_per_second / 1000000000;
     }
     return process_wait(pidfd, 0) ? -ESRCH : 0;
 }
 
-int anchor_open_quickly(const struct anchor *anchor)
+int pidref_open_quickly(const struct pidref *pidref)
 {
-    AUTO_CLOSE int pidfd = anchor->pid > 0 ? process_open(anchor->pid) : -ESRCH;
-    struct anchor found;
+    AUTO_CLOSE int pidfd = pidref->pid > 0 ? process_open(pidref->pid) : -ESRCH;
+    struct pidref found;
 
     if (pidfd < 0)
         return pidfd == -EINVAL || pidfd == -ENOENT ? -ESRCH : pidfd; /* the pid is now a thread's */
-    if (anchor_make(anchor->pid, pidfd, &found) < 0 || (anchors_are_exact() && found.identity != anchor->identity))
+    if (pidref_make(pidref->pid, pidfd, &found) < 0 || (pidrefs_are_exact() && found.identity != pidref->identity))
         return -ESRCH;
     return fd_take(&pidfd);
 }
 
-int anchor_open(const struct anchor *anchor)
+int pidref_open(const struct pidref *pidref)
 {
-    AUTO_CLOSE int pidfd = anchor_open_quickly(anchor);
+    AUTO_CLOSE int pidfd = pidref_open_quickly(pidref);
     struct process process;
 
-    if (pidfd >= 0 && !anchors_are_exact() &&
-        (read_stat(anchor->pid, &process) < 0 || process.start_ticks > anchor->identity))
+    if (pidfd >= 0 && !pidrefs_are_exact() &&
+        (read_stat(pidref->pid, &process) < 0 || process.start_ticks > pidref->identity))
         return -ESRCH;
     return fd_take(&pidfd);
 }
@@ -227,7 +227,7 @@ static bool is_slice(const char *name, size_t length)
     return length >= strlen(".slice") && strncmp(name + length - strlen(".slice"), ".slice", strlen(".slice")) == 0;
 }
 
-void process_place(const char *cgroup_path, struct process *process)
+void process_parse_cgroup(const char *cgroup_path, struct process *process)
 {
     const char *name = cgroup_path + strspn(cgroup_path, "/");
 
@@ -259,7 +259,7 @@ int process_read(pid_t pid, struct process *process)
         return -ESRCH;
     process->uid = (uid_t)strtoul(uid + strlen("\nUid:"), NULL, 10);
     if (process_cgroup_path(pid, text, sizeof(text)) == 0)
-        process_place(text, process);
+        process_parse_cgroup(text, process);
     else
         process->confined = true; /* in doubt, not exempt */
     return 0;

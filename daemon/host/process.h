@@ -10,20 +10,20 @@
 #define JOB_CGROUP_PREFIX "gpuvalet-job-"
 
 /* Names one process for the length of a boot, and can be stored. */
-struct anchor {
+struct pidref {
     pid_t pid; /* 0 for none */
     uint64_t identity;
 };
 
-int anchor_make(pid_t pid, int pidfd, struct anchor *anchor);
+int pidref_make(pid_t pid, int pidfd, struct pidref *pidref);
 
 /* Returns a pidfd, or -ESRCH once the process has exited. */
-int anchor_open(const struct anchor *anchor);
+int pidref_open(const struct pidref *pidref);
 
 /* The same for the event loop, as it reads nothing in /proc. Unless anchors are exact, which is known after the first
  * call, it may give a later process with that pid. */
-int anchor_open_quickly(const struct anchor *anchor);
-bool anchors_are_exact(void);
+int pidref_open_quickly(const struct pidref *pidref);
+bool pidrefs_are_exact(void);
 
 int process_open(pid_t pid);
 int process_signal(int pidfd, int signal);
@@ -62,7 +62,7 @@ int process_for_each_other_table(pid_t pid, int (*visit)(pid_t pid, pid_t thread
 int process_pin(const struct process *process);
 
 /* Fills in the fields that come from the cgroup's path. */
-void process_place(const char *cgroup_path, struct process *process);
+void process_parse_cgroup(const char *cgroup_path, struct process *process);
 
 /* For a helper whose child could not start or was killed. It ends without an answer, so the daemon tries again. */
 _Noreturn void process_give_up(void);

@@ -1,26 +1,28 @@
 #include "daemon/policy/internal.h"
 
-const uint64_t tally_bounds[TALLY_BUCKETS] = {10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10000, 30000, 60000, 120000};
+const uint64_t histogram_bounds[HISTOGRAM_BUCKETS] = {10,   25,   50,    100,   250,   500,   1000,
+                                                      2500, 5000, 10000, 30000, 60000, 120000};
 
-static void add_handover(struct tally *tally, uint64_t time)
+static void add_handover(struct histogram *histogram, uint64_t time)
 {
-    tally->handovers++;
-    tally->total_time += time;
-    for (unsigned i = 0; i < TALLY_BUCKETS; i++)
-        tally->within[i] += time <= tally_bounds[i];
+    histogram->handovers++;
+    histogram->total_time += time;
+    for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++)
+        histogram->within[i] += time <= histogram_bounds[i];
 }
 
-/* A hand-over lasts from the end of a lease until the unit is free. One that fails, or loses its GPU, is not timed. */
-void tally_step(struct unit *unit, enum unit_step next, uint64_t now)
+/* A hand-over lasts from the end of a lease until the device is free. One that fails, or loses its GPU, is not timed.
+ */
+void histogram_step(struct policy_device *device, enum device_step next, uint64_t now)
 {
-    struct tally *tally = &unit->tally;
+    struct histogram *histogram = &device->histogram;
 
-    if (next == STEP_EVICTING && unit->departing) {
-        tally->timing = true;
-        tally->began = now;
+    if (next == STEP_EVICTING && device->awaiting_release) {
+        histogram->timing = true;
+        histogram->began = now;
     }
-    if (next == STEP_IDLE && tally->timing && unit->facts.usable)
-        add_handover(tally, now - tally->began);
+    if (next == STEP_IDLE && histogram->timing && device->facts.usable)
+        add_handover(histogram, now - histogram->began);
     if (next == STEP_IDLE || next == STEP_FAILED)
-        tally->timing = false;
+        histogram->timing = false;
 }

@@ -1,4 +1,4 @@
-/* Units that come, go and change under the policy. */
+/* Devices that come, go and change under the policy. */
 #include "daemon/policy/internal.h"
 
 #include <stddef.h>
@@ -6,85 +6,85 @@
 static void end_leases_on(struct policy *policy, unsigned slot, const char *cause)
 {
     char reason[REASON_SIZE] = "";
-    struct lease *lease;
+    struct policy_lease *lease;
 
-    words_append(reason, sizeof(reason), "GPU %s went away: %s", policy->units[slot].facts.id, cause);
+    words_append(reason, sizeof(reason), "GPU %s went away: %s", policy->devices[slot].facts.id, cause);
     TAILQ_FOREACH(lease, &policy->granted, link)
-        if (unit_set_has(&lease->units, slot))
+        if (device_set_has(&lease->devices, slot))
             policy_end(policy, lease, END_GPU_LOST, reason);
 }
 
-static void update_unit(struct policy *policy, unsigned slot, const struct unit_facts *facts)
+static void update_device(struct policy *policy, unsigned slot, const struct device_facts *facts)
 {
-    struct unit *unit = &policy->units[slot];
-    bool was_usable = unit->facts.usable;
-    bool rules_changed = unit->facts.mode != facts->mode || unit->facts.clean != facts->clean ||
-                         unit->facts.cleaning != facts->cleaning || unit->facts.verify != facts->verify ||
-                         unit->facts.kfd_locked != facts->kfd_locked;
+    struct policy_device *device = &policy->devices[slot];
+    bool was_usable = device->facts.usable;
+    bool rules_changed = device->facts.mode != facts->mode || device->facts.clean != facts->clean ||
+                         device->facts.cleaning != facts->cleaning || device->facts.verify != facts->verify ||
+                         device->facts.kfd_locked != facts->kfd_locked;
 
     /* Anyone may have used it unseen: under another driver, or with no fence. */
-    if (!facts->usable || (policy->running && was_usable && !unit_is_fenced(policy, unit)))
-        unit->residue = unit->vram = RESIDUE_UNKNOWN;
-    unit->facts = *facts;
-    unit->used_natively |= !unit_is_fenced(policy, unit);
-    unit_review_scrub(unit);
-    unit->isolation_due = true;
-    unit_due(policy, unit, UNIT_SAVE);
+    if (!facts->usable || (policy->running && was_usable && !device_is_fenced(policy, device)))
+        device->dirty_state = device->vram = DIRTY_UNKNOWN;
+    device->facts = *facts;
+    device->used_natively |= !device_is_fenced(policy, device);
+    device_review_scrub(device);
+    device->isolation_due = true;
+    device_due(policy, device, DEVICE_SAVE);
     if (!policy->running)
         return;
     if (was_usable && !facts->usable)
         end_leases_on(policy, slot, facts->unusable_reason);
-    sharing_review(policy, unit);
-    if (unit->lease_count == 0 && (was_usable != facts->usable || (rules_changed && unit->step != STEP_FAILED)))
-        unit_start_handover(policy, unit);
-    isolation_settle(policy, unit);
+    sharing_review(policy, device);
+    if (device->lease_count == 0 && (was_usable != facts->usable || (rules_changed && device->step != STEP_FAILED)))
+        device_start_handover(policy, device);
+    isolation_settle(policy, device);
 }
 
-static struct unit_set pool_of(const struct unit_listing *listings, size_t count)
+static struct device_set pool_of(const struct device_listing *listings, size_t count)
 {
-    struct unit_set managed = {0};
-    struct unit_set open = {0};
+    struct device_set managed = {0};
+    struct device_set open = {0};
 
     for (size_t i = 0; i < count; i++)
         if (listings[i].facts.usable && listings[i].facts.mode != MODE_IGNORE)
-            unit_set_add(listings[i].facts.mode == MODE_MANAGED ? &managed : &open, listings[i].slot);
-    return unit_set_empty(&managed) ? open : managed;
+            device_set_add(listings[i].facts.mode == MODE_MANAGED ? &managed : &open, listings[i].slot);
+    return device_set_empty(&managed) ? open : managed;
 }
 
-void policy_set_units(struct policy *policy, const struct unit_listing *listings, size_t count)
+void policy_set_devices(struct policy *policy, const struct device_listing *listings, size_t count)
 {
-    struct unit_set missing = policy->listed;
+    struct device_set missing = policy->listed;
 
-    policy->listed = (struct unit_set){0};
+    policy->listed = (struct device_set){0};
     policy->pool = pool_of(listings, count);
-    policy->unit_count = (unsigned)count;
+    policy->device_count = (unsigned)count;
     for (size_t i = 0; i < count; i++) {
         policy->order[i] = listings[i].slot;
-        unit_set_add(&policy->listed, listings[i].slot);
-        unit_set_remove(&missing, listings[i].slot);
+        device_set_add(&policy->listed, listings[i].slot);
+        device_set_remove(&missing, listings[i].slot);
     }
-    FOR_EACH_UNIT(slot, &missing) {
-        struct unit_facts facts = policy->units[slot].facts;
+    FOR_EACH_DEVICE(slot, &missing) {
+        struct device_facts facts = policy->devices[slot].facts;
         facts.usable = false;
         words_set(facts.unusable_reason, sizeof(facts.unusable_reason), "the kernel no longer lists it");
-        update_unit(policy, slot, &facts);
+        update_device(policy, slot, &facts);
     }
     for (size_t i = 0; i < count; i++)
-        update_unit(policy, listings[i].slot, &listings[i].facts);
+        update_device(policy, listings[i].slot, &listings[i].facts);
     policy->review_due = true;
 }
 
 void policy_resumed(struct policy *policy)
 {
     policy->running = true;
-    FOR_EACH_UNIT(slot, &policy->listed) {
-        struct unit *unit = &policy->units[slot];
-        sharing_review(policy, unit);
-        slices_advance(policy, unit);
-        if (unit->lease_count == 0 && unit->step != STEP_FAILED)
-            unit_start_handover(policy, unit);
-        else if (!unit->lease && unit->step != STEP_FAILED) /* only inner leases are left, and they are ending */
-            unit_enter(policy, unit, STEP_EVICTING, "");
-        isolation_settle(policy, unit);
+    FOR_EACH_DEVICE(slot, &policy->listed) {
+        struct policy_device *device = &policy->devices[slot];
+        sharing_review(policy, device);
+        slices_advance(policy, device);
+        if (device->lease_count == 0 && device->step != STEP_FAILED)
+            device_start_handover(policy, device);
+        else if (!device->lease && device->step != STEP_FAILED) /* only inner leases are left, and they are ending */
+            device_enter(policy, device, STEP_EVICTING, "");
+        isolation_settle(policy, device);
     }
 }

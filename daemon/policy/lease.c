@@ -3,33 +3,33 @@
 
 #include <stddef.h>
 
-bool lease_is_standing(const struct lease *lease)
+bool lease_is_user_wide(const struct policy_lease *lease)
 {
     enum lease_kind kind = lease->request.kind;
 
     return kind == LEASE_RESERVATION || kind == LEASE_LOGIN || kind == LEASE_SERVICE;
 }
 
-bool lease_is_on_behalf(const struct lease *lease)
+bool lease_is_external(const struct policy_lease *lease)
 {
     return lease->request.kind == LEASE_BATCH || lease->request.kind == LEASE_CONTAINER;
 }
 
-bool policy_request(struct policy *policy, struct lease *lease, struct refusal *refusal)
+bool policy_request(struct policy *policy, struct policy_lease *lease, struct refusal *refusal)
 {
-    struct unit_set units;
+    struct device_set devices;
 
     lease->since = policy->now;
     lease->expires_at = lease->idle_since = lease->reclaim_at = NEVER;
-    lease->request.shared &= !lease_is_standing(lease); /* all of its tenant's processes share it anyway */
+    lease->request.shared &= !lease_is_user_wide(lease); /* all of its tenant's processes share it anyway */
     if (lease->request.shared && lease->request.kind == LEASE_BROKERED && request_size(&lease->request) > 1)
         return refuse(refusal, REFUSED_UNAVAILABLE,
                       "a shared brokered lease has one GPU or partition: take one for each");
     if (tenant_is_blocked(policy, &lease->request, refusal) && refusal->kind == REFUSED_DENIED)
         return false;
-    switch (reservation_nest(policy, lease, &units, refusal)) {
+    switch (reservation_nest(policy, lease, &devices, refusal)) {
     case NESTING_FITS:
-        lease_admit(policy, lease, &units);
+        lease_admit(policy, lease, &devices);
         return true;
     case NESTING_REFUSED:
         return false;
@@ -40,37 +40,37 @@ bool policy_request(struct policy *policy, struct lease *lease, struct refusal *
         policy->review_due = true;
     else if (request_outlook(policy, &lease->request, refusal) != OUTLOOK_GOOD)
         return false;
-    if (!line_join(policy, lease, false))
+    if (!waitlist_join(policy, lease, false))
         return refuse(refusal, REFUSED_UNAVAILABLE, "the daemon is out of memory: try again");
     lease_due(policy, lease, LEASE_SAVE);
     reservations_reconsider(policy);
     /* Now, so that one which need not wait is never stored as waiting. */
-    if (policy->running && !policy->review_due && unit_set_empty(&policy->due_units) &&
+    if (policy->running && !policy->review_due && device_set_empty(&policy->due_devices) &&
         TAILQ_FIRST(&policy->due_leases) == lease) {
         policy->schedule_due = false;
-        line_schedule(policy);
+        waitlist_schedule(policy);
     }
     return true;
 }
 
-static void take_units(struct policy *policy, struct lease *lease)
+static void take_devices(struct policy *policy, struct policy_lease *lease)
 {
     TAILQ_INSERT_TAIL(&policy->granted, lease, link);
-    FOR_EACH_UNIT(slot, &lease->units) {
-        struct unit *unit = &policy->units[slot];
-        unit->lease_count++;
+    FOR_EACH_DEVICE(slot, &lease->devices) {
+        struct policy_device *device = &policy->devices[slot];
+        device->lease_count++;
         policy->power[gpu_slot_of(slot)].owed |= lease_remembers_power(policy, lease, slot);
         /* After a restart, a lease that is ending may have a quarantined one. */
-        if (!lease->outer_id && unit->step != STEP_FAILED)
-            unit_take_lease(policy, unit, lease);
+        if (!lease->outer_id && device->step != STEP_FAILED)
+            device_take_lease(policy, device, lease);
     }
 }
 
-void lease_admit(struct policy *policy, struct lease *lease, const struct unit_set *units)
+void lease_admit(struct policy *policy, struct policy_lease *lease, const struct device_set *devices)
 {
     lease->state = LEASE_ADMITTING;
-    lease->units = *units;
-    take_units(policy, lease);
+    lease->devices = *devices;
+    take_devices(policy, lease);
     if (lease->request.power_level)
         power_claim(policy, lease, lease->request.power_level);
     reservation_inner_changed(policy, lease);
@@ -78,7 +78,7 @@ void lease_admit(struct policy *policy, struct lease *lease, const struct unit_s
 }
 
 /* False when the lease ended meanwhile. */
-bool lease_operation_done(struct policy *policy, struct lease *lease)
+bool lease_operation_done(struct policy *policy, struct policy_lease *lease)
 {
     lease->operation_under_way = false;
     if (lease->state != LEASE_ENDING)
@@ -87,27 +87,27 @@ bool lease_operation_done(struct policy *policy, struct lease *lease)
     return false;
 }
 
-void lease_refuse(struct policy *policy, struct lease *lease, const struct refusal *refusal)
+void lease_refuse(struct policy *policy, struct policy_lease *lease, const struct refusal *refusal)
 {
     lease->ending.kind = refusal->kind;
     policy_end(policy, lease, END_REFUSED, refusal->text);
 }
 
-void lease_fail(struct policy *policy, struct lease *lease, const char *failure)
+void lease_fail(struct policy *policy, struct policy_lease *lease, const char *failure)
 {
     lease->ending.kind = REFUSED_UNAVAILABLE;
     policy_end(policy, lease, END_REFUSED, failure);
 }
 
-void policy_admitted(struct policy *policy, struct lease *lease, const char *failure)
+void policy_admitted(struct policy *policy, struct policy_lease *lease, const char *failure)
 {
     struct refusal refusal;
 
     if (!lease_operation_done(policy, lease))
         return;
     /* One inside a reservation has not been through the line. */
-    FOR_EACH_UNIT(slot, &lease->units)
-        if (!unit_can_begin_jobs(&policy->units[slot], &refusal))
+    FOR_EACH_DEVICE(slot, &lease->devices)
+        if (!device_can_begin_jobs(&policy->devices[slot], &refusal))
             failure = refusal.text;
     if (failure)
         lease_fail(policy, lease, failure);
@@ -118,57 +118,58 @@ void policy_admitted(struct policy *policy, struct lease *lease, const char *fai
 }
 
 /* The lease is no longer among the granted. */
-static void give_back(struct policy *policy, struct unit *unit)
+static void give_back(struct policy *policy, struct policy_device *device)
 {
-    unit->lease_count--;
-    if (unit->lease_count == 0 && unit->step == STEP_EVICTING)
-        unit_start_handover(policy, unit);
-    slices_advance(policy, unit);
+    device->lease_count--;
+    if (device->lease_count == 0 && device->step == STEP_EVICTING)
+        device_start_handover(policy, device);
+    slices_advance(policy, device);
 }
 
-void policy_unit_unfit(struct policy *policy, struct lease *lease, struct unit *unit, bool occupied, const char *reason)
+void policy_device_unfit(struct policy *policy, struct policy_lease *lease, struct policy_device *device, bool occupied,
+                         const char *reason)
 {
     if (lease_operation_done(policy, lease)) {
         TAILQ_REMOVE(&policy->granted, lease, link);
         power_release(policy, lease, false);
-        FOR_EACH_UNIT(slot, &lease->units) {
-            unit_lose_lease(policy, &policy->units[slot], lease);
-            give_back(policy, &policy->units[slot]);
+        FOR_EACH_DEVICE(slot, &lease->devices) {
+            device_lose_lease(policy, &policy->devices[slot], lease);
+            give_back(policy, &policy->devices[slot]);
         }
-        lease->units = (struct unit_set){0};
-        lease->pace = (struct pace){0};
+        lease->devices = (struct device_set){0};
+        lease->timeslice = (struct timeslice){0};
         lease_due(policy, lease, LEASE_SAVE);
-        if (!line_join(policy, lease, true)) {
+        if (!waitlist_join(policy, lease, true)) {
             TAILQ_INSERT_TAIL(&policy->granted, lease, link);
             lease_fail(policy, lease, "the daemon is out of memory: try again");
         }
     }
     if (!occupied)
-        policy_unit_failed(policy, unit, reason);
-    else if (unit->lease_count == 0)
-        policy_scanned(policy, unit, HOLDERS_FOREIGN, reason);
+        policy_device_failed(policy, device, reason);
+    else if (device->lease_count == 0)
+        policy_scanned(policy, device, HOLDERS_FOREIGN, reason);
 }
 
-/* From here the units may hold the tenant's data, whatever happens next. */
-void lease_open(struct policy *policy, struct lease *lease)
+/* From here the devices may hold the tenant's data, whatever happens next. */
+void lease_open(struct policy *policy, struct policy_lease *lease)
 {
-    FOR_EACH_UNIT(slot, &lease->units) {
-        struct unit *unit = &policy->units[slot];
+    FOR_EACH_DEVICE(slot, &lease->devices) {
+        struct policy_device *device = &policy->devices[slot];
         if (lease->outer_id)
             continue;
-        unit->residue = unit->tenants_mixed ? RESIDUE_UNKNOWN : RESIDUE_TENANT;
-        vram_note_tenant(unit, lease->request.tenant.id);
-        unit->last_tenant = lease->request.tenant;
-        unit->last_lease_id = lease->id;
-        unit->departing = true;
-        unit_due(policy, unit, UNIT_SAVE);
-        policy->review_due |= !unit_has_cleaner(unit) && unit_is_fenced(policy, unit);
+        device->dirty_state = device->tenants_mixed ? DIRTY_UNKNOWN : DIRTY_TENANT;
+        vram_note_tenant(device, lease->request.tenant.id);
+        device->last_tenant = lease->request.tenant;
+        device->last_lease_id = lease->id;
+        device->awaiting_release = true;
+        device_due(policy, device, DEVICE_SAVE);
+        policy->review_due |= !device_has_cleaner(device) && device_is_fenced(policy, device);
     }
     policy->schedule_due |= lease->request.shared;
     lease_operate(policy, lease, LEASE_OPEN);
 }
 
-void policy_opened(struct policy *policy, struct lease *lease, const char *failure)
+void policy_opened(struct policy *policy, struct policy_lease *lease, const char *failure)
 {
     if (!lease_operation_done(policy, lease))
         return;
@@ -176,19 +177,19 @@ void policy_opened(struct policy *policy, struct lease *lease, const char *failu
         lease_fail(policy, lease, failure);
         return;
     }
-    if (lease->pace.paced)
+    if (lease->timeslice.sliced)
         slices_lease_began(policy, lease);
     lease->state = LEASE_ACTIVE;
     lease->was_active = true;
     lease->since = policy->now;
     lease->expires_at = time_after(policy->now, lease->request.duration);
-    if (lease_is_standing(lease)) {
+    if (lease_is_user_wide(lease)) {
         lease->idle_since = policy->now;
         policy->review_due = true;
     }
-    FOR_EACH_UNIT(slot, &lease->units) {
-        isolation_settle(policy, &policy->units[slot]);
-        slices_advance(policy, &policy->units[slot]);
+    FOR_EACH_DEVICE(slot, &lease->devices) {
+        isolation_settle(policy, &policy->devices[slot]);
+        slices_advance(policy, &policy->devices[slot]);
     }
     lease_due(policy, lease, LEASE_SAVE);
     lease_due(policy, lease, LEASE_BEGAN);
@@ -196,36 +197,36 @@ void policy_opened(struct policy *policy, struct lease *lease, const char *failu
         policy_power_lapsed(policy, lease);
 }
 
-bool policy_reopen(struct policy *policy, struct lease *lease)
+bool policy_reopen(struct policy *policy, struct policy_lease *lease)
 {
     if (lease->state != LEASE_ACTIVE || lease->operation_under_way)
         return false;
     lease->state = LEASE_ADMITTING;
-    lease->pace = (struct pace){.paced = lease->pace.paced};
+    lease->timeslice = (struct timeslice){.sliced = lease->timeslice.sliced};
     lease_operate(policy, lease, LEASE_OPEN);
     return true;
 }
 
-static void forget(struct policy *policy, struct lease *lease)
+static void forget(struct policy *policy, struct policy_lease *lease)
 {
     lease->state = LEASE_GONE;
     lease_due(policy, lease, LEASE_FORGET);
 }
 
-static void start_ending(struct policy *policy, struct lease *lease)
+static void start_ending(struct policy *policy, struct policy_lease *lease)
 {
     lease->state = LEASE_ENDING;
     lease_due(policy, lease, LEASE_CLOSE);
-    FOR_EACH_UNIT(slot, &lease->units) {
-        unit_lose_lease(policy, &policy->units[slot], lease);
-        slices_advance(policy, &policy->units[slot]);
+    FOR_EACH_DEVICE(slot, &lease->devices) {
+        device_lose_lease(policy, &policy->devices[slot], lease);
+        slices_advance(policy, &policy->devices[slot]);
     }
     if (!lease->operation_under_way)
         lease_operate(policy, lease, LEASE_EVICT);
     policy->schedule_due = true;
 }
 
-static void end_one(struct policy *policy, struct lease *lease, enum end_cause cause, const char *reason)
+static void end_one(struct policy *policy, struct policy_lease *lease, enum end_cause cause, const char *reason)
 {
     if (lease->state >= LEASE_ENDING)
         return;
@@ -234,43 +235,44 @@ static void end_one(struct policy *policy, struct lease *lease, enum end_cause c
     lease_due(policy, lease, LEASE_SAVE);
     lease_due(policy, lease, LEASE_ENDED);
     if (lease->state == LEASE_WAITING) {
-        line_leave(policy, lease);
+        waitlist_leave(policy, lease);
         forget(policy, lease);
     } else {
         start_ending(policy, lease);
     }
 }
 
-void policy_end(struct policy *policy, struct lease *lease, enum end_cause cause, const char *reason)
+void policy_end(struct policy *policy, struct policy_lease *lease, enum end_cause cause, const char *reason)
 {
-    struct lease *inner;
+    struct policy_lease *inner;
 
     end_one(policy, lease, cause, reason);
-    if (lease_is_standing(lease))
+    if (lease_is_user_wide(lease))
         TAILQ_FOREACH(inner, &policy->granted, link)
-            if (inner->outer_id && unit_set_overlaps(&inner->units, &lease->units) && lease->state == LEASE_ENDING)
+            if (inner->outer_id && device_set_overlaps(&inner->devices, &lease->devices) &&
+                lease->state == LEASE_ENDING)
                 end_one(policy, inner, cause, reason);
 }
 
-void policy_evicted(struct policy *policy, struct lease *lease, const char *failure)
+void policy_evicted(struct policy *policy, struct policy_lease *lease, const char *failure)
 {
     lease->operation_under_way = false;
-    if (lease->pace.paced)
+    if (lease->timeslice.sliced)
         slices_lease_ends(policy, lease);
     TAILQ_REMOVE(&policy->granted, lease, link);
     power_release(policy, lease, !failure);
-    FOR_EACH_UNIT(slot, &lease->units) {
-        struct unit *unit = &policy->units[slot];
+    FOR_EACH_DEVICE(slot, &lease->devices) {
+        struct policy_device *device = &policy->devices[slot];
         /* An inner lease's trouble is met again at its reservation's hand-over. */
         if (failure && !lease->outer_id)
-            policy_unit_failed(policy, unit, failure);
-        give_back(policy, unit);
+            policy_device_failed(policy, device, failure);
+        give_back(policy, device);
     }
     reservation_inner_changed(policy, lease);
     forget(policy, lease);
 }
 
-bool policy_may_extend(const struct lease *lease, uint64_t by, struct refusal *refusal)
+bool policy_may_extend(const struct policy_lease *lease, uint64_t by, struct refusal *refusal)
 {
     if (lease->state != LEASE_ACTIVE)
         return refuse(refusal, REFUSED_UNAVAILABLE, "only a lease that is in force can be extended");
@@ -283,7 +285,7 @@ bool policy_may_extend(const struct lease *lease, uint64_t by, struct refusal *r
     return true;
 }
 
-void policy_extend(struct policy *policy, struct lease *lease, uint64_t by)
+void policy_extend(struct policy *policy, struct policy_lease *lease, uint64_t by)
 {
     lease->expires_at = time_after(lease->expires_at, by);
     lease->expiry_warned = false;
@@ -294,7 +296,7 @@ void policy_extend(struct policy *policy, struct lease *lease, uint64_t by)
     }
 }
 
-void policy_limits_changed(struct policy *policy, struct lease *lease)
+void policy_limits_changed(struct policy *policy, struct policy_lease *lease)
 {
     if (lease->state == LEASE_GONE)
         return;
@@ -306,7 +308,7 @@ void policy_limits_changed(struct policy *policy, struct lease *lease)
 }
 
 /* A short lease is warned at half time, not at its start. */
-static uint64_t warning_time(const struct policy *policy, const struct lease *lease)
+static uint64_t warning_time(const struct policy *policy, const struct policy_lease *lease)
 {
     uint64_t half = (lease->expires_at - lease->since) / 2;
 
@@ -315,7 +317,7 @@ static uint64_t warning_time(const struct policy *policy, const struct lease *le
     return lease->expires_at - (policy->settings.warn_before < half ? policy->settings.warn_before : half);
 }
 
-uint64_t lease_deadline(const struct policy *policy, const struct lease *lease)
+uint64_t lease_deadline(const struct policy *policy, const struct policy_lease *lease)
 {
     if (lease->state != LEASE_ACTIVE)
         return lease->state == LEASE_WAITING ? lease->request.give_up_at : NEVER;
@@ -324,7 +326,7 @@ uint64_t lease_deadline(const struct policy *policy, const struct lease *lease)
     return expiry < reclaim ? expiry : reclaim;
 }
 
-void policy_lease_timer(struct policy *policy, struct lease *lease)
+void policy_lease_timer(struct policy *policy, struct policy_lease *lease)
 {
     lease_due(policy, lease, LEASE_SAVE);
     if (lease->state == LEASE_WAITING && policy->now >= lease->request.give_up_at) {
@@ -340,50 +342,50 @@ void policy_lease_timer(struct policy *policy, struct lease *lease)
     }
 }
 
-static bool is_anothers(const struct unit *unit, const struct lease *lease)
+static bool is_anothers(const struct policy_device *device, const struct policy_lease *lease)
 {
-    return unit->lease && !(unit_is_shared(unit) && lease->request.shared);
+    return device->lease && !(device_is_shared(device) && lease->request.shared);
 }
 
-static bool has_failed_unit(const struct policy *policy, const struct lease *lease)
+static bool has_failed_device(const struct policy *policy, const struct policy_lease *lease)
 {
-    FOR_EACH_UNIT(slot, &lease->units)
-        if (policy->units[slot].step == STEP_FAILED)
+    FOR_EACH_DEVICE(slot, &lease->devices)
+        if (policy->devices[slot].step == STEP_FAILED)
             return true;
     return false;
 }
 
-static bool units_can_return_to(const struct policy *policy, const struct lease *lease)
+static bool devices_can_return_to(const struct policy *policy, const struct policy_lease *lease)
 {
-    FOR_EACH_UNIT(slot, &lease->units) {
-        const struct unit *unit = &policy->units[slot];
-        if (!unit->facts.usable || (lease->outer_id ? !unit->lease : is_anothers(unit, lease)))
+    FOR_EACH_DEVICE(slot, &lease->devices) {
+        const struct policy_device *device = &policy->devices[slot];
+        if (!device->facts.usable || (lease->outer_id ? !device->lease : is_anothers(device, lease)))
             return false;
     }
-    return !has_failed_unit(policy, lease);
+    return !has_failed_device(policy, lease);
 }
 
-bool policy_restore_lease(struct policy *policy, struct lease *lease)
+bool policy_restore_lease(struct policy *policy, struct policy_lease *lease)
 {
     int power_level = lease->power_level;
 
     lease->power_level = 0;
-    /* The unit was stored as unfit, and the lease not yet as back in line. */
-    if (lease->state == LEASE_ADMITTING && !lease->outer_id && has_failed_unit(policy, lease)) {
+    /* The device was stored as unfit, and the lease not yet as back in line. */
+    if (lease->state == LEASE_ADMITTING && !lease->outer_id && has_failed_device(policy, lease)) {
         lease->state = LEASE_WAITING;
-        lease->units = (struct unit_set){0};
-        lease->pace = (struct pace){0};
+        lease->devices = (struct device_set){0};
+        lease->timeslice = (struct timeslice){0};
     }
     if (lease->state == LEASE_WAITING) {
         lease_due(policy, lease, LEASE_SAVE);
-        return line_join(policy, lease, false);
+        return waitlist_join(policy, lease, false);
     }
-    bool whole = units_can_return_to(policy, lease);
+    bool whole = devices_can_return_to(policy, lease);
     if (!whole)
-        FOR_EACH_UNIT(slot, &lease->units)
-            if (!lease->outer_id && is_anothers(&policy->units[slot], lease))
-                unit_set_remove(&lease->units, slot);
-    take_units(policy, lease);
+        FOR_EACH_DEVICE(slot, &lease->devices)
+            if (!lease->outer_id && is_anothers(&policy->devices[slot], lease))
+                device_set_remove(&lease->devices, slot);
+    take_devices(policy, lease);
     if (power_level)
         power_claim(policy, lease, power_level);
     lease_due(policy, lease, LEASE_SAVE);
@@ -393,7 +395,7 @@ bool policy_restore_lease(struct policy *policy, struct lease *lease)
         end_one(policy, lease, END_GPU_LOST, "its GPU or its reservation went away while the daemon was down");
     else if (lease->state == LEASE_ADMITTING)
         lease_operate(policy, lease, LEASE_ADMIT);
-    else if (lease_is_standing(lease))
-        lease_due(policy, lease, LEASE_LOOK);
+    else if (lease_is_user_wide(lease))
+        lease_due(policy, lease, LEASE_CHECK_USAGE);
     return true;
 }

@@ -28,8 +28,8 @@
 enum {
     REASON_SIZE = 480,
     TENANT_NAME_SIZE = 112,
-    SHARING_WORKERS_MAX = 16, /* of one user on one unit: KFD has doorbells for 255 processes */
-    SHARING_TENANTS_MAX = 12  /* on one unit: with a scrub, as many as an MI300X has address spaces for */
+    SHARING_WORKERS_MAX = 16, /* of one user on one device: KFD has doorbells for 255 processes */
+    SHARING_TENANTS_MAX = 12  /* on one device: with a scrub, as many as an MI300X has address spaces for */
 };
 
 /* Whoever must not see another's data: a user, or a system service. */
@@ -60,7 +60,7 @@ enum lease_kind {
 
 enum lease_state {
     LEASE_WAITING,
-    LEASE_ADMITTING, /* it has its units, which are being checked and set up */
+    LEASE_ADMITTING, /* it has its devices, which are being checked and set up */
     LEASE_ACTIVE,
     LEASE_ENDING, /* the gate is closed and its processes are being ended */
     LEASE_GONE,
@@ -93,27 +93,27 @@ struct refusal {
 struct request {
     enum lease_kind kind;
     struct tenant tenant;
-    uint64_t party; /* whose turn and limits it uses: usually the tenant's id */
-    unsigned count; /* of units, when none is named */
-    struct unit_set named;
+    uint64_t owner; /* whose turn and limits it uses: usually the tenant's id */
+    unsigned count; /* of devices, when none is named */
+    struct device_set named;
     uint64_t min_vram_bytes;
     bool shared_memory;
-    bool shared; /* other shared leases may have its units meanwhile */
+    bool shared; /* other shared leases may have its devices meanwhile */
     uint64_t give_up_at;
     bool impatient;        /* it waits for a hand-over under way, but for no other tenant */
     uint64_t duration;     /* or NEVER */
     int power_level;       /* 0 for none; otherwise it means nothing here */
     uint64_t allowed_gpus; /* a bit for each GPU slot */
-    unsigned max_units;    /* for all of the tenant's leases together */
+    unsigned max_devices;  /* for all of the tenant's leases together */
     uint64_t max_duration;
     bool limits_unsure; /* the three above may yet widen, so they end no wait */
     bool contained;     /* it is told nothing of other tenants */
-    unsigned weight;    /* its tenant's part of a sliced unit's time; not 0 */
+    unsigned weight;    /* its tenant's part of a sliced device's time; not 0 */
 };
 
 /* A lease's part in time slicing. */
-struct pace {
-    bool paced;
+struct timeslice {
+    bool sliced;
     bool may_run;        /* the last order to its worker */
     bool may_be_running; /* until the worker has obeyed an order to stop */
     bool busy;
@@ -121,12 +121,12 @@ struct pace {
     uint64_t ran_at;
 };
 
-struct lease {
+struct policy_lease {
     uint64_t id;
     struct request request;
     enum lease_state state;
-    struct unit_set units;
-    uint64_t outer_id; /* the reservation whose units it uses, or 0 */
+    struct device_set devices;
+    uint64_t outer_id; /* the reservation whose devices it uses, or 0 */
     uint64_t since;    /* the request, then the grant */
     uint64_t expires_at;
     bool was_active;
@@ -138,19 +138,19 @@ struct lease {
     bool power_lapsed;   /* the GPU may have lost that level, and it is not yet being set again */
     bool relocking;      /* it is being set again */
     bool unlock_due;     /* and the tenant has dropped it meanwhile */
-    unsigned place;      /* in the line, from 1; see policy_number_line */
-    bool stalled;        /* it waits for a unit that needs an admin; `ending.text` says which */
+    unsigned position;   /* in the line, from 1; see policy_number_waitlists */
+    bool stalled;        /* it waits for a device that needs an admin; `ending.text` says which */
     enum end_cause cause;
     struct refusal ending; /* the text for any cause, the kind for END_REFUSED */
-    struct pace pace;
+    struct timeslice timeslice;
 
     bool operation_under_way;
     uint32_t due_actions;
-    struct line *line;
-    TAILQ_ENTRY(lease) link; /* in its line, or among the granted */
-    TAILQ_ENTRY(lease) due_link;
+    struct waitlist *waitlist;
+    TAILQ_ENTRY(policy_lease) link; /* in its line, or among the granted */
+    TAILQ_ENTRY(policy_lease) due_link;
 };
-TAILQ_HEAD(lease_list, lease);
+TAILQ_HEAD(lease_list, policy_lease);
 
 enum cleaning_level {
     CLEANING_NONE,
@@ -158,8 +158,8 @@ enum cleaning_level {
     CLEANING_FIRMWARE,
 };
 
-/* What the machine and the configuration say of a unit. */
-struct unit_facts {
+/* What the machine and the configuration say of a device. */
+struct device_facts {
     char id[8];
     bool usable;
     char unusable_reason[REASON_SIZE / 2];
@@ -189,7 +189,7 @@ struct unit_facts {
     int numa_node;
 };
 
-enum unit_step {
+enum device_step {
     STEP_IDLE,
     STEP_LEASED,
     STEP_EVICTING, /* waiting for its leases' processes to end */
@@ -199,10 +199,10 @@ enum unit_step {
 };
 
 /* What LDS and registers, or VRAM, may hold. */
-enum residue {
-    RESIDUE_UNKNOWN,
-    RESIDUE_NONE,
-    RESIDUE_TENANT
+enum dirty_state {
+    DIRTY_UNKNOWN,
+    DIRTY_NONE,
+    DIRTY_TENANT
 };
 
 enum holders_seen {
@@ -218,7 +218,7 @@ enum slice_phase {
     SLICE_CLEANING,
 };
 
-/* Meaningful while the unit is leased. */
+/* Meaningful while the device is leased. */
 struct slices {
     enum slicing_rule rule; /* as when its first lease came */
     enum slice_phase phase;
@@ -233,26 +233,26 @@ struct slices {
     } debts[SHARING_TENANTS_MAX]; /* the highest charges of users who have left */
 };
 
-struct unit {
-    struct unit_facts facts;
-    enum unit_step step;
-    uint64_t epoch; /* changes with the step, so that a late result can be told and dropped */
+struct policy_device {
+    struct device_facts facts;
+    enum device_step step;
+    uint64_t generation; /* changes with the step, so that a late result can be told and dropped */
     uint64_t since;
     char reason[REASON_SIZE];
-    struct lease *lease;  /* while STEP_LEASED; never an inner or ending one; any one of several shared ones */
-    unsigned lease_count; /* inner and ending ones too */
+    struct policy_lease *lease; /* while STEP_LEASED; never an inner or ending one; any one of several shared ones */
+    unsigned lease_count;       /* inner and ending ones too */
     /* Since its first lease came. The first also counts any time without a fence. */
     bool used_natively, tenants_mixed;
-    bool doubted; /* a canary has survived the kernel's cleaner on its GPU; the caller keeps this current */
+    bool canary_failed; /* a canary has survived the kernel's cleaner on its GPU; the caller keeps this current */
     struct slices slices;
 
-    enum residue residue;
-    enum residue before_scrub; /* while only a scrub makes it RESIDUE_NONE, what it was; else RESIDUE_NONE */
-    enum residue vram;         /* what this unit's tenants may have left in its GPU's, and in GDS */
+    enum dirty_state dirty_state;
+    enum dirty_state before_scrub; /* while only a scrub makes it DIRTY_NONE, what it was; else DIRTY_NONE */
+    enum dirty_state vram;         /* what this device's tenants may have left in its GPU's, and in GDS */
     struct tenant last_tenant;
     uint64_t left_at; /* when its last holder was seen to have gone, or 0 */
     uint64_t last_lease_id;
-    bool departing; /* last_tenant has not yet been seen to let go */
+    bool awaiting_release; /* last_tenant has not yet been seen to let go */
     enum holders_seen holders;
     uint64_t holder_deadline;
     bool overdue;
@@ -269,34 +269,34 @@ struct unit {
     bool isolation_due;
     bool isolating;
 
-    struct tally tally;
+    struct histogram histogram;
     uint32_t due_actions;
 };
 
 struct gpu_power {
-    struct lease *holder;
+    struct policy_lease *holder;
     bool owed; /* a level has been saved and not yet put back; the caller sets this at a restart */
 };
 
 /* One tenant's waiting requests, oldest first. */
-struct line {
-    uint64_t party;
+struct waitlist {
+    uint64_t owner;
     struct lease_list waiting;
     unsigned length;
-    TAILQ_ENTRY(line) link;
-    LIST_ENTRY(line) party_link;
-    struct lease *unnumbered; /* these two are policy_number_line's */
-    struct line *next_unnumbered;
+    TAILQ_ENTRY(waitlist) link;
+    LIST_ENTRY(waitlist) owner_link;
+    struct policy_lease *unnumbered; /* these two are policy_number_waitlists's */
+    struct waitlist *next_unnumbered;
 };
 
 enum {
-    LINE_BUCKETS = 251
+    WAITLIST_BUCKETS = 251
 };
 
 /* How many waiting requests an offer could concern, so that one which concerns none costs no walk along the line. */
 struct demand {
-    unsigned for_any; /* they name no unit, or must be told at once that they cannot have one */
-    unsigned for_unit[UNIT_SLOTS];
+    unsigned for_any; /* they name no device, or must be told at once that they cannot have one */
+    unsigned for_device[DEVICE_SLOTS];
 };
 
 /* The caller keeps these current. */
@@ -312,24 +312,24 @@ struct policy {
     struct policy_settings settings;
     uint64_t now; /* the caller sets it before each event */
     bool running; /* since policy_resumed */
-    struct unit_set listed;
-    struct unit_set pool;       /* for requests that name none: the managed units, else the open ones */
-    struct unit_set held_alone; /* leased and not shared, so of no interest to the line */
-    unsigned order[UNIT_SLOTS]; /* the listed units in bus order */
-    unsigned unit_count;
+    struct device_set listed;
+    struct device_set pool;       /* for requests that name none: the managed devices, else the open ones */
+    struct device_set held_alone; /* leased and not shared, so of no interest to the line */
+    unsigned order[DEVICE_SLOTS]; /* the listed devices in bus order */
+    unsigned device_count;
     struct gpu_power power[GPU_SLOTS];
 
-    TAILQ_HEAD(, line) lines; /* the tenant whose turn is next comes first */
-    LIST_HEAD(, line) lines_by_party[LINE_BUCKETS];
+    TAILQ_HEAD(, waitlist) waitlists; /* the tenant whose turn is next comes first */
+    LIST_HEAD(, waitlist) waitlists_by_owner[WAITLIST_BUCKETS];
     struct demand demand;
-    struct lease *newest_waiter; /* or NULL once it has left */
+    struct policy_lease *newest_waiter; /* or NULL once it has left */
     unsigned waiting_count, impatient_count;
-    bool line_changed; /* places are out of date */
+    bool positions_stale; /* places are out of date */
     bool schedule_due;
     bool review_due;
     struct lease_list granted;
 
     struct lease_list due_leases;
-    struct unit_set due_units;
-    struct unit units[UNIT_SLOTS];
+    struct device_set due_devices;
+    struct policy_device devices[DEVICE_SLOTS];
 };

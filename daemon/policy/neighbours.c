@@ -2,32 +2,33 @@
  * driver's fault a process that opens the GPU itself can take any neighbour's new buffer. Workers take none. */
 #include "daemon/policy/internal.h"
 
-static bool has_stranger(const struct unit *unit, uint64_t tenant_id)
+static bool has_stranger(const struct policy_device *device, uint64_t tenant_id)
 {
-    if (unit->holders == HOLDERS_FOREIGN)
+    if (device->holders == HOLDERS_FOREIGN)
         return true;
-    if (!unit->lease && !unit->departing)
+    if (!device->lease && !device->awaiting_release)
         return false;
-    return unit->tenants_mixed || (unit->lease ? unit->lease->request.tenant.id : unit->last_tenant.id) != tenant_id;
+    return device->tenants_mixed ||
+           (device->lease ? device->lease->request.tenant.id : device->last_tenant.id) != tenant_id;
 }
 
 /* Its hand-over is under way, and nothing has been seen to hold that up. */
-static bool is_leaving(const struct unit *unit)
+static bool is_leaving(const struct policy_device *device)
 {
-    return !unit->lease && unit_is_nearly_free(unit);
+    return !device->lease && device_is_nearly_free(device);
 }
 
 bool handles_bar(const struct policy *policy, unsigned slot, const struct request *request, bool now)
 {
-    const struct unit *unit = &policy->units[slot];
+    const struct policy_device *device = &policy->devices[slot];
 
-    if (!unit->facts.partitioned || !unit->facts.handles_unsafe || unit->facts.handles_ignored ||
-        !unit_must_be_clean(policy, unit))
+    if (!device->facts.partitioned || !device->facts.handles_unsafe || device->facts.handles_ignored ||
+        !device_must_be_clean(policy, device))
         return false;
-    struct unit_set neighbours = units_of_gpu(policy, slot);
-    unit_set_remove(&neighbours, slot);
-    FOR_EACH_UNIT(other, &neighbours) {
-        const struct unit *neighbour = &policy->units[other];
+    struct device_set neighbours = devices_of_gpu(policy, slot);
+    device_set_remove(&neighbours, slot);
+    FOR_EACH_DEVICE(other, &neighbours) {
+        const struct policy_device *neighbour = &policy->devices[other];
         bool native =
             request->kind != LEASE_BROKERED || neighbour->used_natively || neighbour->holders == HOLDERS_FOREIGN;
         if (native && has_stranger(neighbour, request->tenant.id) && (now || !is_leaving(neighbour)))
@@ -36,20 +37,20 @@ bool handles_bar(const struct policy *policy, unsigned slot, const struct reques
     return false;
 }
 
-void policy_set_handles(struct policy *policy, struct unit *unit, bool handles_unsafe)
+void policy_set_handles(struct policy *policy, struct policy_device *device, bool handles_unsafe)
 {
-    unit->facts.handles_unsafe = handles_unsafe;
+    device->facts.handles_unsafe = handles_unsafe;
     policy->schedule_due = true;
 }
 
 bool neighbours_are_idle(const struct policy *policy, unsigned slot)
 {
-    struct unit_set neighbours = units_of_gpu(policy, slot);
+    struct device_set neighbours = devices_of_gpu(policy, slot);
 
-    unit_set_remove(&neighbours, slot);
-    FOR_EACH_UNIT(other, &neighbours)
-        if (policy->units[other].lease_count || policy->units[other].departing ||
-            policy->units[other].holders != HOLDERS_NONE)
+    device_set_remove(&neighbours, slot);
+    FOR_EACH_DEVICE(other, &neighbours)
+        if (policy->devices[other].lease_count || policy->devices[other].awaiting_release ||
+            policy->devices[other].holders != HOLDERS_NONE)
             return false;
     return true;
 }

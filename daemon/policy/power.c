@@ -4,21 +4,21 @@
 #include <inttypes.h>
 #include <stddef.h>
 
-bool lease_has_gpu_natively(const struct policy *policy, const struct lease *lease, unsigned slot)
+bool lease_has_gpu_natively(const struct policy *policy, const struct policy_lease *lease, unsigned slot)
 {
     unsigned first = gpu_slot_of(slot) * PARTITIONS_PER_GPU;
 
     for (unsigned sibling = first; sibling < first + PARTITIONS_PER_GPU; sibling++)
-        if (unit_set_has(&policy->listed, sibling) && !unit_set_has(&lease->units, sibling))
+        if (device_set_has(&policy->listed, sibling) && !device_set_has(&lease->devices, sibling))
             return false;
     return lease->request.kind != LEASE_BROKERED;
 }
 
-bool lease_remembers_power(const struct policy *policy, const struct lease *lease, unsigned slot)
+bool lease_remembers_power(const struct policy *policy, const struct policy_lease *lease, unsigned slot)
 {
-    const struct unit *unit = &policy->units[slot];
+    const struct policy_device *device = &policy->devices[slot];
 
-    return !lease->outer_id && !unit->facts.partitioned && unit_is_fenced(policy, unit) &&
+    return !lease->outer_id && !device->facts.partitioned && device_is_fenced(policy, device) &&
            lease_has_gpu_natively(policy, lease, slot);
 }
 
@@ -27,17 +27,17 @@ bool power_is_free(const struct policy *policy, unsigned slot)
     unsigned first = gpu_slot_of(slot) * PARTITIONS_PER_GPU;
 
     for (unsigned sibling = first; sibling < first + PARTITIONS_PER_GPU; sibling++)
-        if (unit_set_has(&policy->listed, sibling) && policy->units[sibling].restores_power)
+        if (device_set_has(&policy->listed, sibling) && policy->devices[sibling].restores_power)
             return false;
     return !policy->power[gpu_slot_of(slot)].holder;
 }
 
-bool power_available(const struct policy *policy, const struct request *request, const struct unit_set *units,
+bool power_available(const struct policy *policy, const struct request *request, const struct device_set *devices,
                      struct refusal *refusal)
 {
-    FOR_EACH_UNIT(slot, units) {
-        const struct lease *holder = policy->power[gpu_slot_of(slot)].holder;
-        const char *id = policy->units[slot].facts.id;
+    FOR_EACH_DEVICE(slot, devices) {
+        const struct policy_lease *holder = policy->power[gpu_slot_of(slot)].holder;
+        const char *id = policy->devices[slot].facts.id;
         if (holder)
             return refuse(refusal, REFUSED_BUSY,
                           "%s holds the stable power state of GPU %s (lease %" PRIu64 "): try when that is dropped",
@@ -48,35 +48,35 @@ bool power_available(const struct policy *policy, const struct request *request,
     return true;
 }
 
-void power_claim(struct policy *policy, struct lease *lease, int level)
+void power_claim(struct policy *policy, struct policy_lease *lease, int level)
 {
     lease->power_level = level;
-    FOR_EACH_UNIT(slot, &lease->units)
+    FOR_EACH_DEVICE(slot, &lease->devices)
         policy->power[gpu_slot_of(slot)] = (struct gpu_power){.holder = lease, .owed = true};
 }
 
-void power_lock_start(struct policy *policy, struct lease *lease)
+void power_lock_start(struct policy *policy, struct policy_lease *lease)
 {
     lease->power_lapsed = false;
     lease_operate(policy, lease, LEASE_LOCK);
 }
 
 /* An unpartitioned GPU's level stays owed until its hand-over, as the tenant can still change it. */
-void power_release(struct policy *policy, struct lease *lease, bool restored)
+void power_release(struct policy *policy, struct policy_lease *lease, bool restored)
 {
     lease->power_level = 0;
-    FOR_EACH_UNIT(slot, &lease->units) {
+    FOR_EACH_DEVICE(slot, &lease->devices) {
         struct gpu_power *power = &policy->power[gpu_slot_of(slot)];
         if (power->holder != lease)
             continue;
         power->holder = NULL;
-        if (restored && policy->units[slot].facts.partitioned)
+        if (restored && policy->devices[slot].facts.partitioned)
             power->owed = false;
         policy->schedule_due = true;
     }
 }
 
-bool policy_set_power(struct policy *policy, struct lease *lease, int level, struct refusal *refusal)
+bool policy_set_power(struct policy *policy, struct policy_lease *lease, int level, struct refusal *refusal)
 {
     if (lease->state != LEASE_ACTIVE)
         return refuse(refusal, REFUSED_UNAVAILABLE, "the power state can be set only while the lease is in force");
@@ -90,7 +90,7 @@ bool policy_set_power(struct policy *policy, struct lease *lease, int level, str
         return true;
     if (level && lease->power_level)
         return refuse(refusal, REFUSED_BUSY, "the lease holds the power state at another level: drop that first");
-    if (level && !power_available(policy, &lease->request, &lease->units, refusal))
+    if (level && !power_available(policy, &lease->request, &lease->devices, refusal))
         return false;
     if (level) {
         power_claim(policy, lease, level);
@@ -101,13 +101,13 @@ bool policy_set_power(struct policy *policy, struct lease *lease, int level, str
     return true;
 }
 
-static void relock(struct policy *policy, struct lease *lease)
+static void relock(struct policy *policy, struct policy_lease *lease)
 {
     lease->relocking = true;
     power_lock_start(policy, lease);
 }
 
-void policy_power_lapsed(struct policy *policy, struct lease *lease)
+void policy_power_lapsed(struct policy *policy, struct policy_lease *lease)
 {
     if (!lease->power_level || lease->due_actions & 1U << LEASE_LOCK)
         return;
@@ -117,7 +117,7 @@ void policy_power_lapsed(struct policy *policy, struct lease *lease)
         relock(policy, lease);
 }
 
-void policy_locked(struct policy *policy, struct lease *lease, const char *failure)
+void policy_locked(struct policy *policy, struct policy_lease *lease, const char *failure)
 {
     bool dropped = lease->unlock_due;
 
@@ -135,7 +135,7 @@ void policy_locked(struct policy *policy, struct lease *lease, const char *failu
         lease_open(policy, lease);
 }
 
-void policy_unlocked(struct policy *policy, struct lease *lease, const char *failure)
+void policy_unlocked(struct policy *policy, struct policy_lease *lease, const char *failure)
 {
     /* A lock that could not be undone stays the lease's, and is tried again at its end. */
     if (!failure)

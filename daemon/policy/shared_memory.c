@@ -1,10 +1,10 @@
-/* Which units serve a request whose kernels are to use plain malloc memory. */
+/* Which devices serve a request whose kernels are to use plain malloc memory. */
 #include "daemon/policy/internal.h"
 
-bool unit_suits_memory(const struct policy *policy, const struct request *request, unsigned slot,
-                       struct refusal *refusal)
+bool device_suits_memory(const struct policy *policy, const struct request *request, unsigned slot,
+                         struct refusal *refusal)
 {
-    const struct unit_facts *facts = &policy->units[slot].facts;
+    const struct device_facts *facts = &policy->devices[slot].facts;
 
     if (!request->shared_memory)
         return true;
@@ -12,13 +12,13 @@ bool unit_suits_memory(const struct policy *policy, const struct request *reques
         return refuse(refusal, REFUSED_UNAVAILABLE, "GPU %s cannot use shared system memory: %s. See `gpuvalet doctor`",
                       facts->id, facts->memory_obstacle);
     /* KFD gives a process every GPU that it may open, and one without XNACK denies it to all of them. */
-    FOR_EACH_UNIT(other, &policy->listed) {
-        const struct unit *unit = &policy->units[other];
-        if (unit->facts.blocks_xnack && !unit_is_fenced(policy, unit))
+    FOR_EACH_DEVICE(other, &policy->listed) {
+        const struct policy_device *device = &policy->devices[other];
+        if (device->facts.blocks_xnack && !device_is_fenced(policy, device))
             return refuse(refusal, REFUSED_UNAVAILABLE,
                           "GPU %s cannot use shared system memory while jobs can also open GPU %s, which has no "
                           "XNACK: an admin can fence that one with Mode=managed and Enforce=yes",
-                          facts->id, unit->facts.id);
+                          facts->id, device->facts.id);
     }
     return true;
 }

@@ -1,52 +1,53 @@
-/* Several leases on one unit at once: who may join whom. */
+/* Several leases on one device at once: who may join whom. */
 #include "daemon/policy/internal.h"
 
 #include <stddef.h>
 
 #define ONLY_BROKERED "different users share only through brokered leases"
 
-bool lease_shares(const struct lease *lease, unsigned slot)
+bool lease_shares(const struct policy_lease *lease, unsigned slot)
 {
-    return lease->request.shared && !lease->outer_id && unit_set_has(&lease->units, slot);
+    return lease->request.shared && !lease->outer_id && device_set_has(&lease->devices, slot);
 }
 
-bool unit_is_shared(const struct unit *unit)
+bool device_is_shared(const struct policy_device *device)
 {
-    return unit->lease && unit->lease->request.shared;
+    return device->lease && device->lease->request.shared;
 }
 
-bool unit_needs_kernel_isolation(const struct unit *unit)
+bool device_needs_kernel_isolation(const struct policy_device *device)
 {
-    return unit->lease_count > 0 && unit->tenants_mixed && unit->slices.rule == SLICING_OFF;
+    return device->lease_count > 0 && device->tenants_mixed && device->slices.rule == SLICING_OFF;
 }
 
-bool unit_has_had_strangers(const struct unit *unit)
+bool device_has_had_strangers(const struct policy_device *device)
 {
-    return unit->tenants_mixed && unit->residue == RESIDUE_UNKNOWN; /* see lease_open */
+    return device->tenants_mixed && device->dirty_state == DIRTY_UNKNOWN; /* see lease_open */
 }
 
 /* NULL when something cleans between different tenants' work on it. */
-static const char *why_tenants_cannot_mix(const struct policy *policy, const struct unit *unit)
+static const char *why_tenants_cannot_mix(const struct policy *policy, const struct policy_device *device)
 {
-    if (!unit_is_fenced(policy, unit))
+    if (!device_is_fenced(policy, device))
         return "it is not fenced";
-    if (unit->used_natively)
-        return unit->tenants_mixed ? "anybody may have opened it while the daemon was down" : ONLY_BROKERED;
-    if (unit->facts.clean == CLEAN_OFF || !unit_has_cleaner(unit))
+    if (device->used_natively)
+        return device->tenants_mixed ? "anybody may have opened it while the daemon was down" : ONLY_BROKERED;
+    if (device->facts.clean == CLEAN_OFF || !device_has_cleaner(device))
         return "it is not cleaned";
-    if (unit->doubted && unit->facts.cleaning == CLEANING_FIRMWARE)
+    if (device->canary_failed && device->facts.cleaning == CLEANING_FIRMWARE)
         return "a canary has survived its cleaner";
-    if (unit->slices.rule != SLICING_OFF)
+    if (device->slices.rule != SLICING_OFF)
         return NULL;
-    if (!unit->facts.has_isolation || unit->facts.cleaning != CLEANING_FIRMWARE)
+    if (!device->facts.has_isolation || device->facts.cleaning != CLEANING_FIRMWARE)
         return "its kernel does not clean between users, and it has no TimeSlicing=";
     return NULL;
 }
 
 static bool user_is_on(const struct policy *policy, unsigned slot, const struct tenant *tenant,
-                       const struct lease *before)
+                       const struct policy_lease *before)
 {
-    for (const struct lease *lease = TAILQ_FIRST(&policy->granted); lease != before; lease = TAILQ_NEXT(lease, link))
+    for (const struct policy_lease *lease = TAILQ_FIRST(&policy->granted); lease != before;
+         lease = TAILQ_NEXT(lease, link))
         if (lease_shares(lease, slot) && lease->state < LEASE_ENDING &&
             tenant_user(&lease->request.tenant) == tenant_user(tenant))
             return true;
@@ -55,7 +56,7 @@ static bool user_is_on(const struct policy *policy, unsigned slot, const struct 
 
 static unsigned users_on(const struct policy *policy, unsigned slot)
 {
-    const struct lease *lease;
+    const struct policy_lease *lease;
     unsigned count = 0;
 
     TAILQ_FOREACH(lease, &policy->granted, link)
@@ -66,133 +67,134 @@ static unsigned users_on(const struct policy *policy, unsigned slot)
 
 bool sharing_has_enough(const struct policy *policy, const struct request *request, unsigned slot)
 {
-    const struct lease *lease;
+    const struct policy_lease *lease;
     unsigned count = 0;
 
     if (!request->shared || request->kind != LEASE_BROKERED)
         return false;
     TAILQ_FOREACH(lease, &policy->granted, link)
         count += lease_shares(lease, slot) && lease->request.kind == LEASE_BROKERED &&
-                 lease->request.party == request->party;
+                 lease->request.owner == request->owner;
     return count >= SHARING_WORKERS_MAX;
 }
 
 const char *sharing_obstacle(const struct policy *policy, const struct request *request, unsigned slot)
 {
-    const struct unit *unit = &policy->units[slot];
+    const struct policy_device *device = &policy->devices[slot];
 
-    if (!unit_is_shared(unit))
+    if (!device_is_shared(device))
         return "that lease is not shared";
     if (sharing_has_enough(policy, request, slot))
         return "this user has as many brokered leases as one may have on a GPU";
-    if (!unit->tenants_mixed && unit->lease->request.tenant.id == request->tenant.id)
+    if (!device->tenants_mixed && device->lease->request.tenant.id == request->tenant.id)
         return NULL;
     if (request->kind != LEASE_BROKERED)
         return ONLY_BROKERED;
-    if (why_tenants_cannot_mix(policy, unit))
-        return why_tenants_cannot_mix(policy, unit);
-    if (unit->slices.rule == SLICING_OFF && unit_isolation_rule(unit) == ISOLATION_OFF)
+    if (why_tenants_cannot_mix(policy, device))
+        return why_tenants_cannot_mix(policy, device);
+    if (device->slices.rule == SLICING_OFF && device_isolation_rule(device) == ISOLATION_OFF)
         return "its isolation is off";
     /* The first lease's admission runs that canary. */
-    if (unit->slices.rule == SLICING_OFF && unit->departing && unit->facts.switch_unproven)
+    if (device->slices.rule == SLICING_OFF && device->awaiting_release && device->facts.switch_unproven)
         return "no canary has shown that its kernel cleans between users";
     if (!user_is_on(policy, slot, &request->tenant, NULL) && users_on(policy, slot) >= SHARING_TENANTS_MAX)
         return "it has as many users as can share one GPU";
     return NULL;
 }
 
-struct unit_set sharing_joinable(const struct policy *policy, const struct request *request,
-                                 const struct unit_set *among)
+struct device_set sharing_joinable(const struct policy *policy, const struct request *request,
+                                   const struct device_set *among)
 {
-    struct unit_set joinable = {0};
+    struct device_set joinable = {0};
 
     if (request->shared)
-        FOR_EACH_UNIT(slot, among)
-            if (!policy->units[slot].held && !sharing_obstacle(policy, request, slot))
-                unit_set_add(&joinable, slot);
+        FOR_EACH_DEVICE(slot, among)
+            if (!policy->devices[slot].held && !sharing_obstacle(policy, request, slot))
+                device_set_add(&joinable, slot);
     return joinable;
 }
 
-/* Its tenant's own units first, which leaves the free ones to others; then free ones; then the least crowded. */
-bool sharing_pick(const struct policy *policy, const struct request *request, const struct unit_set *joinable,
-                  const struct unit_set *free, struct unit_set *picked)
+/* Its tenant's own devices first, which leaves the free ones to others; then free ones; then the least crowded. */
+bool sharing_pick(const struct policy *policy, const struct request *request, const struct device_set *joinable,
+                  const struct device_set *free, struct device_set *picked)
 {
-    struct unit_set usable = {0};
-    struct unit_set others = {0};
+    struct device_set usable = {0};
+    struct device_set others = {0};
 
-    FOR_EACH_UNIT(slot, joinable)
-        if (policy->units[slot].departing && !policy->units[slot].isolating) /* its first lease has been let in */
-            unit_set_add(user_is_on(policy, slot, &request->tenant, NULL) ? &usable : &others, slot);
+    FOR_EACH_DEVICE(slot, joinable)
+        if (policy->devices[slot].awaiting_release &&
+            !policy->devices[slot].isolating) /* its first lease has been let in */
+            device_set_add(user_is_on(policy, slot, &request->tenant, NULL) ? &usable : &others, slot);
     if (request_pick(policy, request, &usable, picked))
         return true;
     if (!free)
         return false;
-    usable = unit_set_either(&usable, free);
+    usable = device_set_either(&usable, free);
     for (unsigned most_leases = 1; !request_pick(policy, request, &usable, picked); most_leases++) {
-        if (unit_set_covers(&usable, &others))
+        if (device_set_covers(&usable, &others))
             return false;
-        FOR_EACH_UNIT(slot, &others)
-            if (policy->units[slot].lease_count <= most_leases)
-                unit_set_add(&usable, slot);
+        FOR_EACH_DEVICE(slot, &others)
+            if (policy->devices[slot].lease_count <= most_leases)
+                device_set_add(&usable, slot);
     }
     return true;
 }
 
-/* What a lease leaves on a unit stays until the hand-over, so these marks outlast it. */
-void unit_take_lease(struct policy *policy, struct unit *unit, struct lease *lease)
+/* What a lease leaves on a device stays until the hand-over, so these marks outlast it. */
+void device_take_lease(struct policy *policy, struct policy_device *device, struct policy_lease *lease)
 {
-    bool joins = unit_is_shared(unit) && lease->request.shared;
+    bool joins = device_is_shared(device) && lease->request.shared;
 
     if (!joins) {
-        unit_enter(policy, unit, STEP_LEASED, "");
-        unit->lease = lease;
+        device_enter(policy, device, STEP_LEASED, "");
+        device->lease = lease;
     }
     if (!lease->request.shared)
-        unit_set_add(&policy->held_alone, unit_slot(policy, unit));
+        device_set_add(&policy->held_alone, device_slot(policy, device));
     if (!joins && policy->running) {
-        unit->used_natively = unit->tenants_mixed = false;
-        unit->slices.rule = lease->request.shared ? unit->facts.slicing : SLICING_OFF;
+        device->used_natively = device->tenants_mixed = false;
+        device->slices.rule = lease->request.shared ? device->facts.slicing : SLICING_OFF;
     }
-    unit->used_natively |= lease->request.kind != LEASE_BROKERED || !unit_is_fenced(policy, unit);
-    unit->tenants_mixed |= unit->lease->request.tenant.id != lease->request.tenant.id;
+    device->used_natively |= lease->request.kind != LEASE_BROKERED || !device_is_fenced(policy, device);
+    device->tenants_mixed |= device->lease->request.tenant.id != lease->request.tenant.id;
     if (!joins)
-        slices_begin(policy, unit);
-    lease->pace.paced = unit->slices.rule != SLICING_OFF && lease->request.kind == LEASE_BROKERED;
-    lease->pace.may_run = lease->pace.may_be_running = lease->pace.paced && lease->was_active;
-    unit_due(policy, unit, UNIT_SAVE);
+        slices_begin(policy, device);
+    lease->timeslice.sliced = device->slices.rule != SLICING_OFF && lease->request.kind == LEASE_BROKERED;
+    lease->timeslice.may_run = lease->timeslice.may_be_running = lease->timeslice.sliced && lease->was_active;
+    device_due(policy, device, DEVICE_SAVE);
 }
 
-void unit_lose_lease(struct policy *policy, struct unit *unit, const struct lease *lease)
+void device_lose_lease(struct policy *policy, struct policy_device *device, const struct policy_lease *lease)
 {
-    struct lease *other;
+    struct policy_lease *other;
 
-    if (unit->lease != lease)
+    if (device->lease != lease)
         return;
     TAILQ_FOREACH(other, &policy->granted, link)
-        if (other != lease && other->state < LEASE_ENDING && lease_shares(other, unit_slot(policy, unit))) {
-            unit->lease = other;
-            isolation_settle(policy, unit);
+        if (other != lease && other->state < LEASE_ENDING && lease_shares(other, device_slot(policy, device))) {
+            device->lease = other;
+            isolation_settle(policy, device);
             return;
         }
-    unit_enter(policy, unit, STEP_EVICTING, "");
+    device_enter(policy, device, STEP_EVICTING, "");
 }
 
-void unit_end_leases(struct policy *policy, struct unit *unit, enum end_cause cause, const char *reason)
+void device_end_leases(struct policy *policy, struct policy_device *device, enum end_cause cause, const char *reason)
 {
-    while (unit->lease)
-        policy_end(policy, unit->lease, cause, reason);
+    while (device->lease)
+        policy_end(policy, device->lease, cause, reason);
 }
 
-void sharing_stop(struct policy *policy, struct unit *unit, const char *cause)
+void sharing_stop(struct policy *policy, struct policy_device *device, const char *cause)
 {
     char reason[REASON_SIZE] = "";
 
-    words_append(reason, sizeof(reason), "GPU %s can no longer keep its users apart: %s", unit->facts.id, cause);
-    unit_end_leases(policy, unit, END_GPU_LOST, reason);
+    words_append(reason, sizeof(reason), "GPU %s can no longer keep its users apart: %s", device->facts.id, cause);
+    device_end_leases(policy, device, END_GPU_LOST, reason);
 }
 
-void sharing_review(struct policy *policy, struct unit *unit)
+void sharing_review(struct policy *policy, struct policy_device *device)
 {
-    if (unit->lease && unit->tenants_mixed && why_tenants_cannot_mix(policy, unit))
-        sharing_stop(policy, unit, why_tenants_cannot_mix(policy, unit));
+    if (device->lease && device->tenants_mixed && why_tenants_cannot_mix(policy, device))
+        sharing_stop(policy, device, why_tenants_cannot_mix(policy, device));
 }

@@ -1,5 +1,5 @@
-/* Time slicing: a shared unit's brokered tenants run one at a time, with a clean between. Each is charged for its time
- * in inverse proportion to its weight, and the one that has been charged least goes next. */
+/* Time slicing: a shared device's brokered tenants run one at a time, with a clean between. Each is charged for its
+ * time in inverse proportion to its weight, and the one that has been charged least goes next. */
 #include "daemon/policy/internal.h"
 
 #include <stddef.h>
@@ -12,271 +12,276 @@ enum {
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `each` is a name being declared
-#define FOR_EACH_PACED(each, policy, unit)                                                     \
-    for (struct lease *each = next_paced(policy, unit, TAILQ_FIRST(&(policy)->granted)); each; \
-         each = next_paced(policy, unit, TAILQ_NEXT(each, link)))
+#define FOR_EACH_SLICED(each, policy, device)                                                            \
+    for (struct policy_lease *each = next_sliced(policy, device, TAILQ_FIRST(&(policy)->granted)); each; \
+         each = next_sliced(policy, device, TAILQ_NEXT(each, link)))
 // NOLINTEND(bugprone-macro-parentheses)
 
-static struct lease *next_paced(const struct policy *policy, const struct unit *unit, struct lease *from)
+static struct policy_lease *next_sliced(const struct policy *policy, const struct policy_device *device,
+                                        struct policy_lease *from)
 {
-    while (from && !(from->pace.paced && unit_set_has(&from->units, unit_slot(policy, unit))))
+    while (from && !(from->timeslice.sliced && device_set_has(&from->devices, device_slot(policy, device))))
         from = TAILQ_NEXT(from, link);
     return from;
 }
 
-static struct unit *unit_of(struct policy *policy, const struct lease *lease)
+static struct policy_device *device_of(struct policy *policy, const struct policy_lease *lease)
 {
-    return &policy->units[unit_set_next(&lease->units, 0)];
+    return &policy->devices[device_set_next(&lease->devices, 0)];
 }
 
-static bool is_owners(const struct unit *unit, const struct lease *lease)
+static bool is_owners(const struct policy_device *device, const struct policy_lease *lease)
 {
-    return lease->request.tenant.id == unit->slices.owner;
+    return lease->request.tenant.id == device->slices.owner;
 }
 
-static uint64_t user_of(const struct lease *lease)
+static uint64_t user_of(const struct policy_lease *lease)
 {
     return tenant_user(&lease->request.tenant);
 }
 
-static bool wants_time(const struct unit *unit, const struct lease *lease)
+static bool wants_time(const struct policy_device *device, const struct policy_lease *lease)
 {
-    return lease->state == LEASE_ACTIVE && (unit->slices.rule == SLICING_SOLID || lease->pace.busy);
+    return lease->state == LEASE_ACTIVE && (device->slices.rule == SLICING_SOLID || lease->timeslice.busy);
 }
 
-static uint64_t charge_for(const struct lease *lease, uint64_t length)
+static uint64_t charge_for(const struct policy_lease *lease, uint64_t length)
 {
     return length * CHARGE_PER_MS / lease->request.weight;
 }
 
-/* All of a user's leases on the unit carry the same charge, so more leases buy no more time. */
-static void raise_charge(const struct policy *policy, const struct unit *unit, uint64_t user, uint64_t charge)
+/* All of a user's leases on the device carry the same charge, so more leases buy no more time. */
+static void raise_charge(const struct policy *policy, const struct policy_device *device, uint64_t user,
+                         uint64_t charge)
 {
-    FOR_EACH_PACED(lease, policy, unit)
-    if (user_of(lease) == user && lease->pace.charge < charge)
-        lease->pace.charge = charge;
+    FOR_EACH_SLICED(lease, policy, device)
+    if (user_of(lease) == user && lease->timeslice.charge < charge)
+        lease->timeslice.charge = charge;
 }
 
 /* The owner yields, and one user's several tenants go round. */
-static bool wins_tie(const struct unit *unit, const struct lease *lease, const struct lease *other)
+static bool wins_tie(const struct policy_device *device, const struct policy_lease *lease,
+                     const struct policy_lease *other)
 {
-    return user_of(lease) == user_of(other) ? lease->pace.ran_at < other->pace.ran_at : is_owners(unit, other);
+    return user_of(lease) == user_of(other) ? lease->timeslice.ran_at < other->timeslice.ran_at
+                                            : is_owners(device, other);
 }
 
 /* NULL when nobody wants time. */
-static const struct lease *least_charged(const struct policy *policy, const struct unit *unit)
+static const struct policy_lease *least_charged(const struct policy *policy, const struct policy_device *device)
 {
-    const struct lease *least = NULL;
+    const struct policy_lease *least = NULL;
 
-    FOR_EACH_PACED(lease, policy, unit)
-    if (wants_time(unit, lease) && (!least || lease->pace.charge < least->pace.charge ||
-                                    (lease->pace.charge == least->pace.charge && wins_tie(unit, lease, least))))
+    FOR_EACH_SLICED(lease, policy, device)
+    if (wants_time(device, lease) &&
+        (!least || lease->timeslice.charge < least->timeslice.charge ||
+         (lease->timeslice.charge == least->timeslice.charge && wins_tie(device, lease, least))))
         least = lease;
     return least;
 }
 
 /* The time that the owner takes to stop is its own too. Time that nobody else wanted is free. */
-static void charge_owner(const struct policy *policy, struct unit *unit)
+static void charge_owner(const struct policy *policy, struct policy_device *device)
 {
-    struct slices *slices = &unit->slices;
-    const struct lease *least;
+    struct slices *slices = &device->slices;
+    const struct policy_lease *least;
 
     if ((slices->phase != SLICE_RUNNING && slices->phase != SLICE_STOPPING) || policy->now <= slices->charged_until)
         return;
-    FOR_EACH_PACED(lease, policy, unit)
-    if (is_owners(unit, lease) && slices->contended) {
-        raise_charge(policy, unit, user_of(lease),
-                     lease->pace.charge + charge_for(lease, policy->now - slices->charged_until));
+    FOR_EACH_SLICED(lease, policy, device)
+    if (is_owners(device, lease) && slices->contended) {
+        raise_charge(policy, device, user_of(lease),
+                     lease->timeslice.charge + charge_for(lease, policy->now - slices->charged_until));
         break;
     }
     slices->charged_until = policy->now;
-    least = least_charged(policy, unit);
-    if (least && least->pace.charge > slices->floor)
-        slices->floor = least->pace.charge;
+    least = least_charged(policy, device);
+    if (least && least->timeslice.charge > slices->floor)
+        slices->floor = least->timeslice.charge;
 }
 
-static void enter(struct policy *policy, struct unit *unit, enum slice_phase phase, uint64_t deadline)
+static void enter(struct policy *policy, struct policy_device *device, enum slice_phase phase, uint64_t deadline)
 {
-    unit->slices.phase = phase;
-    unit->slices.deadline = deadline;
-    unit_due(policy, unit, UNIT_SAVE);
+    device->slices.phase = phase;
+    device->slices.deadline = deadline;
+    device_due(policy, device, DEVICE_SAVE);
 }
 
-static bool owner_must_yield(struct policy *policy, struct unit *unit)
+static bool owner_must_yield(struct policy *policy, struct policy_device *device)
 {
-    const struct lease *least = least_charged(policy, unit);
+    const struct policy_lease *least = least_charged(policy, device);
     bool present = false;
     bool wants = false;
 
-    FOR_EACH_PACED(lease, policy, unit)
+    FOR_EACH_SLICED(lease, policy, device)
     {
-        present |= is_owners(unit, lease) && lease->state == LEASE_ACTIVE;
-        wants |= is_owners(unit, lease) && wants_time(unit, lease);
+        present |= is_owners(device, lease) && lease->state == LEASE_ACTIVE;
+        wants |= is_owners(device, lease) && wants_time(device, lease);
     }
     if (!present || (least && !wants))
         return true;
-    if (!least || policy->now < unit->slices.deadline)
+    if (!least || policy->now < device->slices.deadline)
         return false;
-    if (is_owners(unit, least))
-        enter(policy, unit, SLICE_RUNNING, time_after(policy->now, policy->settings.slice_length));
-    return !is_owners(unit, least);
+    if (is_owners(device, least))
+        enter(policy, device, SLICE_RUNNING, time_after(policy->now, policy->settings.slice_length));
+    return !is_owners(device, least);
 }
 
-static bool all_have_stopped(const struct policy *policy, const struct unit *unit)
+static bool all_have_stopped(const struct policy *policy, const struct policy_device *device)
 {
-    FOR_EACH_PACED(lease, policy, unit)
-    if (lease->pace.may_be_running)
+    FOR_EACH_SLICED(lease, policy, device)
+    if (lease->timeslice.may_be_running)
         return false;
     return true;
 }
 
 /* With nobody busy the last owner goes on, as that costs no clean. */
-static const struct lease *next_to_run(const struct policy *policy, const struct unit *unit)
+static const struct policy_lease *next_to_run(const struct policy *policy, const struct policy_device *device)
 {
-    const struct lease *least = least_charged(policy, unit);
+    const struct policy_lease *least = least_charged(policy, device);
 
-    FOR_EACH_PACED(lease, policy, unit)
-    if (!least && is_owners(unit, lease) && lease->state == LEASE_ACTIVE)
+    FOR_EACH_SLICED(lease, policy, device)
+    if (!least && is_owners(device, lease) && lease->state == LEASE_ACTIVE)
         return lease;
     return least;
 }
 
-static void start_next(struct policy *policy, struct unit *unit)
+static void start_next(struct policy *policy, struct policy_device *device)
 {
-    struct slices *slices = &unit->slices;
-    const struct lease *next = next_to_run(policy, unit);
+    struct slices *slices = &device->slices;
+    const struct policy_lease *next = next_to_run(policy, device);
 
-    if (next && slices->dirty && !is_owners(unit, next)) {
-        enter(policy, unit, SLICE_CLEANING, NEVER);
-        unit_due(policy, unit, UNIT_CLEAN_SLICE);
+    if (next && slices->dirty && !is_owners(device, next)) {
+        enter(policy, device, SLICE_CLEANING, NEVER);
+        device_due(policy, device, DEVICE_CLEAN_SLICE);
     } else if (next) {
         slices->owner = next->request.tenant.id;
         slices->dirty = true;
         if (slices->charged_until < policy->now)
             slices->charged_until = policy->now;
-        enter(policy, unit, SLICE_RUNNING, time_after(slices->charged_until, policy->settings.slice_length));
+        enter(policy, device, SLICE_RUNNING, time_after(slices->charged_until, policy->settings.slice_length));
     }
 }
 
-static void give_orders(struct policy *policy, struct unit *unit)
+static void give_orders(struct policy *policy, struct policy_device *device)
 {
     bool contended = false;
 
-    FOR_EACH_PACED(lease, policy, unit)
+    FOR_EACH_SLICED(lease, policy, device)
     {
-        bool may_run = unit->slices.phase == SLICE_RUNNING && is_owners(unit, lease);
+        bool may_run = device->slices.phase == SLICE_RUNNING && is_owners(device, lease);
         if (may_run)
-            lease->pace.ran_at = policy->now;
-        contended |= !is_owners(unit, lease) && wants_time(unit, lease);
-        if (lease->state != LEASE_ACTIVE || lease->pace.may_run == may_run)
+            lease->timeslice.ran_at = policy->now;
+        contended |= !is_owners(device, lease) && wants_time(device, lease);
+        if (lease->state != LEASE_ACTIVE || lease->timeslice.may_run == may_run)
             continue;
-        lease->pace.may_run = may_run;
-        lease->pace.may_be_running |= may_run;
-        lease_due(policy, lease, LEASE_PACE);
+        lease->timeslice.may_run = may_run;
+        lease->timeslice.may_be_running |= may_run;
+        lease_due(policy, lease, LEASE_TIMESLICE);
     }
-    if (contended != unit->slices.contended)
-        unit_due(policy, unit, UNIT_SAVE);
-    unit->slices.contended = contended;
+    if (contended != device->slices.contended)
+        device_due(policy, device, DEVICE_SAVE);
+    device->slices.contended = contended;
 }
 
-void slices_advance(struct policy *policy, struct unit *unit)
+void slices_advance(struct policy *policy, struct policy_device *device)
 {
-    struct slices *slices = &unit->slices;
+    struct slices *slices = &device->slices;
 
-    if (!unit->lease || slices->rule == SLICING_OFF || !policy->running)
+    if (!device->lease || slices->rule == SLICING_OFF || !policy->running)
         return;
-    charge_owner(policy, unit);
-    if (slices->phase == SLICE_RUNNING && owner_must_yield(policy, unit))
-        enter(policy, unit, SLICE_STOPPING, time_after(policy->now, policy->settings.slice_grace));
-    if (slices->phase == SLICE_STOPPING && all_have_stopped(policy, unit))
-        enter(policy, unit, SLICE_VACANT, NEVER);
+    charge_owner(policy, device);
+    if (slices->phase == SLICE_RUNNING && owner_must_yield(policy, device))
+        enter(policy, device, SLICE_STOPPING, time_after(policy->now, policy->settings.slice_grace));
+    if (slices->phase == SLICE_STOPPING && all_have_stopped(policy, device))
+        enter(policy, device, SLICE_VACANT, NEVER);
     if (slices->phase == SLICE_VACANT)
-        start_next(policy, unit);
-    give_orders(policy, unit);
+        start_next(policy, device);
+    give_orders(policy, device);
 }
 
 /* A new daemon does not know who runs, or ran last: it stops everybody, and cleans. */
-void slices_begin(struct policy *policy, struct unit *unit)
+void slices_begin(struct policy *policy, struct policy_device *device)
 {
-    unit->slices = (struct slices){.rule = unit->slices.rule,
-                                   .phase = SLICE_STOPPING,
-                                   .deadline = time_after(policy->now, policy->settings.slice_grace),
-                                   .owner = unit->tenants_mixed ? NOBODY : unit->lease->request.tenant.id,
-                                   .dirty = true};
+    device->slices = (struct slices){.rule = device->slices.rule,
+                                     .phase = SLICE_STOPPING,
+                                     .deadline = time_after(policy->now, policy->settings.slice_grace),
+                                     .owner = device->tenants_mixed ? NOBODY : device->lease->request.tenant.id,
+                                     .dirty = true};
 }
 
 /* A newcomer starts as if it had just had a slice, so that leasing anew jumps no queue. */
-void slices_lease_began(struct policy *policy, struct lease *lease)
+void slices_lease_began(struct policy *policy, struct policy_lease *lease)
 {
-    struct unit *unit = unit_of(policy, lease);
+    struct policy_device *device = device_of(policy, lease);
 
-    charge_owner(policy, unit);
-    lease->pace.charge =
-        unit->slices.floor + (unit->tenants_mixed ? charge_for(lease, policy->settings.slice_length) : 0);
-    for (const struct debt *debt = unit->slices.debts; debt < unit->slices.debts + SHARING_TENANTS_MAX; debt++)
-        if (debt->user == user_of(lease) && debt->charge > lease->pace.charge)
-            lease->pace.charge = debt->charge;
-    FOR_EACH_PACED(other, policy, unit)
+    charge_owner(policy, device);
+    lease->timeslice.charge =
+        device->slices.floor + (device->tenants_mixed ? charge_for(lease, policy->settings.slice_length) : 0);
+    for (const struct debt *debt = device->slices.debts; debt < device->slices.debts + SHARING_TENANTS_MAX; debt++)
+        if (debt->user == user_of(lease) && debt->charge > lease->timeslice.charge)
+            lease->timeslice.charge = debt->charge;
+    FOR_EACH_SLICED(other, policy, device)
     if (other != lease && other->was_active && user_of(other) == user_of(lease))
-        lease->pace.charge = other->pace.charge;
+        lease->timeslice.charge = other->timeslice.charge;
 }
 
 /* Nor does it wipe out time that was overrun. */
-void slices_lease_ends(struct policy *policy, const struct lease *lease)
+void slices_lease_ends(struct policy *policy, const struct policy_lease *lease)
 {
-    struct unit *unit = unit_of(policy, lease);
-    struct debt *place = unit->slices.debts;
+    struct policy_device *device = device_of(policy, lease);
+    struct debt *position = device->slices.debts;
 
-    charge_owner(policy, unit);
-    for (struct debt *debt = place; debt < unit->slices.debts + SHARING_TENANTS_MAX; debt++)
-        if (debt->user == user_of(lease) || (place->user != user_of(lease) && debt->charge < place->charge))
-            place = debt;
-    if (place->charge < lease->pace.charge)
-        *place = (struct debt){user_of(lease), lease->pace.charge};
+    charge_owner(policy, device);
+    for (struct debt *debt = position; debt < device->slices.debts + SHARING_TENANTS_MAX; debt++)
+        if (debt->user == user_of(lease) || (position->user != user_of(lease) && debt->charge < position->charge))
+            position = debt;
+    if (position->charge < lease->timeslice.charge)
+        *position = (struct debt){user_of(lease), lease->timeslice.charge};
 }
 
-void policy_paced(struct policy *policy, struct lease *lease, bool obeyed, bool busy)
+void policy_timeslice_reported(struct policy *policy, struct policy_lease *lease, bool obeyed, bool busy)
 {
-    struct unit *unit = unit_of(policy, lease);
+    struct policy_device *device = device_of(policy, lease);
 
     if (lease->state != LEASE_ACTIVE)
         return;
-    charge_owner(policy, unit);
+    charge_owner(policy, device);
     /* Idle time is not saved up. */
-    if (busy && !lease->pace.busy && unit->slices.rule == SLICING_LIQUID)
-        raise_charge(policy, unit, user_of(lease), unit->slices.floor);
-    lease->pace.busy = busy;
-    if (obeyed && !lease->pace.may_run)
-        lease->pace.may_be_running = false;
-    slices_advance(policy, unit);
+    if (busy && !lease->timeslice.busy && device->slices.rule == SLICING_LIQUID)
+        raise_charge(policy, device, user_of(lease), device->slices.floor);
+    lease->timeslice.busy = busy;
+    if (obeyed && !lease->timeslice.may_run)
+        lease->timeslice.may_be_running = false;
+    slices_advance(policy, device);
 }
 
-void policy_slice_cleaned(struct policy *policy, struct unit *unit)
+void policy_slice_cleaned(struct policy *policy, struct policy_device *device)
 {
-    bool halts = unit->isolated && unit->facts.cleaning == CLEANING_FIRMWARE;
+    bool halts = device->isolated && device->facts.cleaning == CLEANING_FIRMWARE;
 
-    unit->slices.dirty = false;
-    unit->slices.charged_until = policy->now + (halts ? ISOLATION_HALT_MS : 0);
-    enter(policy, unit, SLICE_VACANT, NEVER);
-    slices_advance(policy, unit);
+    device->slices.dirty = false;
+    device->slices.charged_until = policy->now + (halts ? ISOLATION_HALT_MS : 0);
+    enter(policy, device, SLICE_VACANT, NEVER);
+    slices_advance(policy, device);
 }
 
-uint64_t slices_deadline(const struct unit *unit)
+uint64_t slices_deadline(const struct policy_device *device)
 {
-    const struct slices *slices = &unit->slices;
+    const struct slices *slices = &device->slices;
 
-    if (!unit->lease || slices->rule == SLICING_OFF || (slices->phase == SLICE_RUNNING && !slices->contended))
+    if (!device->lease || slices->rule == SLICING_OFF || (slices->phase == SLICE_RUNNING && !slices->contended))
         return NEVER;
     return slices->deadline;
 }
 
-void slices_timer(struct policy *policy, struct unit *unit)
+void slices_timer(struct policy *policy, struct policy_device *device)
 {
-    if (unit->slices.phase == SLICE_STOPPING && policy->now >= slices_deadline(unit)) {
-        unit->slices.deadline = NEVER;
-        FOR_EACH_PACED(lease, policy, unit)
-        if (lease->pace.may_be_running)
+    if (device->slices.phase == SLICE_STOPPING && policy->now >= slices_deadline(device)) {
+        device->slices.deadline = NEVER;
+        FOR_EACH_SLICED(lease, policy, device)
+        if (lease->timeslice.may_be_running)
             policy_end(policy, lease, END_REVOKED, "its queues did not stop at the end of its time slice");
     }
-    slices_advance(policy, unit);
+    slices_advance(policy, device);
 }

@@ -1,55 +1,55 @@
 /* Whose data a GPU's VRAM may hold. Its partitions draw on one pool, so what a tenant leaves in one concerns all. */
 #include "daemon/policy/internal.h"
 
-struct unit_set units_of_gpu(const struct policy *policy, unsigned slot)
+struct device_set devices_of_gpu(const struct policy *policy, unsigned slot)
 {
-    struct unit_set units = {0};
+    struct device_set devices = {0};
 
     for (unsigned i = 0; i < PARTITIONS_PER_GPU; i++)
-        unit_set_add(&units, gpu_slot_of(slot) * PARTITIONS_PER_GPU + i);
-    return unit_set_both(&units, &policy->listed);
+        device_set_add(&devices, gpu_slot_of(slot) * PARTITIONS_PER_GPU + i);
+    return device_set_both(&devices, &policy->listed);
 }
 
-static bool left_by_another(const struct unit *unit, uint64_t tenant_id)
+static bool left_by_another(const struct policy_device *device, uint64_t tenant_id)
 {
-    return unit->vram == RESIDUE_UNKNOWN || (unit->vram == RESIDUE_TENANT && unit->last_tenant.id != tenant_id);
+    return device->vram == DIRTY_UNKNOWN || (device->vram == DIRTY_TENANT && device->last_tenant.id != tenant_id);
 }
 
 bool vram_holds_anothers_data(const struct policy *policy, unsigned slot, uint64_t tenant_id)
 {
-    struct unit_set units = units_of_gpu(policy, slot);
+    struct device_set devices = devices_of_gpu(policy, slot);
 
-    FOR_EACH_UNIT(other, &units)
-        if (left_by_another(&policy->units[other], tenant_id))
+    FOR_EACH_DEVICE(other, &devices)
+        if (left_by_another(&policy->devices[other], tenant_id))
             return true;
     return false;
 }
 
-void vram_note_tenant(struct unit *unit, uint64_t tenant_id)
+void vram_note_tenant(struct policy_device *device, uint64_t tenant_id)
 {
-    unit->vram = left_by_another(unit, tenant_id) ? RESIDUE_UNKNOWN : RESIDUE_TENANT;
+    device->vram = left_by_another(device, tenant_id) ? DIRTY_UNKNOWN : DIRTY_TENANT;
 }
 
-void policy_vram_is(struct policy *policy, struct unit *unit, enum residue residue)
+void policy_vram_is(struct policy *policy, struct policy_device *device, enum dirty_state dirty_state)
 {
-    if (unit->vram == residue)
+    if (device->vram == dirty_state)
         return;
-    unit->vram = residue;
-    unit_due(policy, unit, UNIT_SAVE);
+    device->vram = dirty_state;
+    device_due(policy, device, DEVICE_SAVE);
     policy->schedule_due = true;
 }
 
 bool vram_bars(const struct policy *policy, unsigned slot, uint64_t tenant_id)
 {
-    const struct unit *unit = &policy->units[slot];
+    const struct policy_device *device = &policy->devices[slot];
 
-    if (!unit->facts.partitioned || !unit->facts.vram_uncleared || !unit_must_be_clean(policy, unit))
+    if (!device->facts.partitioned || !device->facts.vram_uncleared || !device_must_be_clean(policy, device))
         return false;
-    struct unit_set neighbours = units_of_gpu(policy, slot);
-    unit_set_remove(&neighbours, slot);
-    FOR_EACH_UNIT(other, &neighbours) {
-        const struct unit *neighbour = &policy->units[other];
-        bool runs = neighbour->departing || neighbour->holders != HOLDERS_NONE;
+    struct device_set neighbours = devices_of_gpu(policy, slot);
+    device_set_remove(&neighbours, slot);
+    FOR_EACH_DEVICE(other, &neighbours) {
+        const struct policy_device *neighbour = &policy->devices[other];
+        bool runs = neighbour->awaiting_release || neighbour->holders != HOLDERS_NONE;
         if ((neighbour->lease && neighbour->lease->request.tenant.id != tenant_id) ||
             (runs && vram_holds_anothers_data(policy, slot, tenant_id)))
             return true;

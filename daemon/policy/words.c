@@ -36,13 +36,13 @@ bool refuse(struct refusal *refusal, enum refusal_kind kind, const char *format,
     return false;
 }
 
-void units_describe(const struct policy *policy, const struct unit_set *units, char *text, size_t size)
+void devices_describe(const struct policy *policy, const struct device_set *devices, char *text, size_t size)
 {
     const char *separator = " ";
 
-    words_set(text, size, unit_set_count(units) == 1 ? "GPU" : "GPUs");
-    FOR_EACH_UNIT(slot, units) {
-        words_append(text, size, "%s%s", separator, policy->units[slot].facts.id);
+    words_set(text, size, device_set_count(devices) == 1 ? "GPU" : "GPUs");
+    FOR_EACH_DEVICE(slot, devices) {
+        words_append(text, size, "%s%s", separator, policy->devices[slot].facts.id);
         separator = ", ";
     }
 }
@@ -50,8 +50,8 @@ void units_describe(const struct policy *policy, const struct unit_set *units, c
 void request_describe(const struct policy *policy, const struct request *request, char *text, size_t size)
 {
     text[0] = '\0';
-    if (unit_set_empty(&request->named))
+    if (device_set_empty(&request->named))
         words_append(text, size, "%u GPU%s", request->count, request->count == 1 ? "" : "s");
     else
-        units_describe(policy, &request->named, text, size);
+        devices_describe(policy, &request->named, text, size);
 }

@@ -13,48 +13,48 @@ enum {
 };
 
 /* A user's slice has their rootless containers, whose uids are not theirs. Root's may have anybody's. */
-static size_t subjects_of(const struct tenancy *tenancy, struct gate_right subjects[SUBJECTS_MAX])
+static size_t subjects_of(const struct tenancy *tenancy, struct gate_rule subjects[SUBJECTS_MAX])
 {
-    struct suspect suspect = suspect_of(&tenancy->lease.request.tenant, 0);
+    struct holder_filter filter = holder_filter_of(&tenancy->lease.request.tenant, 0);
     size_t count = 0;
 
-    if (!lease_is_standing(&tenancy->lease)) {
+    if (!lease_is_user_wide(&tenancy->lease)) {
         subjects[0] = gate_cgroup(tenancy->cgroup_id);
         return 1;
     }
-    if (suspect.by_uid)
-        subjects[count++] = gate_user(suspect.uid);
-    if (!suspect.by_uid || suspect.uid != 0)
-        subjects[count++] = gate_unit(suspect.unit);
+    if (filter.by_uid)
+        subjects[count++] = gate_user(filter.uid);
+    if (!filter.by_uid || filter.uid != 0)
+        subjects[count++] = gate_unit(filter.unit);
     return count;
 }
 
 int tenancy_open_gate(struct tenancy *tenancy, struct error *error)
 {
     const struct server *server = tenancy->server;
-    struct gate_right subjects[SUBJECTS_MAX];
+    struct gate_rule subjects[SUBJECTS_MAX];
     size_t count = subjects_of(tenancy, subjects);
     int r = 0;
 
     tenancy->gate_open = true;
     if (!server_has_gate(server))
         return 0;
-    if (!lease_is_standing(&tenancy->lease))
-        r = gate_give(&server->gate, subjects[0], GATE_RIGHT_CONFINED);
+    if (!lease_is_user_wide(&tenancy->lease))
+        r = gate_allow(&server->gate, subjects[0], GATE_RULE_CONFINED);
     for (size_t i = 0; i < count; i++) {
-        FOR_EACH_UNIT(slot, &tenancy->lease.units)
-            r = r < 0 ? r : gate_give(&server->gate, subjects[i], server->stations[slot]->render_minor);
-        r = r < 0 ? r : gate_give(&server->gate, subjects[i], GATE_RIGHT_KFD);
+        FOR_EACH_DEVICE(slot, &tenancy->lease.devices)
+            r = r < 0 ? r : gate_allow(&server->gate, subjects[i], server->stations[slot]->render_minor);
+        r = r < 0 ? r : gate_allow(&server->gate, subjects[i], GATE_RULE_KFD);
     }
     return r < 0 ? error_set(error, r, "cannot open the gate: %m") : 0;
 }
 
 static bool shares_subjects(const struct tenancy *tenancy)
 {
-    const struct lease *other;
+    const struct policy_lease *other;
 
     TAILQ_FOREACH(other, &tenancy->server->policy.granted, link)
-        if (tenancy_of(other)->gate_open && lease_is_standing(other) && lease_is_standing(&tenancy->lease) &&
+        if (tenancy_of(other)->gate_open && lease_is_user_wide(other) && lease_is_user_wide(&tenancy->lease) &&
             other->request.tenant.id == tenancy->lease.request.tenant.id)
             return true;
     return false;
@@ -64,7 +64,7 @@ static bool shares_subjects(const struct tenancy *tenancy)
 void tenancy_close_gate(struct tenancy *tenancy)
 {
     struct server *server = tenancy->server;
-    struct gate_right subjects[SUBJECTS_MAX];
+    struct gate_rule subjects[SUBJECTS_MAX];
     size_t count = subjects_of(tenancy, subjects);
     bool was_open = tenancy->gate_open;
     int r = 0;
@@ -73,10 +73,10 @@ void tenancy_close_gate(struct tenancy *tenancy)
     if (!was_open || !server_has_gate(server))
         return;
     for (size_t i = 0; i < count; i++) {
-        FOR_EACH_UNIT(slot, &tenancy->lease.units)
-            r = r < 0 ? r : gate_take(&server->gate, subjects[i], server->stations[slot]->render_minor);
+        FOR_EACH_DEVICE(slot, &tenancy->lease.devices)
+            r = r < 0 ? r : gate_revoke(&server->gate, subjects[i], server->stations[slot]->render_minor);
         if (r == 0 && !shares_subjects(tenancy))
-            r = gate_take(&server->gate, subjects[i], GATE_RIGHT_KFD);
+            r = gate_revoke(&server->gate, subjects[i], GATE_RULE_KFD);
     }
     if (r < 0) {
         /* No hand-over may go on past an open gate. The next daemon sets every right afresh. */

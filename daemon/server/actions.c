@@ -51,7 +51,7 @@ uint64_t wall_time(uint64_t time)
 
 static void warn_of_expiry(struct tenancy *tenancy, const char *gpus)
 {
-    const struct lease *lease = &tenancy->lease;
+    const struct policy_lease *lease = &tenancy->lease;
 
     tenancy_notice(tenancy,
                    "your lease of %s ends in %s, and its processes with it; `gpuvalet extend --lease %" PRIu64
@@ -61,7 +61,7 @@ static void warn_of_expiry(struct tenancy *tenancy, const char *gpus)
 
 static void warn_of_idleness(struct tenancy *tenancy, const char *gpus)
 {
-    const struct lease *lease = &tenancy->lease;
+    const struct policy_lease *lease = &tenancy->lease;
     uint64_t now = tenancy->server->policy.now;
 
     tenancy_notice(tenancy,
@@ -73,7 +73,7 @@ static void warn_of_idleness(struct tenancy *tenancy, const char *gpus)
 static void announce_grant(struct tenancy *tenancy)
 {
     tenancy_tell_now(tenancy);
-    FOR_EACH_UNIT(slot, &tenancy->lease.units)
+    FOR_EACH_DEVICE(slot, &tenancy->lease.devices)
         if (tenancy->server->stations[slot]->save_put_off)
             station_save(tenancy->server->stations[slot]);
     audit_grant(tenancy);
@@ -81,10 +81,10 @@ static void announce_grant(struct tenancy *tenancy)
 
 static void announce_end(struct tenancy *tenancy, const char *gpus)
 {
-    const struct lease *lease = &tenancy->lease;
+    const struct policy_lease *lease = &tenancy->lease;
 
     audit_end(tenancy);
-    if (lease->was_active && lease_is_standing(lease) && LIST_EMPTY(&tenancy->peers) && lease->cause != END_RELEASED &&
+    if (lease->was_active && lease_is_user_wide(lease) && LIST_EMPTY(&tenancy->peers) && lease->cause != END_RELEASED &&
         lease->cause != END_LOGGED_OUT)
         tenancy_notice(tenancy, "your reservation of %s has ended: %s", gpus, lease->ending.text);
     /* Now, so that the reason reaches the tenant before any signal. */
@@ -95,7 +95,7 @@ static void announce(struct tenancy *tenancy, enum action_kind kind)
 {
     char gpus[REASON_SIZE / 2];
 
-    units_describe(&tenancy->server->policy, &tenancy->lease.units, gpus, sizeof(gpus));
+    devices_describe(&tenancy->server->policy, &tenancy->lease.devices, gpus, sizeof(gpus));
     if (kind == LEASE_ENDED)
         announce_end(tenancy, gpus);
     else if (kind == LEASE_WARN_STALLED && tenancy->lease.state == LEASE_WAITING)
@@ -122,9 +122,9 @@ static void act_on_lease(struct tenancy *tenancy, enum action_kind kind)
         [LEASE_CLOSE] = tenancy_close_gate, [LEASE_SAVE] = tenancy_save,
         [LEASE_BEGAN] = announce_grant,     [LEASE_ADMIT] = tenancy_admit,
         [LEASE_LOCK] = tenancy_lock,        [LEASE_UNLOCK] = tenancy_unlock,
-        [LEASE_OPEN] = tenancy_open,        [LEASE_LOOK] = tenancy_look,
+        [LEASE_OPEN] = tenancy_open,        [LEASE_CHECK_USAGE] = tenancy_look,
         [LEASE_EVICT] = tenancy_evict,      [LEASE_FORGET] = forget,
-        [LEASE_PACE] = pacing_order,
+        [LEASE_TIMESLICE] = pacing_order,
     };
 
     if (acts[kind])
@@ -133,17 +133,18 @@ static void act_on_lease(struct tenancy *tenancy, enum action_kind kind)
         announce(tenancy, kind);
 }
 
-static void act_on_unit(struct station *station, enum action_kind kind)
+static void act_on_device(struct station *station, enum action_kind kind)
 {
     static void (*const acts[])(struct station *) = {
-        [UNIT_SAVE] = station_save,   [UNIT_QUARANTINED] = audit_quarantine, [UNIT_SCAN] = station_scan,
-        [UNIT_CLEAN] = station_clean, [UNIT_ISOLATE] = station_isolate,      [UNIT_CLEAN_SLICE] = station_clean_slice,
+        [DEVICE_SAVE] = station_save,       [DEVICE_QUARANTINED] = audit_quarantine,
+        [DEVICE_SCAN] = station_scan,       [DEVICE_CLEAN] = station_clean,
+        [DEVICE_ISOLATE] = station_isolate, [DEVICE_CLEAN_SLICE] = station_clean_slice,
     };
 
     acts[kind](station);
 }
 
-static void on_moved(struct lease *lease, void *context)
+static void on_moved(struct policy_lease *lease, void *context)
 {
     (void)context;
     tenancy_changed(tenancy_of(lease));
@@ -151,7 +152,7 @@ static void on_moved(struct lease *lease, void *context)
 
 void server_number_line(struct server *server)
 {
-    policy_number_line(&server->policy, on_moved, NULL);
+    policy_number_waitlists(&server->policy, on_moved, NULL);
 }
 
 void server_on_renumber(evutil_socket_t fd, short what, void *server)
@@ -172,14 +173,14 @@ void server_on_deadline(evutil_socket_t fd, short what, void *server)
 }
 
 /* Where only the books are kept, an admission and its grant are one event. The lease is stored just before it opens and
- * just after, and its units, which a restart takes from it, after the reply. */
+ * just after, and its devices, which a restart takes from it, after the reply. */
 static bool save_can_wait(const struct server *server, const struct action *action)
 {
-    const struct lease *lease = action->unit ? action->unit->lease : action->lease;
+    const struct policy_lease *lease = action->device ? action->device->lease : action->lease;
 
-    if ((action->kind != UNIT_SAVE && action->kind != LEASE_SAVE) || !lease || lease->state != LEASE_ADMITTING)
+    if ((action->kind != DEVICE_SAVE && action->kind != LEASE_SAVE) || !lease || lease->state != LEASE_ADMITTING)
         return false;
-    if (action->unit ? station_of(server, action->unit)->unsaved : !(lease->due_actions & 1U << LEASE_ADMIT))
+    if (action->device ? station_of(server, action->device)->unsaved : !(lease->due_actions & 1U << LEASE_ADMIT))
         return false;
     return tenancy_is_only_booked(tenancy_of(lease));
 }
@@ -191,10 +192,10 @@ static void act(struct server *server)
     while (!server->stopping && policy_next_action(&server->policy, &action)) {
         bool put_off = save_can_wait(server, &action);
 
-        if (action.unit && put_off)
-            station_of(server, action.unit)->save_put_off = true;
-        else if (action.unit)
-            act_on_unit(station_of(server, action.unit), action.kind);
+        if (action.device && put_off)
+            station_of(server, action.device)->save_put_off = true;
+        else if (action.device)
+            act_on_device(station_of(server, action.device), action.kind);
         else if (!put_off)
             act_on_lease(tenancy_of(action.lease), action.kind);
     }
@@ -209,9 +210,9 @@ void server_settle(struct server *server)
         act(server);
     if (server->stopping)
         return;
-    if (server->tenancy_count <= SHORT_LINE)
+    if (server->tenancy_count <= SHORT_WAITLIST)
         server_number_line(server);
-    else if (server->policy.line_changed && !evtimer_pending(&server->renumber, NULL))
+    else if (server->policy.positions_stale && !evtimer_pending(&server->renumber, NULL))
         timer_set(server, &server->renumber, server->policy.now + RENUMBER_MS);
     drains_write_if_due(server);
     peers_try_deferred(server);

@@ -10,35 +10,35 @@ static unsigned slot_of(const struct lease_wipe *wipe)
 {
     const struct station *station = wipe->wiping.station;
 
-    return unit_slot(&station->server->policy, station->unit);
+    return device_slot(&station->server->policy, station->device);
 }
 
-/* One unit for each such GPU. `gpus` has a bit for each GPU to pass over. */
-static struct unit_set units_to_wipe(const struct tenancy *tenancy, uint64_t gpus)
+/* One device for each such GPU. `gpus` has a bit for each GPU to pass over. */
+static struct device_set devices_to_wipe(const struct tenancy *tenancy, uint64_t gpus)
 {
-    const struct lease *lease = &tenancy->lease;
-    struct unit_set units = {0};
+    const struct policy_lease *lease = &tenancy->lease;
+    struct device_set devices = {0};
 
-    FOR_EACH_UNIT(slot, &lease->units) {
+    FOR_EACH_DEVICE(slot, &lease->devices) {
         struct station *station = tenancy->server->stations[slot];
-        if (lease->outer_id || lease_joins(lease, station->unit) || gpus >> gpu_slot_of(slot) & 1 ||
+        if (lease->outer_id || lease_joins(lease, station->device) || gpus >> gpu_slot_of(slot) & 1 ||
             !wipe_is_allowed(station) || !wipe_is_needed(station, &lease->request.tenant))
             continue;
         gpus |= UINT64_C(1) << gpu_slot_of(slot);
-        unit_set_add(&units, slot);
+        device_set_add(&devices, slot);
     }
-    return units;
+    return devices;
 }
 
 bool lease_wipes_begin(struct lease_wipes *wipes, const struct tenancy *tenancy, uint64_t *timeout_ms)
 {
     struct station *const *stations = tenancy->server->stations;
-    struct unit_set dirty = units_to_wipe(tenancy, 0);
+    struct device_set dirty = devices_to_wipe(tenancy, 0);
 
-    FOR_EACH_UNIT(slot, &tenancy->lease.units)
-        if (!stations[slot]->unit->departing && wipe_holds_up(stations[slot], unit_set_has(&dirty, slot)))
+    FOR_EACH_DEVICE(slot, &tenancy->lease.devices)
+        if (!stations[slot]->device->awaiting_release && wipe_holds_up(stations[slot], device_set_has(&dirty, slot)))
             return false;
-    FOR_EACH_UNIT(slot, &dirty) {
+    FOR_EACH_DEVICE(slot, &dirty) {
         struct wiping *wiping = &wipes->each[wipes->count++].wiping;
         wiping_begin(wiping, stations[slot], &tenancy->lease);
         *timeout_ms = time_after(*timeout_ms, wiping_timeout(wiping));
@@ -84,7 +84,7 @@ int lease_wipes_run(struct lease_wipes *wipes, struct error *error)
             process_give_up();
     const struct lease_wipe *failed = first_failed(wipes);
     if (failed && met_a_neighbour(failed))
-        return error_set(error, -EBUSY, "GPU %s cannot change hands now: %s", failed->wiping.station->unit->facts.id,
+        return error_set(error, -EBUSY, "GPU %s cannot change hands now: %s", failed->wiping.station->device->facts.id,
                          failed->error.text);
     return failed ? error_set(error, failed->result, "%s", failed->error.text) : 0;
 }
@@ -93,10 +93,11 @@ void lease_wipes_end(const struct lease_wipes *wipes, struct tenancy *tenancy, b
 {
     for (unsigned i = 0; i < wipes->count; i++) {
         const struct wiping *wiping = &wipes->each[i].wiping;
-        const struct unit *unit = wiping->station->unit;
+        const struct policy_device *device = wiping->station->device;
         wiping_end(wiping);
-        if (admitted && wiping->failure.text[0] && unit_is_fenced(&tenancy->server->policy, unit))
-            tenancy_notice(tenancy, "GPU %s may hold an earlier user's data: %s", unit->facts.id, wiping->failure.text);
+        if (admitted && wiping->failure.text[0] && device_is_fenced(&tenancy->server->policy, device))
+            tenancy_notice(tenancy, "GPU %s may hold an earlier user's data: %s", device->facts.id,
+                           wiping->failure.text);
     }
 }
 
@@ -107,7 +108,7 @@ unsigned lease_wipes_culprit(const struct lease_wipes *wipes, const struct tenan
 
     *busy = failed && met_a_neighbour(failed);
     if (!failed || (*busy && !vram_bars(&tenancy->server->policy, slot_of(failed), tenancy->lease.request.tenant.id)))
-        return UNIT_SLOTS;
+        return DEVICE_SLOTS;
     return slot_of(failed);
 }
 
@@ -117,6 +118,6 @@ bool lease_wipes_lack_one(const struct lease_wipes *wipes, const struct tenancy 
 
     for (unsigned i = 0; i < wipes->count; i++)
         gpus |= UINT64_C(1) << gpu_slot_of(slot_of(&wipes->each[i]));
-    struct unit_set dirty = units_to_wipe(tenancy, gpus);
-    return !unit_set_empty(&dirty);
+    struct device_set dirty = devices_to_wipe(tenancy, gpus);
+    return !device_set_empty(&dirty);
 }

@@ -21,8 +21,8 @@ int lease_wipes_run(struct lease_wipes *wipes, struct error *error);
 
 void lease_wipes_end(const struct lease_wipes *wipes, struct tenancy *tenancy, bool admitted);
 
-/* The unit whose wipe failed the admission, or UNIT_SLOTS. With `busy` it is not at fault, and the line can wait for
- * it. */
+/* The device whose wipe failed the admission, or DEVICE_SLOTS. With `busy` it is not at fault, and the line can wait
+ * for it. */
 unsigned lease_wipes_culprit(const struct lease_wipes *wipes, const struct tenancy *tenancy, bool *busy);
 
 /* Somebody has used another of its GPUs since they began. */

@@ -30,7 +30,7 @@ int arming_adopt(struct server *server, struct error *error)
     if (flock(server->tasks_cgroup, LOCK_EX | LOCK_NB) < 0)
         return error_set(error, -EBUSY, "another gpuvaletd is enforcing on this host: stop it first");
     r = gate_open(&server->gate, error);
-    if (r == 0 && (r = gate_give(&server->gate, gate_cgroup(cgroup_id(server->tasks_cgroup)), GATE_RIGHT_HELPER)) < 0)
+    if (r == 0 && (r = gate_allow(&server->gate, gate_cgroup(cgroup_id(server->tasks_cgroup)), GATE_RULE_HELPER)) < 0)
         error_set(error, r, "cannot let the daemon's helpers through the gate: %m");
     return r;
 }
@@ -42,15 +42,15 @@ static int set_exemptions(struct gate gate, const struct config *config, bool *h
     size_t user_count = config_exempt_users(config, users);
     int r = 0;
 
-    gate_mark(&gate);
+    gate_begin_update(&gate);
     for (size_t i = 0; r == 0 && i < user_count; i++) {
         *host_root |= users[i] == 0;
-        r = users[i] == 0 ? 0 : gate_give(&gate, gate_user(users[i]), GATE_RIGHT_EXEMPT);
+        r = users[i] == 0 ? 0 : gate_allow(&gate, gate_user(users[i]), GATE_RULE_EXEMPT);
     }
     for (size_t i = 0; r == 0 && i < exempt->unit_count; i++)
-        r = gate_give(&gate, gate_unit(exempt->units[i]), GATE_RIGHT_EXEMPT);
+        r = gate_allow(&gate, gate_unit(exempt->units[i]), GATE_RULE_EXEMPT);
     if (r == 0)
-        r = gate_sweep(&gate, true);
+        r = gate_end_update(&gate, true);
     return r < 0 ? error_set(error, r, "cannot give the gate the Exempt= list: %m") : 0;
 }
 

@@ -63,13 +63,13 @@ static struct history_entry lease_entry(enum history_event event, const struct t
     return entry;
 }
 
-static void to_history(struct server *server, struct history_entry entry, const struct unit_set *units,
+static void to_history(struct server *server, struct history_entry entry, const struct device_set *devices,
                        const Wire__Receipt *receipt)
 {
-    struct history_gpu gpus[UNIT_SLOTS];
+    struct history_gpu gpus[DEVICE_SLOTS];
 
-    FOR_EACH_UNIT(slot, units) {
-        const struct unit_facts *facts = &server->policy.units[slot].facts;
+    FOR_EACH_DEVICE(slot, devices) {
+        const struct device_facts *facts = &server->policy.devices[slot].facts;
         const struct gpu_slot *gpu = &server->slots[gpu_slot_of(slot)];
         const ProtobufCMessage *own = NULL;
         for (size_t i = 0; receipt && !own && i < receipt->n_gpus; i++)
@@ -96,7 +96,7 @@ static void add_field(char field[FIELD_SIZE], const char ***end, const char *nam
 }
 
 static void to_journal(const struct server *server, int priority, const char *id, const struct history_entry *entry,
-                       const struct unit_set *units, const char *message)
+                       const struct device_set *devices, const char *message)
 {
     enum {
         FIELDS = 9
@@ -113,9 +113,9 @@ static void to_journal(const struct server *server, int priority, const char *id
         TEXT_FORMAT(lease, "%" PRIu64, entry->lease);
     if (entry->uid >= 0)
         TEXT_FORMAT(uid, "%" PRId64, entry->uid);
-    FOR_EACH_UNIT(slot, units) {
+    FOR_EACH_DEVICE(slot, devices) {
         const char *pci = server->slots[gpu_slot_of(slot)].pci;
-        TEXT_APPEND(ids, "%s%s", ids[0] ? "," : "", server->policy.units[slot].facts.id);
+        TEXT_APPEND(ids, "%s%s", ids[0] ? "," : "", server->policy.devices[slot].facts.id);
         if (!strstr(addresses, pci))
             TEXT_APPEND(addresses, "%s%s", addresses[0] ? "," : "", pci);
     }
@@ -131,19 +131,19 @@ static void to_journal(const struct server *server, int priority, const char *id
 
 void audit_grant(struct tenancy *tenancy)
 {
-    const struct lease *lease = &tenancy->lease;
+    const struct policy_lease *lease = &tenancy->lease;
     struct history_entry entry = lease_entry(HISTORY_GRANT, tenancy);
     char message[FIELD_SIZE];
 
-    units_describe(&tenancy->server->policy, &lease->units, message, sizeof(message) / 2);
+    devices_describe(&tenancy->server->policy, &lease->devices, message, sizeof(message) / 2);
     TEXT_APPEND(message, " leased to %s (lease %" PRIu64 ", %s)", entry.user, lease->id, entry.kind);
-    FOR_EACH_UNIT(slot, &lease->units)
-        tenancy->server->counters.units[slot].grants++;
-    to_journal(tenancy->server, LOG_INFO, ID_GRANT, &entry, &lease->units, message);
+    FOR_EACH_DEVICE(slot, &lease->devices)
+        tenancy->server->counters.devices[slot].grants++;
+    to_journal(tenancy->server, LOG_INFO, ID_GRANT, &entry, &lease->devices, message);
 
     struct arena arena = ARENA(DESCRIPTION_BYTES_MAX);
     const Wire__Receipt *receipt = describe_receipt(&arena, tenancy);
-    to_history(tenancy->server, entry, &lease->units, arena.exhausted ? NULL : receipt);
+    to_history(tenancy->server, entry, &lease->devices, arena.exhausted ? NULL : receipt);
     arena_free(&arena);
 }
 
@@ -181,7 +181,7 @@ void audit_refusal(struct tenancy *tenancy, const struct refusal *refusal)
 
 void audit_end(struct tenancy *tenancy)
 {
-    const struct lease *lease = &tenancy->lease;
+    const struct policy_lease *lease = &tenancy->lease;
     struct history_entry entry = lease_entry(HISTORY_END, tenancy);
     char message[FIELD_SIZE];
 
@@ -191,53 +191,53 @@ void audit_end(struct tenancy *tenancy)
         return;
     entry.result = cause_names[lease->cause];
     entry.reason = lease->ending.text;
-    units_describe(&tenancy->server->policy, &lease->units, message, sizeof(message) / 4);
+    devices_describe(&tenancy->server->policy, &lease->devices, message, sizeof(message) / 4);
     TEXT_APPEND(message, " no longer leased to %s (lease %" PRIu64 "): %s", entry.user, lease->id, entry.reason);
-    to_journal(tenancy->server, LOG_INFO, ID_END, &entry, &lease->units, message);
-    to_history(tenancy->server, entry, &lease->units, NULL);
+    to_journal(tenancy->server, LOG_INFO, ID_END, &entry, &lease->devices, message);
+    to_history(tenancy->server, entry, &lease->devices, NULL);
 }
 
-static void audit_unit(const struct station *station, int priority, const char *id, struct history_entry entry,
-                       const char *message)
+static void audit_device(const struct station *station, int priority, const char *id, struct history_entry entry,
+                         const char *message)
 {
-    struct unit_set units = {0};
+    struct device_set devices = {0};
 
-    unit_set_add(&units, unit_slot(&station->server->policy, station->unit));
-    to_journal(station->server, priority, id, &entry, &units, message);
-    to_history(station->server, entry, &units, NULL);
+    device_set_add(&devices, device_slot(&station->server->policy, station->device));
+    to_journal(station->server, priority, id, &entry, &devices, message);
+    to_history(station->server, entry, &devices, NULL);
 }
 
 void audit_clean(struct station *station, bool cleaned)
 {
-    const struct unit *unit = station->unit;
-    struct history_entry entry = entry_about(HISTORY_CLEAN, &unit->last_tenant, unit->last_lease_id);
-    bool scrubs = unit->facts.cleaning == CLEANING_SCRUB;
+    const struct policy_device *device = station->device;
+    struct history_entry entry = entry_about(HISTORY_CLEAN, &device->last_tenant, device->last_lease_id);
+    bool scrubs = device->facts.cleaning == CLEANING_SCRUB;
     const char *done = scrubs ? "cleaned by the scrub shader" : "cleaned by the kernel's cleaner shader";
     char reason[REASON_SIZE] = "";
     char message[FIELD_SIZE];
 
-    entry.result = cleaned ? (scrubs ? "scrub" : "firmware") : unit->facts.clean == CLEAN_OFF ? "off" : "none";
+    entry.result = cleaned ? (scrubs ? "scrub" : "firmware") : device->facts.clean == CLEAN_OFF ? "off" : "none";
     if (!cleaned)
         TEXT_FORMAT(reason, "%s",
-                    unit->facts.clean == CLEAN_OFF ? "it has Clean=off" : station_why_not_cleaned(station));
+                    device->facts.clean == CLEAN_OFF ? "it has Clean=off" : station_why_not_cleaned(station));
     else if (station->residents)
         TEXT_FORMAT(reason, "%u other process%s still had it open", station->residents,
                     station->residents == 1 ? "" : "es");
     entry.reason = reason;
-    TEXT_FORMAT(message, "GPU %s was %s%s%s", unit->facts.id, cleaned ? done : "not cleaned", reason[0] ? ": " : "",
+    TEXT_FORMAT(message, "GPU %s was %s%s%s", device->facts.id, cleaned ? done : "not cleaned", reason[0] ? ": " : "",
                 reason);
-    counters_add_clean(&station->server->counters, unit_slot(&station->server->policy, unit), entry.result);
-    audit_unit(station, LOG_INFO, ID_CLEAN, entry, message);
+    counters_add_clean(&station->server->counters, device_slot(&station->server->policy, device), entry.result);
+    audit_device(station, LOG_INFO, ID_CLEAN, entry, message);
 }
 
 void audit_quarantine(struct station *station)
 {
-    const struct unit *unit = station->unit;
-    struct history_entry entry = entry_about(HISTORY_QUARANTINE, &unit->last_tenant, unit->last_lease_id);
+    const struct policy_device *device = station->device;
+    struct history_entry entry = entry_about(HISTORY_QUARANTINE, &device->last_tenant, device->last_lease_id);
     char message[FIELD_SIZE];
 
-    entry.reason = unit->reason;
-    TEXT_FORMAT(message, "GPU %s is quarantined: %s", unit->facts.id, unit->reason);
-    station->server->counters.units[unit_slot(&station->server->policy, unit)].quarantines++;
-    audit_unit(station, LOG_ERR, ID_QUARANTINE, entry, message);
+    entry.reason = device->reason;
+    TEXT_FORMAT(message, "GPU %s is quarantined: %s", device->facts.id, device->reason);
+    station->server->counters.devices[device_slot(&station->server->policy, device)].quarantines++;
+    audit_device(station, LOG_ERR, ID_QUARANTINE, entry, message);
 }

@@ -32,15 +32,15 @@ static bool may_schedule(uid_t asker)
 
 bool tenancy_is_for(const struct tenancy *tenancy, uid_t asker, const char *key)
 {
-    return lease_is_on_behalf(&tenancy->lease) && tenancy->key == name_hash(key) &&
+    return lease_is_external(&tenancy->lease) && tenancy->key == name_hash(key) &&
            (tenancy->lease.request.kind == LEASE_BATCH ? may_schedule(asker) : asker == tenancy->who.uid);
 }
 
 bool cgroup_has_other_tenancy(const struct tenancy *tenancy)
 {
-    const struct lease *other;
+    const struct policy_lease *other;
 
-    if (lease_is_on_behalf(&tenancy->lease))
+    if (lease_is_external(&tenancy->lease))
         TAILQ_FOREACH(other, &tenancy->server->policy.granted, link)
             if (other != &tenancy->lease && tenancy_of(other)->cgroup_id == tenancy->cgroup_id)
                 return true;
@@ -116,7 +116,7 @@ static int resolve_container(const struct peer *peer, pid_t pid, struct principa
     if (server_has_gate(server) && thread_cgroup_path(pid, path, sizeof(path)) == 0)
         principal->cgroup_id = cgroup_id_at(server->cgroup_root, path);
     /* After the path, so that it was this process's. */
-    if (init < 0 || anchor_make(pid, init, &principal->init) < 0)
+    if (init < 0 || pidref_make(pid, init, &principal->init) < 0)
         return error_set(error, -ESRCH, "the container's first process, %d, has gone: start the container again", pid);
     if (!server_has_gate(server))
         return 0;
@@ -136,14 +136,14 @@ static int resolve_container(const struct peer *peer, pid_t pid, struct principa
 static bool is_same_principal(const struct tenancy *tenancy, const struct principal *principal)
 {
     return tenancy->cgroup_id == principal->cgroup_id && tenancy->who.uid == principal->who.uid &&
-           (!principal->init.pid || tenancy->client.anchor.pid == principal->init.pid);
+           (!principal->init.pid || tenancy->client.pidref.pid == principal->init.pid);
 }
 
 static void repeat(struct peer *peer, const Wire__Acquire *acquire, struct tenancy *tenancy)
 {
-    struct unit_set named;
+    struct device_set named;
 
-    if (!request_names_units(peer, acquire->gpus, acquire->n_gpus, &named))
+    if (!request_names_devices(peer, acquire->gpus, acquire->n_gpus, &named))
         return;
     if (memcmp(&named, &tenancy->lease.request.named, sizeof(named)) == 0)
         tenancy_attach(peer, tenancy);
@@ -163,7 +163,7 @@ static bool is_new(struct peer *peer, const Wire__Acquire *acquire, const struct
         bool same_cgroup = principal->cgroup_id && tenancy->cgroup_id == principal->cgroup_id;
         if (same_key && (vigil_is_over(&tenancy->client) || !is_same_principal(tenancy, principal)))
             policy_end(&server->policy, &tenancy->lease, END_EXITED, "it was started anew");
-        if (tenancy->lease.state >= LEASE_ENDING && (lease_is_on_behalf(&tenancy->lease) || !same_cgroup))
+        if (tenancy->lease.state >= LEASE_ENDING && (lease_is_external(&tenancy->lease) || !same_cgroup))
             continue;
         if (same_key)
             repeat(peer, acquire, tenancy);
@@ -194,7 +194,7 @@ void behalf_fill(struct tenancy *tenancy, const Wire__Behalf *behalf, const stru
 
     tenancy->key = name_hash(behalf->key);
     tenancy->cgroup_id = principal->cgroup_id;
-    tenancy->client.anchor = principal->init;
+    tenancy->client.pidref = principal->init;
     if (request->kind != LEASE_CONTAINER) {
         account_suggest_name(tenancy->account, behalf->user);
         tenancy_name(tenancy);

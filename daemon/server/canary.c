@@ -17,7 +17,7 @@ static bool conclude(struct canary *canary, enum verdict verdict, const char *wh
 /* Without a fence, root's compositor looks like a monitor too. */
 static bool is_alone(const struct station *station, const struct holder_search *search, struct canary *canary)
 {
-    bool fenced = unit_is_fenced(&station->server->policy, station->unit);
+    bool fenced = device_is_fenced(&station->server->policy, station->device);
     struct holders holders = {0};
     struct error error;
     int r = holders_find_settled(search, 0, &holders, &error);
@@ -31,10 +31,10 @@ static bool is_alone(const struct station *station, const struct holder_search *
 /* Isolation cleans between our own two workers. What we found on stays on, and so does what guards an open GPU. */
 static void lift_isolation(const struct station *station, const struct holder_search *search, struct canary *canary)
 {
-    const struct unit *unit = station->unit;
+    const struct policy_device *device = station->device;
     struct error error;
 
-    if (unit->isolated_by_us && unit_is_fenced(&station->server->policy, unit))
+    if (device->isolated_by_us && device_is_fenced(&station->server->policy, device))
         canary->lifted_isolation = isolation_set(search->root, station->server->options.state_directory, search->gpu,
                                                  search->partition, false, &error) >= 0;
 }
@@ -52,15 +52,15 @@ static bool lacks_control(const struct holder_search *search, struct canary *can
 static int plant(const struct station *station, const struct holder_search *search, struct canary *canary,
                  struct error *error)
 {
-    int r = sweep_new_pattern(&canary->pattern);
+    int r = canary_new_pattern(&canary->pattern);
 
     return r < 0 ? error_set(error, r, "no random pattern: %m")
-                 : sweeper_run(station, search, SWEEP_CANARY_WRITE, canary->pattern, &canary->finding.control, error);
+                 : sweeper_run(station, search, SCRUB_CANARY_WRITE, canary->pattern, &canary->finding.control, error);
 }
 
 bool canary_place(const struct station *station, const struct holder_search *search, struct canary *canary)
 {
-    struct sweep_words *control = &canary->finding.control;
+    struct scrub_counts *control = &canary->finding.control;
     struct error error;
 
     if (!is_alone(station, search, canary))
@@ -68,13 +68,13 @@ bool canary_place(const struct station *station, const struct holder_search *sea
     lift_isolation(station, search, canary);
     int r = plant(station, search, canary, &error);
     if (r == 0)
-        r = sweeper_run(station, search, SWEEP_CANARY_RENEW, canary->pattern, control, &error);
+        r = sweeper_run(station, search, SCRUB_CANARY_RENEW, canary->pattern, control, &error);
     if (r < 0)
         return conclude(canary, VERDICT_INCONCLUSIVE, "the canary could not run", error.text);
     return control->lds || control->vectors || control->scalars || lacks_control(search, canary);
 }
 
-static void describe(char *text, size_t size, const struct sweep_words *words)
+static void describe(char *text, size_t size, const struct scrub_counts *words)
 {
     text_format(text, size,
                 "%" PRIu64 " words of LDS, %" PRIu64 " of vector registers and %" PRIu64 " of scalar registers",
@@ -85,18 +85,19 @@ void canary_judge(const struct station *station, const struct holder_search *sea
                   struct canary *canary)
 {
     struct finding *finding = &canary->finding;
-    const struct sweep_words *control = &finding->control;
-    struct sweep_words left;
+    const struct scrub_counts *control = &finding->control;
+    struct scrub_counts left;
     struct error error;
     char words[128];
 
-    if (sweeper_run(station, search, SWEEP_CANARY_SEARCH, canary->pattern, &left, &error) < 0) {
+    if (sweeper_run(station, search, SCRUB_CANARY_SEARCH, canary->pattern, &left, &error) < 0) {
         conclude(canary, VERDICT_INCONCLUSIVE, "the canary could not run", error.text);
         return;
     }
     bool survived = left.lds || left.vectors || left.scalars;
     /* A newcomer may have overwritten the canary, or on an open GPU have put it back. */
-    if ((!survived || !unit_is_fenced(&station->server->policy, station->unit)) && !is_alone(station, search, canary))
+    if ((!survived || !device_is_fenced(&station->server->policy, station->device)) &&
+        !is_alone(station, search, canary))
         return;
     describe(words, sizeof(words), survived ? &left : control);
     if (survived) {
@@ -137,7 +138,7 @@ void canary_place_marks(const struct holder_search *search, struct marks *marks,
 {
     struct error error;
     uint32_t pattern;
-    int r = sweep_new_pattern(&pattern);
+    int r = canary_new_pattern(&pattern);
 
     r = r < 0 ? error_set(&error, r, "no random pattern: %m")
               : marks_plant(marks, search->root, search->gpu, pattern, &error);

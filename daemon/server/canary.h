@@ -1,14 +1,14 @@
-/* Proof that a unit's cleaning works. All of this blocks, and runs in a helper. */
+/* Proof that a device's cleaning works. All of this blocks, and runs in a helper. */
 #pragma once
 
 #include "daemon/host/holders.h"
 #include "daemon/server/server.h"
 #include "proto/scrub_command.h"
 
-/* sweeper.c. Runs a fresh worker on the unit, and returns once its KFD context has gone. -EOPNOTSUPP where it cannot
+/* sweeper.c. Runs a fresh worker on the device, and returns once its KFD context has gone. -EOPNOTSUPP where it cannot
  * run at all, and -EAGAIN when it did not reach all LDS and registers. */
-int sweeper_run(const struct station *station, const struct holder_search *search, enum sweep_mode mode,
-                uint32_t pattern, struct sweep_words *found, struct error *error);
+int sweeper_run(const struct station *station, const struct holder_search *search, enum scrub_command mode,
+                uint32_t pattern, struct scrub_counts *found, struct error *error);
 
 struct canary {
     uint32_t pattern;

@@ -19,7 +19,7 @@ enum {
 
 struct cleaning {
     struct station *station;
-    uint64_t epoch;
+    uint64_t generation;
     bool with_canary, with_probe, with_handles_probe, restarted;
     struct clean_result result;
     struct canary canary;
@@ -31,16 +31,16 @@ struct cleaning {
 /* Counted before the clean: an open during it then counts as one after it. */
 static int count_residents(const struct holder_search *search, struct clean_result *result, struct error *error)
 {
-    struct census census = {0};
+    struct proc_scan proc_scan = {0};
     struct holders holders = {0};
 
     result->mark = gate_exempt_opens(search->gate, search->gpu, search->partition);
-    int r = holders_find(search, &census, &holders, error);
+    int r = holders_find(search, &proc_scan, &holders, error);
     result->residents = (unsigned)holders.count - holders.of_kind[HOLDER_HELPER];
     if (result->residents || holders.hidden)
         result->mark = MARK_SUSPECT;
     holders_free(&holders);
-    census_free(&census);
+    proc_scan_free(&proc_scan);
     return r;
 }
 
@@ -54,12 +54,12 @@ static int watch_for_reset(const struct holder_search *search, struct context *c
 static int scrub(const struct station *station, const struct holder_search *search, struct error *error)
 {
     AUTO_CONTEXT struct context context = {0};
-    struct sweep_words found;
+    struct scrub_counts found;
     int r = watch_for_reset(search, &context, error);
 
     if (r < 0)
         return r;
-    int scrubbed = sweeper_run(station, search, SWEEP_SCRUB, 0, &found, error);
+    int scrubbed = sweeper_run(station, search, SCRUB_CLEAN, 0, &found, error);
     if (scrubbed < 0)
         error_set(error, scrubbed, "the scrub failed: %s", error->text);
     r = context_check_no_reset(&context, error);
@@ -67,11 +67,11 @@ static int scrub(const struct station *station, const struct holder_search *sear
 }
 
 /* The driver counts resets for the whole GPU, and resets a whole hive. One that a neighbour may have caused spoils this
- * try, and says nothing against the unit. */
+ * try, and says nothing against the device. */
 bool clean_is_worth_repeating(const struct station *station, const struct holder_search *search, int result, int tries)
 {
-    bool has_neighbours =
-        search->gpu->partitioned || search->gpu->xgmi_hive || !unit_is_fenced(&station->server->policy, station->unit);
+    bool has_neighbours = search->gpu->partitioned || search->gpu->xgmi_hive ||
+                          !device_is_fenced(&station->server->policy, station->device);
 
     if (result != -ECANCELED || tries >= TRIES || !has_neighbours)
         return false;
@@ -99,7 +99,7 @@ int clean_now(const struct station *station, const struct holder_search *search,
         r = clean_among_tenants(station, search, error);
     result->cleaned = r == 0;
     result->scrub_unsupported = scrubs && r == -EOPNOTSUPP;
-    if (r == 0 || !scrubs || unit_is_fenced(&station->server->policy, station->unit))
+    if (r == 0 || !scrubs || device_is_fenced(&station->server->policy, station->device))
         return r;
     /* Others' work may be in the scrub's way, and a quarantine would keep nobody out. */
     TEXT_FORMAT(result->clean_failure, "%s", error->text);
@@ -122,7 +122,7 @@ static int clean_or_give_up_scrub(struct cleaning *cleaning, const struct holder
     return 0;
 }
 
-/* A running neighbour is no fault of this unit's: its next grant decides what an incomplete wipe is worth. */
+/* A running neighbour is no fault of this device's: its next grant decides what an incomplete wipe is worth. */
 static int wipe(struct cleaning *cleaning, const struct holder_search *search, struct error *error)
 {
     int r = cleaning->wiping.station ? wiping_run(&cleaning->wiping, search, error) : 0;
@@ -201,10 +201,10 @@ static int restart_scheduler(const struct server *server, const struct holder_se
 
 static enum handles probe_handles(const struct station *station, const struct holder_search *search)
 {
-    struct sweep_words answer;
+    struct scrub_counts answer;
     struct error error;
 
-    if (sweeper_run(station, search, SWEEP_PROBE_HANDLES, 0, &answer, &error) < 0)
+    if (sweeper_run(station, search, SCRUB_PROBE_HANDLES, 0, &answer, &error) < 0)
         return HANDLES_UNKNOWN;
     return answer.thorough ? HANDLES_SAFE : HANDLES_FAULTY;
 }
@@ -212,14 +212,14 @@ static enum handles probe_handles(const struct station *station, const struct ho
 static int cleaning_work(const struct server *server, void *data, struct error *error)
 {
     struct cleaning *cleaning = data;
-    const struct unit *unit = cleaning->station->unit;
+    const struct policy_device *device = cleaning->station->device;
     struct holder_search search;
 
-    if (!station_locate(server, unit_slot(&server->policy, unit), &search))
+    if (!station_locate(server, device_slot(&server->policy, device), &search))
         return error_set(error, -ENODEV, "the driver no longer has it");
-    int r = unit->restores_power ? power_restore(search.root, server->power_directory, search.gpu, true, error) : 0;
+    int r = device->restores_power ? power_restore(search.root, server->power_directory, search.gpu, true, error) : 0;
     /* The clean that follows meets any failure again, and knows what to make of it. */
-    if (r == 0 && cleaning->station->was_reset && unit_may_clean(unit))
+    if (r == 0 && cleaning->station->was_reset && device_may_clean(device))
         cleaning->restarted = restart_scheduler(server, &search, error) == 0;
     if (r == 0 && cleaning->with_probe)
         cleaning->allocation = allocation_probe(cleaning->station, &search);
@@ -229,7 +229,7 @@ static int cleaning_work(const struct server *server, void *data, struct error *
         r = wiping_look(&cleaning->wiping, &search, error);
     if (r == 0 && cleaning->with_canary)
         return clean_with_canary(cleaning, &search, error);
-    if (r == 0 && unit_needs_clean(unit))
+    if (r == 0 && device_needs_clean(device))
         r = clean_or_give_up_scrub(cleaning, &search, error);
     return r < 0 ? r : wipe(cleaning, &search, error);
 }
@@ -243,19 +243,19 @@ void station_note_clean(struct station *station, const struct clean_result *resu
         station->cleaned_tick = ++station->server->tick;
         station->cleaned_at = wall_time(station->server->policy.now);
     }
-    if (result->cleaned || result->clean_failure[0] || station->reported_lease_id != station->unit->last_lease_id)
+    if (result->cleaned || result->clean_failure[0] || station->reported_lease_id != station->device->last_lease_id)
         audit_clean(station, result->cleaned);
-    station->reported_lease_id = station->unit->last_lease_id;
+    station->reported_lease_id = station->device->last_lease_id;
 }
 
 const char *station_why_not_cleaned(const struct station *station)
 {
-    const struct unit *unit = station->unit;
+    const struct policy_device *device = station->device;
 
-    if (!unit_has_cleaner(unit))
-        return unit->facts.cleaner_remark;
-    if (unit_reason(unit)[0])
-        return unit_reason(unit);
+    if (!device_has_cleaner(device))
+        return device->facts.cleaner_remark;
+    if (device_reason(device)[0])
+        return device_reason(device);
     return station->clean_failure[0] ? station->clean_failure : "it changed meanwhile; try again";
 }
 
@@ -263,19 +263,19 @@ static void quarantine(struct station *station, const char *reason)
 {
     struct server *server = station->server;
 
-    counters_add_clean(&server->counters, unit_slot(&server->policy, station->unit), "failed");
-    policy_unit_failed(&server->policy, station->unit, reason);
+    counters_add_clean(&server->counters, device_slot(&server->policy, station->device), "failed");
+    policy_device_failed(&server->policy, station->device, reason);
 }
 
 /* Clean=off is how an admin gets a GPU with a broken cleaner back, so there a failure is only reported. */
 static void take_failure(struct station *station, const char *failure)
 {
-    if (station->unit->facts.clean != CLEAN_OFF || station->unit->restores_power) {
+    if (station->device->facts.clean != CLEAN_OFF || station->device->restores_power) {
         quarantine(station, failure);
         return;
     }
     TEXT_FORMAT(station->clean_failure, "%s", failure);
-    policy_cleaned(&station->server->policy, station->unit, false);
+    policy_cleaned(&station->server->policy, station->device, false);
 }
 
 static void quarantine_doubted(struct station *station, const struct finding *latest)
@@ -304,23 +304,24 @@ static void conclude(struct cleaning *cleaning)
     /* One that was clean already, and only had its canary, has no clean to report. */
     if (cleaning->result.cleaned)
         station->cleaned_at = wall_time(station->server->policy.now);
-    cleaning->result.cleaned &= unit_needs_clean(station->unit);
+    cleaning->result.cleaned &= device_needs_clean(station->device);
     station_note_clean(station, &cleaning->result);
-    policy_cleaned(&station->server->policy, station->unit, cleaning->result.cleaned);
+    policy_cleaned(&station->server->policy, station->device, cleaning->result.cleaned);
 }
 
 static struct station *sibling(const struct station *station, unsigned partition)
 {
     const struct server *server = station->server;
 
-    return server->stations[gpu_slot_of(unit_slot(&server->policy, station->unit)) * PARTITIONS_PER_GPU + partition];
+    return server
+        ->stations[gpu_slot_of(device_slot(&server->policy, station->device)) * PARTITIONS_PER_GPU + partition];
 }
 
 void station_resume_cleans(const struct station *station)
 {
     for (unsigned i = 0; i < PARTITIONS_PER_GPU; i++) {
         struct station *other = sibling(station, i);
-        if (other && other->clean_waits && other->unit->step == STEP_CLEANING)
+        if (other && other->clean_waits && other->device->step == STEP_CLEANING)
             station_clean(other);
     }
 }
@@ -328,19 +329,19 @@ void station_resume_cleans(const struct station *station)
 /* Without a canary or an order, VRAM is left to the next grant, which knows whether it is another tenant's. */
 static bool needs_wipe(struct station *station, bool with_canary)
 {
-    const struct unit *unit = station->unit;
+    const struct policy_device *device = station->device;
 
-    if (!wipe_is_allowed(station) || (!with_canary && !unit->clean_ordered))
+    if (!wipe_is_allowed(station) || (!with_canary && !device->clean_ordered))
         return false;
-    return wipe_is_needed(station, NULL) || (with_canary && (unit->facts.verify == VERIFY_ALWAYS ||
+    return wipe_is_needed(station, NULL) || (with_canary && (device->facts.verify == VERIFY_ALWAYS ||
                                                              station->canary_ordered || station_is_doubted(station)));
 }
 
 /* The line must know before it puts a second user on the GPU. */
 static bool is_worth_probing(const struct station *station)
 {
-    return wipe_is_allowed(station) && station->unit->facts.partitioned &&
-           unit_must_be_clean(&station->server->policy, station->unit);
+    return wipe_is_allowed(station) && station->device->facts.partitioned &&
+           device_must_be_clean(&station->server->policy, station->device);
 }
 
 /* That probe provokes the fault, which would hit whoever else is on the GPU. */
@@ -349,7 +350,7 @@ static bool needs_handles_probe(const struct station *station)
     const struct policy *policy = &station->server->policy;
 
     return is_worth_probing(station) && proof_of(station)->handles == HANDLES_UNKNOWN &&
-           neighbours_are_idle(policy, unit_slot(policy, station->unit));
+           neighbours_are_idle(policy, device_slot(policy, station->device));
 }
 
 static bool needs_probe(const struct station *station)
@@ -364,14 +365,14 @@ static bool lacks_a_step(const struct cleaning *cleaning)
     struct station *station = cleaning->station;
 
     return (!cleaning->with_canary && station_needs_canary(station)) ||
-           (!cleaning->wiping.station && station->unit->clean_ordered && needs_wipe(station, false));
+           (!cleaning->wiping.station && station->device->clean_ordered && needs_wipe(station, false));
 }
 
 static void cleaning_done(struct server *server, void *data, const char *failure)
 {
     struct cleaning *cleaning = data;
     struct station *station = cleaning->station;
-    struct unit *unit = station->unit;
+    struct policy_device *device = station->device;
 
     station->cleaning = station->has_canary = false;
     station->was_reset &= !cleaning->restarted;
@@ -379,16 +380,16 @@ static void cleaning_done(struct server *server, void *data, const char *failure
     station_take_handles(station, cleaning->handles);
     wiping_end(&cleaning->wiping);
     if (cleaning->canary.lifted_isolation) {
-        policy_isolation_seen(&server->policy, unit, false, false);
-        policy_set_isolation(&server->policy, unit, unit->isolation_by_hand);
+        policy_isolation_seen(&server->policy, device, false, false);
+        policy_set_isolation(&server->policy, device, device->isolation_by_hand);
     }
-    if (cleaning->epoch == unit->epoch && task_was_interrupted(server, failure))
-        policy_clean_interrupted(&server->policy, unit);
-    else if (cleaning->epoch == unit->epoch && failure)
+    if (cleaning->generation == device->generation && task_was_interrupted(server, failure))
+        policy_clean_interrupted(&server->policy, device);
+    else if (cleaning->generation == device->generation && failure)
         take_failure(station, failure);
-    else if (cleaning->epoch == unit->epoch && lacks_a_step(cleaning))
+    else if (cleaning->generation == device->generation && lacks_a_step(cleaning))
         station->clean_waits = true;
-    else if (cleaning->epoch == unit->epoch)
+    else if (cleaning->generation == device->generation)
         conclude(cleaning);
     station_resume_cleans(station);
 }
@@ -404,14 +405,14 @@ static bool must_wait(const struct cleaning *cleaning)
     for (unsigned i = 0; is_first && i < PARTITIONS_PER_GPU; i++)
         if (sibling(station, i) && sibling(station, i)->has_canary)
             return true;
-    return station->cleaning || (cleaning->with_canary && station->unit->isolating);
+    return station->cleaning || (cleaning->with_canary && station->device->isolating);
 }
 
 void station_clean(struct station *station)
 {
     static const struct task_kind kind = {"cleaning", sizeof(struct cleaning), cleaning_work, cleaning_done, NULL};
     struct cleaning cleaning = {.station = station,
-                                .epoch = station->unit->epoch,
+                                .generation = station->device->generation,
                                 .with_canary = station_needs_canary(station),
                                 .with_probe = needs_probe(station),
                                 .with_handles_probe = needs_handles_probe(station)};
@@ -421,8 +422,8 @@ void station_clean(struct station *station)
     station->clean_waits = must_wait(&cleaning) || wipe_holds_up(station, wipes);
     if (station->clean_waits)
         return;
-    if (!cleaning.with_canary && !cleaning.with_probe && !wipes && !station->unit->restores_power &&
-        !unit_needs_clean(station->unit)) {
+    if (!cleaning.with_canary && !cleaning.with_probe && !wipes && !station->device->restores_power &&
+        !device_needs_clean(station->device)) {
         conclude(&cleaning);
         return;
     }
@@ -441,7 +442,7 @@ static int slice_cleaning_work(const struct server *server, void *data, struct e
     struct cleaning *cleaning = data;
     struct holder_search search;
 
-    if (!station_locate(server, unit_slot(&server->policy, cleaning->station->unit), &search))
+    if (!station_locate(server, device_slot(&server->policy, cleaning->station->device), &search))
         return error_set(error, -ENODEV, "the driver no longer has it");
     return clean_among_tenants(cleaning->station, &search, error);
 }
@@ -451,17 +452,17 @@ static void slice_cleaning_done(struct server *server, void *data, const char *f
 {
     const struct cleaning *cleaning = data;
     struct station *station = cleaning->station;
-    struct unit *unit = station->unit;
+    struct policy_device *device = station->device;
 
     station->cleaning = false;
-    if (cleaning->epoch == unit->epoch && task_was_interrupted(server, failure)) {
+    if (cleaning->generation == device->generation && task_was_interrupted(server, failure)) {
         station_clean_slice(station);
-    } else if (cleaning->epoch == unit->epoch && failure) {
+    } else if (cleaning->generation == device->generation && failure) {
         quarantine(station, failure);
-    } else if (cleaning->epoch == unit->epoch) {
-        counters_add_clean(&server->counters, unit_slot(&server->policy, unit),
-                           unit->facts.cleaning == CLEANING_SCRUB ? "scrub" : "firmware");
-        policy_slice_cleaned(&server->policy, unit);
+    } else if (cleaning->generation == device->generation) {
+        counters_add_clean(&server->counters, device_slot(&server->policy, device),
+                           device->facts.cleaning == CLEANING_SCRUB ? "scrub" : "firmware");
+        policy_slice_cleaned(&server->policy, device);
     }
     station_resume_cleans(station);
 }
@@ -470,7 +471,7 @@ void station_clean_slice(struct station *station)
 {
     static const struct task_kind kind = {"cleaning between time slices", sizeof(struct cleaning), slice_cleaning_work,
                                           slice_cleaning_done, NULL};
-    struct cleaning cleaning = {.station = station, .epoch = station->unit->epoch};
+    struct cleaning cleaning = {.station = station, .generation = station->device->generation};
 
     station->cleaning = true;
     task_start(station->server, &kind, &cleaning, sizeof(cleaning), station->server->config.clean_timeout_ms);

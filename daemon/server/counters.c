@@ -15,7 +15,7 @@ static const char *const refusal_kinds[REFUSAL_KINDS] = {
 void counters_add_clean(struct counters *counters, unsigned slot, const char *result)
 {
     for (size_t i = 0; i < CLEAN_RESULTS; i++)
-        counters->units[slot].cleans[i] += strcmp(result, clean_results[i]) == 0;
+        counters->devices[slot].cleans[i] += strcmp(result, clean_results[i]) == 0;
 }
 
 static void add_count(struct arena *arena, Wire__Count **list, size_t *length, const char *name, uint64_t value)
@@ -29,8 +29,8 @@ static void add_count(struct arena *arena, Wire__Count **list, size_t *length, c
     list[(*length)++] = count;
 }
 
-static Wire__UnitCounters *describe_counters(struct arena *arena, const struct unit_counters *counted,
-                                             const struct tally *tally)
+static Wire__UnitCounters *describe_counters(struct arena *arena, const struct device_counters *counted,
+                                             const struct histogram *histogram)
 {
     Wire__UnitCounters *message = arena_new_message(arena, &wire__unit_counters__descriptor);
 
@@ -41,10 +41,10 @@ static Wire__UnitCounters *describe_counters(struct arena *arena, const struct u
     message->cleans = arena_alloc(arena, CLEAN_RESULTS * sizeof(void *));
     for (size_t i = 0; i < CLEAN_RESULTS; i++)
         add_count(arena, message->cleans, &message->n_cleans, clean_results[i], counted->cleans[i]);
-    message->handovers = tally->handovers;
-    message->handovers_ms = tally->total_time;
-    message->n_handovers_within = TALLY_BUCKETS;
-    message->handovers_within = (uint64_t *)tally->within;
+    message->handovers = histogram->handovers;
+    message->handovers_ms = histogram->total_time;
+    message->n_handovers_within = HISTOGRAM_BUCKETS;
+    message->handovers_within = (uint64_t *)histogram->within;
     return message;
 }
 
@@ -56,14 +56,15 @@ void counters_describe(struct arena *arena, const struct counters *counters, con
     if (arena->exhausted)
         return;
     message->since_at = wall_time(counters->since);
-    message->n_handover_bounds_ms = TALLY_BUCKETS;
-    message->handover_bounds_ms = (uint64_t *)tally_bounds;
+    message->n_handover_bounds_ms = HISTOGRAM_BUCKETS;
+    message->handover_bounds_ms = (uint64_t *)histogram_bounds;
     message->refusals = arena_alloc(arena, REFUSAL_KINDS * sizeof(void *));
     for (size_t i = 0; i < REFUSAL_KINDS; i++)
         add_count(arena, message->refusals, &message->n_refusals, refusal_kinds[i], counters->refusals[i]);
     status->counters = message;
     for (size_t i = 0; i < status->n_gpus; i++) {
         unsigned slot = policy->order[i];
-        status->gpus[i]->counters = describe_counters(arena, &counters->units[slot], &policy->units[slot].tally);
+        status->gpus[i]->counters =
+            describe_counters(arena, &counters->devices[slot], &policy->devices[slot].histogram);
     }
 }

@@ -13,16 +13,16 @@ enum {
 struct counters {
     uint64_t since;
     uint64_t refusals[REFUSAL_KINDS];
-    struct unit_counters {
+    struct device_counters {
         uint64_t grants;
         uint64_t quarantines;
         uint64_t cleans[CLEAN_RESULTS];
-    } units[UNIT_SLOTS];
+    } devices[DEVICE_SLOTS];
 };
 
 /* `result` is the journal's word for it, or "failed". */
 void counters_add_clean(struct counters *counters, unsigned slot, const char *result);
 
-/* Adds them to a status that lists the policy's units. */
+/* Adds them to a status that lists the policy's devices. */
 void counters_describe(struct arena *arena, const struct counters *counters, const struct policy *policy,
                        Wire__Status *status);

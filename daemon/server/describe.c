@@ -25,7 +25,7 @@ static const Wire__Lease__Cause causes[] = {
     [END_LOGGED_OUT] = WIRE__LEASE__CAUSE__LOGGED_OUT,
 };
 
-static const Wire__Unit__State unit_states[] = {
+static const Wire__Unit__State device_states[] = {
     [STATE_READY] = WIRE__UNIT__STATE__READY,
     [STATE_LEASED] = WIRE__UNIT__STATE__LEASED,
     [STATE_DRAINING] = WIRE__UNIT__STATE__DRAINING,
@@ -63,15 +63,15 @@ static char *text_or_none(const char *text)
     return text[0] ? (char *)text : NULL;
 }
 
-static void describe_gpus(struct arena *arena, const struct server *server, const struct unit_set *units,
+static void describe_gpus(struct arena *arena, const struct server *server, const struct device_set *devices,
                           Wire__Lease *message)
 {
-    message->gpus = arena_alloc(arena, unit_set_count(units) * sizeof(void *));
-    FOR_EACH_UNIT(slot, units) {
+    message->gpus = arena_alloc(arena, device_set_count(devices) * sizeof(void *));
+    FOR_EACH_DEVICE(slot, devices) {
         Wire__LeasedGpu *gpu = arena_new_message(arena, &wire__leased_gpu__descriptor);
         if (arena->exhausted)
             return;
-        gpu->id = (char *)server->policy.units[slot].facts.id;
+        gpu->id = (char *)server->policy.devices[slot].facts.id;
         gpu->pci = (char *)server->slots[gpu_slot_of(slot)].pci;
         gpu->render_minor = server->stations[slot]->render_minor;
         if (!server->options.root[0])
@@ -82,14 +82,14 @@ static void describe_gpus(struct arena *arena, const struct server *server, cons
 
 static void describe_progress(struct arena *arena, const struct tenancy *tenancy, Wire__Lease *message)
 {
-    const struct lease *lease = &tenancy->lease;
+    const struct policy_lease *lease = &tenancy->lease;
 
     if (lease->state == LEASE_WAITING) {
         char wants[REASON_SIZE];
         request_describe(&tenancy->server->policy, &lease->request, wants, sizeof(wants));
         message->wants = arena_copy_text(arena, wants);
-        if (lease->place)
-            WIRE_SET(message, place, lease->place);
+        if (lease->position)
+            WIRE_SET(message, place, lease->position);
     }
     if (lease->state < LEASE_ENDING)
         return;
@@ -116,7 +116,7 @@ static uint64_t since_at(const struct tenancy *tenancy)
 
 Wire__Lease *describe_lease(struct arena *arena, const struct tenancy *tenancy)
 {
-    const struct lease *lease = &tenancy->lease;
+    const struct policy_lease *lease = &tenancy->lease;
     Wire__Lease *message = arena_new_message(arena, &wire__lease__descriptor);
 
     if (!message)
@@ -129,23 +129,23 @@ Wire__Lease *describe_lease(struct arena *arena, const struct tenancy *tenancy)
     WIRE_SET(message, since_at, since_at(tenancy));
     if (tenancy->account && tenancy->who.uid != CONTAINED_ROOT)
         WIRE_SET(message, uid, tenancy->who.uid);
-    if (tenancy->client.anchor.pid)
-        WIRE_SET(message, pid, (uint32_t)tenancy->client.anchor.pid);
+    if (tenancy->client.pidref.pid)
+        WIRE_SET(message, pid, (uint32_t)tenancy->client.pidref.pid);
     if (lease->expires_at != NEVER)
         WIRE_SET(message, expires_at, wall_time(lease->expires_at));
     if (lease->idle_since != NEVER)
         WIRE_SET(message, idle_since_at, wall_time(lease->idle_since));
     if (lease->request.shared)
         WIRE_SET(message, shared, true);
-    if (lease->pace.paced) {
+    if (lease->timeslice.sliced) {
         WIRE_SET(message, weight, lease->request.weight);
-        WIRE_SET(message, paused, !lease->pace.may_run);
+        WIRE_SET(message, paused, !lease->timeslice.may_run);
     }
     if (lease->outer_id)
         WIRE_SET(message, inside, lease->outer_id);
     if (tenancy->power.level[0])
         WIRE_SET(message, power, (Wire__PowerLevel)lease->power_level);
-    describe_gpus(arena, tenancy->server, &lease->units, message);
+    describe_gpus(arena, tenancy->server, &lease->devices, message);
     describe_progress(arena, tenancy, message);
     return message;
 }
@@ -153,7 +153,7 @@ Wire__Lease *describe_lease(struct arena *arena, const struct tenancy *tenancy)
 Wire__Lease *describe_own_lease(struct arena *arena, struct tenancy *tenancy)
 {
     const struct server *server = tenancy->server;
-    const struct lease *lease = &tenancy->lease;
+    const struct policy_lease *lease = &tenancy->lease;
     Wire__Lease *message = describe_lease(arena, tenancy);
 
     if (!message)
@@ -162,9 +162,9 @@ Wire__Lease *describe_own_lease(struct arena *arena, struct tenancy *tenancy)
     message->n_notices = tenancy->notice_count;
     message->notices = tenancy->notices;
     if (lease->state == LEASE_ACTIVE && lease->request.kind != LEASE_BROKERED &&
-        (lease_is_standing(lease) || !server_has_gate(server))) {
-        struct unit_set reserved = tenant_reserved_units(&server->policy, lease->request.tenant.id);
-        message->visible_devices = describe_mask(arena, server, &lease->units, &reserved, false);
+        (lease_is_user_wide(lease) || !server_has_gate(server))) {
+        struct device_set reserved = tenant_reserved_devices(&server->policy, lease->request.tenant.id);
+        message->visible_devices = describe_mask(arena, server, &lease->devices, &reserved, false);
     }
     return message;
 }
@@ -177,29 +177,29 @@ static uint32_t kfd_node_of(const struct server *server, unsigned slot)
 }
 
 /* ROCm numbers the GPUs that it can open in the order of KFD's nodes. */
-char *describe_mask(struct arena *arena, const struct server *server, const struct unit_set *wanted,
-                    const struct unit_set *leased, bool always)
+char *describe_mask(struct arena *arena, const struct server *server, const struct device_set *wanted,
+                    const struct device_set *leased, bool always)
 {
     const struct policy *policy = &server->policy;
-    struct unit_set visible = {0};
-    uint32_t nodes[UNIT_SLOTS];
+    struct device_set visible = {0};
+    uint32_t nodes[DEVICE_SLOTS];
     unsigned count = 0;
-    char mask[4 * UNIT_SLOTS];
+    char mask[4 * DEVICE_SLOTS];
 
-    FOR_EACH_UNIT(slot, &policy->listed) {
-        if (!unit_set_has(leased, slot) && unit_is_fenced(policy, &policy->units[slot]))
+    FOR_EACH_DEVICE(slot, &policy->listed) {
+        if (!device_set_has(leased, slot) && device_is_fenced(policy, &policy->devices[slot]))
             continue;
         nodes[count] = kfd_node_of(server, slot);
         if (nodes[count] != UINT32_MAX) {
-            unit_set_add(&visible, slot);
+            device_set_add(&visible, slot);
             count++;
         }
     }
-    if (!always && unit_set_covers(wanted, &visible))
+    if (!always && device_set_covers(wanted, &visible))
         return NULL;
-    visible = unit_set_both(&visible, wanted);
+    visible = device_set_both(&visible, wanted);
     mask[0] = '\0';
-    FOR_EACH_UNIT(slot, &visible) {
+    FOR_EACH_DEVICE(slot, &visible) {
         unsigned index = 0;
         for (unsigned i = 0; i < count; i++)
             index += nodes[i] < kfd_node_of(server, slot);
@@ -229,19 +229,19 @@ static Wire__Power *describe_power(struct arena *arena, const struct server *ser
     return power;
 }
 
-static void describe_unit_leases(struct arena *arena, const struct server *server, unsigned slot, Wire__Unit *message)
+static void describe_device_leases(struct arena *arena, const struct server *server, unsigned slot, Wire__Unit *message)
 {
-    const struct lease *lease;
+    const struct policy_lease *lease;
 
-    message->leases = arena_alloc(arena, server->policy.units[slot].lease_count * sizeof(void *));
+    message->leases = arena_alloc(arena, server->policy.devices[slot].lease_count * sizeof(void *));
     TAILQ_FOREACH(lease, &server->policy.granted, link)
-        if (message->leases && lease->state < LEASE_ENDING && unit_set_has(&lease->units, slot))
+        if (message->leases && lease->state < LEASE_ENDING && device_set_has(&lease->devices, slot))
             message->leases[message->n_leases++] = describe_lease(arena, tenancy_of(lease));
 }
 
 static void describe_hardware(const struct server *server, unsigned slot, Wire__Unit *message)
 {
-    const struct unit_facts *facts = &server->policy.units[slot].facts;
+    const struct device_facts *facts = &server->policy.devices[slot].facts;
     const struct gpu_slot *gpu = &server->slots[gpu_slot_of(slot)];
 
     message->pci = (char *)gpu->pci;
@@ -286,10 +286,10 @@ static Wire__Canary *describe_canary(struct arena *arena, const struct station *
     return canary;
 }
 
-Wire__Unit *describe_unit(struct arena *arena, const struct server *server, unsigned slot)
+Wire__Unit *describe_device(struct arena *arena, const struct server *server, unsigned slot)
 {
-    const struct unit *unit = &server->policy.units[slot];
-    const struct unit_facts *facts = &unit->facts;
+    const struct policy_device *device = &server->policy.devices[slot];
+    const struct device_facts *facts = &device->facts;
     Wire__Unit *message = arena_new_message(arena, &wire__unit__descriptor);
 
     if (!message)
@@ -297,27 +297,27 @@ Wire__Unit *describe_unit(struct arena *arena, const struct server *server, unsi
     describe_hardware(server, slot, message);
     message->id = (char *)facts->id;
     message->mode = modes[facts->mode];
-    enum slicing_rule slicing = unit->lease && unit->lease->request.shared ? unit->slices.rule : facts->slicing;
+    enum slicing_rule slicing = device->lease && device->lease->request.shared ? device->slices.rule : facts->slicing;
     if (slicing != SLICING_OFF)
         WIRE_SET(message, slicing, (Wire__Unit__Slicing)slicing);
     if (facts->scheduler)
         WIRE_SET(message, scheduler, true);
-    message->state = unit_states[unit_state(unit)];
+    message->state = device_states[device_state(device)];
     message->reason =
-        text_or_none(unit_reason(unit)[0] ? unit_reason(unit) : server->slots[gpu_slot_of(slot)].gpu->remark);
-    WIRE_SET(message, since_at, wall_time(unit->since));
+        text_or_none(device_reason(device)[0] ? device_reason(device) : server->slots[gpu_slot_of(slot)].gpu->remark);
+    WIRE_SET(message, since_at, wall_time(device->since));
     message->cleaning = cleanings[facts->cleaning];
     message->cleaning_reason = facts->cleaning == CLEANING_FIRMWARE ? NULL : text_or_none(facts->cleaner_remark);
     message->canary = describe_canary(arena, server->stations[slot]);
-    WIRE_SET(message, dirty, unit->residue != RESIDUE_NONE || !unit_is_fenced(&server->policy, unit));
+    WIRE_SET(message, dirty, device->dirty_state != DIRTY_NONE || !device_is_fenced(&server->policy, device));
     WIRE_SET(message, vram_dirty,
-             vram_holds_anothers_data(&server->policy, slot, NO_TENANT) || !unit_is_fenced(&server->policy, unit));
+             vram_holds_anothers_data(&server->policy, slot, NO_TENANT) || !device_is_fenced(&server->policy, device));
     message->wipe = describe_wipe(arena, &server->slots[gpu_slot_of(slot)].last_wipe);
-    message->isolation = unit->isolated ? WIRE__UNIT__ISOLATION__ON : WIRE__UNIT__ISOLATION__OFF;
+    message->isolation = device->isolated ? WIRE__UNIT__ISOLATION__ON : WIRE__UNIT__ISOLATION__OFF;
     if (!facts->has_isolation)
         message->isolation = WIRE__UNIT__ISOLATION__UNSUPPORTED;
-    WIRE_SET(message, isolation_rule, (Wire__IsolationRule)unit_isolation_rule(unit));
+    WIRE_SET(message, isolation_rule, (Wire__IsolationRule)device_isolation_rule(device));
     message->power = describe_power(arena, server, gpu_slot_of(slot));
-    describe_unit_leases(arena, server, slot, message);
+    describe_device_leases(arena, server, slot, message);
     return message;
 }

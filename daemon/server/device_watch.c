@@ -66,9 +66,9 @@ static void on_uevents(evutil_socket_t fd, short what, void *server)
     }
 }
 
-static bool awaits_opens(const struct unit *unit)
+static bool awaits_opens(const struct policy_device *device)
 {
-    return unit->step == STEP_WATCHING || (unit->lease && lease_is_standing(unit->lease));
+    return device->step == STEP_WATCHING || (device->lease && lease_is_user_wide(device->lease));
 }
 
 /* `name` is NULL when events were lost. */
@@ -77,12 +77,12 @@ static void node_was_used(struct server *server, const char *name)
     bool render = name && strncmp(name, "renderD", strlen("renderD")) == 0;
     unsigned long minor = render ? strtoul(name + strlen("renderD"), NULL, 10) : 0;
 
-    FOR_EACH_UNIT(slot, &server->policy.listed) {
+    FOR_EACH_DEVICE(slot, &server->policy.listed) {
         struct station *station = server->stations[slot];
-        if (!awaits_opens(station->unit) || (render && station->render_minor != minor))
+        if (!awaits_opens(station->device) || (render && station->render_minor != minor))
             continue;
-        if (station->unit->lease)
-            tenancy_look_soon(tenancy_of(station->unit->lease));
+        if (station->device->lease)
+            tenancy_look_soon(tenancy_of(station->device->lease));
         else
             station_scan_soon(station);
     }
@@ -117,8 +117,8 @@ void device_watch_update(struct server *server)
 
     if (!event_initialized(&watch->opens))
         return;
-    FOR_EACH_UNIT(slot, &server->policy.listed)
-        wanted |= awaits_opens(&server->policy.units[slot]);
+    FOR_EACH_DEVICE(slot, &server->policy.listed)
+        wanted |= awaits_opens(&server->policy.devices[slot]);
     if (!wanted)
         stop_watching_nodes(watch);
     else if (watch->nodes_watch < 0)

@@ -6,7 +6,7 @@
 int device_watch_open(struct server *server, struct error *error);
 void device_watch_close(struct server *server);
 
-/* Listens for opens and closes only while some unit waits for them. */
+/* Listens for opens and closes only while some device waits for them. */
 void device_watch_update(struct server *server);
 
 /* /dev/dri may have been made anew. */

@@ -16,7 +16,7 @@
 #define FILE_NAME "drains"
 
 enum {
-    DRAINS_MAX = 2 * UNIT_SLOTS, /* with room for those of GPUs that have gone */
+    DRAINS_MAX = 2 * DEVICE_SLOTS, /* with room for those of GPUs that have gone */
     FILE_SIZE_MAX = DRAINS_MAX * 2 * REASON_SIZE,
     WRITE_TIMEOUT_MS = 30000
 };
@@ -47,7 +47,7 @@ static Stored__Drains *unpack(struct arena *arena, const uint8_t *file, size_t s
 
 static bool has_stations(const struct server *server)
 {
-    for (unsigned slot = 0; slot < UNIT_SLOTS; slot++)
+    for (unsigned slot = 0; slot < DEVICE_SLOTS; slot++)
         if (server->stations[slot])
             return true;
     return false;
@@ -108,10 +108,10 @@ static void apply(struct server *server, const Stored__Drain *drain)
 {
     const struct gpu *gpu = gpu_named(server->machine, drain);
 
-    FOR_EACH_UNIT(slot, &server->policy.listed)
-        if (gpu && server->slots[gpu_slot_of(slot)].gpu == gpu && !server->policy.units[slot].drained &&
+    FOR_EACH_DEVICE(slot, &server->policy.listed)
+        if (gpu && server->slots[gpu_slot_of(slot)].gpu == gpu && !server->policy.devices[slot].drained &&
             (drain->partition_count != gpu->partition_count || drain->partition == slot % PARTITIONS_PER_GPU))
-            policy_drain(&server->policy, &server->policy.units[slot], true, drain->reason);
+            policy_drain(&server->policy, &server->policy.devices[slot], true, drain->reason);
 }
 
 void drains_apply(struct server *server)
@@ -122,9 +122,9 @@ void drains_apply(struct server *server)
 
     for (size_t i = 0; list && i < list->n_drains; i++)
         apply(server, list->drains[i]);
-    FOR_EACH_UNIT(slot, &server->policy.listed) {
-        if (drains->damaged && !server->policy.units[slot].drained)
-            policy_drain(&server->policy, &server->policy.units[slot], true,
+    FOR_EACH_DEVICE(slot, &server->policy.listed) {
+        if (drains->damaged && !server->policy.devices[slot].drained)
+            policy_drain(&server->policy, &server->policy.devices[slot], true,
                          "the list of drained GPUs is damaged; `gpuvalet resume` those that are sound");
     }
     drains_note(server);
@@ -141,7 +141,7 @@ static Stored__Drain *describe(struct arena *arena, struct server *server, unsig
     drain->serial = (char *)gpu->serial;
     drain->partition = slot % PARTITIONS_PER_GPU;
     drain->partition_count = gpu->partition_count;
-    drain->reason = server->policy.units[slot].drain_reason;
+    drain->reason = server->policy.devices[slot].drain_reason;
     return drain;
 }
 
@@ -153,12 +153,12 @@ void drains_note(struct server *server)
     Stored__Drain *entries[DRAINS_MAX];
     Stored__Drains list = STORED__DRAINS__INIT;
 
-    if (server->policy.unit_count == 0)
+    if (server->policy.device_count == 0)
         return;
     list.boot_id = server->store.boot_id;
     list.drains = entries;
-    FOR_EACH_UNIT(slot, &server->policy.listed)
-        if (server->policy.units[slot].drained)
+    FOR_EACH_DEVICE(slot, &server->policy.listed)
+        if (server->policy.devices[slot].drained)
             entries[list.n_drains++] = describe(&arena, server, slot);
     for (size_t i = 0; old && i < old->n_drains && list.n_drains < DRAINS_MAX; i++)
         if (!gpu_named(server->machine, old->drains[i]))

@@ -7,10 +7,10 @@
 int drains_open(struct server *server, struct error *error);
 void drains_close(struct server *server);
 
-/* After each look at the machine: drains the units that the list names. */
+/* After each look at the machine: drains the devices that the list names. */
 void drains_apply(struct server *server);
 
-/* After an admin's order: makes the list say what the units do. */
+/* After an admin's order: makes the list say what the devices do. */
 void drains_note(struct server *server);
 
 void drains_write_if_due(struct server *server);

@@ -24,12 +24,13 @@ struct evicting {
 };
 
 /* Inside a reservation or beside a shared lease the tenant may still have the GPU, and an unfenced one is anybody's. */
-static const struct suspect *suspect_on(const struct tenancy *tenancy, const struct unit *unit,
-                                        const struct suspect *tenant, const struct suspect *cgroup_alone)
+static const struct holder_filter *holder_filter_on(const struct tenancy *tenancy, const struct policy_device *device,
+                                                    const struct holder_filter *tenant,
+                                                    const struct holder_filter *cgroup_alone)
 {
-    if (!unit->departing || !unit->facts.usable || !unit_is_fenced(&tenancy->server->policy, unit))
+    if (!device->awaiting_release || !device->facts.usable || !device_is_fenced(&tenancy->server->policy, device))
         return NULL;
-    if (!tenancy->lease.outer_id && !unit->lease && !unit->tenants_mixed)
+    if (!tenancy->lease.outer_id && !device->lease && !device->tenants_mixed)
         return tenant;
     return cgroup_alone->cgroup_id ? cgroup_alone : NULL;
 }
@@ -37,19 +38,20 @@ static const struct suspect *suspect_on(const struct tenancy *tenancy, const str
 static void end_processes(const struct tenancy *tenancy, int cgroup)
 {
     const struct server *server = tenancy->server;
-    struct suspect tenant = suspect_of(&tenancy->lease.request.tenant, 0);
-    struct suspect cgroup_alone = {0};
-    struct holder_search searches[UNIT_SLOTS];
+    struct holder_filter tenant = holder_filter_of(&tenancy->lease.request.tenant, 0);
+    struct holder_filter cgroup_alone = {0};
+    struct holder_search searches[DEVICE_SLOTS];
     struct eviction eviction = {server->cgroup_root, cgroup, searches, 0, server->config.kill_grace_ms};
 
-    if (lease_is_on_behalf(&tenancy->lease)) {
+    if (lease_is_external(&tenancy->lease)) {
         tenant.cgroup_root = cgroup_alone.cgroup_root = server->cgroup_root;
         tenant.cgroup_id = cgroup_alone.cgroup_id = tenancy->cgroup_id;
     }
-    FOR_EACH_UNIT(slot, &tenancy->lease.units) {
-        const struct suspect *suspect = suspect_on(tenancy, &server->policy.units[slot], &tenant, &cgroup_alone);
-        if (suspect && station_locate(server, slot, &searches[eviction.search_count]))
-            searches[eviction.search_count++].suspect = suspect;
+    FOR_EACH_DEVICE(slot, &tenancy->lease.devices) {
+        const struct holder_filter *filter =
+            holder_filter_on(tenancy, &server->policy.devices[slot], &tenant, &cgroup_alone);
+        if (filter && station_locate(server, slot, &searches[eviction.search_count]))
+            searches[eviction.search_count++].filter = filter;
     }
     evict(&eviction);
 }
@@ -58,12 +60,12 @@ static void end_processes(const struct tenancy *tenancy, int cgroup)
 static int await_paced_worker(const struct tenancy *tenancy, struct error *error)
 {
     const struct server *server = tenancy->server;
-    unsigned slot = unit_set_next(&tenancy->lease.units, 0);
+    unsigned slot = device_set_next(&tenancy->lease.devices, 0);
     struct holder_search search;
 
-    if (!server->policy.units[slot].lease || !station_locate(server, slot, &search))
+    if (!server->policy.devices[slot].lease || !station_locate(server, slot, &search))
         return 0;
-    int r = kfd_queues_await_gone(search.root, search.partition, tenancy->worker.anchor.pid,
+    int r = kfd_queues_await_gone(search.root, search.partition, tenancy->worker.pidref.pid,
                                   server->config.clean_timeout_ms);
     return r < 0 ? error_set(error, r, "the queues of lease %" PRIu64 " will not leave it: %m; see `dmesg`",
                              tenancy->lease.id)
@@ -74,10 +76,10 @@ static int evicting_work(const struct server *server, void *data, struct error *
 {
     struct evicting *evicting = data;
     const struct tenancy *tenancy = evicting->tenancy;
-    const struct lease *lease = &tenancy->lease;
-    bool cgroup_is_ours = tenancy->cgroup_id && !lease_is_on_behalf(lease);
+    const struct policy_lease *lease = &tenancy->lease;
+    bool cgroup_is_ours = tenancy->cgroup_id && !lease_is_external(lease);
     AUTO_CLOSE int cgroup = cgroup_is_ours ? cgroup_open_by_id(server->cgroup_root, tenancy->cgroup_id) : -1;
-    AUTO_CLOSE int worker = anchor_open(&tenancy->worker.anchor);
+    AUTO_CLOSE int worker = pidref_open(&tenancy->worker.pidref);
     /* A caller whose request failed at the last step is still waiting for the answer. */
     bool spared = lease->request.kind == LEASE_PROCESS || (lease->request.kind == LEASE_JOB && !lease->was_active);
 
@@ -98,7 +100,7 @@ static int evicting_work(const struct server *server, void *data, struct error *
     if (cgroup >= 0)
         evicting->cgroup_left = cgroup_remove_job(cgroup, lease->id) < 0 && !spared;
     int r = lease->power_level ? tenancy_undo_power(tenancy, error) : 0;
-    return r == 0 && lease->pace.may_be_running ? await_paced_worker(tenancy, error) : r;
+    return r == 0 && lease->timeslice.may_be_running ? await_paced_worker(tenancy, error) : r;
 }
 
 static void start(struct tenancy *tenancy, bool searches);
@@ -119,7 +121,7 @@ static void evicting_done(struct server *server, void *data, const char *failure
     }
     if (tenancy->cgroup_id && server_has_gate(server) && !failure && !evicting->cgroup_left &&
         !cgroup_has_other_tenancy(tenancy))
-        gate_take(&server->gate, gate_cgroup(tenancy->cgroup_id), GATE_RIGHT_CONFINED);
+        gate_revoke(&server->gate, gate_cgroup(tenancy->cgroup_id), GATE_RULE_CONFINED);
     if (tenancy->lease.request.kind == LEASE_BROKERED)
         kept_memory_review(server);
     policy_evicted(&server->policy, &tenancy->lease, failure);
@@ -132,7 +134,7 @@ static void start(struct tenancy *tenancy, bool searches)
     struct server *server = tenancy->server;
     struct evicting evicting = {.tenancy = tenancy, .searches = searches};
 
-    if (server_has_gate(server) || tenancy->worker.anchor.pid || tenancy->lease.power_level)
+    if (server_has_gate(server) || tenancy->worker.pidref.pid || tenancy->lease.power_level)
         task_start(server, &kind, &evicting, sizeof(evicting),
                    time_after(time_after(server->config.kill_grace_ms, server->config.clean_timeout_ms), SLACK_MS));
     else

@@ -1,4 +1,4 @@
-/* Tells the policy which units there are. */
+/* Tells the policy which devices there are. */
 #include "daemon/server/refresh.h"
 
 #include "common/base/quantity.h"
@@ -17,12 +17,12 @@ _Static_assert((int)GPU_SLOTS == (int)GPU_MAX && (int)PARTITIONS_PER_GPU == (int
 
 struct inventory {
     size_t count;
-    struct unit_listing listings[UNIT_SLOTS];
+    struct device_listing listings[DEVICE_SLOTS];
     struct origin {
         const struct partition *partition; /* NULL for a GPU that is not usable */
         const struct gpu_findings *findings;
         uint32_t position;
-    } origins[UNIT_SLOTS];
+    } origins[DEVICE_SLOTS];
 };
 
 const struct gpu_slot *slot_by_address(const struct server *server, const char *pci)
@@ -33,27 +33,28 @@ const struct gpu_slot *slot_by_address(const struct server *server, const char *
     return NULL;
 }
 
-static struct unit_facts gpu_facts(const struct server *server, const struct gpu_slot *slot)
+static struct device_facts gpu_facts(const struct server *server, const struct gpu_slot *slot)
 {
     const struct gpu *gpu = slot->gpu;
     struct gpu_settings settings;
 
     config_gpu_settings(&server->config, gpu->pci, slot->display || gpu->integrated, &settings);
-    struct unit_facts facts = {.usable = gpu->usable,
-                               .mode = settings.mode,
-                               .clean = settings.clean,
-                               .isolation = settings.isolation,
-                               .verify = settings.verify,
-                               .slicing = gpu->saves_waves ? settings.slicing : SLICING_OFF,
-                               .service = settings.service[0] ? service_tenant_id(settings.service) : 0,
-                               .scheduler = settings.scheduler && !settings.service[0] && settings.mode == MODE_MANAGED,
-                               .partitioned = gpu->usable && gpu->partitioned,
-                               .handles_ignored = server->config.ignore_handle_fault,
-                               .display = slot->display,
-                               .integrated = gpu->integrated,
-                               .has_isolation = gpu->has_isolation,
-                               .xgmi_hive = gpu->xgmi_hive,
-                               .numa_node = gpu->numa_node};
+    struct device_facts facts = {.usable = gpu->usable,
+                                 .mode = settings.mode,
+                                 .clean = settings.clean,
+                                 .isolation = settings.isolation,
+                                 .verify = settings.verify,
+                                 .slicing = gpu->saves_waves ? settings.slicing : SLICING_OFF,
+                                 .service = settings.service[0] ? service_tenant_id(settings.service) : 0,
+                                 .scheduler =
+                                     settings.scheduler && !settings.service[0] && settings.mode == MODE_MANAGED,
+                                 .partitioned = gpu->usable && gpu->partitioned,
+                                 .handles_ignored = server->config.ignore_handle_fault,
+                                 .display = slot->display,
+                                 .integrated = gpu->integrated,
+                                 .has_isolation = gpu->has_isolation,
+                                 .xgmi_hive = gpu->xgmi_hive,
+                                 .numa_node = gpu->numa_node};
     facts.blocks_xnack = gpu_blocks_xnack(gpu);
     TEXT_FORMAT(facts.memory_obstacle, "%s", memory_obstacle_text(gpu_memory_obstacle(gpu)));
     TEXT_FORMAT(facts.unusable_reason, "%s", gpu->remark);
@@ -92,7 +93,7 @@ static int list_gpu(struct server *server, uint32_t index, const struct gpu_find
     slot->usage = (struct gpu_usage){.vram_used_bytes = -1, .busy_percent = -1};
     for (uint32_t p = 0; p < (gpu->usable ? gpu->partition_count : 1); p++) {
         const struct partition *partition = gpu->usable ? &gpu->partitions[p] : NULL;
-        struct unit_listing *listing = &inventory->listings[inventory->count];
+        struct device_listing *listing = &inventory->listings[inventory->count];
         listing->slot = gpu_slot * PARTITIONS_PER_GPU + (partition ? partition->index : 0);
         listing->facts = gpu_facts(server, slot);
         listing->facts.kfd_locked = server->kfd_locked && partition && partition->gpu_id;
@@ -119,17 +120,17 @@ static bool was_replaced(const struct server *server, const struct inventory *in
 /* A device that was unplugged and plugged in again, or repartitioned, first goes, so that its leases end. */
 static void list_without_replaced(struct server *server, struct inventory *inventory)
 {
-    bool replaced[UNIT_SLOTS];
+    bool replaced[DEVICE_SLOTS];
 
     for (size_t i = 0; i < inventory->count; i++) {
-        struct unit_facts *facts = &inventory->listings[i].facts;
+        struct device_facts *facts = &inventory->listings[i].facts;
         replaced[i] = was_replaced(server, inventory, i);
         if (!replaced[i])
             continue;
         facts->usable = false;
         TEXT_FORMAT(facts->unusable_reason, "it was unplugged, rebound or repartitioned");
     }
-    policy_set_units(&server->policy, inventory->listings, inventory->count);
+    policy_set_devices(&server->policy, inventory->listings, inventory->count);
     for (size_t i = 0; i < inventory->count; i++)
         inventory->listings[i].facts.usable |= replaced[i];
 }
@@ -145,12 +146,12 @@ static bool is_split_anew(const struct server *server, const struct inventory *i
 /* What an admin has said of a GPU holds for the partitions that a switch makes of it. */
 static void inherit_from_first_partition(struct server *server, unsigned slot)
 {
-    const struct unit *first = &server->policy.units[slot - slot % PARTITIONS_PER_GPU];
-    struct unit *unit = &server->policy.units[slot];
+    const struct policy_device *first = &server->policy.devices[slot - slot % PARTITIONS_PER_GPU];
+    struct policy_device *device = &server->policy.devices[slot];
 
-    policy_drain(&server->policy, unit, first->drained, first->drain_reason);
-    policy_hold(&server->policy, unit, first->held);
-    unit->isolation_by_hand = first->isolation_by_hand;
+    policy_drain(&server->policy, device, first->drained, first->drain_reason);
+    policy_hold(&server->policy, device, first->held);
+    device->isolation_by_hand = first->isolation_by_hand;
     /* Once the first is stored, the next daemon cannot tell that there was a switch. */
     station_save(server->stations[slot]);
 }
@@ -158,15 +159,15 @@ static void inherit_from_first_partition(struct server *server, unsigned slot)
 static void take_origin(struct server *server, unsigned slot, const struct origin *origin)
 {
     struct station *station = server->stations[slot];
-    struct unit *unit = station->unit;
+    struct policy_device *device = station->device;
 
     if (!origin->partition)
         return;
-    if (station->instance != origin->findings->instance || !unit->facts.usable)
-        policy_isolation_seen(&server->policy, unit, origin->partition->isolated, false);
+    if (station->instance != origin->findings->instance || !device->facts.usable)
+        policy_isolation_seen(&server->policy, device, origin->partition->isolated, false);
     /* An exempt process cannot have opened it unrecorded either: the nodes were closed until now. */
     if (origin->findings->unused && !station->instance && !server->store.damaged) {
-        unit->residue = unit->before_scrub = RESIDUE_NONE;
+        device->dirty_state = device->before_scrub = DIRTY_NONE;
         station->clean_mark = origin->findings->exempt_opens[origin->position];
     }
     station->instance = origin->findings->instance;
@@ -175,16 +176,16 @@ static void take_origin(struct server *server, unsigned slot, const struct origi
 
 static int resume(struct server *server, struct inventory *inventory, struct error *error)
 {
-    for (unsigned slot = 0; slot < UNIT_SLOTS; slot++) {
+    for (unsigned slot = 0; slot < DEVICE_SLOTS; slot++) {
         struct station *station = server->stations[slot];
-        /* With no gate, or no record of it, anybody may have been there. A unit that is gone has no listing. */
+        /* With no gate, or no record of it, anybody may have been there. A device that is gone has no listing. */
         if (station && (server->gate_was_down || server->store.damaged)) {
-            station->unit->residue = station->unit->vram = RESIDUE_UNKNOWN;
-            station->unit->used_natively = true;
+            station->device->dirty_state = station->device->vram = DIRTY_UNKNOWN;
+            station->device->used_natively = true;
             station->clean_mark = MARK_SUSPECT;
         }
         if (station)
-            unit_set_add(&server->policy.listed, slot);
+            device_set_add(&server->policy.listed, slot);
     }
     list_without_replaced(server, inventory);
     for (size_t i = 0; i < inventory->count; i++) {
@@ -193,7 +194,7 @@ static int resume(struct server *server, struct inventory *inventory, struct err
         if (!origin->partition)
             continue;
         server->stations[slot]->render_minor = origin->partition->render_minor;
-        policy_isolation_seen(&server->policy, &server->policy.units[slot], origin->partition->isolated, false);
+        policy_isolation_seen(&server->policy, &server->policy.devices[slot], origin->partition->isolated, false);
         server->policy.power[gpu_slot_of(slot)].owed =
             power_is_saved(server->power_directory, server->slots[gpu_slot_of(slot)].gpu);
     }
@@ -223,7 +224,7 @@ int inventory_apply(struct server *server, const struct findings *findings, stru
     if (!starting) {
         list_without_replaced(server, inventory);
         /* Before a new device's minor takes the old one's place. */
-        for (struct lease *lease = TAILQ_FIRST(&server->policy.granted); lease; lease = TAILQ_NEXT(lease, link))
+        for (struct policy_lease *lease = TAILQ_FIRST(&server->policy.granted); lease; lease = TAILQ_NEXT(lease, link))
             if (lease->state == LEASE_ENDING)
                 tenancy_close_gate(tenancy_of(lease));
     }
@@ -232,7 +233,7 @@ int inventory_apply(struct server *server, const struct findings *findings, stru
             inherit_from_first_partition(server, inventory->listings[i].slot);
     for (size_t i = 0; i < inventory->count; i++)
         take_origin(server, inventory->listings[i].slot, &inventory->origins[i]);
-    policy_set_units(&server->policy, inventory->listings, inventory->count);
+    policy_set_devices(&server->policy, inventory->listings, inventory->count);
     if (starting) {
         server->counters.since = server->policy.now;
         policy_resumed(&server->policy);

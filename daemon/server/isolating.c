@@ -1,4 +1,4 @@
-/* Sets a unit's isolation between leases. */
+/* Sets a device's isolation between leases. */
 #include "daemon/server/station.h"
 
 #include "daemon/host/isolation.h"
@@ -28,7 +28,7 @@ static int isolating_work(const struct server *server, void *data, struct error 
     struct isolating *isolating = data;
     struct holder_search search;
 
-    if (!station_locate(server, unit_slot(&server->policy, isolating->station->unit), &search))
+    if (!station_locate(server, device_slot(&server->policy, isolating->station->device), &search))
         return error_set(error, -ENODEV, "the driver no longer has it");
     int r = isolate_now(server, &search, isolating->wish, error);
     isolating->changed = r > 0;
@@ -47,10 +47,10 @@ static void isolating_done(struct server *server, void *data, const char *failur
     free(station->isolation_failure);
     station->isolation_failure = failure ? strdup(failure) : NULL;
     if (failure)
-        log_message(LOG_ERR, "cannot set the isolation of GPU %s: %s", station->unit->facts.id, failure);
+        log_message(LOG_ERR, "cannot set the isolation of GPU %s: %s", station->device->facts.id, failure);
     else if (isolating->wish != WISH_LEAVE)
-        policy_isolation_seen(&server->policy, station->unit, isolating->wish == WISH_ON, isolating->changed);
-    policy_isolated(&server->policy, station->unit);
+        policy_isolation_seen(&server->policy, station->device, isolating->wish == WISH_ON, isolating->changed);
+    policy_isolated(&server->policy, station->device);
     station_resume_cleans(station);
 }
 
@@ -58,7 +58,7 @@ void station_isolate(struct station *station)
 {
     static const struct task_kind kind = {"setting isolation", sizeof(struct isolating), isolating_work, isolating_done,
                                           NULL};
-    struct isolating isolating = {station, unit_isolation_wish(&station->server->policy, station->unit), false};
+    struct isolating isolating = {station, device_isolation_wish(&station->server->policy, station->device), false};
 
     task_start(station->server, &kind, &isolating, sizeof(isolating), station->server->config.clean_timeout_ms);
 }

@@ -45,22 +45,22 @@ struct ending {
 
 static bool has_lease_on(const struct policy *policy, uint64_t tenant, unsigned slot)
 {
-    const struct lease *lease;
+    const struct policy_lease *lease;
 
     TAILQ_FOREACH(lease, &policy->granted, link)
-        if (lease->state < LEASE_ENDING && lease->request.tenant.id == tenant && unit_set_has(&lease->units, slot))
+        if (lease->state < LEASE_ENDING && lease->request.tenant.id == tenant && device_set_has(&lease->devices, slot))
             return true;
     return false;
 }
 
 /* Adds the VRAM that the book's tenant has no more right to. A helper knows nothing of leases newer than itself. */
-static int find_overdue(const struct server *server, const struct book *book, struct inodes *overdue)
+static int find_overdue(const struct server *server, const struct memory_record *book, struct inodes *overdue)
 {
     if (book->label.lease >= server->next_lease_id)
         return 0;
-    FOR_EACH_UNIT(slot, &server->policy.listed) {
+    FOR_EACH_DEVICE(slot, &server->policy.listed) {
         const struct partition *partition = station_partition(server, slot);
-        if (!partition || !partition->gpu_id || !unit_is_fenced(&server->policy, &server->policy.units[slot]) ||
+        if (!partition || !partition->gpu_id || !device_is_fenced(&server->policy, &server->policy.devices[slot]) ||
             has_lease_on(&server->policy, book->label.tenant, slot))
             continue;
         for (size_t i = 0; i < book->count; i++)
@@ -71,10 +71,11 @@ static int find_overdue(const struct server *server, const struct book *book, st
 }
 
 /* Signal 0 only looks. Another user's process, or an exempt one, is left for the hand-over to name. */
-static bool signal_keepers(const struct server *server, const struct book *book, int signal, struct ending *ending)
+static bool signal_keepers(const struct server *server, const struct memory_record *book, int signal,
+                           struct ending *ending)
 {
-    struct suspect suspect = suspect_of(&(struct tenant){.id = book->label.tenant}, 0);
-    const struct holder_search search = {.gate = &server->gate, .suspect = &suspect};
+    struct holder_filter filter = holder_filter_of(&(struct tenant){.id = book->label.tenant}, 0);
+    const struct holder_search search = {.gate = &server->gate, .filter = &filter};
     AUTO_INODES struct inodes overdue = {0};
     struct process process;
     bool found = false;
@@ -97,22 +98,22 @@ static bool signal_keepers(const struct server *server, const struct book *book,
     return found;
 }
 
-static bool any_is_overdue(const struct server *server, const struct books *books)
+static bool any_is_overdue(const struct server *server, const struct memory_records *records)
 {
     AUTO_INODES struct inodes overdue = {0};
 
-    for (size_t i = 0; i < books->count && overdue.count == 0; i++)
-        (void)find_overdue(server, &books->list[i], &overdue);
+    for (size_t i = 0; i < records->count && overdue.count == 0; i++)
+        (void)find_overdue(server, &records->list[i], &overdue);
     return overdue.count > 0;
 }
 
 /* Nothing tells when a dma-buf goes. */
-static void await_free(const struct server *server, struct books *books, uint64_t timeout_ms)
+static void await_free(const struct server *server, struct memory_records *records, uint64_t timeout_ms)
 {
     uint64_t start = monotonic_ms();
 
-    for (int pause_ms = 1;
-         books_drop_freed(books) == 0 && any_is_overdue(server, books) && monotonic_ms() - start < timeout_ms;
+    for (int pause_ms = 1; memory_records_drop_freed(records) == 0 && any_is_overdue(server, records) &&
+                           monotonic_ms() - start < timeout_ms;
          pause_ms += pause_ms < LONGEST_PAUSE_MS ? pause_ms : 0)
         poll(NULL, 0, pause_ms);
 }
@@ -125,15 +126,15 @@ static int ending_work(const struct server *server, void *data, struct error *er
     int signal = signals[ending->step];
     bool found = false;
     uint64_t grace_ms = server->config.kill_grace_ms;
-    AUTO_BOOKS struct books books = {0};
-    int r = books_read(server->memory_directory, &books);
+    AUTO_MEMORY_RECORDS struct memory_records records = {0};
+    int r = memory_records_read(server->memory_directory, &records);
 
-    if (r < 0 || (r = books_drop_freed(&books)) < 0)
+    if (r < 0 || (r = memory_records_drop_freed(&records)) < 0)
         return error_set(error, r, "cannot tell which buffers have outlived their leases: %m");
-    for (size_t i = 0; i < books.count; i++)
-        found |= signal_keepers(server, &books.list[i], signal, ending);
+    for (size_t i = 0; i < records.count; i++)
+        found |= signal_keepers(server, &records.list[i], signal, ending);
     if (found && signal != SIGKILL)
-        await_free(server, &books, !signal && grace_ms < LEAST_GRACE_MS ? LEAST_GRACE_MS : grace_ms);
+        await_free(server, &records, !signal && grace_ms < LEAST_GRACE_MS ? LEAST_GRACE_MS : grace_ms);
     ending->found = found;
     return 0;
 }
@@ -158,8 +159,8 @@ static void ending_done(struct server *server, void *data, const char *failure)
     if (ending->step == 0)
         return;
     kept_memory_review(server);
-    FOR_EACH_UNIT(slot, &server->policy.listed)
-        if (server->policy.units[slot].step == STEP_WATCHING)
+    FOR_EACH_DEVICE(slot, &server->policy.listed)
+        if (server->policy.devices[slot].step == STEP_WATCHING)
             station_scan_soon(server->stations[slot]);
 }
 
@@ -175,28 +176,28 @@ static void start_ending(struct server *server, const struct ending *ending)
 static int count_work(const struct server *server, void *data, struct error *error)
 {
     struct count *count = data;
-    AUTO_BOOKS struct books books = {0};
-    int r = books_read(server->memory_directory, &books);
+    AUTO_MEMORY_RECORDS struct memory_records records = {0};
+    int r = memory_records_read(server->memory_directory, &records);
 
     if (server_has_gate(server))
         cgroup_limits_prune(server->cgroup_root, server->helpers_cgroup);
     if (r == 0)
-        r = books_drop_freed(&books);
+        r = memory_records_drop_freed(&records);
     /* Where nobody is fenced there may be no debugfs, and a charge that never ended would be worse than none. */
     if (r == -ENOENT && !server_has_gate(server))
-        for (r = 0; (size_t)r < books.count; r++)
-            books.list[r].count = 0;
+        for (r = 0; (size_t)r < records.count; r++)
+            records.list[r].count = 0;
     if (r >= 0)
-        r = books_settle(server->memory_directory, &books);
+        r = memory_records_settle(server->memory_directory, &records);
     if (r < 0)
         return error_set(error, r, "cannot count the buffers that have outlived their leases: %m");
-    *count = (struct count){r > 0, any_is_overdue(server, &books)};
+    *count = (struct count){r > 0, any_is_overdue(server, &records)};
     return 0;
 }
 
 static bool has_worker(const struct policy *policy)
 {
-    const struct lease *lease;
+    const struct policy_lease *lease;
 
     TAILQ_FOREACH(lease, &policy->granted, link)
         if (lease->request.kind == LEASE_BROKERED)

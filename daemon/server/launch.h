@@ -5,8 +5,8 @@
 #include "daemon/server/worker_terms.h"
 
 struct launch {
-    char ids[UNIT_SLOTS][12];
-    char *arguments[UNIT_SLOTS + 3];
+    char ids[DEVICE_SLOTS][12];
+    char *arguments[DEVICE_SLOTS + 3];
     size_t id_count, argument_count;
     uid_t uid;
     gid_t node_group; /* for nodes that keep the distribution's permissions; 0 for none */
@@ -14,7 +14,7 @@ struct launch {
     struct worker_terms terms;
 };
 
-/* The number of a lease's or a unit's record gives it a uid of its own. `option` may be NULL. */
+/* The number of a lease's or a device's record gives it a uid of its own. `option` may be NULL. */
 void launch_init(struct launch *launch, unsigned record, const char *option);
 void launch_add_gpu(struct launch *launch, const struct server *server, const struct partition *partition);
 

@@ -9,7 +9,7 @@ enum {
     NAME_SIZE = 48
 };
 
-/* Places in the policy's order of units. */
+/* Places in the policy's order of devices. */
 struct span {
     unsigned first, last;
 };
@@ -18,7 +18,7 @@ static bool find_span(const struct server *server, const char *pci, long partiti
 {
     bool found = false;
 
-    for (unsigned i = 0; i < server->policy.unit_count; i++) {
+    for (unsigned i = 0; i < server->policy.device_count; i++) {
         unsigned slot = server->policy.order[i];
         if (strcmp(server->slots[gpu_slot_of(slot)].pci, pci) != 0 ||
             (partition >= 0 && slot % PARTITIONS_PER_GPU != partition))
@@ -93,7 +93,7 @@ static int explain_unknown(const struct server *server, const char *name, struct
     return -EINVAL;
 }
 
-int names_resolve(const struct server *server, char *const *names, size_t count, struct unit_set *units,
+int names_resolve(const struct server *server, char *const *names, size_t count, struct device_set *devices,
                   struct error *error)
 {
     for (size_t i = 0; i < count; i++) {
@@ -101,7 +101,7 @@ int names_resolve(const struct server *server, char *const *names, size_t count,
         if (!resolve_range(server, names[i], &span))
             return explain_unknown(server, names[i], error);
         for (unsigned place = span.first; place <= span.last; place++)
-            unit_set_add(units, server->policy.order[place]);
+            device_set_add(devices, server->policy.order[place]);
     }
     return 0;
 }

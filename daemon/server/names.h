@@ -3,6 +3,6 @@
 
 #include "daemon/server/server.h"
 
-/* Adds the units named. A failure says what is valid. */
-int names_resolve(const struct server *server, char *const *names, size_t count, struct unit_set *units,
+/* Adds the devices named. A failure says what is valid. */
+int names_resolve(const struct server *server, char *const *names, size_t count, struct device_set *devices,
                   struct error *error);

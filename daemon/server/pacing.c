@@ -45,9 +45,9 @@ static int open_pipe(const struct tenancy *tenancy, int which)
 }
 
 /* Only the newest counts. A worker could clear O_NONBLOCK on its own descriptors, but these are not shared with it. */
-static bool take_report(const struct pacing *pacing, struct pace_report *report)
+static bool take_report(const struct pacing *pacing, struct timeslice_report *report)
 {
-    static struct pace_report reports[REPORTS_AT_ONCE];
+    static struct timeslice_report reports[REPORTS_AT_ONCE];
     ssize_t size = read(pacing->pipes[REPORTS], reports, sizeof(reports));
 
     if (size < (ssize_t)sizeof(*report))
@@ -60,20 +60,21 @@ static void on_report(evutil_socket_t fd, short what, void *argument)
 {
     struct tenancy *tenancy = argument;
     struct server *server = tenancy->server;
-    struct pace_report report;
+    struct timeslice_report report;
 
     (void)fd;
     (void)what;
     server_wake(server);
     if (take_report(tenancy->pacing, &report))
-        policy_paced(&server->policy, &tenancy->lease, report.obeyed == tenancy->pacing->serial, report.busy);
+        policy_timeslice_reported(&server->policy, &tenancy->lease, report.obeyed == tenancy->pacing->serial,
+                                  report.busy);
     server_settle(server);
 }
 
 static int open_pacing(struct tenancy *tenancy)
 {
     struct pacing *pacing = calloc(1, sizeof(*pacing));
-    struct pace_report stale;
+    struct timeslice_report stale;
 
     if (!pacing)
         return -ENOMEM;
@@ -130,7 +131,7 @@ void pacing_order(struct tenancy *tenancy)
         return;
     uint64_t now = monotonic_ns();
     pacing->serial = now > pacing->serial ? now : pacing->serial + 1;
-    struct pace_order order = {pacing->serial, tenancy->lease.pace.may_run};
+    struct timeslice_command order = {pacing->serial, tenancy->lease.timeslice.may_run};
     if (write(pacing->pipes[ORDERS], &order, sizeof(order)) < 0)
         log_message(LOG_ERR, "the worker of lease %" PRIu64 " takes no orders: %s", tenancy->lease.id, strerror(errno));
     status_changed(tenancy->server);
@@ -152,7 +153,7 @@ void pacing_close(struct tenancy *tenancy)
 
 void pacing_remove(const struct tenancy *tenancy)
 {
-    for (int which = 0; tenancy->lease.pace.paced && which < PIPES; which++) {
+    for (int which = 0; tenancy->lease.timeslice.sliced && which < PIPES; which++) {
         char path[PATH_MAX];
         pipe_path(tenancy, which, path);
         unlink(path);

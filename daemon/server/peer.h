@@ -32,9 +32,9 @@ struct peer {
     uint32_t serial; /* of the request that awaits its reply, or 0 */
     uint64_t tick;   /* when that came */
     void (*try_reply)(struct peer *peer);
-    struct unit_set units; /* that the request is about */
-    uint64_t lease_id;     /* likewise */
-    uint64_t from_at;      /* likewise */
+    struct device_set devices; /* that the request is about */
+    uint64_t lease_id;         /* likewise */
+    uint64_t from_at;          /* likewise */
     struct outgoing *held_reply;
 
     struct tenancy *tenancy;

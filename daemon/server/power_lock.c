@@ -27,10 +27,10 @@ struct locking {
     struct power_report report;
 };
 
-/* The lease's first unit on each GPU stands for that GPU. */
+/* The lease's first device on each GPU stands for that GPU. */
 static bool next_gpu(const struct tenancy *tenancy, unsigned *slot, struct holder_search *place)
 {
-    for (; (*slot = unit_set_next(&tenancy->lease.units, *slot)) < UNIT_SLOTS; ++*slot)
+    for (; (*slot = device_set_next(&tenancy->lease.devices, *slot)) < DEVICE_SLOTS; ++*slot)
         if (station_locate(tenancy->server, *slot, place))
             return true;
     return false;
@@ -43,11 +43,11 @@ static unsigned after_gpu(unsigned slot)
 
 static int stop_keeper(const struct tenancy *tenancy, struct error *error)
 {
-    AUTO_CLOSE int keeper = anchor_open(&tenancy->power_keeper.anchor);
+    AUTO_CLOSE int keeper = pidref_open(&tenancy->power_keeper.pidref);
 
     if (keeper >= 0 && process_signal(keeper, SIGKILL) == 0 && !process_wait(keeper, KEEPER_EXIT_MS))
         return error_set(error, -EBUSY, "the process that holds the power state (pid %d) will not end; see `dmesg`",
-                         tenancy->power_keeper.anchor.pid);
+                         tenancy->power_keeper.pidref.pid);
     return 0;
 }
 
@@ -57,7 +57,7 @@ static void end_if_stray(pid_t pid, int pidfd, const void *server)
     struct process process;
 
     TAILQ_FOREACH(tenancy, &((const struct server *)server)->tenancies, link)
-        if (tenancy->power_keeper.anchor.pid == pid)
+        if (tenancy->power_keeper.pidref.pid == pid)
             return;
     if (process_read(pid, &process) == 0 && strcmp(process.command, KEEPER_NAME) == 0 &&
         process_signal(pidfd, SIGKILL) == 0)
@@ -74,16 +74,17 @@ void power_keepers_end_strays(const struct server *server)
 static int restore_levels(const struct tenancy *tenancy, bool for_good, struct error *error)
 {
     const struct server *server = tenancy->server;
-    const struct unit_set *units = &tenancy->lease.units;
+    const struct device_set *devices = &tenancy->lease.devices;
     int result = 0;
 
     /* By GPU, as the lease's partition may have gone in a switch. */
-    for (unsigned slot = unit_set_next(units, 0); slot < UNIT_SLOTS; slot = unit_set_next(units, after_gpu(slot))) {
+    for (unsigned slot = device_set_next(devices, 0); slot < DEVICE_SLOTS;
+         slot = device_set_next(devices, after_gpu(slot))) {
         const struct gpu *gpu = server->slots[gpu_slot_of(slot)].gpu;
         if (!gpu || !gpu->usable)
             continue;
         /* Where a tenant can still change the level, the saved one is checked once more at the hand-over. */
-        bool needed_later = !server->policy.units[slot].facts.partitioned &&
+        bool needed_later = !server->policy.devices[slot].facts.partitioned &&
                             (tenancy->lease.outer_id || lease_remembers_power(&server->policy, &tenancy->lease, slot));
         int r = power_restore(server->options.root, server->power_directory, gpu, for_good && !needed_later, error);
         result = r < 0 ? r : result;
@@ -123,9 +124,9 @@ static void keep(const struct server *server, const void *data)
     (void)server;
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         dup2(nothing, fd);
-    while (lease_is_standing(&tenancy->lease))
+    while (lease_is_user_wide(&tenancy->lease))
         pause();
-    AUTO_CLOSE int client = anchor_open(&tenancy->client.anchor);
+    AUTO_CLOSE int client = pidref_open(&tenancy->client.pidref);
     while (client >= 0 && !process_wait(client, -1))
         continue;
     restore_levels(tenancy, false, &error);
@@ -179,7 +180,7 @@ static void locking_done(struct server *server, void *data, const char *failure)
 {
     const struct locking *locking = data;
     struct tenancy *tenancy = locking->tenancy;
-    struct lease *lease = &tenancy->lease;
+    struct policy_lease *lease = &tenancy->lease;
 
     if (task_was_interrupted(server, failure) && lease->state < LEASE_ENDING) {
         tenancy_lock(tenancy);
@@ -210,7 +211,7 @@ static void start_keeper(const struct locking *locking)
     static const struct task_kind kind = {"setting the power state", sizeof(struct locking), locking_work, locking_done,
                                           keep};
     struct tenancy *tenancy = locking->tenancy;
-    AUTO_CLOSE int earlier = anchor_open(&tenancy->power_keeper.anchor);
+    AUTO_CLOSE int earlier = pidref_open(&tenancy->power_keeper.pidref);
 
     /* Here too, as the record is about to forget it. */
     if (earlier >= 0)
@@ -221,7 +222,7 @@ static void start_keeper(const struct locking *locking)
     if (pidfd < 0)
         return;
     vigil_stop(&tenancy->power_keeper);
-    anchor_make(pid, pidfd, &tenancy->power_keeper.anchor);
+    pidref_make(pid, pidfd, &tenancy->power_keeper.pidref);
     tenancy_save(tenancy);
 }
 
@@ -229,7 +230,7 @@ static int checking_work(const struct server *server, void *data, struct error *
 {
     struct locking *locking = data;
     const struct tenancy *tenancy = locking->tenancy;
-    AUTO_CLOSE int keeper = anchor_open(&tenancy->power_keeper.anchor);
+    AUTO_CLOSE int keeper = pidref_open(&tenancy->power_keeper.pidref);
     struct holder_search place;
 
     (void)error;

@@ -8,22 +8,22 @@
 void receipt_take(struct station *station, const struct tenant *tenant)
 {
     const struct policy *policy = &station->server->policy;
-    const struct unit *unit = station->unit;
+    const struct policy_device *device = station->device;
     const struct proof *proof = proof_of(station);
-    bool wiped = !vram_holds_anothers_data(policy, unit_slot(policy, unit), tenant->id);
-    bool cleaned = unit_may_clean(unit) && station->cleaned_at && !station->clean_failure[0];
+    bool wiped = !vram_holds_anothers_data(policy, device_slot(policy, device), tenant->id);
+    bool cleaned = device_may_clean(device) && station->cleaned_at && !station->clean_failure[0];
     bool verified = proof->finding.verdict == VERDICT_VERIFIED && !station_is_doubted(station);
 
     station->receipt = (struct receipt){
         .taken = true,
-        .cleaning = cleaned ? unit->facts.cleaning : CLEANING_NONE,
-        .cleaning_off = unit->facts.clean == CLEAN_OFF,
-        .left_at = unit->left_at ? wall_time(unit->left_at) : 0,
+        .cleaning = cleaned ? device->facts.cleaning : CLEANING_NONE,
+        .cleaning_off = device->facts.clean == CLEAN_OFF,
+        .left_at = device->left_at ? wall_time(device->left_at) : 0,
         .cleaned_at = cleaned ? station->cleaned_at : 0,
         .verified_at = proof->verified_at,
         .wipe = station_gpu(station)->last_wipe,
-        .vram_own = wiped && unit->vram == RESIDUE_TENANT,
-        .shortfalls = (unit_is_fenced(policy, unit) ? 0U : SHORT_OF_FENCE) | (cleaned ? 0U : SHORT_OF_CLEAN) |
+        .vram_own = wiped && device->vram == DIRTY_TENANT,
+        .shortfalls = (device_is_fenced(policy, device) ? 0U : SHORT_OF_FENCE) | (cleaned ? 0U : SHORT_OF_CLEAN) |
                       (verified ? 0U : SHORT_OF_CANARY) | (wiped ? 0U : SHORT_OF_WIPE),
     };
 }
@@ -72,7 +72,7 @@ static char *describe_shortfall(struct arena *arena, const struct receipt *recei
     return text[0] ? arena_copy_text(arena, text) : NULL;
 }
 
-static void describe_device(struct arena *arena, const struct station *station, Wire__GpuReceipt *message)
+static void describe_station(struct arena *arena, const struct station *station, Wire__GpuReceipt *message)
 {
     const struct gpu *gpu = station_gpu(station)->gpu;
     struct utsname system = {0};
@@ -82,7 +82,7 @@ static void describe_device(struct arena *arena, const struct station *station, 
     for (size_t i = 0; gpu && i < FIRMWARE_COUNT; i++)
         if (gpu->firmware[i])
             TEXT_APPEND(firmware, "%s%s %u", firmware[0] ? ", " : "", firmware_name(i), gpu->firmware[i]);
-    message->id = station->unit->facts.id;
+    message->id = station->device->facts.id;
     message->pci = station_gpu(station)->pci;
     message->kernel = arena_copy_text(arena, system.release);
     message->firmware = arena_copy_text(arena, firmware[0] ? firmware : "unknown");
@@ -96,7 +96,7 @@ static void describe_gpu(struct arena *arena, const struct tenancy *tenancy, con
         [CLEANING_NONE] = "none", [CLEANING_SCRUB] = "scrub", [CLEANING_FIRMWARE] = "firmware"};
     const struct receipt *receipt = &station->receipt;
 
-    describe_device(arena, station, message);
+    describe_station(arena, station, message);
     message->cleaning = (char *)(receipt->cleaning_off ? "off" : levels[receipt->cleaning]);
     if (receipt->left_at)
         WIRE_SET(message, left_at, receipt->left_at);
@@ -112,14 +112,14 @@ static void describe_gpu(struct arena *arena, const struct tenancy *tenancy, con
 
 Wire__Receipt *describe_receipt(struct arena *arena, const struct tenancy *tenancy)
 {
-    const struct lease *lease = &tenancy->lease;
+    const struct policy_lease *lease = &tenancy->lease;
     Wire__Receipt *message = arena_new_message(arena, &wire__receipt__descriptor);
 
     if (!message)
         return NULL;
     message->lease = lease->id;
-    message->gpus = arena_alloc(arena, unit_set_count(&lease->units) * sizeof(void *));
-    FOR_EACH_UNIT(slot, &lease->units) {
+    message->gpus = arena_alloc(arena, device_set_count(&lease->devices) * sizeof(void *));
+    FOR_EACH_DEVICE(slot, &lease->devices) {
         Wire__GpuReceipt *gpu = arena_new_message(arena, &wire__gpu_receipt__descriptor);
         if (arena->exhausted)
             return NULL;

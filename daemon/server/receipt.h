@@ -1,4 +1,4 @@
-/* What was done to a unit before its present lease got it. */
+/* What was done to a device before its present lease got it. */
 #pragma once
 
 #include "daemon/host/wipe.h"

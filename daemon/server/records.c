@@ -21,12 +21,12 @@ static int write_record(struct server *server, unsigned *number, Stored__Record 
     return store_write(&server->store, number, payload, stored__record__pack(record, payload));
 }
 
-static Stored__Anchor stored_anchor(const struct anchor *anchor)
+static Stored__Anchor stored_pidref(const struct pidref *pidref)
 {
     Stored__Anchor stored = STORED__ANCHOR__INIT;
 
-    stored.pid = anchor->pid;
-    stored.identity = anchor->identity;
+    stored.pid = pidref->pid;
+    stored.identity = pidref->identity;
     return stored;
 }
 
@@ -85,8 +85,8 @@ static Stored__Receipt stored_receipt(const struct receipt *receipt, Stored__Wip
 int record_station(struct station *station)
 {
     struct server *server = station->server;
-    struct unit *unit = station->unit;
-    unsigned slot = unit_slot(&server->policy, unit);
+    struct policy_device *device = station->device;
+    unsigned slot = device_slot(&server->policy, device);
     struct gpu_slot *gpu = &server->slots[gpu_slot_of(slot)];
     Stored__Record record = STORED__RECORD__INIT;
     Stored__Unit stored = STORED__UNIT__INIT;
@@ -100,36 +100,36 @@ int record_station(struct station *station)
     stored.instance = station->instance;
     stored.seen_usable = gpu->seen_usable;
     stored.display = gpu->display;
-    stored.step = unit->step;
-    stored.since = unit->since;
-    stored.reason = unit->reason;
+    stored.step = device->step;
+    stored.since = device->since;
+    stored.reason = device->reason;
     /* The next daemon may fence it. */
-    stored.residue = unit_is_fenced(&server->policy, unit) ? unit->residue : RESIDUE_UNKNOWN;
-    stored.last_tenant = unit->last_tenant.id;
-    stored.has_last_tenant_owner = unit->last_tenant.owner != 0;
-    stored.last_tenant_owner = unit->last_tenant.owner;
-    stored.last_tenant_name = unit->last_tenant.name;
-    stored.last_lease = unit->last_lease_id;
-    stored.departing = unit->departing;
-    stored.drained = unit->drained;
-    stored.drain_reason = unit->drain_reason;
-    stored.isolation_by_hand = unit->isolation_by_hand;
+    stored.residue = device_is_fenced(&server->policy, device) ? device->dirty_state : DIRTY_UNKNOWN;
+    stored.last_tenant = device->last_tenant.id;
+    stored.has_last_tenant_owner = device->last_tenant.owner != 0;
+    stored.last_tenant_owner = device->last_tenant.owner;
+    stored.last_tenant_name = device->last_tenant.name;
+    stored.last_lease = device->last_lease_id;
+    stored.departing = device->awaiting_release;
+    stored.drained = device->drained;
+    stored.drain_reason = device->drain_reason;
+    stored.isolation_by_hand = device->isolation_by_hand;
     /* Ahead of the deed, or the next daemon would take it for an admin's and leave it on. */
     stored.isolated_by_us =
-        unit->isolated_by_us || (!unit->isolated && unit_isolation_wish(&server->policy, unit) == WISH_ON);
+        device->isolated_by_us || (!device->isolated && device_isolation_wish(&server->policy, device) == WISH_ON);
     stored.clean_mark = station->clean_mark;
     stored.newest_client = station->newest_client;
     stored.reported_lease = station->reported_lease_id;
     stored.has_before_scrub = stored.has_doubted = true;
-    stored.before_scrub = unit->before_scrub;
-    stored.doubted = station->unit->doubted;
-    stored.has_used_natively = stored.used_natively = unit->used_natively;
-    stored.has_tenants_mixed = stored.tenants_mixed = unit->tenants_mixed;
-    stored.has_slicing = unit->slices.rule != SLICING_OFF;
-    stored.slicing = unit->slices.rule;
+    stored.before_scrub = device->before_scrub;
+    stored.doubted = station->device->canary_failed;
+    stored.has_used_natively = stored.used_natively = device->used_natively;
+    stored.has_tenants_mixed = stored.tenants_mixed = device->tenants_mixed;
+    stored.has_slicing = device->slices.rule != SLICING_OFF;
+    stored.slicing = device->slices.rule;
     stored.proof = &proof;
-    WIRE_SET(&stored, vram, unit_is_fenced(&server->policy, unit) ? unit->vram : RESIDUE_UNKNOWN);
-    WIRE_SET(&stored, left_at, unit->left_at);
+    WIRE_SET(&stored, vram, device_is_fenced(&server->policy, device) ? device->vram : DIRTY_UNKNOWN);
+    WIRE_SET(&stored, left_at, device->left_at);
     WIRE_SET(&stored, cleaned_at, station->cleaned_at);
     WIRE_SET(&stored, wipe_mark, gpu->wipe_mark);
     stored.has_was_reset = stored.was_reset = station->was_reset;
@@ -155,12 +155,12 @@ static void store_request(struct request *request, Stored__Lease *stored)
     stored->requested_power = request->power_level;
 }
 
-static void store_lease(struct lease *lease, Stored__Lease *stored)
+static void store_lease(struct policy_lease *lease, Stored__Lease *stored)
 {
     store_request(&lease->request, stored);
     stored->id = lease->id;
     stored->state = lease->state;
-    stored->units = (ProtobufCBinaryData){sizeof(lease->units), (uint8_t *)&lease->units};
+    stored->units = (ProtobufCBinaryData){sizeof(lease->devices), (uint8_t *)&lease->devices};
     stored->outer = lease->outer_id;
     stored->since = lease->since;
     stored->expires_at = lease->expires_at;
@@ -179,9 +179,9 @@ int record_tenancy(struct tenancy *tenancy)
 {
     Stored__Record record = STORED__RECORD__INIT;
     Stored__Lease stored = STORED__LEASE__INIT;
-    Stored__Anchor client = stored_anchor(&tenancy->client.anchor);
-    Stored__Anchor worker = stored_anchor(&tenancy->worker.anchor);
-    Stored__Anchor keeper = stored_anchor(&tenancy->power_keeper.anchor);
+    Stored__Anchor client = stored_pidref(&tenancy->client.pidref);
+    Stored__Anchor worker = stored_pidref(&tenancy->worker.pidref);
+    Stored__Anchor keeper = stored_pidref(&tenancy->power_keeper.pidref);
 
     store_lease(&tenancy->lease, &stored);
     stored.uid = tenancy->who.uid;
@@ -214,10 +214,10 @@ int record_session(struct server *server, struct session *session)
 {
     Stored__Record record = STORED__RECORD__INIT;
     Stored__Session stored = STORED__SESSION__INIT;
-    Stored__Anchor anchor = stored_anchor(&session->leader.anchor);
+    Stored__Anchor pidref = stored_pidref(&session->leader.pidref);
 
     stored.uid = session->uid;
-    stored.anchor = &anchor;
+    stored.anchor = &pidref;
     record.session = &stored;
     return write_record(server, &session->record, &record);
 }

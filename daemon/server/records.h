@@ -1,4 +1,4 @@
-/* What is stored of units, leases and sessions, so that they outlive the daemon. */
+/* What is stored of devices, leases and sessions, so that they outlive the daemon. */
 #pragma once
 
 #include "daemon/server/server.h"
@@ -15,7 +15,7 @@ void record_drop(struct server *server, unsigned *record);
 /* records_load.c. Fills in slots, stations, tenancies and sessions; the policy has not heard of them yet. */
 int records_load(struct server *server, struct error *error);
 
-/* Once the units are listed: gives the policy its leases back, and the gate exactly their rights. */
+/* Once the devices are listed: gives the policy its leases back, and the gate exactly their rights. */
 int records_resume(struct server *server, struct error *error);
 
 /* Before the leases are resumed: some of the state, or all, is gone. */

@@ -10,12 +10,12 @@
 
 #include <string.h>
 
-static struct anchor anchor_from(const Stored__Anchor *stored)
+static struct pidref pidref_from(const Stored__Anchor *stored)
 {
-    return (struct anchor){stored->pid, stored->identity};
+    return (struct pidref){stored->pid, stored->identity};
 }
 
-/* Each of a GPU's units has a copy, and a kill may have come between their writes. */
+/* Each of a GPU's devices has a copy, and a kill may have come between their writes. */
 static void load_proof(const Stored__Proof *stored, struct proof *proof)
 {
     if (!stored || stored->verdict > VERDICT_NO_SCRUB || stored->runs < proof->runs)
@@ -35,7 +35,7 @@ static void load_proof(const Stored__Proof *stored, struct proof *proof)
     }
     proof->finding.verdict = (enum verdict)stored->verdict;
     TEXT_FORMAT(proof->finding.detail, "%s", stored->detail);
-    proof->finding.control = (struct sweep_words){
+    proof->finding.control = (struct scrub_counts){
         .lds = stored->control_lds, .vectors = stored->control_vectors, .scalars = stored->control_scalars};
     proof->finding.marks_control = (struct marks_found){stored->control_vram, stored->control_gds};
 }
@@ -56,8 +56,8 @@ static void load_cleans(const Stored__Unit *stored, struct station *station, str
 {
     const Stored__Receipt *receipt = stored->receipt;
 
-    station->unit->vram = (enum residue)stored->vram;
-    station->unit->left_at = stored->left_at;
+    station->device->vram = (enum dirty_state)stored->vram;
+    station->device->left_at = stored->left_at;
     station->cleaned_at = stored->cleaned_at;
     station->was_reset = stored->was_reset;
     if (stored->wipe && stored->wipe->ended_at > gpu->last_wipe.ended_at) {
@@ -76,10 +76,10 @@ static void load_cleans(const Stored__Unit *stored, struct station *station, str
                                             .shortfalls = receipt->shortfalls};
 }
 
-static int load_unit(struct server *server, const Stored__Unit *stored, unsigned number)
+static int load_device(struct server *server, const Stored__Unit *stored, unsigned number)
 {
-    if (stored->slot >= UNIT_SLOTS || server->stations[stored->slot] || stored->step > STEP_FAILED ||
-        stored->residue > RESIDUE_TENANT || stored->before_scrub > RESIDUE_TENANT || stored->vram > RESIDUE_TENANT ||
+    if (stored->slot >= DEVICE_SLOTS || server->stations[stored->slot] || stored->step > STEP_FAILED ||
+        stored->residue > DIRTY_TENANT || stored->before_scrub > DIRTY_TENANT || stored->vram > DIRTY_TENANT ||
         stored->isolation_by_hand > ISOLATION_OFF || stored->slicing > SLICING_LIQUID)
         return -EBADMSG;
     struct gpu_slot *gpu = &server->slots[gpu_slot_of(stored->slot)];
@@ -93,41 +93,41 @@ static int load_unit(struct server *server, const Stored__Unit *stored, unsigned
     gpu->display |= stored->display != 0;
     load_proof(stored->proof, &gpu->proof);
     load_cleans(stored, station, gpu);
-    station->unit->doubted = stored->doubted;
+    station->device->canary_failed = stored->doubted;
     station->record = number;
     station->instance = stored->instance;
     station->clean_mark = stored->clean_mark;
     station->newest_client = stored->newest_client;
     station->reported_lease_id = stored->reported_lease;
 
-    struct unit *unit = station->unit;
-    unit->step = (enum unit_step)stored->step;
-    unit->since = stored->since;
-    TEXT_FORMAT(unit->reason, "%s", stored->reason);
-    unit->residue = (enum residue)stored->residue;
-    unit->before_scrub = stored->has_before_scrub ? (enum residue)stored->before_scrub : RESIDUE_NONE;
-    unit->last_tenant.id = stored->last_tenant;
-    unit->last_tenant.owner = stored->last_tenant_owner;
-    TEXT_FORMAT(unit->last_tenant.name, "%s", stored->last_tenant_name);
-    unit->last_lease_id = stored->last_lease;
-    unit->departing = stored->departing;
-    unit->drained = stored->drained;
-    TEXT_FORMAT(unit->drain_reason, "%s", stored->drain_reason);
-    unit->isolation_by_hand = (enum isolation_rule)stored->isolation_by_hand;
-    unit->isolated_by_us = stored->isolated_by_us;
-    unit->used_natively = stored->used_natively;
-    unit->tenants_mixed = stored->tenants_mixed;
-    unit->slices.rule = (enum slicing_rule)stored->slicing;
+    struct policy_device *device = station->device;
+    device->step = (enum device_step)stored->step;
+    device->since = stored->since;
+    TEXT_FORMAT(device->reason, "%s", stored->reason);
+    device->dirty_state = (enum dirty_state)stored->residue;
+    device->before_scrub = stored->has_before_scrub ? (enum dirty_state)stored->before_scrub : DIRTY_NONE;
+    device->last_tenant.id = stored->last_tenant;
+    device->last_tenant.owner = stored->last_tenant_owner;
+    TEXT_FORMAT(device->last_tenant.name, "%s", stored->last_tenant_name);
+    device->last_lease_id = stored->last_lease;
+    device->awaiting_release = stored->departing;
+    device->drained = stored->drained;
+    TEXT_FORMAT(device->drain_reason, "%s", stored->drain_reason);
+    device->isolation_by_hand = (enum isolation_rule)stored->isolation_by_hand;
+    device->isolated_by_us = stored->isolated_by_us;
+    device->used_natively = stored->used_natively;
+    device->tenants_mixed = stored->tenants_mixed;
+    device->slices.rule = (enum slicing_rule)stored->slicing;
     return 0;
 }
 
-static void load_lease_fields(const Stored__Lease *stored, struct lease *lease)
+static void load_lease_fields(const Stored__Lease *stored, struct policy_lease *lease)
 {
     struct request *request = &lease->request;
 
     request->tenant.id = stored->tenant;
     if (request->kind == LEASE_SERVICE)
-        request->party = stored->tenant;
+        request->owner = stored->tenant;
     TEXT_FORMAT(request->tenant.name, "%s", stored->tenant_name);
     request->count = stored->count;
     memcpy(&request->named, stored->named.data, sizeof(request->named));
@@ -141,7 +141,7 @@ static void load_lease_fields(const Stored__Lease *stored, struct lease *lease)
 
     lease->id = stored->id;
     lease->state = (enum lease_state)stored->state;
-    memcpy(&lease->units, stored->units.data, sizeof(lease->units));
+    memcpy(&lease->devices, stored->units.data, sizeof(lease->devices));
     lease->outer_id = stored->outer;
     lease->since = stored->since;
     lease->expires_at = stored->expires_at;
@@ -161,7 +161,7 @@ static int load_lease(struct server *server, const Stored__Lease *stored, unsign
 {
     if (stored->kind > LEASE_CONTAINER || stored->state > LEASE_ENDING || stored->cause > END_LOGGED_OUT ||
         stored->refusal > REFUSED_DENIED || stored->token.len != TOKEN_SIZE || stored->count == 0 ||
-        stored->named.len != sizeof(struct unit_set) || stored->units.len != sizeof(struct unit_set) ||
+        stored->named.len != sizeof(struct device_set) || stored->units.len != sizeof(struct device_set) ||
         (unsigned)stored->power > POWER_PEAK || (unsigned)stored->requested_power > POWER_PEAK)
         return -EBADMSG;
     struct credentials who = {.uid = stored->uid,
@@ -181,10 +181,10 @@ static int load_lease(struct server *server, const Stored__Lease *stored, unsign
     tenancy->cgroup_id = stored->cgroup;
     tenancy->key = stored->key;
     tenancy->joined_others = stored->joined_others;
-    tenancy->client.anchor = anchor_from(stored->anchor);
-    tenancy->worker.anchor = anchor_from(stored->worker);
+    tenancy->client.pidref = pidref_from(stored->anchor);
+    tenancy->worker.pidref = pidref_from(stored->worker);
     tenancy->socket_lost = stored->socket_unsent && stored->state == LEASE_ACTIVE;
-    tenancy->power_keeper.anchor = anchor_from(stored->power_keeper);
+    tenancy->power_keeper.pidref = pidref_from(stored->power_keeper);
     TEXT_FORMAT(tenancy->power.level, "%s", stored->power_level);
     TEXT_FORMAT(tenancy->power.applied, "%s", stored->power_applied);
     tenancy->power.kernel_lock = stored->kernel_lock;
@@ -224,31 +224,31 @@ static int load_record(struct server *server, unsigned number)
     if (record && record->log_position > server->log_position)
         server->log_position = record->log_position;
     if (record && record->unit)
-        r = load_unit(server, record->unit, number);
+        r = load_device(server, record->unit, number);
     else if (record && record->lease)
         r = load_lease(server, record->lease, number);
     else if (record && record->session)
-        r = session_restore(server, record->session->uid, anchor_from(record->session->anchor), number);
+        r = session_restore(server, record->session->uid, pidref_from(record->session->anchor), number);
     if (r == 0)
         r = record->unit || record->lease || record->session;
     arena_free(&arena);
     return r;
 }
 
-static bool has_stations(const struct server *server, const struct unit_set *units)
+static bool has_stations(const struct server *server, const struct device_set *devices)
 {
-    FOR_EACH_UNIT(slot, units)
+    FOR_EACH_DEVICE(slot, devices)
         if (!server->stations[slot])
             return false;
     return true;
 }
 
-/* A slot number means nothing without the unit's own record. Such a lease's processes show up as occupants. */
-static void drop_leases_without_units(struct server *server)
+/* A slot number means nothing without the device's own record. Such a lease's processes show up as occupants. */
+static void drop_leases_without_devices(struct server *server)
 {
     for (struct tenancy *tenancy = TAILQ_FIRST(&server->tenancies), *next; tenancy; tenancy = next) {
         next = TAILQ_NEXT(tenancy, link);
-        if (has_stations(server, &tenancy->lease.units) && has_stations(server, &tenancy->lease.request.named))
+        if (has_stations(server, &tenancy->lease.devices) && has_stations(server, &tenancy->lease.request.named))
             continue;
         server->store.damaged = true;
         record_drop(server, &tenancy->record);
@@ -257,17 +257,17 @@ static void drop_leases_without_units(struct server *server)
 }
 
 /* Also finds a file that was cut short between records. */
-static void disown_units_without_leases(struct server *server)
+static void disown_devices_without_leases(struct server *server)
 {
-    struct unit_set covered = {0};
+    struct device_set covered = {0};
     const struct tenancy *tenancy;
 
     TAILQ_FOREACH(tenancy, &server->tenancies, link)
-        covered = unit_set_either(&covered, &tenancy->lease.units);
-    for (unsigned slot = 0; slot < UNIT_SLOTS; slot++) {
-        struct unit *unit = server->stations[slot] ? server->stations[slot]->unit : NULL;
-        if (unit && unit->step == STEP_LEASED && unit->departing && !unit_set_has(&covered, slot)) {
-            unit->departing = false;
+        covered = device_set_either(&covered, &tenancy->lease.devices);
+    for (unsigned slot = 0; slot < DEVICE_SLOTS; slot++) {
+        struct policy_device *device = server->stations[slot] ? server->stations[slot]->device : NULL;
+        if (device && device->step == STEP_LEASED && device->awaiting_release && !device_set_has(&covered, slot)) {
+            device->awaiting_release = false;
             server->store.damaged = true;
         }
     }
@@ -295,8 +295,8 @@ int records_load(struct server *server, struct error *error)
         else if (r == 0)
             store_recycle(&server->store, number);
     }
-    drop_leases_without_units(server);
-    disown_units_without_leases(server);
+    drop_leases_without_devices(server);
+    disown_devices_without_leases(server);
     if (server->store.damaged)
         records_note_loss(server);
     return 0;
@@ -313,7 +313,7 @@ static int by_restore_order(const void *a, const void *b)
 static int resume_tenancy(struct tenancy *tenancy, struct error *error)
 {
     struct server *server = tenancy->server;
-    struct lease *lease = &tenancy->lease;
+    struct policy_lease *lease = &tenancy->lease;
     struct refusal refusal;
 
     tenancy_set_limits(tenancy);
@@ -321,13 +321,13 @@ static int resume_tenancy(struct tenancy *tenancy, struct error *error)
         return error_set(error, -ENOMEM, "out of memory while taking up the stored leases");
     tenancy_watch_client(tenancy);
     /* A job begun without the gate has no cgroup to be given rights. */
-    bool has_subject = lease_is_standing(lease) || tenancy->cgroup_id;
+    bool has_subject = lease_is_user_wide(lease) || tenancy->cgroup_id;
     if (lease->state != LEASE_ACTIVE)
-        return tenancy->cgroup_id && server_has_gate(server) && (lease->was_active || !lease_is_on_behalf(lease))
-                   ? gate_give(&server->gate, gate_cgroup(tenancy->cgroup_id), GATE_RIGHT_CONFINED)
+        return tenancy->cgroup_id && server_has_gate(server) && (lease->was_active || !lease_is_external(lease))
+                   ? gate_allow(&server->gate, gate_cgroup(tenancy->cgroup_id), GATE_RULE_CONFINED)
                    : 0;
     tenancy_watch_worker(tenancy);
-    if (lease->pace.paced)
+    if (lease->timeslice.sliced)
         pacing_resume(tenancy);
     if (!has_subject && server_has_gate(server))
         tenancy_notice(
@@ -357,7 +357,7 @@ int records_resume(struct server *server, struct error *error)
     qsort((void *)ordered, count, sizeof(void *), by_restore_order);
     for (size_t i = 0; r == 0 && i < count; i++)
         r = resume_tenancy(ordered[i], error);
-    if (r == 0 && server_has_gate(server) && (r = gate_sweep(&server->gate, false)) < 0)
+    if (r == 0 && server_has_gate(server) && (r = gate_end_update(&server->gate, false)) < 0)
         error_set(error, r, "cannot remove stale rights from the gate: %m");
     return r;
 }

@@ -29,12 +29,12 @@ void redact_status(const struct peer *peer, Wire__Status *status)
     const struct policy *policy = &peer->server->policy;
 
     for (size_t i = 0; i < status->n_gpus; i++) {
-        Wire__Unit *unit = status->gpus[i];
-        Wire__Power *power = unit->power;
-        const struct unit *own = &policy->units[policy->order[i]];
+        Wire__Unit *device = status->gpus[i];
+        Wire__Power *power = device->power;
+        const struct policy_device *own = &policy->devices[policy->order[i]];
         if (own->reason[0] || own->drained)
-            unit->reason = (char *)HIDDEN_REASON;
-        redact_leases(peer, unit->leases, unit->n_leases);
+            device->reason = (char *)HIDDEN_REASON;
+        redact_leases(peer, device->leases, device->n_leases);
         if (power && !is_own(peer, power->lease, power->has_uid, power->uid)) {
             power->user = (char *)ANOTHER_TENANT;
             power->has_uid = false;

@@ -219,7 +219,7 @@ static void revisit_leases(struct server *server, const char *failure)
 
 static void report_kfd_lock(struct server *server)
 {
-    struct lease *lease;
+    struct policy_lease *lease;
 
     log_message(LOG_ERR, "no job can begin: " KFD_LOCKED_REASON);
     TAILQ_FOREACH(lease, &server->policy.granted, link)

@@ -46,4 +46,4 @@ const struct gpu_slot *slot_by_address(const struct server *server, const char *
 /* services.c: gives each Service= its standing lease, and ends those no longer configured. */
 void services_reconcile(struct server *server);
 bool services_await_driver(const struct server *server); /* udev loads it while we start */
-uint64_t service_tenant_id(const char *unit);
+uint64_t service_tenant_id(const char *device);

@@ -47,13 +47,13 @@ static int gpu_number(const struct server *server, unsigned gpu_slot)
     return gpu ? (int)(gpu - server->machine->gpus) : -1;
 }
 
-static struct unit_set units_of(const struct policy *policy, unsigned gpu_slot)
+static struct device_set devices_of(const struct policy *policy, unsigned gpu_slot)
 {
-    struct unit_set units = {0};
+    struct device_set devices = {0};
 
     for (unsigned index = 0; index < PARTITIONS_PER_GPU; index++)
-        unit_set_add(&units, gpu_slot * PARTITIONS_PER_GPU + index);
-    return unit_set_both(&units, &policy->listed);
+        device_set_add(&devices, gpu_slot * PARTITIONS_PER_GPU + index);
+    return device_set_both(&devices, &policy->listed);
 }
 
 /* A compute mode that suits only the memory mode to come has to wait for the reload too. */
@@ -158,11 +158,11 @@ static void answer(struct server *server, const struct order *order, const char 
         reply_with_modes(peer, order);
 }
 
-static void hold_units(struct server *server, unsigned gpu_slot, bool held)
+static void hold_devices(struct server *server, unsigned gpu_slot, bool held)
 {
     for (unsigned slot = gpu_slot * PARTITIONS_PER_GPU; gpu_slot_of(slot) == gpu_slot; slot++)
         if (server->stations[slot])
-            policy_hold(&server->policy, &server->policy.units[slot], held);
+            policy_hold(&server->policy, &server->policy.devices[slot], held);
 }
 
 void repartition_free(struct server *server)
@@ -175,7 +175,7 @@ void repartition_free(struct server *server)
 
 static bool conclude(struct server *server, const char *failure)
 {
-    hold_units(server, server->repartition->order.gpu_slot, false);
+    hold_devices(server, server->repartition->order.gpu_slot, false);
     answer(server, &server->repartition->order, failure);
     repartition_free(server);
     return true;
@@ -205,18 +205,18 @@ static void switch_done(struct server *server, void *data, const char *failure)
     refresh_start(server);
 }
 
-static bool is_in_hand_over(const struct unit *unit)
+static bool is_in_hand_over(const struct policy_device *device)
 {
-    return unit_state(unit) == STATE_CLEANING ||
-           (unit_state(unit) == STATE_DRAINING && unit->holders == HOLDERS_NONE) || unit->isolating;
+    return device_state(device) == STATE_CLEANING ||
+           (device_state(device) == STATE_DRAINING && device->holders == HOLDERS_NONE) || device->isolating;
 }
 
 /* Any KFD context blocks a switch, and those of a scrub or a canary soon go. */
 static bool any_sweep_runs(const struct server *server)
 {
-    FOR_EACH_UNIT(slot, &server->policy.listed) {
+    FOR_EACH_DEVICE(slot, &server->policy.listed) {
         const struct station *station = server->stations[slot];
-        if (station->has_canary || (station->cleaning && station->unit->facts.cleaning == CLEANING_SCRUB))
+        if (station->has_canary || (station->cleaning && station->device->facts.cleaning == CLEANING_SCRUB))
             return true;
     }
     return false;
@@ -226,24 +226,24 @@ static bool drain(struct server *server, struct repartition *repartition)
 {
     static const struct task_kind kind = {"the partition switch", sizeof(struct order), switch_work, switch_done, NULL};
     struct order *order = &repartition->order;
-    struct unit_set units = units_of(&server->policy, order->gpu_slot);
+    struct device_set devices = devices_of(&server->policy, order->gpu_slot);
     bool handing_over = false;
 
     if (!peer_awaiting(server, order->tick))
         return conclude(server, "nobody waits for it");
-    FOR_EACH_UNIT(slot, &units) {
-        const struct unit *unit = &server->policy.units[slot];
-        handing_over |= is_in_hand_over(unit);
-        if (!unit->lease && unit->holders == HOLDERS_NONE)
+    FOR_EACH_DEVICE(slot, &devices) {
+        const struct policy_device *device = &server->policy.devices[slot];
+        handing_over |= is_in_hand_over(device);
+        if (!device->lease && device->holders == HOLDERS_NONE)
             continue;
         if (server->policy.now < order->give_up_at) {
             timer_set(server, &repartition->patience, order->give_up_at);
             return false;
         }
-        order->result =
-            error_set(&repartition->failure, -EBUSY, "GPU %s is %s%s. Give it time with --wait%s", unit->facts.id,
-                      unit->lease ? "leased to " : "", unit->lease ? unit->lease->request.tenant.name : unit->reason,
-                      unit->lease ? ", or use `gpuvalet revoke`" : "");
+        order->result = error_set(&repartition->failure, -EBUSY, "GPU %s is %s%s. Give it time with --wait%s",
+                                  device->facts.id, device->lease ? "leased to " : "",
+                                  device->lease ? device->lease->request.tenant.name : device->reason,
+                                  device->lease ? ", or use `gpuvalet revoke`" : "");
         return conclude(server, repartition->failure.text);
     }
     if (handing_over || any_sweep_runs(server))
@@ -261,9 +261,9 @@ bool repartition_advance(struct server *server)
         return false;
     if (repartition->phase == DRAINING)
         return drain(server, repartition);
-    struct unit_set units = units_of(&server->policy, repartition->order.gpu_slot);
-    FOR_EACH_UNIT(slot, &units)
-        if (is_in_hand_over(&server->policy.units[slot]))
+    struct device_set devices = devices_of(&server->policy, repartition->order.gpu_slot);
+    FOR_EACH_DEVICE(slot, &devices)
+        if (is_in_hand_over(&server->policy.devices[slot]))
             return false;
     return !server->refreshing && conclude(server, repartition->failure.text[0] ? repartition->failure.text : NULL);
 }
@@ -280,7 +280,7 @@ static void begin(struct server *server, struct order *order)
     server->repartition = repartition;
     repartition->order = *order;
     evtimer_assign(&repartition->patience, server->events, server_on_deadline, server);
-    hold_units(server, order->gpu_slot, true);
+    hold_devices(server, order->gpu_slot, true);
 }
 
 static int look_work(const struct server *server, void *data, struct error *error)
@@ -313,12 +313,12 @@ void on_partition(struct peer *peer, const Wire__Request *request)
                                           NULL};
     const Wire__Partition *partition = request->partition;
     struct order order = {.tick = peer->tick, .give_up_at = time_after(peer->server->policy.now, partition->wait_ms)};
-    struct unit_set units;
+    struct device_set devices;
 
-    if (!request_names_units(peer, &partition->gpu, 1, &units))
+    if (!request_names_devices(peer, &partition->gpu, 1, &devices))
         return;
-    order.gpu_slot = gpu_slot_of(unit_set_next(&units, 0));
-    if (unit_set_next(&units, (order.gpu_slot + 1) * PARTITIONS_PER_GPU) < UNIT_SLOTS)
+    order.gpu_slot = gpu_slot_of(device_set_next(&devices, 0));
+    if (device_set_next(&devices, (order.gpu_slot + 1) * PARTITIONS_PER_GPU) < DEVICE_SLOTS)
         peer_refuse(peer, WIRE__ERROR__CODE__INVALID, "partition takes one GPU at a time");
     else if (partition->mode && partition_mode_parse(partition->mode, &order.wanted) < 0)
         peer_refuse(peer, WIRE__ERROR__CODE__INVALID,

@@ -57,7 +57,7 @@ static const struct tenancy *native_lease_of(const struct peer *peer)
     const struct tenancy *tenancy;
 
     TAILQ_FOREACH(tenancy, &peer->server->tenancies, link)
-        if (tenancy->client.anchor.pid == peer->pid && tenancy->lease.request.kind <= LEASE_PROCESS &&
+        if (tenancy->client.pidref.pid == peer->pid && tenancy->lease.request.kind <= LEASE_PROCESS &&
             tenancy->lease.state < LEASE_ENDING && !vigil_is_over(&tenancy->client))
             return tenancy;
     return NULL;
@@ -127,10 +127,10 @@ static bool would_wait_for_its_own_job(struct peer *peer, const struct request *
     char path[PATH_MAX];
 
     if (server_has_gate(server) && thread_cgroup_path(peer->pid, path, sizeof(path)) == 0)
-        process_place(path, &caller);
+        process_parse_cgroup(path, &caller);
     const struct tenancy *job = caller.job ? tenancy_find(server, caller.job) : NULL;
     if (!job || job->lease.outer_id || job->lease.state != LEASE_ACTIVE ||
-        !request_depends_on(&server->policy, request, &job->lease.units))
+        !request_depends_on(&server->policy, request, &job->lease.devices))
         return false;
     peer_refuse(peer, WIRE__ERROR__CODE__BUSY,
                 "this runs inside lease %" PRIu64
@@ -154,10 +154,10 @@ static bool fill_request(struct peer *peer, const Wire__Acquire *acquire, struct
     request->power_level = (int)acquire->power;
     if (acquire->has_wait_ms)
         request_set_wait(request, server->policy.now, acquire->wait_ms);
-    if (!request_names_units(peer, acquire->gpus, acquire->n_gpus, &request->named) ||
+    if (!request_names_devices(peer, acquire->gpus, acquire->n_gpus, &request->named) ||
         !set_duration(peer, acquire, tenancy) || would_wait_for_its_own_job(peer, request))
         return false;
-    if (tenancy->client.anchor.pid || tenancy_watch_peer(tenancy, peer))
+    if (tenancy->client.pidref.pid || tenancy_watch_peer(tenancy, peer))
         return true;
     peer_refuse(peer, WIRE__ERROR__CODE__DENIED, "the process that opened this connection has exited: connect again");
     return false;

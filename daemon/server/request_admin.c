@@ -12,9 +12,9 @@
 
 bool cleans_have_settled(const struct peer *peer)
 {
-    FOR_EACH_UNIT(slot, &peer->units) {
+    FOR_EACH_DEVICE(slot, &peer->devices) {
         const struct station *station = peer->server->stations[slot];
-        if (station->unit->clean_ordered && (station->unit->holders == HOLDERS_NONE || station->scanning))
+        if (station->device->clean_ordered && (station->device->holders == HOLDERS_NONE || station->scanning))
             return false;
     }
     return true;
@@ -50,21 +50,21 @@ static void reply_once_cleaned(struct peer *peer)
     if (!cleans_have_settled(peer))
         return;
     lines_start(&outcome.lines);
-    FOR_EACH_UNIT(slot, &peer->units) {
+    FOR_EACH_DEVICE(slot, &peer->devices) {
         const struct station *station = peer->server->stations[slot];
-        const struct unit *unit = station->unit;
-        const char *id = unit->facts.id;
+        const struct policy_device *device = station->device;
+        const char *id = device->facts.id;
         if (station->cleaned_tick > peer->tick && station->residents)
             lines_add(&outcome.lines, "GPU %s: cleaned, but %u process%s still had it open", id, station->residents,
                       station->residents == 1 ? "" : "es");
-        else if (station->cleaned_tick > peer->tick && unit->vram == RESIDUE_UNKNOWN)
+        else if (station->cleaned_tick > peer->tick && device->vram == DIRTY_UNKNOWN)
             lines_add(&outcome.lines, "GPU %s: cleaned, but not all of its VRAM was wiped; see the daemon's log", id);
         else if (station->cleaned_tick > peer->tick)
             lines_add(&outcome.lines, "GPU %s: cleaned", id);
-        else if (unit->holders != HOLDERS_NONE)
-            outcome_fail(&outcome, REFUSED_BUSY, id, "is not cleaned yet", unit->reason);
-        else if (unit->step == STEP_FAILED)
-            outcome_fail(&outcome, REFUSED_UNAVAILABLE, id, "is quarantined", unit->reason);
+        else if (device->holders != HOLDERS_NONE)
+            outcome_fail(&outcome, REFUSED_BUSY, id, "is not cleaned yet", device->reason);
+        else if (device->step == STEP_FAILED)
+            outcome_fail(&outcome, REFUSED_UNAVAILABLE, id, "is quarantined", device->reason);
         else
             outcome_fail(&outcome, REFUSED_UNAVAILABLE, id, "is in service, but was not cleaned",
                          station_why_not_cleaned(station));
@@ -78,17 +78,17 @@ static void order_clean(struct peer *peer, const Wire__Admin *admin)
     struct refusal refusal;
 
     (void)admin;
-    FOR_EACH_UNIT(slot, &peer->units) {
-        if (!policy_may_order_clean(&policy->units[slot], &refusal)) {
+    FOR_EACH_DEVICE(slot, &peer->devices) {
+        if (!policy_may_order_clean(&policy->devices[slot], &refusal)) {
             peer_pass_refusal(peer, &refusal);
             return;
         }
     }
-    FOR_EACH_UNIT(slot, &peer->units) {
+    FOR_EACH_DEVICE(slot, &peer->devices) {
         struct station *station = peer->server->stations[slot];
         station->canary_ordered |=
-            station->unit->facts.verify != VERIFY_OFF && proof_of(station)->finding.verdict != VERDICT_VERIFIED;
-        policy_order_clean(policy, station->unit);
+            station->device->facts.verify != VERIFY_OFF && proof_of(station)->finding.verdict != VERDICT_VERIFIED;
+        policy_order_clean(policy, station->device);
     }
     peer_defer(peer, reply_once_cleaned);
 }
@@ -127,17 +127,17 @@ static void drain_or_resume(struct peer *peer, const Wire__Admin *admin)
 
     explain_deed(peer, drain ? "drained" : "resumed", admin->reason, reason);
     lines_start(&lines);
-    FOR_EACH_UNIT(slot, &peer->units) {
-        struct unit *unit = &policy->units[slot];
-        policy_drain(policy, unit, drain, drain ? reason : "");
-        log_message(LOG_NOTICE, "GPU %s %s", unit->facts.id, reason);
-        if (drain && unit->lease)
+    FOR_EACH_DEVICE(slot, &peer->devices) {
+        struct policy_device *device = &policy->devices[slot];
+        policy_drain(policy, device, drain, drain ? reason : "");
+        log_message(LOG_NOTICE, "GPU %s %s", device->facts.id, reason);
+        if (drain && device->lease)
             lines_add(&lines, "GPU %s: goes offline when %s's lease ends; `gpuvalet revoke %s` ends it now",
-                      unit->facts.id, unit->lease->request.tenant.name, unit->facts.id);
-        else if (!drain && (unit_state(unit) == STATE_OFFLINE || unit_state(unit) == STATE_QUARANTINED))
-            lines_add(&lines, "GPU %s: resumed, but still out of service: %s", unit->facts.id, unit_reason(unit));
+                      device->facts.id, device->lease->request.tenant.name, device->facts.id);
+        else if (!drain && (device_state(device) == STATE_OFFLINE || device_state(device) == STATE_QUARANTINED))
+            lines_add(&lines, "GPU %s: resumed, but still out of service: %s", device->facts.id, device_reason(device));
         else
-            lines_add(&lines, "GPU %s: %s", unit->facts.id, drain ? "drained" : "resumed");
+            lines_add(&lines, "GPU %s: %s", device->facts.id, drain ? "drained" : "resumed");
     }
     drains_note(peer->server);
     hold_lines(&lines, peer, reply_once_drains_are_stored);
@@ -154,13 +154,13 @@ static void revoke_leases(struct peer *peer, const Wire__Admin *admin)
     struct tenancy *named = admin->has_lease ? tenancy_find(peer->server, admin->lease) : NULL;
     char reason[REASON_SIZE];
     struct lines lines;
-    struct lease *lease;
+    struct policy_lease *lease;
 
     explain_deed(peer, "revoked", admin->reason, reason);
     lines_start(&lines);
     peer->lease_id = named ? named->lease.id : 0;
     TAILQ_FOREACH(lease, &peer->server->policy.granted, link)
-        if (tenancy_of(lease) != named && unit_set_overlaps(&lease->units, &peer->units))
+        if (tenancy_of(lease) != named && device_set_overlaps(&lease->devices, &peer->devices))
             revoke_one(peer, tenancy_of(lease), reason, &lines);
     if (named) {
         revoke_one(peer, named, reason, &lines);
@@ -180,17 +180,17 @@ static void reply_once_isolated(struct peer *peer)
     const struct server *server = peer->server;
     struct outcome outcome = {0};
 
-    FOR_EACH_UNIT(slot, &peer->units)
-        if (server->policy.units[slot].isolating || server->policy.units[slot].isolation_due)
+    FOR_EACH_DEVICE(slot, &peer->devices)
+        if (server->policy.devices[slot].isolating || server->policy.devices[slot].isolation_due)
             return;
     lines_start(&outcome.lines);
-    FOR_EACH_UNIT(slot, &peer->units) {
-        const struct unit *unit = &server->policy.units[slot];
+    FOR_EACH_DEVICE(slot, &peer->devices) {
+        const struct policy_device *device = &server->policy.devices[slot];
         if (server->stations[slot]->isolation_failure)
-            outcome_fail(&outcome, REFUSED_UNAVAILABLE, unit->facts.id, "kept its isolation",
+            outcome_fail(&outcome, REFUSED_UNAVAILABLE, device->facts.id, "kept its isolation",
                          server->stations[slot]->isolation_failure);
-        lines_add(&outcome.lines, "GPU %s: isolation is %s (rule: %s)", unit->facts.id, unit->isolated ? "on" : "off",
-                  rules[unit_isolation_rule(unit)]);
+        lines_add(&outcome.lines, "GPU %s: isolation is %s (rule: %s)", device->facts.id,
+                  device->isolated ? "on" : "off", rules[device_isolation_rule(device)]);
     }
     outcome_reply(&outcome, peer);
 }
@@ -203,25 +203,26 @@ static void isolate(struct peer *peer, const Wire__Admin *admin)
         peer_refuse(peer, WIRE__ERROR__CODE__INVALID, "isolation is one of on, auto and off");
         return;
     }
-    FOR_EACH_UNIT(slot, &peer->units) {
-        const struct unit *unit = &server->policy.units[slot];
-        bool ours = unit->facts.usable && unit->facts.mode != MODE_IGNORE;
-        if (admin->isolation != WIRE__ISOLATION_RULE__ISOLATION_AUTO && (!ours || !unit->facts.has_isolation)) {
-            peer_refuse(peer, WIRE__ERROR__CODE__UNAVAILABLE, "cannot set the isolation of GPU %s: %s", unit->facts.id,
-                        ours ? "its driver has no enforce_isolation; a newer kernel may" : unit_reason(unit));
+    FOR_EACH_DEVICE(slot, &peer->devices) {
+        const struct policy_device *device = &server->policy.devices[slot];
+        bool ours = device->facts.usable && device->facts.mode != MODE_IGNORE;
+        if (admin->isolation != WIRE__ISOLATION_RULE__ISOLATION_AUTO && (!ours || !device->facts.has_isolation)) {
+            peer_refuse(peer, WIRE__ERROR__CODE__UNAVAILABLE, "cannot set the isolation of GPU %s: %s",
+                        device->facts.id,
+                        ours ? "its driver has no enforce_isolation; a newer kernel may" : device_reason(device));
             return;
         }
-        if (admin->isolation == WIRE__ISOLATION_RULE__ISOLATION_OFF && unit_needs_kernel_isolation(unit)) {
+        if (admin->isolation == WIRE__ISOLATION_RULE__ISOLATION_OFF && device_needs_kernel_isolation(device)) {
             peer_refuse(peer, WIRE__ERROR__CODE__BUSY,
                         "different users share GPU %s, and its isolation keeps them apart: drain or revoke it first",
-                        unit->facts.id);
+                        device->facts.id);
             return;
         }
     }
-    FOR_EACH_UNIT(slot, &peer->units) {
+    FOR_EACH_DEVICE(slot, &peer->devices) {
         free(server->stations[slot]->isolation_failure);
         server->stations[slot]->isolation_failure = NULL;
-        policy_set_isolation(&server->policy, &server->policy.units[slot], (enum isolation_rule)admin->isolation);
+        policy_set_isolation(&server->policy, &server->policy.devices[slot], (enum isolation_rule)admin->isolation);
     }
     peer_defer(peer, reply_once_isolated);
 }
@@ -274,6 +275,6 @@ void on_admin(struct peer *peer, const Wire__Request *request)
     else if (needs_gpus && admin->n_gpus == 0)
         peer_refuse(peer, WIRE__ERROR__CODE__INVALID, "name a GPU: `gpuvalet status` lists them");
     else if (request_text_fits(peer, "reason", admin->reason) &&
-             request_names_units(peer, admin->gpus, admin->n_gpus, &peer->units))
+             request_names_devices(peer, admin->gpus, admin->n_gpus, &peer->devices))
         verbs[admin->verb](peer, admin);
 }

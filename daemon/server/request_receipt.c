@@ -40,20 +40,20 @@ struct search {
 
 static enum tie tie_to(const struct peer *peer, const struct search *search, const struct tenancy *tenancy)
 {
-    const struct lease *lease = &tenancy->lease;
-    bool has_client = !lease_is_standing(lease) && lease->state == LEASE_ACTIVE;
+    const struct policy_lease *lease = &tenancy->lease;
+    bool has_client = !lease_is_user_wide(lease) && lease->state == LEASE_ACTIVE;
 
     for (unsigned i = 0; i < DEPTH_MAX && search->cgroups[i]; i++)
         if (search->cgroups[i] == tenancy->cgroup_id)
             return TIE_CGROUP + i;
     for (unsigned i = 0; has_client && i < DEPTH_MAX && search->ancestors[i]; i++)
-        if (search->ancestors[i] == tenancy->client.anchor.pid)
+        if (search->ancestors[i] == tenancy->client.pidref.pid)
             return TIE_ANCESTOR + i;
     if (lease->request.kind == LEASE_SERVICE && strcmp(search->place.unit, lease->request.tenant.name) == 0)
         return TIE_SERVICE;
     if (!peer_owns(peer, tenancy))
         return TIE_NONE;
-    return lease->state != LEASE_ACTIVE ? TIE_OWNER : lease_is_standing(lease) ? TIE_RESERVATION : TIE_ACTIVE;
+    return lease->state != LEASE_ACTIVE ? TIE_OWNER : lease_is_user_wide(lease) ? TIE_RESERVATION : TIE_ACTIVE;
 }
 
 static void send_receipt(struct peer *peer, const struct tenancy *tenancy)
@@ -143,7 +143,7 @@ static int search_work(const struct server *server, void *data, struct error *er
         search->ancestors[i] = parent_of(search->ancestors[i - 1]);
     if (process_cgroup_path(search->ancestors[0], path, sizeof(path)) < 0)
         return 0;
-    process_place(path, &search->place);
+    process_parse_cgroup(path, &search->place);
     for (size_t i = 0; server_has_gate(server) && i < DEPTH_MAX && strchr(path, '/'); i++) {
         search->cgroups[i] = cgroup_id_at(server->cgroup_root, path);
         *strrchr(path, '/') = '\0';

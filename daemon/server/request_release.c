@@ -12,7 +12,7 @@ enum {
 
 struct selection {
     size_t count;
-    uint64_t ids[UNIT_SLOTS];
+    uint64_t ids[DEVICE_SLOTS];
 };
 
 static bool select_by_id(struct peer *peer, uint64_t id, struct selection *selection)
@@ -52,17 +52,17 @@ static bool select_by_key(struct peer *peer, const char *key, struct selection *
 static bool select_leases(struct peer *peer, const uint64_t *id, char *const *names, size_t name_count,
                           struct selection *selection)
 {
-    const struct lease *lease;
-    struct unit_set named;
+    const struct policy_lease *lease;
+    struct device_set named;
 
     selection->count = 0;
     if (id || peer->tenancy)
         return select_by_id(peer, id ? *id : peer->tenancy->lease.id, selection);
-    if (!request_names_units(peer, names, name_count, &named))
+    if (!request_names_devices(peer, names, name_count, &named))
         return false;
     TAILQ_FOREACH(lease, &peer->server->policy.granted, link)
-        if (!peer->has_had_lease && lease->state == LEASE_ACTIVE && lease_is_standing(lease) &&
-            peer_owns(peer, tenancy_of(lease)) && (!name_count || unit_set_overlaps(&named, &lease->units)))
+        if (!peer->has_had_lease && lease->state == LEASE_ACTIVE && lease_is_user_wide(lease) &&
+            peer_owns(peer, tenancy_of(lease)) && (!name_count || device_set_overlaps(&named, &lease->devices)))
             selection->ids[selection->count++] = lease->id;
     if (selection->count == 0)
         peer_refuse(peer, WIRE__ERROR__CODE__NOT_FOUND, "%s has no reservation%s: `gpuvalet reserve` makes one",
@@ -73,7 +73,7 @@ static bool select_leases(struct peer *peer, const uint64_t *id, char *const *na
 static void hold_list(struct peer *peer, const struct selection *selection)
 {
     struct arena arena = ARENA(DESCRIPTION_BYTES_MAX);
-    Wire__Lease *leases[UNIT_SLOTS];
+    Wire__Lease *leases[DEVICE_SLOTS];
     Wire__Reply reply = WIRE__REPLY__INIT;
 
     reply.leases = leases;
@@ -91,7 +91,7 @@ static void hold_list(struct peer *peer, const struct selection *selection)
 static void release_now(struct peer *peer, const struct selection *selection, const char *reason)
 {
     peer->lease_id = selection->ids[0];
-    peer->units = (struct unit_set){0};
+    peer->devices = (struct device_set){0};
     for (size_t i = 0; i < selection->count; i++) {
         struct tenancy *tenancy = tenancy_find(peer->server, selection->ids[i]);
         if (!tenancy)
@@ -113,28 +113,29 @@ struct release_check {
 
 static void name_inner_jobs(const struct tenancy *outer, struct error *users)
 {
-    const struct lease *inner;
+    const struct policy_lease *inner;
 
     TAILQ_FOREACH(inner, &outer->server->policy.granted, link)
-        if (inner->outer_id && inner->state < LEASE_ENDING && unit_set_overlaps(&inner->units, &outer->lease.units))
+        if (inner->outer_id && inner->state < LEASE_ENDING &&
+            device_set_overlaps(&inner->devices, &outer->lease.devices))
             TEXT_APPEND(users->text, "%slease %" PRIu64 " (pid %d) runs inside it", users->text[0] ? "; " : "",
-                        inner->id, tenancy_of(inner)->client.anchor.pid);
+                        inner->id, tenancy_of(inner)->client.pidref.pid);
 }
 
 static int check_work(const struct server *server, void *data, struct error *error)
 {
     struct release_check *check = data;
-    struct census census = {0};
+    struct proc_scan proc_scan = {0};
 
     (void)error;
     for (size_t i = 0; i < check->selection.count; i++) {
         const struct tenancy *tenancy = tenancy_find(server, check->selection.ids[i]);
-        if (!lease_is_standing(&tenancy->lease) || tenancy->lease.state != LEASE_ACTIVE)
+        if (!lease_is_user_wide(&tenancy->lease) || tenancy->lease.state != LEASE_ACTIVE)
             continue;
-        tenancy_find_users(tenancy, &census, &check->users);
+        tenancy_find_users(tenancy, &proc_scan, &check->users);
         name_inner_jobs(tenancy, &check->users);
     }
-    census_free(&census);
+    proc_scan_free(&proc_scan);
     return 0;
 }
 
@@ -154,12 +155,12 @@ static void check_done(struct server *server, void *data, const char *failure)
 }
 
 /* A canary can quarantine the GPU, so only an admin overrides Verify=off. */
-static void order_canaries(const struct peer *peer, const struct lease *lease)
+static void order_canaries(const struct peer *peer, const struct policy_lease *lease)
 {
-    FOR_EACH_UNIT(slot, &lease->units) {
+    FOR_EACH_DEVICE(slot, &lease->devices) {
         struct station *station = peer->server->stations[slot];
         station->canary_ordered |=
-            !lease->outer_id && (station->unit->facts.verify != VERIFY_OFF || peer_is_admin(peer));
+            !lease->outer_id && (station->device->facts.verify != VERIFY_OFF || peer_is_admin(peer));
     }
 }
 
@@ -178,10 +179,10 @@ void on_release(struct peer *peer, const Wire__Request *request)
                      : !select_leases(peer, release->has_lease ? &release->lease : NULL, release->gpus, release->n_gpus,
                                       &check.selection))
         return;
-    const struct lease *first = &tenancy_find(peer->server, check.selection.ids[0])->lease;
+    const struct policy_lease *first = &tenancy_find(peer->server, check.selection.ids[0])->lease;
     if (release->canary)
         order_canaries(peer, first);
-    if (release->force || !lease_is_standing(first) || first->state != LEASE_ACTIVE)
+    if (release->force || !lease_is_user_wide(first) || first->state != LEASE_ACTIVE)
         release_now(peer, &check.selection, check.reason);
     else if ((check.account = request_charge_helper(peer)))
         task_start(peer->server, &kind, &check, sizeof(check), CHECK_TIMEOUT_MS);
@@ -210,14 +211,14 @@ void on_extend(struct peer *peer, const Wire__Request *request)
 
 void on_environment(struct peer *peer, const Wire__Request *request)
 {
-    struct unit_set reserved =
-        tenant_reserved_units(&peer->server->policy, peer->who.stranger ? NO_TENANT : peer->who.uid);
+    struct device_set reserved =
+        tenant_reserved_devices(&peer->server->policy, peer->who.stranger ? NO_TENANT : peer->who.uid);
     struct arena arena = ARENA(DESCRIPTION_BYTES_MAX);
     Wire__Reply reply = WIRE__REPLY__INIT;
 
     (void)request;
     reply.visible_devices = describe_mask(&arena, peer->server, &reserved, &reserved, true);
-    if (unit_set_empty(&reserved))
+    if (device_set_empty(&reserved))
         peer_refuse(peer, WIRE__ERROR__CODE__NOT_FOUND, "%s has no reservation: `gpuvalet reserve` makes one",
                     peer->account->name);
     else

@@ -13,7 +13,7 @@
 #include <string.h>
 
 enum {
-    LINES_MAX = 2 * UNIT_SLOTS
+    LINES_MAX = 2 * DEVICE_SLOTS
 };
 
 static void on_hello(struct peer *peer, const Wire__Request *request)
@@ -92,12 +92,12 @@ void request_dispatch(struct peer *peer, const Wire__Request *request)
         handlers[body].handle(peer, request);
 }
 
-bool request_names_units(struct peer *peer, char *const *names, size_t count, struct unit_set *units)
+bool request_names_devices(struct peer *peer, char *const *names, size_t count, struct device_set *devices)
 {
     struct error error;
 
-    *units = (struct unit_set){0};
-    if (names_resolve(peer->server, names, count, units, &error) == 0)
+    *devices = (struct device_set){0};
+    if (names_resolve(peer->server, names, count, devices, &error) == 0)
         return true;
     peer_refuse(peer, WIRE__ERROR__CODE__INVALID, "%s", error.text);
     return false;
@@ -161,18 +161,18 @@ void lines_reply(struct lines *lines, struct peer *peer)
 
 void reply_once_leases_are_gone(struct peer *peer)
 {
-    const struct lease *lease;
+    const struct policy_lease *lease;
 
     TAILQ_FOREACH(lease, &peer->server->policy.granted, link)
         if (lease->state == LEASE_ENDING &&
-            (lease->id == peer->lease_id || unit_set_overlaps(&lease->units, &peer->units)))
+            (lease->id == peer->lease_id || device_set_overlaps(&lease->devices, &peer->devices)))
             return;
     peer_send_held_reply(peer);
 }
 
 /* The jobs inside a reservation end with it. */
-void peer_await_inner_leases(struct peer *peer, const struct lease *lease)
+void peer_await_inner_leases(struct peer *peer, const struct policy_lease *lease)
 {
-    if (lease_is_standing(lease))
-        peer->units = unit_set_either(&peer->units, &lease->units);
+    if (lease_is_user_wide(lease))
+        peer->devices = device_set_either(&peer->devices, &lease->devices);
 }

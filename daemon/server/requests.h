@@ -9,7 +9,7 @@ bool peer_owns(const struct peer *peer, const struct tenancy *tenancy);
 
 /* Each replies with the error when it gives false. */
 bool request_is_from_admin(struct peer *peer);
-bool request_names_units(struct peer *peer, char *const *names, size_t count, struct unit_set *units);
+bool request_names_devices(struct peer *peer, char *const *names, size_t count, struct device_set *devices);
 bool request_text_fits(struct peer *peer, const char *what, const char *text);
 
 /* A helper that a request starts counts against its user until it is done, whatever becomes of the connection. The
@@ -26,9 +26,9 @@ void lines_start(struct lines *lines);
 void lines_add(struct lines *lines, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void lines_reply(struct lines *lines, struct peer *peer);
 
-/* Sends the held reply once the peer's `lease_id` is gone, and every lease that is ending on its `units`. */
+/* Sends the held reply once the peer's `lease_id` is gone, and every lease that is ending on its `devices`. */
 void reply_once_leases_are_gone(struct peer *peer);
-void peer_await_inner_leases(struct peer *peer, const struct lease *lease);
+void peer_await_inner_leases(struct peer *peer, const struct policy_lease *lease);
 
 /* request_acquire.c */
 void on_acquire(struct peer *peer, const Wire__Request *request);
@@ -43,7 +43,7 @@ const char *behalf_mistake(const Wire__Acquire *acquire);
 struct principal {
     struct credentials who;
     uint64_t cgroup_id;
-    struct anchor init; /* of a container */
+    struct pidref init; /* of a container */
 };
 bool behalf_resolve(struct peer *peer, const Wire__Acquire *acquire, struct principal *principal);
 void behalf_fill(struct tenancy *tenancy, const Wire__Behalf *behalf, const struct principal *principal);
@@ -59,5 +59,5 @@ void on_receipt(struct peer *peer, const Wire__Request *request);
 /* request_admin.c */
 void on_admin(struct peer *peer, const Wire__Request *request);
 
-/* The ordered cleans of the peer's units have ended, or wait for a holder. */
+/* The ordered cleans of the peer's devices have ended, or wait for a holder. */
 bool cleans_have_settled(const struct peer *peer);

@@ -24,48 +24,48 @@ struct resets {
     uint64_t quiet_until[GPU_SLOTS];
 };
 
-static struct unit_set units_hit(const struct server *server, const struct gpu_slot *gpu, bool with_hive)
+static struct device_set devices_hit(const struct server *server, const struct gpu_slot *gpu, bool with_hive)
 {
     uint64_t hive = with_hive && gpu->gpu ? gpu->gpu->xgmi_hive : 0;
-    struct unit_set units = {0};
+    struct device_set devices = {0};
 
-    FOR_EACH_UNIT(slot, &server->policy.listed)
-        if (&server->slots[gpu_slot_of(slot)] == gpu || (hive && server->policy.units[slot].facts.xgmi_hive == hive))
-            unit_set_add(&units, slot);
-    return units;
+    FOR_EACH_DEVICE(slot, &server->policy.listed)
+        if (&server->slots[gpu_slot_of(slot)] == gpu || (hive && server->policy.devices[slot].facts.xgmi_hive == hive))
+            device_set_add(&devices, slot);
+    return devices;
 }
 
-static void tell_leases(struct server *server, const struct unit_set *units, const char *what, const char *outcome)
+static void tell_leases(struct server *server, const struct device_set *devices, const char *what, const char *outcome)
 {
-    struct lease *lease;
+    struct policy_lease *lease;
 
     TAILQ_FOREACH(lease, &server->policy.granted, link) {
-        struct unit_set hit = unit_set_both(units, &lease->units);
+        struct device_set hit = device_set_both(devices, &lease->devices);
         char gpus[REASON_SIZE / 2];
-        units_describe(&server->policy, &hit, gpus, sizeof(gpus));
-        if (lease->state == LEASE_ACTIVE && !unit_set_empty(&hit))
+        devices_describe(&server->policy, &hit, gpus, sizeof(gpus));
+        if (lease->state == LEASE_ACTIVE && !device_set_empty(&hit))
             tenancy_notice(tenancy_of(lease), "the kernel reset %s%s: %s; the lease goes on", what, gpus, outcome);
     }
 }
 
 /* A hand-over may have lifted isolation for its canary, and the admission that follows sets it anyway. */
-static void set_again(struct server *server, const struct unit_set *units)
+static void set_again(struct server *server, const struct device_set *devices)
 {
     struct policy *policy = &server->policy;
 
-    FOR_EACH_UNIT(slot, units) {
-        struct unit *unit = &policy->units[slot];
-        struct lease *holder = policy->power[gpu_slot_of(slot)].holder;
+    FOR_EACH_DEVICE(slot, devices) {
+        struct policy_device *device = &policy->devices[slot];
+        struct policy_lease *holder = policy->power[gpu_slot_of(slot)].holder;
         if (holder && (holder->operation_under_way || tenancy_of(holder)->power.level[0]))
             policy_power_lapsed(policy, holder);
-        if (unit->isolated && (unit->step == STEP_IDLE || unit->step == STEP_LEASED))
-            policy_set_isolation(policy, unit, unit->isolation_by_hand);
+        if (device->isolated && (device->step == STEP_IDLE || device->step == STEP_LEASED))
+            policy_set_isolation(policy, device, device->isolation_by_hand);
     }
 }
 
-static void outdate_proofs(struct server *server, const struct unit_set *units, bool was_reset)
+static void outdate_proofs(struct server *server, const struct device_set *devices, bool was_reset)
 {
-    FOR_EACH_UNIT(slot, units) {
+    FOR_EACH_DEVICE(slot, devices) {
         server->stations[slot]->was_reset |= was_reset;
         station_outdate_proof(server->stations[slot], was_reset);
         if (was_reset)
@@ -73,28 +73,28 @@ static void outdate_proofs(struct server *server, const struct unit_set *units, 
     }
 }
 
-static void take_reset(struct server *server, const struct unit_set *units)
+static void take_reset(struct server *server, const struct device_set *devices)
 {
-    tell_leases(server, units, "", "work under way there is lost, and memory may be");
-    set_again(server, units);
-    outdate_proofs(server, units, true);
-    FOR_EACH_UNIT(slot, units)
-        policy_unit_reset(&server->policy, &server->policy.units[slot]);
+    tell_leases(server, devices, "", "work under way there is lost, and memory may be");
+    set_again(server, devices);
+    outdate_proofs(server, devices, true);
+    FOR_EACH_DEVICE(slot, devices)
+        policy_device_reset(&server->policy, &server->policy.devices[slot]);
 }
 
-static void take_failed_reset(struct server *server, const struct unit_set *units, const struct gpu_slot *named)
+static void take_failed_reset(struct server *server, const struct device_set *devices, const struct gpu_slot *named)
 {
-    struct lease *lease;
+    struct policy_lease *lease;
 
-    outdate_proofs(server, units, true);
+    outdate_proofs(server, devices, true);
     TAILQ_FOREACH(lease, &server->policy.granted, link)
-        if (unit_set_overlaps(units, &lease->units))
+        if (device_set_overlaps(devices, &lease->devices))
             policy_end(&server->policy, lease, END_GPU_LOST, "the kernel tried to reset its GPU, and failed");
-    FOR_EACH_UNIT(slot, units)
-        policy_unit_failed(&server->policy, &server->policy.units[slot],
-                           &server->slots[gpu_slot_of(slot)] == named
-                               ? "the kernel's reset of it failed; see `dmesg`"
-                               : "the kernel's reset of its XGMI hive failed; see `dmesg`");
+    FOR_EACH_DEVICE(slot, devices)
+        policy_device_failed(&server->policy, &server->policy.devices[slot],
+                             &server->slots[gpu_slot_of(slot)] == named
+                                 ? "the kernel's reset of it failed; see `dmesg`"
+                                 : "the kernel's reset of its XGMI hive failed; see `dmesg`");
 }
 
 static void take_news(struct server *server, const struct reset_news *news)
@@ -110,26 +110,26 @@ static void take_news(struct server *server, const struct reset_news *news)
         device_watch_refresh_in(server, AFTERMATH_MS);
     if (!gpu)
         return;
-    struct unit_set units = units_hit(server, gpu, news->kind == RESET_HIVE_FAILED);
+    struct device_set devices = devices_hit(server, gpu, news->kind == RESET_HIVE_FAILED);
     uint64_t *quiet_until = &server->resets->quiet_until[gpu - server->slots];
     switch (news->kind) {
     case RESET_RESUMED:
-        set_again(server, &units);
-        outdate_proofs(server, &units, false);
+        set_again(server, &devices);
+        outdate_proofs(server, &devices, false);
         return;
     case RESET_OF_QUEUE:
         if (news->time_ms < *quiet_until)
             return;
         log_message(LOG_WARNING, "a hung queue on %s was reset", news->pci);
-        tell_leases(server, &units, "a hung queue on ", "if it was yours, its work is lost");
+        tell_leases(server, &devices, "a hung queue on ", "if it was yours, its work is lost");
         break;
     case RESET_SUCCEEDED:
         log_message(LOG_WARNING, "%s was reset", news->pci);
-        take_reset(server, &units);
+        take_reset(server, &devices);
         break;
     default:
         log_message(LOG_ERR, "the reset of %s failed", news->pci);
-        take_failed_reset(server, &units, gpu);
+        take_failed_reset(server, &devices, gpu);
     }
     *quiet_until = news->time_ms + SAME_RESET_MS;
 }
@@ -154,7 +154,7 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
     read_log(server);
     server_settle(server);
     server->log_position = resets->log.position;
-    if (resets->heard && server->policy.unit_count > 0)
+    if (resets->heard && server->policy.device_count > 0)
         station_save(server->stations[server->policy.order[0]]);
     resets->heard = false;
 }

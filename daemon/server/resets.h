@@ -6,7 +6,7 @@
 /* After the stored state is read, and before the first look at the machine. */
 int resets_open(struct server *server, struct error *error);
 
-/* Once units and leases are known, and before anything is granted. */
+/* Once devices and leases are known, and before anything is granted. */
 void resets_start(struct server *server);
 
 void resets_close(struct server *server);

@@ -20,7 +20,7 @@ enum {
 
 struct scan {
     struct station *station;
-    uint64_t epoch;
+    uint64_t generation;
     bool searched; /* so a failure is the GPU's own */
     bool vram_kept;
     enum holders_seen seen;
@@ -34,9 +34,9 @@ int holders_find_settled(const struct holder_search *search, uint64_t settle_ms,
 
     /* KFD lets go from a work queue after its process has gone, and says so to nobody. */
     for (int pause_ms = 1;; pause_ms += pause_ms < 64 ? pause_ms : 0) {
-        struct census census = {0};
-        int r = holders_find(search, &census, holders, error);
-        census_free(&census);
+        struct proc_scan proc_scan = {0};
+        int r = holders_find(search, &proc_scan, holders, error);
+        proc_scan_free(&proc_scan);
         if (r < 0 || !holders_block(holders) || holders_named(holders) || monotonic_ms() - start >= settle_ms)
             return r;
         holders_free(holders);
@@ -55,16 +55,16 @@ void holders_explain(const struct holders *holders, struct error *reason)
 static int scan_work(const struct server *server, void *data, struct error *error)
 {
     struct scan *scan = data;
-    const struct unit *unit = scan->station->unit;
-    struct suspect suspect = suspect_of(&unit->last_tenant, scan->station->newest_client);
-    uint64_t settle_ms = unit->holders == HOLDERS_NONE ? SETTLE_MS : 0;
+    const struct policy_device *device = scan->station->device;
+    struct holder_filter filter = holder_filter_of(&device->last_tenant, scan->station->newest_client);
+    uint64_t settle_ms = device->holders == HOLDERS_NONE ? SETTLE_MS : 0;
     struct holder_search search;
     struct holders holders = {0};
 
-    if (!station_locate(server, unit_slot(&server->policy, unit), &search))
+    if (!station_locate(server, device_slot(&server->policy, device), &search))
         return error_set(error, -ENODEV, "the driver no longer has it");
-    if (unit->departing)
-        search.suspect = &suspect;
+    if (device->awaiting_release)
+        search.filter = &filter;
     int r = holders_find_settled(&search, settle_ms, &holders, error);
     if (r == 0 && holders.of_kind[HOLDER_TENANTS]) {
         evict(&(struct eviction){-1, -1, &search, 1, server->config.kill_grace_ms});
@@ -74,16 +74,16 @@ static int scan_work(const struct server *server, void *data, struct error *erro
     scan->searched = r == 0;
     if (r == 0 && holders_block(&holders)) {
         /* Another user's process can have it only from the tenant, unless the fence was down at some time. */
-        unsigned passed_on = unit->residue == RESIDUE_TENANT ? holders.of_kind[HOLDER_OTHER] : 0;
+        unsigned passed_on = device->dirty_state == DIRTY_TENANT ? holders.of_kind[HOLDER_OTHER] : 0;
         scan->vram_kept = holders.vram.buffers.count > 0;
         /* Of those who shared it, the last to come is not to blame for the others. */
-        unsigned keeps_vram = scan->vram_kept && holders.vram.tenant == unit->last_tenant.id;
+        unsigned keeps_vram = scan->vram_kept && holders.vram.tenant == device->last_tenant.id;
         scan->seen = holders.of_kind[HOLDER_TENANTS] + holders.hidden + holders.exited + holders.doorbells + passed_on +
                              keeps_vram
                          ? HOLDERS_TENANT
                          : HOLDERS_FOREIGN;
         holders_explain(&holders, &scan->reason);
-    } else if (r == 0 && (unit->residue != RESIDUE_NONE || unit->clean_ordered)) {
+    } else if (r == 0 && (device->dirty_state != DIRTY_NONE || device->clean_ordered)) {
         r = fences_wait(search.root, search.gpu, search.partition, server->config.holder_timeout_ms, error);
     }
     holders_free(&holders);
@@ -94,26 +94,26 @@ static void scan_done(struct server *server, void *data, const char *failure)
 {
     const struct scan *scan = data;
     struct station *station = scan->station;
-    struct unit *unit = station->unit;
+    struct policy_device *device = station->device;
 
     station->scanning = false;
     if (scan->vram_kept)
         kept_memory_was_seen(server);
-    if (scan->epoch != unit->epoch || task_was_interrupted(server, failure)) {
-        if (unit->step == STEP_WATCHING)
+    if (scan->generation != device->generation || task_was_interrupted(server, failure)) {
+        if (device->step == STEP_WATCHING)
             station_scan(station);
         return;
     }
     if (failure && scan->searched)
-        policy_unit_failed(&server->policy, unit, failure);
+        policy_device_failed(&server->policy, device, failure);
     else if (failure) /* any process can make /proc slow, so this is tried again */
-        policy_scanned(&server->policy, unit, HOLDERS_FOREIGN, failure);
+        policy_scanned(&server->policy, device, HOLDERS_FOREIGN, failure);
     else
-        policy_scanned(&server->policy, unit, scan->seen, scan->reason.text);
+        policy_scanned(&server->policy, device, scan->seen, scan->reason.text);
     station->rescan_delay = station->scan_again || !station->rescan_delay ? FIRST_RESCAN_MS : 2 * station->rescan_delay;
     if (station->rescan_delay > LAST_RESCAN_MS)
         station->rescan_delay = LAST_RESCAN_MS;
-    if (unit->step == STEP_WATCHING)
+    if (device->step == STEP_WATCHING)
         timer_set(server, &station->rescan, server->policy.now + station->rescan_delay);
     else
         station->rescan_delay = 0;
@@ -123,7 +123,7 @@ void station_scan(struct station *station)
 {
     static const struct task_kind kind = {"the search for holders", sizeof(struct scan), scan_work, scan_done, NULL};
     const struct config *config = &station->server->config;
-    struct scan scan = {.station = station, .epoch = station->unit->epoch};
+    struct scan scan = {.station = station, .generation = station->device->generation};
 
     station->scan_again = station->scanning;
     if (station->scanning)
@@ -151,7 +151,7 @@ void station_on_rescan(evutil_socket_t fd, short what, void *argument)
     (void)fd;
     (void)what;
     server_wake(station->server);
-    if (station->unit->step == STEP_WATCHING)
+    if (station->device->step == STEP_WATCHING)
         station_scan(station);
     server_settle(station->server);
 }

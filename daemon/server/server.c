@@ -111,10 +111,10 @@ void server_start_serving(struct server *server)
 
 static bool is_still_preparing(const struct server *server)
 {
-    const struct lease *lease;
+    const struct policy_lease *lease;
 
-    FOR_EACH_UNIT(slot, &server->policy.listed)
-        if (unit_state(&server->policy.units[slot]) == STATE_CLEANING || server->policy.units[slot].isolating)
+    FOR_EACH_DEVICE(slot, &server->policy.listed)
+        if (device_state(&server->policy.devices[slot]) == STATE_CLEANING || server->policy.devices[slot].isolating)
             return true;
     TAILQ_FOREACH(lease, &server->policy.granted, link)
         if (lease->request.kind == LEASE_SERVICE && lease->state == LEASE_ADMITTING)
@@ -224,7 +224,7 @@ static void server_close(struct server *server)
     sessions_free(server);
     accounts_free(server);
     repartition_free(server);
-    for (unsigned slot = 0; slot < UNIT_SLOTS; slot++)
+    for (unsigned slot = 0; slot < DEVICE_SLOTS; slot++)
         station_free(server->stations[slot]);
     policy_free(&server->policy);
     listener_close(server);

@@ -35,10 +35,10 @@ struct gpu_slot {
     bool wiping;
 };
 
-/* The server's side of a unit. */
+/* The server's side of a device. */
 struct station {
     struct server *server;
-    struct unit *unit;
+    struct policy_device *device;
     struct event timer;
     struct event rescan;
     uint64_t rescan_delay;
@@ -48,11 +48,11 @@ struct station {
     uint32_t render_minor;
     uint64_t instance;      /* changes when the driver makes the device anew */
     uint64_t clean_mark;    /* the gate's count of exempt opens at the last clean, or MARK_SUSPECT */
-    uint64_t newest_client; /* see struct suspect */
+    uint64_t newest_client; /* see struct holder_filter */
     uint64_t reported_lease_id;
     uint64_t cleaned_tick;
-    uint64_t cleaned_at;     /* since 1970, or 0 */
-    uint64_t admitted_epoch; /* the unit's, when an admission last began on it */
+    uint64_t cleaned_at;          /* since 1970, or 0 */
+    uint64_t admitted_generation; /* the device's, when an admission last began on it */
     struct receipt receipt;
     unsigned residents;                     /* processes that had it open during the last clean */
     char clean_failure[REASON_SIZE / 2];    /* why the last clean, with no fence, did not happen */
@@ -66,7 +66,7 @@ struct station {
 
 /* Work in proportion to the number of leases is done at once up to this many, and beyond that now and then. */
 enum {
-    SHORT_LINE = 256
+    SHORT_WAITLIST = 256
 };
 
 enum {
@@ -118,7 +118,7 @@ struct server {
     struct machine *machine;
     uint64_t topology_generation;
     struct gpu_slot slots[GPU_SLOTS];
-    struct station *stations[UNIT_SLOTS];
+    struct station *stations[DEVICE_SLOTS];
     bool refreshing, refresh_due, reload_due;
     bool kfd_locked, kfd_check_due;
     bool has_wipe_waiters;

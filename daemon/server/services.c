@@ -6,53 +6,53 @@
 
 #include <string.h>
 
-uint64_t service_tenant_id(const char *unit)
+uint64_t service_tenant_id(const char *device)
 {
-    return name_hash(unit) | TENANT_SERVICE;
+    return name_hash(device) | TENANT_SERVICE;
 }
 
-static struct unit_set units_kept_for(const struct policy *policy, unsigned gpu_slot, uint64_t tenant_id)
+static struct device_set devices_kept_for(const struct policy *policy, unsigned gpu_slot, uint64_t tenant_id)
 {
-    struct unit_set units = {0};
+    struct device_set devices = {0};
 
-    FOR_EACH_UNIT(slot, &policy->listed) {
-        const struct unit_facts *facts = &policy->units[slot].facts;
+    FOR_EACH_DEVICE(slot, &policy->listed) {
+        const struct device_facts *facts = &policy->devices[slot].facts;
         if (gpu_slot_of(slot) == gpu_slot && facts->usable && facts->service == tenant_id)
-            unit_set_add(&units, slot);
+            device_set_add(&devices, slot);
     }
-    return units;
+    return devices;
 }
 
-static void lease_to_service(struct server *server, const char *unit, const struct unit_set *units)
+static void lease_to_service(struct server *server, const char *device, const struct device_set *devices)
 {
     struct tenancy *tenancy = tenancy_new(server, LEASE_SERVICE, &(struct credentials){0}, "");
     struct refusal refusal;
 
     if (!tenancy) {
-        log_message(LOG_ERR, "no lease for %s: out of memory. `gpuvalet reload` tries again", unit);
+        log_message(LOG_ERR, "no lease for %s: out of memory. `gpuvalet reload` tries again", device);
         return;
     }
     struct request *request = &tenancy->lease.request;
-    request->party = request->tenant.id = service_tenant_id(unit);
-    TEXT_FORMAT(request->tenant.name, "%s", unit);
-    request->named = *units;
+    request->owner = request->tenant.id = service_tenant_id(device);
+    TEXT_FORMAT(request->tenant.name, "%s", device);
+    request->named = *devices;
     tenancy_set_limits(tenancy);
     tenancy_submit(tenancy, &refusal);
 }
 
 void services_reconcile(struct server *server)
 {
-    struct unit_set served = {0};
+    struct device_set served = {0};
     struct tenancy *tenancy;
 
     TAILQ_FOREACH(tenancy, &server->tenancies, link) {
         const struct request *request = &tenancy->lease.request;
         if (request->kind != LEASE_SERVICE || tenancy->lease.state >= LEASE_ENDING)
             continue;
-        struct unit_set kept =
-            units_kept_for(&server->policy, gpu_slot_of(unit_set_next(&request->named, 0)), request->tenant.id);
-        if (unit_set_covers(&kept, &request->named))
-            served = unit_set_either(&served, &request->named);
+        struct device_set kept =
+            devices_kept_for(&server->policy, gpu_slot_of(device_set_next(&request->named, 0)), request->tenant.id);
+        if (device_set_covers(&kept, &request->named))
+            served = device_set_either(&served, &request->named);
         else
             policy_end(&server->policy, &tenancy->lease, END_RELEASED, "Service= no longer gives it that GPU");
     }
@@ -61,8 +61,8 @@ void services_reconcile(struct server *server)
         if (!server->slots[gpu_slot].gpu)
             continue;
         config_gpu_settings(&server->config, server->slots[gpu_slot].pci, false, &settings);
-        struct unit_set kept = units_kept_for(&server->policy, gpu_slot, service_tenant_id(settings.service));
-        if (!unit_set_covers(&served, &kept))
+        struct device_set kept = devices_kept_for(&server->policy, gpu_slot, service_tenant_id(settings.service));
+        if (!device_set_covers(&served, &kept))
             lease_to_service(server, settings.service, &kept);
     }
 }

@@ -31,19 +31,20 @@ static struct tenancy *login_lease_of(const struct server *server, uid_t uid)
     return NULL;
 }
 
-/* Returns the units that there is something to say about. One that is leased is cleaned when its lease ends. */
-static struct unit_set clean_open_units(struct server *server)
+/* Returns the devices that there is something to say about. One that is leased is cleaned when its lease ends. */
+static struct device_set clean_open_devices(struct server *server)
 {
-    struct unit_set units = {0};
+    struct device_set devices = {0};
 
-    FOR_EACH_UNIT(slot, &server->policy.listed) {
-        struct unit *unit = &server->policy.units[slot];
-        if (unit->facts.mode != MODE_OPEN || unit->facts.clean == CLEAN_OFF || !policy_may_order_clean(unit, NULL))
+    FOR_EACH_DEVICE(slot, &server->policy.listed) {
+        struct policy_device *device = &server->policy.devices[slot];
+        if (device->facts.mode != MODE_OPEN || device->facts.clean == CLEAN_OFF ||
+            !policy_may_order_clean(device, NULL))
             continue;
-        unit_set_add(&units, slot);
-        policy_order_clean(&server->policy, unit);
+        device_set_add(&devices, slot);
+        policy_order_clean(&server->policy, device);
     }
-    return units;
+    return devices;
 }
 
 static void session_free(struct session *session)
@@ -53,7 +54,7 @@ static void session_free(struct session *session)
     free(session);
 }
 
-static struct unit_set session_close(struct session *session)
+static struct device_set session_close(struct session *session)
 {
     struct server *server = session->server;
     uid_t uid = session->uid;
@@ -62,10 +63,10 @@ static struct unit_set session_close(struct session *session)
     record_drop(server, &session->record);
     session_free(session);
     if (is_logged_in(server, uid))
-        return (struct unit_set){0};
+        return (struct device_set){0};
     if (lease)
         policy_logged_in(&server->policy, &lease->lease, false);
-    return clean_open_units(server);
+    return clean_open_devices(server);
 }
 
 static void on_leader_exit(evutil_socket_t fd, short what, void *session)
@@ -79,13 +80,13 @@ static void on_leader_exit(evutil_socket_t fd, short what, void *session)
     server_settle(server);
 }
 
-int session_restore(struct server *server, uid_t uid, struct anchor leader, unsigned record)
+int session_restore(struct server *server, uid_t uid, struct pidref leader, unsigned record)
 {
     struct session *session = calloc(1, sizeof(*session));
 
     if (!session)
         return -ENOMEM;
-    *session = (struct session){server, uid, {.anchor = leader, .pidfd = -1}, record, {0}};
+    *session = (struct session){server, uid, {.pidref = leader, .pidfd = -1}, record, {0}};
     LIST_INSERT_HEAD(&server->sessions, session, link);
     return 0;
 }
@@ -112,17 +113,17 @@ void sessions_free(struct server *server)
 
 static void describe_clean(const struct peer *peer, const struct station *station, struct lines *lines)
 {
-    const struct unit *unit = station->unit;
-    const char *registers = unit->facts.cleaning == CLEANING_SCRUB ? "vector registers" : "registers";
+    const struct policy_device *device = station->device;
+    const char *registers = device->facts.cleaning == CLEANING_SCRUB ? "vector registers" : "registers";
 
     if (station->cleaned_tick < peer->tick)
-        lines_add(lines, "GPU %s is open to all and was not cleaned: %s", unit->facts.id,
+        lines_add(lines, "GPU %s is open to all and was not cleaned: %s", device->facts.id,
                   station_why_not_cleaned(station));
     else if (station->residents)
-        lines_add(lines, "GPU %s: LDS and %s were cleaned, but %u other process%s still resident", unit->facts.id,
+        lines_add(lines, "GPU %s: LDS and %s were cleaned, but %u other process%s still resident", device->facts.id,
                   registers, station->residents, station->residents == 1 ? " was" : "es were");
     else
-        lines_add(lines, "GPU %s: LDS and %s were cleaned", unit->facts.id, registers);
+        lines_add(lines, "GPU %s: LDS and %s were cleaned", device->facts.id, registers);
 }
 
 static void reply_once_settled(struct peer *peer)
@@ -134,10 +135,10 @@ static void reply_once_settled(struct peer *peer)
     if (!cleans_have_settled(peer) || (tenancy && tenancy->lease.state < LEASE_ACTIVE))
         return;
     lines_start(&lines);
-    FOR_EACH_UNIT(slot, &peer->units)
+    FOR_EACH_DEVICE(slot, &peer->devices)
         describe_clean(peer, peer->server->stations[slot], &lines);
     if (tenancy && tenancy->lease.state == LEASE_ACTIVE) {
-        units_describe(&peer->server->policy, &tenancy->lease.units, gpus, sizeof(gpus));
+        devices_describe(&peer->server->policy, &tenancy->lease.devices, gpus, sizeof(gpus));
         lines_add(&lines, "%s: leased to you until your last logout", gpus);
     } else if (peer->lease_id) {
         lines_add(&lines,
@@ -171,11 +172,11 @@ static void open_session(struct peer *peer, const Wire__Session *message)
 {
     struct server *server = peer->server;
     struct tenancy *lease = login_lease_of(server, message->uid);
-    struct unit_set reserved = tenant_reserved_units(&server->policy, message->uid);
+    struct device_set reserved = tenant_reserved_devices(&server->policy, message->uid);
     bool first = !is_logged_in(server, message->uid);
-    struct anchor leader;
+    struct pidref leader;
 
-    if (anchor_make(peer->pid, peer->pidfd, &leader) < 0 || session_restore(server, message->uid, leader, 0) < 0)
+    if (pidref_make(peer->pid, peer->pidfd, &leader) < 0 || session_restore(server, message->uid, leader, 0) < 0)
         return;
     struct session *session = LIST_FIRST(&server->sessions);
     vigil_start(&session->leader, server->events, on_leader_exit, session);
@@ -183,11 +184,11 @@ static void open_session(struct peer *peer, const Wire__Session *message)
     if (r < 0)
         log_message(LOG_ERR, "cannot store a login in %s: %s", server->options.state_directory, strerror(-r));
     if (first)
-        peer->units = clean_open_units(server);
+        peer->devices = clean_open_devices(server);
     if (lease) {
         policy_logged_in(&server->policy, &lease->lease, true);
         peer->lease_id = lease->lease.id;
-    } else if (message->lease_count && unit_set_empty(&reserved)) {
+    } else if (message->lease_count && device_set_empty(&reserved)) {
         peer->lease_id = lease_at_login(server, message);
     }
 }
@@ -197,8 +198,8 @@ static void close_session(struct peer *peer, uid_t uid)
     struct session *session;
 
     LIST_FOREACH(session, &peer->server->sessions, link) {
-        if (session->uid == uid && session->leader.anchor.pid == peer->pid) {
-            peer->units = session_close(session);
+        if (session->uid == uid && session->leader.pidref.pid == peer->pid) {
+            peer->devices = session_close(session);
             return;
         }
     }
@@ -206,7 +207,7 @@ static void close_session(struct peer *peer, uid_t uid)
 
 void on_session(struct peer *peer, const Wire__Request *request)
 {
-    peer->units = (struct unit_set){0};
+    peer->devices = (struct device_set){0};
     peer->lease_id = 0;
     if (request->session->open)
         open_session(peer, request->session);

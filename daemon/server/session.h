@@ -12,7 +12,7 @@ struct session {
 };
 
 void on_session(struct peer *peer, const Wire__Request *request);
-int session_restore(struct server *server, uid_t uid, struct anchor leader, unsigned record);
+int session_restore(struct server *server, uid_t uid, struct pidref leader, unsigned record);
 
 /* After a restart: watches the stored sessions, and lets go of login leases that have none. */
 void sessions_resume(struct server *server);

@@ -14,7 +14,7 @@ static void on_timer(evutil_socket_t fd, short what, void *argument)
     (void)fd;
     (void)what;
     server_wake(station->server);
-    policy_unit_timer(&station->server->policy, station->unit);
+    policy_device_timer(&station->server->policy, station->device);
     server_settle(station->server);
 }
 
@@ -26,8 +26,8 @@ struct station *station_get(struct server *server, unsigned slot)
     if (!station)
         return NULL;
     station->server = server;
-    station->unit = &server->policy.units[slot];
-    station->unit->since = server->policy.now;
+    station->device = &server->policy.devices[slot];
+    station->device->since = server->policy.now;
     station->clean_mark = MARK_SUSPECT;
     evtimer_assign(&station->timer, server->events, on_timer, station);
     evtimer_assign(&station->rescan, server->events, station_on_rescan, station);
@@ -51,10 +51,10 @@ void station_save(struct station *station)
 
     if (r < 0 && !station->unsaved)
         log_message(LOG_ERR, "cannot store the state of GPU %s in %s: %s. Free some space there",
-                    station->unit->facts.id, station->server->options.state_directory, strerror(-r));
+                    station->device->facts.id, station->server->options.state_directory, strerror(-r));
     station->unsaved = r < 0;
     station->save_put_off = false;
-    timer_set(station->server, &station->timer, unit_deadline(station->unit));
+    timer_set(station->server, &station->timer, device_deadline(station->device));
     status_changed(station->server);
 }
 
@@ -82,7 +82,7 @@ const struct partition *station_partition(const struct server *server, unsigned 
 
 bool station_locate(const struct server *server, unsigned slot, struct holder_search *search)
 {
-    static const struct suspect nobody;
+    static const struct holder_filter nobody;
     const struct gpu *gpu = server->slots[gpu_slot_of(slot)].gpu;
     const struct partition *partition = station_partition(server, slot);
 

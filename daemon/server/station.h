@@ -1,4 +1,4 @@
-/* Carries out the policy's actions on a unit. */
+/* Carries out the policy's actions on a device. */
 #pragma once
 
 #include "daemon/host/holders.h"
@@ -9,23 +9,23 @@ struct station *station_get(struct server *server, unsigned slot);
 void station_free(struct station *station);
 void station_save(struct station *station);
 
-static inline struct station *station_of(const struct server *server, const struct unit *unit)
+static inline struct station *station_of(const struct server *server, const struct policy_device *device)
 {
-    return server->stations[unit_slot(&server->policy, unit)];
+    return server->stations[device_slot(&server->policy, device)];
 }
 
 static inline struct gpu_slot *station_gpu(const struct station *station)
 {
-    return &station->server->slots[gpu_slot_of(unit_slot(&station->server->policy, station->unit))];
+    return &station->server->slots[gpu_slot_of(device_slot(&station->server->policy, station->device))];
 }
 
 /* Of its whole GPU. */
 uint64_t station_vram_bytes(const struct station *station);
 
-/* NULL when the driver has no such unit now. */
+/* NULL when the driver has no such device now. */
 const struct partition *station_partition(const struct server *server, unsigned slot);
 
-/* Says where the unit is, with no suspect. False when the driver has no such unit now. */
+/* Says where the device is, with no suspect. False when the driver has no such device now. */
 bool station_locate(const struct server *server, unsigned slot, struct holder_search *search);
 
 /* scan.c */

@@ -28,7 +28,7 @@ static char *device_name(struct arena *arena, const struct server *server, uint3
             if (gpu->nodes[n].minor == minor)
                 return arena_printf(arena, "/dev/dri/%s%u", gpu->nodes[n].render ? "renderD" : "card", minor);
     }
-    return minor == GATE_RIGHT_KFD ? arena_printf(arena, "/dev/kfd") : arena_printf(arena, "DRM minor %u", minor);
+    return minor == GATE_RULE_KFD ? arena_printf(arena, "/dev/kfd") : arena_printf(arena, "DRM minor %u", minor);
 }
 
 /* A stranger's uid is also some user's on the host. */
@@ -105,7 +105,7 @@ static void describe_waiting(struct arena *arena, struct server *server, Wire__S
     status->waiting = arena_alloc(arena, server->tenancy_count * sizeof(void *));
     TAILQ_FOREACH(tenancy, &server->tenancies, link) {
         if (status->waiting && tenancy->lease.state == LEASE_WAITING) {
-            status->waiting[tenancy->lease.place - 1] = describe_lease(arena, tenancy);
+            status->waiting[tenancy->lease.position - 1] = describe_lease(arena, tenancy);
             status->n_waiting++;
         }
     }
@@ -132,9 +132,9 @@ static void send_status(struct peer *peer, bool counters,
     Wire__Status status = WIRE__STATUS__INIT;
     Wire__Reply reply = WIRE__REPLY__INIT;
 
-    status.gpus = arena_alloc(&arena, server->policy.unit_count * sizeof(void *));
-    for (unsigned i = 0; status.gpus && i < server->policy.unit_count; i++)
-        status.gpus[status.n_gpus++] = describe_unit(&arena, server, server->policy.order[i]);
+    status.gpus = arena_alloc(&arena, server->policy.device_count * sizeof(void *));
+    for (unsigned i = 0; status.gpus && i < server->policy.device_count; i++)
+        status.gpus[status.n_gpus++] = describe_device(&arena, server, server->policy.order[i]);
     describe_waiting(&arena, server, &status);
     describe_refusals(&arena, peer, &status);
     status.warnings = arena_alloc(&arena, WARNINGS_MAX * sizeof(void *));
@@ -198,7 +198,7 @@ void status_wake_followers(struct server *server)
 {
     if (!server->status_feed->pending)
         timer_set(server, &server->status_feed->changed,
-                  server->policy.now + (server->tenancy_count > SHORT_LINE ? FOLLOW_MS : 0));
+                  server->policy.now + (server->tenancy_count > SHORT_WAITLIST ? FOLLOW_MS : 0));
     server->status_feed->pending = true;
 }
 

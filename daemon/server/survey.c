@@ -23,14 +23,14 @@ struct survey {
         uint64_t power_tick; /* of the lock that was in force, or 0 */
         struct gpu_usage usage;
     } gpus[GPU_SLOTS];
-    struct unit_survey {
+    struct device_survey {
         bool read;
-        uint64_t epoch;
+        uint64_t generation;
         int isolation; /* negative when unknown */
         bool isolation_was;
         bool occupied, lease_read, in_use;
         struct error occupants;
-    } units[UNIT_SLOTS];
+    } devices[DEVICE_SLOTS];
 };
 
 static uint64_t power_tick_of(const struct server *server, unsigned gpu_slot)
@@ -42,43 +42,44 @@ static uint64_t power_tick_of(const struct server *server, unsigned gpu_slot)
     return holder->locked_tick + 1;
 }
 
-static bool isolation_is_settled(const struct unit *unit)
+static bool isolation_is_settled(const struct policy_device *device)
 {
-    return !unit->isolating && !(unit->lease && unit->lease->state == LEASE_ADMITTING);
+    return !device->isolating && !(device->lease && device->lease->state == LEASE_ADMITTING);
 }
 
-static void survey_unit(const struct server *server, unsigned slot, struct census *census, struct unit_survey *result)
+static void survey_device(const struct server *server, unsigned slot, struct proc_scan *proc_scan,
+                          struct device_survey *result)
 {
-    const struct unit *unit = &server->policy.units[slot];
+    const struct policy_device *device = &server->policy.devices[slot];
     struct holder_search search;
     struct error error;
 
     if (!station_locate(server, slot, &search))
         return;
-    result->epoch = unit->epoch;
-    result->isolation = search.gpu->has_isolation && isolation_is_settled(unit)
+    result->generation = device->generation;
+    result->isolation = search.gpu->has_isolation && isolation_is_settled(device)
                             ? isolation_get(search.root, search.gpu, search.partition, &error)
                             : -1;
-    result->isolation_was = unit->isolated;
-    if (unit->step == STEP_IDLE && unit_is_fenced(&server->policy, unit)) {
+    result->isolation_was = device->isolated;
+    if (device->step == STEP_IDLE && device_is_fenced(&server->policy, device)) {
         struct holders holders = {0};
-        result->occupied = holders_find(&search, census, &holders, &error) == 0 && holders_named(&holders);
+        result->occupied = holders_find(&search, proc_scan, &holders, &error) == 0 && holders_named(&holders);
         if (result->occupied)
             holders_explain(&holders, &result->occupants);
         holders_free(&holders);
     }
-    result->lease_read = unit->lease && unit->lease->state == LEASE_ACTIVE && lease_is_standing(unit->lease) &&
-                         unit_set_next(&unit->lease->units, 0) == slot;
-    result->in_use = result->lease_read && tenancy_find_users(tenancy_of(unit->lease), census, NULL);
+    result->lease_read = device->lease && device->lease->state == LEASE_ACTIVE && lease_is_user_wide(device->lease) &&
+                         device_set_next(&device->lease->devices, 0) == slot;
+    result->in_use = result->lease_read && tenancy_find_users(tenancy_of(device->lease), proc_scan, NULL);
     result->read = true;
 }
 
 static bool is_in_use(const struct server *server, unsigned gpu_slot)
 {
-    FOR_EACH_UNIT(slot, &server->policy.listed) {
-        const struct unit *unit = &server->policy.units[slot];
-        if (gpu_slot_of(slot) == gpu_slot &&
-            (unit->facts.display || unit->holders != HOLDERS_NONE || (unit->lease && unit->lease->idle_since == NEVER)))
+    FOR_EACH_DEVICE(slot, &server->policy.listed) {
+        const struct policy_device *device = &server->policy.devices[slot];
+        if (gpu_slot_of(slot) == gpu_slot && (device->facts.display || device->holders != HOLDERS_NONE ||
+                                              (device->lease && device->lease->idle_since == NEVER)))
             return true;
     }
     return server->policy.power[gpu_slot].holder;
@@ -87,22 +88,22 @@ static bool is_in_use(const struct server *server, unsigned gpu_slot)
 static int survey_work(const struct server *server, void *data, struct error *error)
 {
     struct survey *survey = data;
-    struct census census = {0};
+    struct proc_scan proc_scan = {0};
 
     (void)error;
     survey->machine_changed = refresh_is_stale(server);
-    FOR_EACH_UNIT(slot, &server->policy.listed) {
+    FOR_EACH_DEVICE(slot, &server->policy.listed) {
         struct gpu_survey *gpu = &survey->gpus[gpu_slot_of(slot)];
-        if (!server->policy.units[slot].facts.usable)
+        if (!server->policy.devices[slot].facts.usable)
             continue;
         if (!gpu->read)
             gpu_usage_read(server->options.root, server->slots[gpu_slot_of(slot)].gpu,
                            is_in_use(server, gpu_slot_of(slot)), &gpu->usage);
         gpu->power_tick = power_tick_of(server, gpu_slot_of(slot));
         gpu->read = true;
-        survey_unit(server, slot, &census, &survey->units[slot]);
+        survey_device(server, slot, &proc_scan, &survey->devices[slot]);
     }
-    census_free(&census);
+    proc_scan_free(&proc_scan);
     return 0;
 }
 
@@ -122,19 +123,19 @@ static void take_gpu_result(struct server *server, unsigned gpu_slot, const stru
     status_changed(server);
 }
 
-static void take_unit_result(struct server *server, unsigned slot, const struct unit_survey *result)
+static void take_device_result(struct server *server, unsigned slot, const struct device_survey *result)
 {
-    struct unit *unit = &server->policy.units[slot];
+    struct policy_device *device = &server->policy.devices[slot];
 
-    if (result->epoch != unit->epoch)
+    if (result->generation != device->generation)
         return;
-    if (result->isolation >= 0 && isolation_is_settled(unit) && result->isolation_was == unit->isolated)
-        policy_isolation_seen(&server->policy, unit, result->isolation, false);
+    if (result->isolation >= 0 && isolation_is_settled(device) && result->isolation_was == device->isolated)
+        policy_isolation_seen(&server->policy, device, result->isolation, false);
     if (result->occupied)
-        policy_scanned(&server->policy, unit, HOLDERS_FOREIGN, result->occupants.text);
+        policy_scanned(&server->policy, device, HOLDERS_FOREIGN, result->occupants.text);
     /* That it is idle is for its own look to decide on, where that would end it. */
-    if (result->lease_read && (result->in_use || (!unit->lease->closing && unit->lease->idle_since == NEVER)))
-        policy_usage(&server->policy, unit->lease, result->in_use);
+    if (result->lease_read && (result->in_use || (!device->lease->closing && device->lease->idle_since == NEVER)))
+        policy_usage(&server->policy, device->lease, result->in_use);
 }
 
 static void survey_done(struct server *server, void *data, const char *failure)
@@ -147,11 +148,11 @@ static void survey_done(struct server *server, void *data, const char *failure)
     for (unsigned gpu_slot = 0; gpu_slot < GPU_SLOTS; gpu_slot++)
         if (survey->gpus[gpu_slot].read)
             take_gpu_result(server, gpu_slot, &survey->gpus[gpu_slot]);
-    FOR_EACH_UNIT(slot, &server->policy.listed) {
-        if (survey->units[slot].read)
-            take_unit_result(server, slot, &survey->units[slot]);
-        if (survey->units[slot].read && survey->units[slot].occupied &&
-            server->policy.units[slot].step == STEP_WATCHING)
+    FOR_EACH_DEVICE(slot, &server->policy.listed) {
+        if (survey->devices[slot].read)
+            take_device_result(server, slot, &survey->devices[slot]);
+        if (survey->devices[slot].read && survey->devices[slot].occupied &&
+            server->policy.devices[slot].step == STEP_WATCHING)
             station_scan_soon(server->stations[slot]);
     }
     if (survey->machine_changed)

@@ -32,11 +32,10 @@ static int pass_open(const struct station *station, const struct holder_search *
     const struct server *server = station->server;
     int r = 0;
 
-    *pass =
-        (struct pass){.cgroup = -1, .rights = {GATE_RIGHT_CONFINED, search->partition->render_minor, GATE_RIGHT_KFD}};
+    *pass = (struct pass){.cgroup = -1, .rights = {GATE_RULE_CONFINED, search->partition->render_minor, GATE_RULE_KFD}};
     if (!server_has_gate(server))
         return 0;
-    TEXT_FORMAT(pass->name, "sweep-%u", unit_slot(&server->policy, station->unit));
+    TEXT_FORMAT(pass->name, "sweep-%u", device_slot(&server->policy, station->device));
     if (unlinkat(server->helpers_cgroup, pass->name, AT_REMOVEDIR) < 0 && errno != ENOENT)
         return error_set(error, -errno,
                          "cannot remove the cgroup of an earlier worker: %m; it may be stuck, see `dmesg`");
@@ -44,7 +43,7 @@ static int pass_open(const struct station *station, const struct holder_search *
     if (pass->cgroup < 0)
         return error_set(error, pass->cgroup, "cannot make a cgroup for the worker: %m");
     for (size_t i = 0; r == 0 && i < COUNT_OF(pass->rights); i++)
-        r = gate_give(&server->gate, gate_cgroup(cgroup_id(pass->cgroup)), pass->rights[i]);
+        r = gate_allow(&server->gate, gate_cgroup(cgroup_id(pass->cgroup)), pass->rights[i]);
     return r < 0 ? error_set(error, r, "cannot open the gate for the worker: %m") : 0;
 }
 
@@ -53,7 +52,7 @@ static void pass_close(const struct server *server, struct pass *pass)
     if (pass->cgroup < 0)
         return;
     for (size_t i = 0; i < COUNT_OF(pass->rights); i++)
-        gate_take(&server->gate, gate_cgroup(cgroup_id(pass->cgroup)), pass->rights[i]);
+        gate_revoke(&server->gate, gate_cgroup(cgroup_id(pass->cgroup)), pass->rights[i]);
     scope_close(&pass->cgroup);
     unlinkat(server->helpers_cgroup, pass->name, AT_REMOVEDIR);
 }
@@ -116,7 +115,7 @@ static void await_close(const struct holder_search *search, size_t files_before)
         poll(NULL, 0, pause_ms);
 }
 
-static bool parse_words(const char *report, struct sweep_words *found)
+static bool parse_words(const char *report, struct scrub_counts *found)
 {
     uint64_t *const counts[] = {&found->lds, &found->vectors, &found->scalars};
 
@@ -131,7 +130,7 @@ static bool parse_words(const char *report, struct sweep_words *found)
     return true;
 }
 
-static int interpret(int status, const char *report, struct sweep_words *found, struct error *error)
+static int interpret(int status, const char *report, struct scrub_counts *found, struct error *error)
 {
     if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)
         return -EINTR;
@@ -140,11 +139,11 @@ static int interpret(int status, const char *report, struct sweep_words *found, 
     switch (WEXITSTATUS(status)) {
     case 0:
         return parse_words(report, found) ? 0 : error_set(error, -EPROTO, "the worker reported nothing");
-    case SWEEP_EXIT_UNSUPPORTED:
+    case SCRUB_EXIT_UNSUPPORTED:
         return error_set(error, -EOPNOTSUPP, "%s", report);
-    case SWEEP_EXIT_INCOMPLETE:
+    case SCRUB_EXIT_INCOMPLETE:
         return error_set(error, -EAGAIN, "%s", report);
-    case SWEEP_EXIT_NO_MEMORY:
+    case SCRUB_EXIT_NO_MEMORY:
         return error_set(error, -ENOMEM, "%s", report);
     default:
         return error_set(error, -EIO, "%s", report[0] ? report : "the worker failed and did not say why");
@@ -153,7 +152,7 @@ static int interpret(int status, const char *report, struct sweep_words *found, 
 
 /* -EINTR when the worker could not start or was killed. */
 static int run(const struct launch *launch, int cgroup, const struct holder_search *search, uint32_t pattern,
-               struct sweep_words *found, struct error *error)
+               struct scrub_counts *found, struct error *error)
 {
     AUTO_CLOSE int reader = -1;
     char report[REASON_SIZE] = "";
@@ -170,15 +169,15 @@ static int run(const struct launch *launch, int cgroup, const struct holder_sear
     return r < 0 ? r : interpret(status, report, found, error);
 }
 
-int sweeper_run(const struct station *station, const struct holder_search *search, enum sweep_mode mode,
-                uint32_t pattern, struct sweep_words *found, struct error *error)
+int sweeper_run(const struct station *station, const struct holder_search *search, enum scrub_command mode,
+                uint32_t pattern, struct scrub_counts *found, struct error *error)
 {
     struct launch launch;
     struct pass pass;
 
     if (search->root[0])
         return error_set(error, -ENODEV, "shaders need real devices, and the daemon runs with --root");
-    launch_init(&launch, station->record, sweep_option(mode));
+    launch_init(&launch, station->record, scrub_option(mode));
     launch_add_gpu(&launch, station->server, search->partition);
     launch.parent = getpid();
     int r = pass_open(station, search, &pass, error);

@@ -39,8 +39,8 @@ void tenancy_changed(struct tenancy *tenancy)
 /* Of what a client acts on; most saves change none of it. */
 static uint64_t digest(const struct tenancy *tenancy)
 {
-    const struct lease *lease = &tenancy->lease;
-    const uint64_t parts[] = {lease->state > LEASE_ENDING ? LEASE_ENDING : lease->state, lease->place,
+    const struct policy_lease *lease = &tenancy->lease;
+    const uint64_t parts[] = {lease->state > LEASE_ENDING ? LEASE_ENDING : lease->state, lease->position,
                               lease->expires_at, tenancy->power.level[0] != 0};
     uint64_t sum = 1;
 
@@ -111,7 +111,7 @@ void tenancy_notice(struct tenancy *tenancy, const char *format, ...)
     va_end(arguments);
     log_message(LOG_NOTICE, "to %s, lease %" PRIu64 ": %s", tenancy->lease.request.tenant.name, tenancy->lease.id,
                 text);
-    if (LIST_EMPTY(&tenancy->peers) && tenancy->lease.was_active && lease_is_standing(&tenancy->lease)) {
+    if (LIST_EMPTY(&tenancy->peers) && tenancy->lease.was_active && lease_is_user_wide(&tenancy->lease)) {
         if (tenancy->account)
             terminals_write(tenancy->server, tenancy->who.uid, text);
         return;

@@ -51,7 +51,7 @@ static void book(struct tenancy *tenancy)
 
     account->leases++;
     account->wants_groups |= who->chose_groups;
-    request->party = account->uid;
+    request->owner = account->uid;
     request->contained = who->contained;
     request->tenant.id = who->uid == CONTAINED_ROOT ? 0 : who->uid;
     /* Containers of different owners run as the same few uids, so each such lease is a tenant of its own. */
@@ -129,7 +129,7 @@ void tenancy_free(struct tenancy *tenancy)
 
 struct tenancy *tenancy_find(const struct server *server, uint64_t id)
 {
-    const struct lease *lease;
+    const struct policy_lease *lease;
     struct tenancy *tenancy;
 
     /* It is usually granted, and those are few however long the line is. */
@@ -152,7 +152,7 @@ void tenancy_set_limits(struct tenancy *tenancy)
 
     request->limits_unsure = doubts || config_names_have(&server->config.names, NAME_UNASKED);
     /* A scheduler has limits of its own. */
-    request->max_units = request->kind == LEASE_BATCH ? UINT32_MAX : limits.max_gpus;
+    request->max_devices = request->kind == LEASE_BATCH ? UINT32_MAX : limits.max_gpus;
     request->max_duration = request->kind == LEASE_BATCH ? NEVER : limits.max_duration_ms;
     request->weight = limits.weight;
     request->allowed_gpus = 0;
@@ -184,7 +184,7 @@ bool tenancy_submit(struct tenancy *tenancy, struct refusal *refusal)
 void tenancy_save(struct tenancy *tenancy)
 {
     struct server *server = tenancy->server;
-    struct lease *lease = &tenancy->lease;
+    struct policy_lease *lease = &tenancy->lease;
     int r = lease->state == LEASE_GONE ? 0 : record_tenancy(tenancy);
 
     if (r < 0 && !tenancy->unsaved)
@@ -209,13 +209,13 @@ static void vigil_take(struct vigil *vigil, int pidfd, struct event_base *events
 
 void vigil_start(struct vigil *vigil, struct event_base *events, event_callback_fn on_exit, void *argument)
 {
-    struct anchor anchor = vigil->anchor;
+    struct pidref pidref = vigil->pidref;
 
     vigil_stop(vigil);
-    if (!anchor.pid)
+    if (!pidref.pid)
         return;
-    vigil->anchor = anchor;
-    vigil_take(vigil, anchor_open_quickly(&anchor), events, on_exit, argument);
+    vigil->pidref = pidref;
+    vigil_take(vigil, pidref_open_quickly(&pidref), events, on_exit, argument);
 }
 
 void vigil_stop(struct vigil *vigil)
@@ -223,12 +223,12 @@ void vigil_stop(struct vigil *vigil)
     if (event_initialized(&vigil->exited))
         event_del(&vigil->exited);
     scope_close(&vigil->pidfd);
-    vigil->anchor = (struct anchor){0};
+    vigil->pidref = (struct pidref){0};
 }
 
 bool vigil_is_over(const struct vigil *vigil)
 {
-    return vigil->anchor.pid && (vigil->pidfd < 0 || process_wait(vigil->pidfd, 0));
+    return vigil->pidref.pid && (vigil->pidfd < 0 || process_wait(vigil->pidfd, 0));
 }
 
 /* A worker leaves when the daemon dies with the client's end of its socket. */
@@ -263,7 +263,7 @@ void tenancy_watch_client(struct tenancy *tenancy)
 
 bool tenancy_watch_peer(struct tenancy *tenancy, const struct peer *peer)
 {
-    if (anchor_make(peer->pid, peer->pidfd, &tenancy->client.anchor) < 0)
+    if (pidref_make(peer->pid, peer->pidfd, &tenancy->client.pidref) < 0)
         return false;
     vigil_take(&tenancy->client, fcntl(peer->pidfd, F_DUPFD_CLOEXEC, 0), tenancy->server->events, on_process_exit,
                tenancy);
@@ -275,16 +275,16 @@ void tenancy_watch_worker(struct tenancy *tenancy)
     vigil_start(&tenancy->worker, tenancy->server->events, on_process_exit, tenancy);
 }
 
-struct suspect suspect_of(const struct tenant *tenant, uint64_t newest_client)
+struct holder_filter holder_filter_of(const struct tenant *tenant, uint64_t newest_client)
 {
-    struct suspect suspect = {.newest_client = newest_client};
+    struct holder_filter filter = {.newest_client = newest_client};
 
     if (tenant->id & TENANT_SERVICE) {
-        TEXT_FORMAT(suspect.unit, "%s", tenant->name);
-        return suspect;
+        TEXT_FORMAT(filter.unit, "%s", tenant->name);
+        return filter;
     }
-    suspect.by_uid = true;
-    suspect.uid = tenant_uid(tenant);
-    TEXT_FORMAT(suspect.unit, "user-%u.slice", suspect.uid);
-    return suspect;
+    filter.by_uid = true;
+    filter.uid = tenant_uid(tenant);
+    TEXT_FORMAT(filter.unit, "user-%u.slice", filter.uid);
+    return filter;
 }

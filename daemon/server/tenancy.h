@@ -25,13 +25,13 @@ uint64_t name_hash(const char *name);
 
 /* A process whose exit matters. */
 struct vigil {
-    struct anchor anchor;
+    struct pidref pidref;
     int pidfd; /* -1 while none is watched */
     struct event exited;
 };
 
 struct tenancy {
-    struct lease lease; /* first, so that the policy's pointer is ours */
+    struct policy_lease lease; /* first, so that the policy's pointer is ours */
     struct server *server;
     struct account *account; /* NULL for a service */
     struct credentials who;
@@ -69,7 +69,7 @@ struct tenancy {
     TAILQ_ENTRY(tenancy) link, tell_link;
 };
 
-static inline struct tenancy *tenancy_of(const struct lease *lease)
+static inline struct tenancy *tenancy_of(const struct policy_lease *lease)
 {
     return (struct tenancy *)lease;
 }
@@ -100,7 +100,7 @@ bool vigil_is_over(const struct vigil *vigil);
 /* Makes the peer's process the client. False when that has exited. */
 bool tenancy_watch_peer(struct tenancy *tenancy, const struct peer *peer);
 
-struct suspect suspect_of(const struct tenant *tenant, uint64_t newest_client);
+struct holder_filter holder_filter_of(const struct tenant *tenant, uint64_t newest_client);
 
 /* vigil_check.c: after a restart, finds the vigils whose pid has gone to another process. */
 void vigils_check(struct server *server);
@@ -154,5 +154,5 @@ void tenancy_look(struct tenancy *tenancy);
 void tenancy_look_soon(struct tenancy *tenancy);
 void tenancy_on_look_timer(evutil_socket_t fd, short what, void *tenancy);
 
-/* Blocks. Returns 1 when processes have its units open, and names them in `users` unless that is NULL. */
-int tenancy_find_users(const struct tenancy *tenancy, struct census *census, struct error *users);
+/* Blocks. Returns 1 when processes have its devices open, and names them in `users` unless that is NULL. */
+int tenancy_find_users(const struct tenancy *tenancy, struct proc_scan *proc_scan, struct error *users);

@@ -1,4 +1,4 @@
-/* Whether a reservation is in use: some process has one of its units open. */
+/* Whether a reservation is in use: some process has one of its devices open. */
 #include "daemon/server/tenancy.h"
 
 #include "daemon/server/station.h"
@@ -16,27 +16,28 @@ struct look {
     bool in_use;
 };
 
-int tenancy_find_users(const struct tenancy *tenancy, struct census *census, struct error *users)
+int tenancy_find_users(const struct tenancy *tenancy, struct proc_scan *proc_scan, struct error *users)
 {
     const struct server *server = tenancy->server;
     int found = 0;
 
-    FOR_EACH_UNIT(slot, &tenancy->lease.units) {
-        struct suspect suspect = suspect_of(&tenancy->lease.request.tenant, server->stations[slot]->newest_client);
+    FOR_EACH_DEVICE(slot, &tenancy->lease.devices) {
+        struct holder_filter filter =
+            holder_filter_of(&tenancy->lease.request.tenant, server->stations[slot]->newest_client);
         struct holder_search search;
         struct holders holders = {0};
         struct error names;
         if (!station_locate(server, slot, &search))
             continue;
-        search.suspect = &suspect;
-        int r = holders_find(&search, census, &holders, &names);
-        bool used = unit_is_fenced(&server->policy, &server->policy.units[slot])
+        search.filter = &filter;
+        int r = holders_find(&search, proc_scan, &holders, &names);
+        bool used = device_is_fenced(&server->policy, &server->policy.devices[slot])
                         ? holders_named(&holders) || holders.hidden
                         : holders.of_kind[HOLDER_TENANTS];
         if (r == 0 && used && users)
             holders_describe(&holders, names.text, sizeof(names.text));
         if ((r < 0 || used) && users)
-            TEXT_APPEND(users->text, "%sGPU %s: %s", users->text[0] ? "; " : "", server->policy.units[slot].facts.id,
+            TEXT_APPEND(users->text, "%sGPU %s: %s", users->text[0] ? "; " : "", server->policy.devices[slot].facts.id,
                         names.text);
         found |= r < 0 || used;
         holders_free(&holders);
@@ -47,11 +48,11 @@ int tenancy_find_users(const struct tenancy *tenancy, struct census *census, str
 static int look_work(const struct server *server, void *data, struct error *error)
 {
     struct look *look = data;
-    struct census census = {0};
+    struct proc_scan proc_scan = {0};
 
     (void)error;
-    look->in_use = tenancy_find_users(tenancy_find(server, look->lease_id), &census, NULL);
-    census_free(&census);
+    look->in_use = tenancy_find_users(tenancy_find(server, look->lease_id), &proc_scan, NULL);
+    proc_scan_free(&proc_scan);
     return 0;
 }
 

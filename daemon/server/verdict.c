@@ -25,7 +25,7 @@ static bool is_damning(enum verdict verdict)
     return verdict == VERDICT_SURVIVED || verdict == VERDICT_NO_SCRUB;
 }
 
-void proof_fill_facts(const struct gpu_slot *slot, struct unit_facts *facts)
+void proof_fill_facts(const struct gpu_slot *slot, struct device_facts *facts)
 {
     const struct gpu *gpu = slot->gpu;
     const struct finding *finding = &slot->proof.finding;
@@ -52,21 +52,21 @@ struct proof *proof_of(const struct station *station)
 
 bool station_is_doubted(const struct station *station)
 {
-    return station->unit->facts.cleaning == CLEANING_FIRMWARE &&
-           (station->unit->doubted || proof_of(station)->finding.verdict == VERDICT_SURVIVED);
+    return station->device->facts.cleaning == CLEANING_FIRMWARE &&
+           (station->device->canary_failed || proof_of(station)->finding.verdict == VERDICT_SURVIVED);
 }
 
 static bool rules_allow_cleaning(const struct station *station)
 {
-    const struct unit *unit = station->unit;
+    const struct policy_device *device = station->device;
 
-    return (unit->facts.clean != CLEAN_OFF || unit->clean_ordered) &&
-           (unit->facts.clean != CLEAN_FIRMWARE || unit->facts.cleaning == CLEANING_FIRMWARE);
+    return (device->facts.clean != CLEAN_OFF || device->clean_ordered) &&
+           (device->facts.clean != CLEAN_FIRMWARE || device->facts.cleaning == CLEANING_FIRMWARE);
 }
 
 bool station_needs_canary(const struct station *station)
 {
-    const struct unit_facts *facts = &station->unit->facts;
+    const struct device_facts *facts = &station->device->facts;
     const struct gpu *gpu = station_gpu(station)->gpu;
     enum verdict verdict = proof_of(station)->finding.verdict;
 
@@ -82,18 +82,18 @@ bool station_needs_canary(const struct station *station)
 
 const char *station_why_unverified(const struct station *station)
 {
-    const struct unit *unit = station->unit;
+    const struct policy_device *device = station->device;
     const struct gpu *gpu = station_gpu(station)->gpu;
 
-    if (!gpu || !gpu->usable || unit->facts.mode == MODE_IGNORE)
+    if (!gpu || !gpu->usable || device->facts.mode == MODE_IGNORE)
         return "";
     if (!gpu->has_shaders)
         return gpu->shaders_remark;
     if (!rules_allow_cleaning(station))
-        return unit->facts.clean == CLEAN_OFF ? "it has Clean=off" : "Clean=firmware does not use the scrub";
-    if (unit->facts.verify == VERIFY_OFF)
+        return device->facts.clean == CLEAN_OFF ? "it has Clean=off" : "Clean=firmware does not use the scrub";
+    if (device->facts.verify == VERIFY_OFF)
         return "it has Verify=off";
-    if (!unit_is_fenced(&station->server->policy, unit))
+    if (!device_is_fenced(&station->server->policy, device))
         return "anyone may use it, so a canary runs only at a clean during which nobody has it open";
     return "";
 }
@@ -102,21 +102,21 @@ const char *station_why_unverified(const struct station *station)
 static void spread(struct station *station, bool casts_doubt)
 {
     struct server *server = station->server;
-    unsigned first = gpu_slot_of(unit_slot(&server->policy, station->unit)) * PARTITIONS_PER_GPU;
+    unsigned first = gpu_slot_of(device_slot(&server->policy, station->device)) * PARTITIONS_PER_GPU;
 
     for (unsigned slot = first; slot < first + PARTITIONS_PER_GPU; slot++) {
         struct station *sibling = server->stations[slot];
         if (!sibling)
             continue;
-        struct unit_facts facts = sibling->unit->facts;
-        sibling->unit->doubted |= casts_doubt;
+        struct device_facts facts = sibling->device->facts;
+        sibling->device->canary_failed |= casts_doubt;
         if (facts.usable && station_gpu(station)->gpu)
             proof_fill_facts(station_gpu(station), &facts);
-        policy_set_cleaning(&server->policy, sibling->unit, facts.cleaning, facts.cleaner_remark);
-        policy_set_proofs(&server->policy, sibling->unit, facts.vram_uncleared, facts.switch_unproven);
-        policy_set_handles(&server->policy, sibling->unit, facts.handles_unsafe);
+        policy_set_cleaning(&server->policy, sibling->device, facts.cleaning, facts.cleaner_remark);
+        policy_set_proofs(&server->policy, sibling->device, facts.vram_uncleared, facts.switch_unproven);
+        policy_set_handles(&server->policy, sibling->device, facts.handles_unsafe);
         if (casts_doubt && sibling != station)
-            policy_unit_reset(&server->policy, sibling->unit);
+            policy_device_reset(&server->policy, sibling->device);
     }
 }
 
@@ -129,13 +129,13 @@ void station_take_finding(struct station *station, const struct finding *finding
                                            [VERDICT_NO_SCRUB] = "does not work"};
     struct proof *proof = proof_of(station);
     enum verdict before = proof->finding.verdict;
-    bool casts_doubt = finding->verdict == VERDICT_SURVIVED && station->unit->facts.cleaning == CLEANING_FIRMWARE &&
-                       !station->unit->doubted;
+    bool casts_doubt = finding->verdict == VERDICT_SURVIVED && station->device->facts.cleaning == CLEANING_FIRMWARE &&
+                       !station->device->canary_failed;
 
     log_message(is_damning(finding->verdict) ? LOG_ERR : LOG_INFO, "the cleaning of GPU %s %s: %s",
-                station->unit->facts.id, outcomes[finding->verdict], finding->detail);
+                station->device->facts.id, outcomes[finding->verdict], finding->detail);
     if (finding->verdict == VERDICT_VERIFIED) {
-        station->unit->doubted = false;
+        station->device->canary_failed = false;
         proof->verified_at = wall_time(station->server->policy.now);
     }
     /* Only a canary that dies undoes one that lived, and one that did not run undoes nothing. */
@@ -154,7 +154,7 @@ void station_take_switch_finding(struct station *station, const struct finding *
     bool cleans = finding->verdict == VERDICT_VERIFIED;
 
     log_message(cleans ? LOG_INFO : LOG_ERR, "different users may%s share GPU %s under the kernel's isolation: %s",
-                cleans ? "" : " not", station->unit->facts.id, finding->detail);
+                cleans ? "" : " not", station->device->facts.id, finding->detail);
     proof_of(station)->switch_cleans = cleans;
     spread(station, false);
 }
@@ -165,14 +165,14 @@ void station_take_allocation(struct station *station, enum allocation allocation
         return;
     if (allocation == ALLOCATION_LEAKS)
         log_message(LOG_WARNING, "GPU %s changes hands only when all of its VRAM can be wiped: " VRAM_UNCLEARED_REASON,
-                    station->unit->facts.id);
+                    station->device->facts.id);
     proof_of(station)->allocation = allocation;
     spread(station, false);
 }
 
 void station_take_handles(struct station *station, enum handles handles)
 {
-    const struct unit_facts *facts = &station->unit->facts;
+    const struct device_facts *facts = &station->device->facts;
 
     if (handles == HANDLES_UNKNOWN || handles == proof_of(station)->handles)
         return;

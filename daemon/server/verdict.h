@@ -23,7 +23,7 @@ enum {
 struct finding {
     enum verdict verdict;
     char detail[REASON_SIZE * 2 / 3];
-    struct sweep_words control;
+    struct scrub_counts control;
     struct marks_found marks_control;
 };
 
@@ -60,14 +60,14 @@ struct station;
 void proof_check_subject(struct proof *proof, const struct gpu *gpu);
 
 /* The level, the remark and what is unproven, by the machine and the proof. */
-void proof_fill_facts(const struct gpu_slot *slot, struct unit_facts *facts);
+void proof_fill_facts(const struct gpu_slot *slot, struct device_facts *facts);
 
 struct proof *proof_of(const struct station *station);
 
-/* A canary has survived the kernel's cleaner, and none has died on this unit since. */
+/* A canary has survived the kernel's cleaner, and none has died on this device since. */
 bool station_is_doubted(const struct station *station);
 
-/* Whether the unit's next clean has a canary around it. */
+/* Whether the device's next clean has a canary around it. */
 bool station_needs_canary(const struct station *station);
 
 /* Why the GPU has no verdict, as far as that is known without trying; or "". */

@@ -11,7 +11,7 @@ enum {
 
 struct check {
     size_t count;
-    struct anchor gone[GONE_MAX];
+    struct pidref gone[GONE_MAX];
 };
 
 static void for_each_vigil(const struct server *server, void (*visit)(struct vigil *, struct check *),
@@ -31,16 +31,16 @@ static void for_each_vigil(const struct server *server, void (*visit)(struct vig
 
 static void look(struct vigil *vigil, struct check *check)
 {
-    AUTO_CLOSE int pidfd = vigil->pidfd >= 0 ? anchor_open(&vigil->anchor) : -1;
+    AUTO_CLOSE int pidfd = vigil->pidfd >= 0 ? pidref_open(&vigil->pidref) : -1;
 
     if (pidfd == -ESRCH && check->count < GONE_MAX)
-        check->gone[check->count++] = vigil->anchor;
+        check->gone[check->count++] = vigil->pidref;
 }
 
 static void end_if_gone(struct vigil *vigil, struct check *check)
 {
     for (size_t i = 0; i < check->count && vigil->pidfd >= 0; i++) {
-        if (check->gone[i].pid != vigil->anchor.pid || check->gone[i].identity != vigil->anchor.identity ||
+        if (check->gone[i].pid != vigil->pidref.pid || check->gone[i].identity != vigil->pidref.identity ||
             !event_pending(&vigil->exited, EV_READ, NULL))
             continue;
         event_del(&vigil->exited);
@@ -70,6 +70,6 @@ void vigils_check(struct server *server)
                                           .work = check_work,
                                           .done = check_done};
 
-    if (!anchors_are_exact() && !(TAILQ_EMPTY(&server->tenancies) && LIST_EMPTY(&server->sessions)))
+    if (!pidrefs_are_exact() && !(TAILQ_EMPTY(&server->tenancies) && LIST_EMPTY(&server->sessions)))
         task_start(server, &kind, NULL, 0, TIMEOUT_MS);
 }

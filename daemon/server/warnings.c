@@ -7,13 +7,13 @@
 
 #include <string.h>
 
-static const struct unit *first_unit_of(const struct server *server, unsigned order_index)
+static const struct policy_device *first_device_of(const struct server *server, unsigned order_index)
 {
     const struct policy *policy = &server->policy;
 
     if (order_index > 0 && gpu_slot_of(policy->order[order_index - 1]) == gpu_slot_of(policy->order[order_index]))
         return NULL;
-    return &policy->units[policy->order[order_index]];
+    return &policy->devices[policy->order[order_index]];
 }
 
 static bool on_the_bus(const struct server *server, const char *pci)
@@ -29,16 +29,16 @@ void warnings_list(const struct server *server, void (*say)(const char *text, vo
     char text[2 * REASON_SIZE];
     const char *pci;
 
-    for (unsigned i = 0; i < server->policy.unit_count; i++) {
-        const struct unit *unit = first_unit_of(server, i);
-        if (!unit || !unit->facts.usable || !unit_is_fenced(&server->policy, unit) || unit_has_cleaner(unit) ||
-            unit->facts.clean == CLEAN_OFF)
+    for (unsigned i = 0; i < server->policy.device_count; i++) {
+        const struct policy_device *device = first_device_of(server, i);
+        if (!device || !device->facts.usable || !device_is_fenced(&server->policy, device) ||
+            device_has_cleaner(device) || device->facts.clean == CLEAN_OFF)
             continue;
         TEXT_FORMAT(
-            text, "GPU %.*s cannot be cleaned%s (%s), %s", (int)strcspn(unit->facts.id, "."), unit->facts.id,
-            unit->facts.cleaning == CLEANING_SCRUB ? " as Clean=firmware demands" : "", unit->facts.cleaner_remark,
-            unit->facts.clean == CLEAN_BEST_EFFORT ? "and Clean=best-effort passes it between users all the same"
-            : unit->residue == RESIDUE_UNKNOWN
+            text, "GPU %.*s cannot be cleaned%s (%s), %s", (int)strcspn(device->facts.id, "."), device->facts.id,
+            device->facts.cleaning == CLEANING_SCRUB ? " as Clean=firmware demands" : "", device->facts.cleaner_remark,
+            device->facts.clean == CLEAN_BEST_EFFORT ? "and Clean=best-effort passes it between users all the same"
+            : device->dirty_state == DIRTY_UNKNOWN
                 ? "and its history is unknown, so nobody can lease it until a reboot; Clean=best-effort allows it "
                   "anyway"
                 : "so once used it passes to no other user until a reboot; Clean=best-effort allows it anyway");

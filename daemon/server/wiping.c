@@ -16,23 +16,23 @@ enum {
 
 static unsigned slot_of(const struct station *station)
 {
-    return unit_slot(&station->server->policy, station->unit);
+    return device_slot(&station->server->policy, station->device);
 }
 
 bool wipe_is_allowed(const struct station *station)
 {
     return !station->server->options.root[0] &&
-           (station->unit->facts.clean != CLEAN_OFF || station->unit->clean_ordered);
+           (station->device->facts.clean != CLEAN_OFF || station->device->clean_ordered);
 }
 
 bool wipe_holds_up(const struct station *station, bool wipes)
 {
     struct server *server = station->server;
-    struct unit_set units = units_of_gpu(&server->policy, slot_of(station));
+    struct device_set devices = devices_of_gpu(&server->policy, slot_of(station));
     bool waits = station_gpu(station)->wiping;
 
-    FOR_EACH_UNIT(slot, &units)
-        waits |= wipes && server->stations[slot]->cleaning && !server->stations[slot]->unit->departing;
+    FOR_EACH_DEVICE(slot, &devices)
+        waits |= wipes && server->stations[slot]->cleaning && !server->stations[slot]->device->awaiting_release;
     server->has_wipe_waiters |= waits;
     return waits;
 }
@@ -51,27 +51,28 @@ bool wipe_is_needed(struct station *station, const struct tenant *tenant)
     struct server *server = station->server;
     const struct gpu_slot *gpu = station_gpu(station);
 
-    if (unit_is_fenced(&server->policy, station->unit) && gpu->wipe_mark != count_exempt_opens(&server->gate, gpu->gpu))
-        policy_vram_is(&server->policy, station->unit, RESIDUE_UNKNOWN);
+    if (device_is_fenced(&server->policy, station->device) &&
+        gpu->wipe_mark != count_exempt_opens(&server->gate, gpu->gpu))
+        policy_vram_is(&server->policy, station->device, DIRTY_UNKNOWN);
     return tenant ? vram_holds_anothers_data(&server->policy, slot_of(station), tenant->id)
-                  : station->unit->vram == RESIDUE_UNKNOWN;
+                  : station->device->vram == DIRTY_UNKNOWN;
 }
 
-void wiping_begin(struct wiping *wiping, struct station *station, const struct lease *lease)
+void wiping_begin(struct wiping *wiping, struct station *station, const struct policy_lease *lease)
 {
     const struct server *server = station->server;
-    struct unit_set units = units_of_gpu(&server->policy, slot_of(station));
+    struct device_set devices = devices_of_gpu(&server->policy, slot_of(station));
 
     *wiping = (struct wiping){.station = station, .instance = station->instance};
     wiping->returning =
-        lease && station->unit->last_lease_id && station->unit->last_tenant.id == lease->request.tenant.id;
+        lease && station->device->last_lease_id && station->device->last_tenant.id == lease->request.tenant.id;
     station_gpu(station)->wiping = true;
-    FOR_EACH_UNIT(slot, &units) {
+    FOR_EACH_DEVICE(slot, &devices) {
         const struct station *other = server->stations[slot];
-        const struct unit *unit = other->unit;
-        if (other != station &&
-            (unit->departing || (unit->lease && unit->lease != lease && other->admitted_epoch == unit->epoch)))
-            unit_set_add(&wiping->running, slot);
+        const struct policy_device *device = other->device;
+        if (other != station && (device->awaiting_release || (device->lease && device->lease != lease &&
+                                                              other->admitted_generation == device->generation)))
+            device_set_add(&wiping->running, slot);
     }
 }
 
@@ -88,9 +89,9 @@ int wiping_look(struct wiping *wiping, const struct holder_search *search, struc
 {
     const struct station *station = wiping->station;
     const struct gpu *gpu = search->gpu;
-    bool fenced = unit_is_fenced(&station->server->policy, station->unit);
+    bool fenced = device_is_fenced(&station->server->policy, station->device);
     struct holder_search each = *search;
-    struct census census = {0};
+    struct proc_scan proc_scan = {0};
     int r = 0;
 
     /* Before the wipe: an open during it then counts as one after it. */
@@ -99,18 +100,18 @@ int wiping_look(struct wiping *wiping, const struct holder_search *search, struc
          each.partition++) {
         unsigned slot = gpu_slot_of(slot_of(station)) * PARTITIONS_PER_GPU + each.partition->index;
         struct holders holders = {0};
-        if (unit_set_has(&wiping->running, slot))
+        if (device_set_has(&wiping->running, slot))
             continue;
-        r = holders_find(&each, &census, &holders, error);
+        r = holders_find(&each, &proc_scan, &holders, error);
         if (holders.of_kind[HOLDER_MONITOR])
             wiping->mark = MARK_SUSPECT;
         /* Without a fence, root's compositor looks like a monitor too. */
         if (holders_named(&holders) || (!fenced && holders.of_kind[HOLDER_MONITOR]))
-            unit_set_add(&wiping->running, slot);
+            device_set_add(&wiping->running, slot);
         holders_free(&holders);
     }
-    census_free(&census);
-    wiping->alone = unit_set_empty(&wiping->running);
+    proc_scan_free(&proc_scan);
+    wiping->alone = device_set_empty(&wiping->running);
     return r;
 }
 
@@ -120,7 +121,7 @@ static uint64_t neighbours_bytes(const struct wiping *wiping, const struct gpu *
     const struct station *station = wiping->station;
     uint64_t bytes = 0;
 
-    FOR_EACH_UNIT(slot, &wiping->running) {
+    FOR_EACH_DEVICE(slot, &wiping->running) {
         const struct partition *partition = station_partition(station->server, slot);
         bytes += partition ? partition->vram_bytes / (slot == slot_of(station) ? 2 : 1) : 0;
     }
@@ -129,11 +130,11 @@ static uint64_t neighbours_bytes(const struct wiping *wiping, const struct gpu *
 
 enum allocation allocation_probe(const struct station *station, const struct holder_search *search)
 {
-    struct sweep_words answer;
+    struct scrub_counts answer;
     struct error error;
 
     if (proof_of(station)->allocation != ALLOCATION_UNKNOWN ||
-        sweeper_run(station, search, SWEEP_PROBE_VRAM, 0, &answer, &error) < 0)
+        sweeper_run(station, search, SCRUB_PROBE_VRAM, 0, &answer, &error) < 0)
         return proof_of(station)->allocation;
     return answer.thorough ? ALLOCATION_CLEARS : ALLOCATION_LEAKS;
 }
@@ -155,10 +156,10 @@ int wiping_run(struct wiping *wiping, const struct holder_search *search, struct
 {
     const struct station *station = wiping->station;
     const struct wipe *done = &wiping->record.wipe;
-    const struct unit *unit = station->unit;
+    const struct policy_device *device = station->device;
     /* A whole GPU with no cleaner passes to no second user anyway. */
-    bool strict =
-        unit_must_be_clean(&station->server->policy, unit) && (unit_has_cleaner(unit) || unit->facts.partitioned);
+    bool strict = device_must_be_clean(&station->server->policy, device) &&
+                  (device_has_cleaner(device) || device->facts.partitioned);
 
     /* Another wipe in part would keep nothing from a tenant who has been here with the same data. */
     if (wiping->returning && !wiping->alone && (!strict || proof_of(station)->allocation == ALLOCATION_CLEARS))
@@ -185,7 +186,7 @@ int wiping_run(struct wiping *wiping, const struct holder_search *search, struct
 static void log_wipe(const struct station *station, const struct wipe_record *record)
 {
     const struct wipe *wipe = &record->wipe;
-    const char *id = station->unit->facts.id;
+    const char *id = station->device->facts.id;
 
     log_message(LOG_INFO,
                 "the VRAM of GPU %s was wiped in %" PRIu64 " ms: %" PRIu64 " bytes of %" PRIu64 ", with %" PRIu64
@@ -206,13 +207,13 @@ void wiping_end(const struct wiping *wiping)
         return;
     struct policy *policy = &station->server->policy;
     struct gpu_slot *gpu = station_gpu(station);
-    struct unit_set units = units_of_gpu(policy, slot_of(station));
+    struct device_set devices = devices_of_gpu(policy, slot_of(station));
     gpu->wiping = false;
     station_take_allocation(station, wiping->allocation);
     if (wiping->failure.text[0])
-        log_message(LOG_ERR, "GPU %s: %s", station->unit->facts.id, wiping->failure.text);
+        log_message(LOG_ERR, "GPU %s: %s", station->device->facts.id, wiping->failure.text);
     /* A device that was replaced meanwhile has a history of its own. */
-    if (!wiping->ran || station->instance != wiping->instance || !station->unit->facts.usable)
+    if (!wiping->ran || station->instance != wiping->instance || !station->device->facts.usable)
         return;
     gpu->last_wipe = wiping->record;
     gpu->last_wipe.ended_at = wall_time(policy->now);
@@ -220,15 +221,15 @@ void wiping_end(const struct wiping *wiping)
     if (!wiping->alone || wiping->record.wipe.unwiped)
         return;
     gpu->wipe_mark = wiping->mark;
-    FOR_EACH_UNIT(slot, &units)
-        if (policy->units[slot].holders == HOLDERS_NONE)
-            policy_vram_is(policy, &policy->units[slot], RESIDUE_NONE);
+    FOR_EACH_DEVICE(slot, &devices)
+        if (policy->devices[slot].holders == HOLDERS_NONE)
+            policy_vram_is(policy, &policy->devices[slot], DIRTY_NONE);
 }
 
 bool wipe_waiters_advance(struct server *server)
 {
     bool advanced = false;
-    struct lease *lease;
+    struct policy_lease *lease;
 
     if (!server->has_wipe_waiters)
         return false;
@@ -241,9 +242,9 @@ bool wipe_waiters_advance(struct server *server)
             server->has_wipe_waiters = true; /* the list may have changed, so the rest are left to the next call */
             return true;
         }
-    FOR_EACH_UNIT(slot, &server->policy.listed) {
+    FOR_EACH_DEVICE(slot, &server->policy.listed) {
         struct station *station = server->stations[slot];
-        if (station->clean_waits && station->unit->step == STEP_CLEANING) {
+        if (station->clean_waits && station->device->step == STEP_CLEANING) {
             station_clean(station);
             advanced |= !station->clean_waits;
         }

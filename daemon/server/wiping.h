@@ -7,10 +7,10 @@
 
 /* Planned in the loop, carried out in a helper, and taken up in the loop again. */
 struct wiping {
-    struct station *station; /* NULL when there is to be none */
-    struct unit_set running; /* the GPU's other units that are in use */
+    struct station *station;   /* NULL when there is to be none */
+    struct device_set running; /* the GPU's other devices that are in use */
     uint64_t instance;
-    bool returning; /* it is for the tenant who had the unit last */
+    bool returning; /* it is for the tenant who had the device last */
 
     bool alone;
     uint64_t mark;
@@ -29,7 +29,7 @@ bool wipe_holds_up(const struct station *station, bool wipes);
 bool wipe_is_needed(struct station *station, const struct tenant *tenant);
 
 /* `lease` is the one that it is for, or NULL. Each is followed by wiping_end. */
-void wiping_begin(struct wiping *wiping, struct station *station, const struct lease *lease);
+void wiping_begin(struct wiping *wiping, struct station *station, const struct policy_lease *lease);
 void wiping_end(const struct wiping *wiping);
 uint64_t wiping_timeout(const struct wiping *wiping);
 

@@ -22,12 +22,12 @@ static int plan_launch(const struct tenancy *tenancy, struct launch *launch, str
     const struct server *server = tenancy->server;
 
     launch_init(launch, tenancy->record, NULL);
-    FOR_EACH_UNIT(slot, &tenancy->lease.units) {
+    FOR_EACH_DEVICE(slot, &tenancy->lease.devices) {
         struct holder_search place;
         if (!station_locate(server, slot, &place) || !place.partition->gpu_id)
             return error_set(error, -ENODEV,
                              "a brokered lease needs KFD, which does not list GPU %s: see `gpuvalet doctor`",
-                             server->policy.units[slot].facts.id);
+                             server->policy.devices[slot].facts.id);
         launch_add_gpu(launch, server, place.partition);
     }
     if (server->options.root[0])
@@ -77,13 +77,18 @@ static int launch_worker(struct tenancy *tenancy, struct launch *launch)
     struct worker_terms *terms = &launch->terms;
     bool limited = cgroup >= 0 && cgroup_id_at(cgroup, "..") != cgroup_id(server->helpers_cgroup);
     int r = worker_terms_make(terms, server, &tenancy->lease, limited);
-    if (r == 0 && tenancy->lease.pace.paced)
-        r = pacing_make(tenancy, terms->pace);
+    if (r == 0 && tenancy->lease.timeslice.sliced)
+        r = pacing_make(tenancy, terms->timeslice);
     if (r < 0)
         return r;
-    const int keep[] = {
-        socket,         writer, terms->doorbell_book, terms->memory_book, terms->usage_table, terms->pace[0],
-        terms->pace[1], cgroup};
+    const int keep[] = {socket,
+                        writer,
+                        terms->doorbell_book,
+                        terms->memory_book,
+                        terms->usage_table,
+                        terms->timeslice[0],
+                        terms->timeslice[1],
+                        cgroup};
     pid_t pid = spawn(limited ? server->tasks_cgroup : cgroup, keep, COUNT_OF(keep));
     /* Under a tenant's memory limit, a process that the OOM killer spares would try for ever. */
     if (pid == 0 && limited && (file_write("0", "/proc/self/oom_score_adj") < 0 || cgroup_move(cgroup, 0) < 0))
@@ -93,7 +98,7 @@ static int launch_worker(struct tenancy *tenancy, struct launch *launch)
     AUTO_CLOSE int pidfd = pid < 0 ? pid : process_open(pid);
     if (pidfd < 0)
         return pidfd;
-    anchor_make(pid, pidfd, &tenancy->worker.anchor);
+    pidref_make(pid, pidfd, &tenancy->worker.pidref);
     event_assign(&tenancy->worker_report, server->events, fd_take(&reader), EV_READ, on_report, tenancy);
     event_add(&tenancy->worker_report, &(struct timeval){.tv_sec = START_SECONDS});
     return 0;

@@ -20,20 +20,21 @@ static int move_up(int fd)
     return high < 0 ? -errno : high;
 }
 
-int worker_terms_make(struct worker_terms *terms, const struct server *server, const struct lease *lease, bool limited)
+int worker_terms_make(struct worker_terms *terms, const struct server *server, const struct policy_lease *lease,
+                      bool limited)
 {
     const struct config *config = &server->config;
-    unsigned slot = unit_set_next(&lease->units, 0);
+    unsigned slot = device_set_next(&lease->devices, 0);
     bool shared = lease->request.shared && !lease->outer_id;
-    struct book_label label = {.lease = lease->id, .tenant = lease->request.tenant.id};
+    struct memory_record_label label = {.lease = lease->id, .tenant = lease->request.tenant.id};
     int table = -EBADF;
 
     *terms = (struct worker_terms){0};
     /* A direct doorbell's queue can neither be paused nor isolated. Without that book, doorbells are relayed. */
     if (config->direct_doorbells && !lease->request.shared)
-        terms->doorbell_book = move_up(doorbells_new_book(server->doorbell_directory));
-    terms->memory_book = move_up(books_new(server->memory_directory, &label, lease->request.party,
-                                           shared ? station_partition(server, slot)->gpu_id : 0, &table));
+        terms->doorbell_book = move_up(doorbells_new_registry(server->doorbell_directory));
+    terms->memory_book = move_up(memory_record_new(server->memory_directory, &label, lease->request.owner,
+                                                   shared ? station_partition(server, slot)->gpu_id : 0, &table));
     terms->usage_table = move_up(table);
     const struct {
         const char *name;
@@ -45,7 +46,7 @@ int worker_terms_make(struct worker_terms *terms, const struct server *server, c
         {"USAGE_ROW", label.row + 1},
         {"HOST_GPUS", server->machine->gpu_count},
         {"SHARED", shared},
-        {"INTEGRATED", server->policy.units[slot].facts.integrated},
+        {"INTEGRATED", server->policy.devices[slot].facts.integrated},
         {"CLIENT_LIMITED", limited},
     };
     for (size_t i = 0; i < WORKER_TERMS; i++) {
@@ -59,8 +60,8 @@ int worker_terms_make(struct worker_terms *terms, const struct server *server, c
 
 void worker_terms_close(struct worker_terms *terms)
 {
-    int *const fds[] = {&terms->doorbell_book, &terms->memory_book, &terms->usage_table, &terms->pace[0],
-                        &terms->pace[1]};
+    int *const fds[] = {&terms->doorbell_book, &terms->memory_book, &terms->usage_table, &terms->timeslice[0],
+                        &terms->timeslice[1]};
 
     for (size_t i = 0; i < COUNT_OF(fds); i++)
         if (*fds[i] > 0)
@@ -74,7 +75,7 @@ static bool place(int fd, int number)
 
 bool worker_terms_place(const struct worker_terms *terms)
 {
-    return place(terms->doorbell_book, DOORBELL_BOOK_FD) && place(terms->pace[0], PACE_ORDERS_FD) &&
-           place(terms->pace[1], PACE_REPORTS_FD) && place(terms->usage_table, USAGE_TABLE_FD) &&
-           place(terms->memory_book, MEMORY_BOOK_FD);
+    return place(terms->doorbell_book, DOORBELL_REGISTRY_FD) && place(terms->timeslice[0], TIMESLICE_COMMANDS_FD) &&
+           place(terms->timeslice[1], TIMESLICE_REPORTS_FD) && place(terms->usage_table, USAGE_TABLE_FD) &&
+           place(terms->memory_book, MEMORY_RECORD_FD);
 }

@@ -6,7 +6,7 @@
 #include "proto/timeslice.h"
 
 enum {
-    ABOVE_WORKER_FDS = MEMORY_BOOK_FD + 1,
+    ABOVE_WORKER_FDS = MEMORY_RECORD_FD + 1,
     WORKER_TERMS = 8
 };
 
@@ -15,11 +15,12 @@ struct worker_terms {
     char texts[WORKER_TERMS][64];
     char *environment[WORKER_TERMS + 1]; /* what its limits follow from */
     int doorbell_book, memory_book, usage_table;
-    int pace[2]; /* for orders and reports, where its time is sliced */
+    int timeslice[2]; /* for orders and reports, where its time is sliced */
 };
 
 /* Close the terms also after a failure. `limited` says that its cgroup has a copy of its client's limits. */
-int worker_terms_make(struct worker_terms *terms, const struct server *server, const struct lease *lease, bool limited);
+int worker_terms_make(struct worker_terms *terms, const struct server *server, const struct policy_lease *lease,
+                      bool limited);
 void worker_terms_close(struct worker_terms *terms);
 
 /* In the child, once its socket and pipe are in place. */

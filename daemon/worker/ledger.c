@@ -67,7 +67,7 @@ static uint64_t field_of(const char *line, const char *name)
 
 static int recount(struct ledger *ledger)
 {
-    bool exists[MEMORY_BOOK_ENTRIES] = {false};
+    bool exists[MEMORY_RECORD_ENTRIES] = {false};
     char line[256];
     int r = rewind_list(ledger->watched);
 
@@ -75,12 +75,12 @@ static int recount(struct ledger *ledger)
         return r;
     while (fgets(line, sizeof(line), ledger->watched))
         if (strstr(line, " data:"))
-            exists[field_of(line, " data:") % MEMORY_BOOK_ENTRIES] = true;
+            exists[field_of(line, " data:") % MEMORY_RECORD_ENTRIES] = true;
     if (ferror(ledger->watched))
         return -EIO;
     ledger->exported = (struct usage){0};
     ledger->freed_bytes = 0;
-    for (size_t i = 0; i < MEMORY_BOOK_ENTRIES; i++)
+    for (size_t i = 0; i < MEMORY_RECORD_ENTRIES; i++)
         if (exists[i])
             charge(&ledger->exported, ledger->accounts[i], ledger->book[i].size);
         else
@@ -195,7 +195,7 @@ void ledger_publish(struct ledger *ledger)
 
 static int find_free_entry(const struct ledger *ledger)
 {
-    for (int i = 0; i < MEMORY_BOOK_ENTRIES; i++)
+    for (int i = 0; i < MEMORY_RECORD_ENTRIES; i++)
         if (ledger->book[i].inode == 0)
             return i;
     return -ENOSPC;
@@ -213,7 +213,7 @@ static int watch(struct ledger *ledger, int dmabuf, size_t account, struct memor
     entry.inode = file.st_ino;
     entry.resource = resource_of(account);
     if (ledger->quota.usage_row &&
-        pwrite(MEMORY_BOOK_FD, &entry, sizeof(entry), (off_t)index * (off_t)sizeof(entry)) != sizeof(entry))
+        pwrite(MEMORY_RECORD_FD, &entry, sizeof(entry), (off_t)index * (off_t)sizeof(entry)) != sizeof(entry))
         return -ENOSPC;
     /* No events: polling a dma-buf for any would wait on its fences, which evicts our queues. */
     if (epoll_ctl(ledger->watch_fd, EPOLL_CTL_ADD, dmabuf, &(struct epoll_event){.data.u64 = (uint64_t)index}) < 0)

@@ -26,8 +26,8 @@ struct ledger {
     struct usage imported;
     struct usage admitted; /* for the request under way */
     uint64_t freed_bytes;  /* since `exported` was counted */
-    struct memory_entry book[MEMORY_BOOK_ENTRIES];
-    uint8_t accounts[MEMORY_BOOK_ENTRIES]; /* of those entries */
+    struct memory_entry book[MEMORY_RECORD_ENTRIES];
+    uint8_t accounts[MEMORY_RECORD_ENTRIES]; /* of those entries */
 };
 
 int ledger_open(struct ledger *ledger, const struct kfd *kfd, struct error *error);

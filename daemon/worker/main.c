@@ -67,7 +67,7 @@ static int guard_against_client(struct error *error)
 static int set_up(struct session *session, char **gpu_ids, int *screen, struct error *error)
 {
     /* Without it nobody would know of the doorbells that outlive us. */
-    bool has_book = fcntl(DOORBELL_BOOK_FD, F_GETFD) >= 0;
+    bool has_book = fcntl(DOORBELL_REGISTRY_FD, F_GETFD) >= 0;
     int r = protect(error);
 
     session_pace_open(session);
@@ -95,13 +95,13 @@ static int confine(const struct session *session, int screen, struct error *erro
         &(struct sandbox){.socket = CLIENT_FD, .screen = screen, .user_queues = session->kfd.has_direct}, error);
 }
 
-static int sweep(struct session *session, enum sweep_mode mode, char **gpu_ids)
+static int sweep(struct session *session, enum scrub_command mode, char **gpu_ids)
 {
     struct error error;
     int r = set_up(session, gpu_ids, NULL, &error);
 
     /* The probe needs calls that no other worker may make, and touches nothing of a tenant's. */
-    if (r == 0 && mode != SWEEP_PROBE_VRAM)
+    if (r == 0 && mode != SCRUB_PROBE_VRAM)
         r = confine(session, 0, &error);
     if (r == 0)
         r = sweep_job_run(&session->kfd.gpus[0], mode, CLIENT_FD, &error);
@@ -120,7 +120,7 @@ int main(int argc, char **argv)
                     stderr);
         return EX_USAGE;
     }
-    if (argc == 3 && sweep_job_mode(argv[1]) != SWEEP_MODES)
+    if (argc == 3 && sweep_job_mode(argv[1]) != SCRUB_COMMANDS)
         return sweep(&session, sweep_job_mode(argv[1]), argv + 2);
     int r = set_up(&session, argv + 1, &screen, &error);
     if (r == 0)

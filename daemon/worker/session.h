@@ -39,8 +39,8 @@ struct client_code {
 /* Where the daemon slices the GPU's time. */
 struct session_pace {
     bool paced, paused;
-    struct pace_report report; /* the last one sent */
-    uint64_t position;         /* of all queues together */
+    struct timeslice_report report; /* the last one sent */
+    uint64_t position;              /* of all queues together */
     uint64_t worked_at_ms;
     unsigned requests; /* since the last order to run */
     bool request_waits;
@@ -54,7 +54,7 @@ struct session {
     LIST_HEAD(, client_code) codes;
     uint64_t code_bytes; /* of their files */
     uint64_t last_id;
-    uint64_t doorbells[DOORBELL_BOOK_ENTRIES]; /* the inodes in the book */
+    uint64_t doorbells[DOORBELL_REGISTRY_ENTRIES]; /* the inodes in the book */
     struct watchdog watchdog;
     uint64_t paused_at_ms;
     struct session_pace pace;

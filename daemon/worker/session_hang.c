@@ -62,7 +62,7 @@ int session_watch(struct session *session, int socket, struct error *error)
         if (r < 0)
             return r;
         r = watchdog_sleep(&session->watchdog, session->pace.request_waits ? -1 : socket,
-                           session->pace.paced ? PACE_ORDERS_FD : -1, timeout_ms);
+                           session->pace.paced ? TIMESLICE_COMMANDS_FD : -1, timeout_ms);
         if (r < 0)
             return error_set(error, r, "cannot wait for a request: %m");
         if (r > 0 && session_pace_admit(session))

@@ -14,7 +14,7 @@ enum {
 
 void session_pace_open(struct session *session)
 {
-    session->pace.paced = session->pace.paused = fcntl(PACE_ORDERS_FD, F_GETFD) >= 0;
+    session->pace.paced = session->pace.paused = fcntl(TIMESLICE_COMMANDS_FD, F_GETFD) >= 0;
 }
 
 /* A sliced lease has one GPU. */
@@ -85,20 +85,20 @@ bool session_pace_admit(struct session *session)
 int session_pace_look(struct session *session, int *timeout_ms, struct error *error)
 {
     struct session_pace *pace = &session->pace;
-    struct pace_report report = pace->report;
-    struct pace_order order = {report.obeyed, !pace->paused};
+    struct timeslice_report report = pace->report;
+    struct timeslice_command order = {report.obeyed, !pace->paused};
 
-    for (struct pace_order next; read(PACE_ORDERS_FD, &next, sizeof(next)) == sizeof(next);)
+    for (struct timeslice_command next; read(TIMESLICE_COMMANDS_FD, &next, sizeof(next)) == sizeof(next);)
         order = next;
     int r = obey(session, order.run, error);
     if (r < 0)
         return r;
-    report = (struct pace_report){order.serial, is_busy(session)};
+    report = (struct timeslice_report){order.serial, is_busy(session)};
     if (report.busy && !pace->paused)
         *timeout_ms = LOOK_EVERY_MS;
     /* The pipe fills only while the daemon is away, and the next one asks anew. */
     if ((report.obeyed != pace->report.obeyed || report.busy != pace->report.busy) &&
-        write(PACE_REPORTS_FD, &report, sizeof(report)) == sizeof(report))
+        write(TIMESLICE_REPORTS_FD, &report, sizeof(report)) == sizeof(report))
         pace->report = report;
     return 0;
 }

@@ -15,7 +15,7 @@ struct answer {
     struct error error;
 };
 
-static int sweep_afresh(uint32_t gpu_id, enum sweep_mode mode, uint32_t pattern, struct answer *answer)
+static int sweep_afresh(uint32_t gpu_id, enum scrub_command mode, uint32_t pattern, struct answer *answer)
 {
     static struct kfd kfd;
     int r = kfd_add_gpu(&kfd, gpu_id, &answer->error);
@@ -29,7 +29,7 @@ static int sweep_afresh(uint32_t gpu_id, enum sweep_mode mode, uint32_t pattern,
     return r < 0 ? r : sweep_run(&kfd.gpus[0], mode, pattern, &answer->result, &answer->error);
 }
 
-static int sweep_in_child(const struct kfd_gpu *gpu, enum sweep_mode mode, uint32_t pattern,
+static int sweep_in_child(const struct kfd_gpu *gpu, enum scrub_command mode, uint32_t pattern,
                           struct sweep_result *result, struct error *error)
 {
     struct answer *answer = mmap(NULL, sizeof(*answer), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -63,12 +63,12 @@ static void describe(const char *verdict, const struct sweep_result *result, str
 static int write_and_find(const struct kfd_gpu *gpu, uint32_t *pattern, struct sweep_result *result,
                           struct error *error)
 {
-    int r = sweep_new_pattern(pattern);
+    int r = canary_new_pattern(pattern);
 
     if (r < 0)
         return error_set(error, r, "cannot get a random pattern: %m");
-    r = sweep_in_child(gpu, SWEEP_CANARY_WRITE, *pattern, result, error);
-    return r < 0 ? r : sweep_in_child(gpu, SWEEP_CANARY_RENEW, *pattern, result, error);
+    r = sweep_in_child(gpu, SCRUB_CANARY_WRITE, *pattern, result, error);
+    return r < 0 ? r : sweep_in_child(gpu, SCRUB_CANARY_RENEW, *pattern, result, error);
 }
 
 int smoke_canary(struct kfd_gpu *gpu, struct error *error)
@@ -93,9 +93,9 @@ int smoke_scrub(struct kfd_gpu *gpu, struct error *error)
     int r = write_and_find(gpu, &pattern, &control, error);
 
     if (r == 0)
-        r = sweep_in_child(gpu, SWEEP_SCRUB, 0, &after, error);
+        r = sweep_in_child(gpu, SCRUB_CLEAN, 0, &after, error);
     if (r == 0)
-        r = sweep_in_child(gpu, SWEEP_CANARY_SEARCH, pattern, &after, error);
+        r = sweep_in_child(gpu, SCRUB_CANARY_SEARCH, pattern, &after, error);
     if (r < 0)
         return r;
     if (after.found.lds || after.found.vectors || after.found.scalars) {

@@ -43,7 +43,7 @@ struct sweep {
     struct stream main, low;
     struct sweep_arguments arguments;
     struct sweep_coverage coverage;
-    struct sweep_words *found;
+    struct scrub_counts *found;
 };
 
 static uint32_t unit_waves(const struct compute_shape *shape)
@@ -223,11 +223,11 @@ static int replace(struct sweep *sweep, uint32_t sought, uint32_t word, struct e
     return r;
 }
 
-static int run_mode(struct sweep *sweep, enum sweep_mode mode, uint32_t pattern, struct error *error)
+static int run_mode(struct sweep *sweep, enum scrub_command mode, uint32_t pattern, struct error *error)
 {
-    int r = mode == SWEEP_CANARY_WRITE ? 0 : replace(sweep, mode == SWEEP_SCRUB ? 0 : pattern, 0, error);
+    int r = mode == SCRUB_CANARY_WRITE ? 0 : replace(sweep, mode == SCRUB_CLEAN ? 0 : pattern, 0, error);
 
-    if (mode == SWEEP_SCRUB || mode == SWEEP_CANARY_SEARCH || (r < 0 && r != -EAGAIN))
+    if (mode == SCRUB_CLEAN || mode == SCRUB_CANARY_SEARCH || (r < 0 && r != -EAGAIN))
         return r;
     int written = replace(sweep, 0, pattern, error);
     return written < 0 ? written : r;
@@ -239,7 +239,7 @@ bool sweep_found_most(const struct sweep_result *result)
            2 * result->found.scalars >= result->all.scalars;
 }
 
-int sweep_run(struct kfd_gpu *gpu, enum sweep_mode mode, uint32_t pattern, struct sweep_result *result,
+int sweep_run(struct kfd_gpu *gpu, enum scrub_command mode, uint32_t pattern, struct sweep_result *result,
               struct error *error)
 {
     struct sweep sweep = {.shape = &gpu->shape, .found = &result->found};

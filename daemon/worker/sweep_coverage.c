@@ -52,9 +52,9 @@ static uint32_t scalars_of_block(const struct compute_shape *shape)
     return sweep_shares_scalars(shape) ? SWEEP_GRANULE : SCALARS_OF_SLOT;
 }
 
-struct sweep_words sweep_all_words(const struct compute_shape *shape)
+struct scrub_counts sweep_all_words(const struct compute_shape *shape)
 {
-    return (struct sweep_words){
+    return (struct scrub_counts){
         .lds = (uint64_t)shape->cus * shape->lds_size / 4,
         .vectors = (uint64_t)shape->cus * shape->vector_bytes_per_cu / 4,
         .scalars = (uint64_t)shape->cus * shape->simds_per_cu * blocks_of_simd(shape) * scalars_of_block(shape),

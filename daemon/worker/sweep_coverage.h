@@ -18,7 +18,7 @@ bool sweep_shares_scalars(const struct compute_shape *shape);
 uint32_t sweep_lanes(const struct compute_shape *shape);
 
 /* All that a kernel can write. */
-struct sweep_words sweep_all_words(const struct compute_shape *shape);
+struct scrub_counts sweep_all_words(const struct compute_shape *shape);
 
 int sweep_coverage_open(struct sweep_coverage *coverage, const struct compute_shape *shape, struct error *error);
 

@@ -8,11 +8,11 @@
 #include <string.h>
 #include <unistd.h>
 
-enum sweep_mode sweep_job_mode(const char *argument)
+enum scrub_command sweep_job_mode(const char *argument)
 {
-    enum sweep_mode mode = 0;
+    enum scrub_command mode = 0;
 
-    while (mode < SWEEP_MODES && strcmp(argument, sweep_option(mode)) != 0)
+    while (mode < SCRUB_COMMANDS && strcmp(argument, scrub_option(mode)) != 0)
         mode++;
     return mode;
 }
@@ -25,22 +25,22 @@ static int report_probe(int answer, struct error *error)
     return 0;
 }
 
-int sweep_job_run(struct kfd_gpu *gpu, enum sweep_mode mode, int socket, struct error *error)
+int sweep_job_run(struct kfd_gpu *gpu, enum scrub_command mode, int socket, struct error *error)
 {
     struct sweep_result result;
     uint32_t pattern;
 
     if (read(socket, &pattern, sizeof(pattern)) != sizeof(pattern))
         return error_set(error, -EPROTO, "the worker was sent no pattern");
-    if (mode == SWEEP_PROBE_VRAM)
+    if (mode == SCRUB_PROBE_VRAM)
         return report_probe(clear_is_done_by_driver(gpu, error), error);
-    if (mode == SWEEP_PROBE_HANDLES)
+    if (mode == SCRUB_PROBE_HANDLES)
         return report_probe(handles_are_safe(gpu, error), error);
     int r = sweep_run(gpu, mode, pattern, &result, error);
-    struct sweep_words *found = &result.found;
-    found->thorough = r == 0 && (mode != SWEEP_CANARY_RENEW || sweep_found_most(&result));
+    struct scrub_counts *found = &result.found;
+    found->thorough = r == 0 && (mode != SCRUB_CANARY_RENEW || sweep_found_most(&result));
     /* A canary that missed something can prove no cleaning, but can still catch a cleaner that does nothing. */
-    if (r == -EAGAIN && mode != SWEEP_SCRUB)
+    if (r == -EAGAIN && mode != SCRUB_CLEAN)
         r = 0;
     if (r == 0)
         TEXT_FORMAT(error->text, "%" PRIu64 " %" PRIu64 " %" PRIu64 " %d", found->lds, found->vectors, found->scalars,
@@ -51,10 +51,10 @@ int sweep_job_run(struct kfd_gpu *gpu, enum sweep_mode mode, int socket, struct 
 int sweep_job_exit_status(int r)
 {
     if (r == -ENOPKG || r == -EOPNOTSUPP)
-        return SWEEP_EXIT_UNSUPPORTED;
+        return SCRUB_EXIT_UNSUPPORTED;
     if (r == -EAGAIN)
-        return SWEEP_EXIT_INCOMPLETE;
+        return SCRUB_EXIT_INCOMPLETE;
     if (r == -ENOMEM)
-        return SWEEP_EXIT_NO_MEMORY;
-    return r < 0 ? SWEEP_EXIT_FAILED : EX_OK;
+        return SCRUB_EXIT_NO_MEMORY;
+    return r < 0 ? SCRUB_EXIT_FAILED : EX_OK;
 }

@@ -123,10 +123,10 @@ static void bare_check_holders(const struct seat *seat)
         errx(1, "GPU %s is still held", seat->id);
 }
 
-static void bare_set_rights(const struct seat *seat, int cgroup, typeof(gate_give) *set)
+static void bare_set_rights(const struct seat *seat, int cgroup, typeof(gate_allow) *set)
 {
-    const uint32_t rights[] = {seat->partition->render_minor, GATE_RIGHT_KFD, GATE_RIGHT_CONFINED};
-    struct gate_right subject = gate_cgroup(cgroup_id(cgroup));
+    const uint32_t rights[] = {seat->partition->render_minor, GATE_RULE_KFD, GATE_RULE_CONFINED};
+    struct gate_rule subject = gate_cgroup(cgroup_id(cgroup));
 
     for (size_t i = 0; i < COUNT_OF(rights); i++)
         check(set(&gate, subject, rights[i]), "change the gate");
@@ -138,7 +138,7 @@ static void bare_take_back(const struct seat *seat)
     AUTO_CLOSE int pidfd = check(process_open(seat->holder.pid), "watch the tenant");
 
     process_wait(pidfd, PATIENCE_MS);
-    bare_set_rights(seat, cgroup, gate_take);
+    bare_set_rights(seat, cgroup, gate_revoke);
     cgroup_wait_empty(cgroup, PATIENCE_MS);
     check(cgroup_remove_job(cgroup, seat->holder.job), "remove the job's cgroup");
     bare_check_holders(seat);
@@ -154,7 +154,7 @@ static void bare_grant(struct seat *seat)
     next->job = UINT32_MAX - seat->generation;
     AUTO_CLOSE int pidfd = check(process_open(next->pid), "watch the tenant");
     next->cgroup = check(cgroup_enter_job(cgroup_root, next->pid, pidfd, next->job, &error), "make the job's cgroup");
-    bare_set_rights(seat, next->cgroup, gate_give);
+    bare_set_rights(seat, next->cgroup, gate_allow);
     tell_time(next->channel);
 }
 

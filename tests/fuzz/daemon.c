@@ -76,22 +76,22 @@ int __wrap_process_open(pid_t pid)
     return pid == getpid() || pid == LIVING_PID ? __real_process_open(getpid()) : -ESRCH;
 }
 
-MOCK(anchor_open);
-int __wrap_anchor_open(const struct anchor *anchor)
+MOCK(pidref_open);
+int __wrap_pidref_open(const struct pidref *pidref)
 {
-    return __wrap_process_open(anchor->pid);
+    return __wrap_process_open(pidref->pid);
 }
 
-MOCK(anchor_open_quickly);
-int __wrap_anchor_open_quickly(const struct anchor *anchor)
+MOCK(pidref_open_quickly);
+int __wrap_pidref_open_quickly(const struct pidref *pidref)
 {
-    return __wrap_process_open(anchor->pid);
+    return __wrap_process_open(pidref->pid);
 }
 
-MOCK(census_take_descriptors);
-int __wrap_census_take_descriptors(struct census *census)
+MOCK(proc_scan_descriptors);
+int __wrap_proc_scan_descriptors(struct proc_scan *proc_scan)
 {
-    census->has_descriptors = census->has_the_rest = true;
+    proc_scan->has_descriptors = proc_scan->has_the_rest = true;
     return 0;
 }
 

@@ -6,8 +6,8 @@ in_daemon = {
   'with': ['daemon.c', 'mutate.c', state_schema[1]],
   'objects': gpuvaletd.extract_objects(server_sources),
   'uses': server_dependencies,
-  'mocks': ['anchor_open', 'anchor_open_quickly',
-            'census_take_descriptors', 'event_base_dispatch', 'file_write', 'getrandom', 'getsockopt',
+  'mocks': ['pidref_open', 'pidref_open_quickly',
+            'proc_scan_descriptors', 'event_base_dispatch', 'file_write', 'getrandom', 'getsockopt',
             'config_load', 'kill', 'poll', 'process_open', 'process_signal', 'spawn', 'task_start', 'task_start_with'],
 }
 cli_objects = gpuvalet.extract_objects(cli_sources)

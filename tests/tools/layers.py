@@ -42,7 +42,7 @@ PURE_HEADERS = {"assert.h", "ctype.h", "errno.h", "inttypes.h", "limits.h", "std
 # lock that a tenant can hold.
 ON_THE_LOOP = ("account", "actions", "audit", "behalf", "describe", "listener", "outbox", "peer", "records_load", "redact",
                "request_acquire", "request_admin", "requests", "session", "status", "tell", "tenancy", "turns")
-MAY_STALL = (r"getpw(nam|uid)|getgr(nam|gid|ouplist)|user_name_quickly|anchor_open|cgroup_holds|"
+MAY_STALL = (r"getpw(nam|uid)|getgr(nam|gid|ouplist)|user_name_quickly|pidref_open|cgroup_holds|"
              r"process_(read|pin|cgroup_path|live_thread|in_container|is_exiting)")
 
 

@@ -65,10 +65,10 @@ static int stop(void **state)
 static struct worker *lease(uint64_t user, uint32_t gpu_id)
 {
     struct worker *worker = &workers[worker_count++];
-    struct book_label label = {.lease = worker_count, .tenant = user};
+    struct memory_record_label label = {.lease = worker_count, .tenant = user};
     int table = -1;
 
-    worker->book = books_new(directory, &label, user, gpu_id, &table);
+    worker->book = memory_record_new(directory, &label, user, gpu_id, &table);
     assert_true(worker->book >= 0);
     assert_int_equal(ledger_open(&worker->ledger, &kfd, &error), 0);
     assert_int_equal(share_open(&worker->ledger.share, table, label.row, &error), 0);
@@ -172,14 +172,14 @@ static void a_shared_apu_s_vram_counts_as_gtt(void **state)
 /* As if that many of its buffers still existed. Returns how many books are left. */
 static int settle(size_t existing)
 {
-    AUTO_BOOKS struct books books = {0};
+    AUTO_MEMORY_RECORDS struct memory_records records = {0};
 
-    assert_int_equal(books_read(directory, &books), 0);
-    for (size_t i = 0; i < books.count; i++) {
-        assert_int_equal(books.list[i].label.tenant, ALICE);
-        books.list[i].count = existing;
+    assert_int_equal(memory_records_read(directory, &records), 0);
+    for (size_t i = 0; i < records.count; i++) {
+        assert_int_equal(records.list[i].label.tenant, ALICE);
+        records.list[i].count = existing;
     }
-    return books_settle(directory, &books);
+    return memory_records_settle(directory, &records);
 }
 
 static void what_outlives_a_worker_stays_charged_until_it_is_freed(void **state)

@@ -18,7 +18,7 @@ enum {
 };
 
 static struct policy policy;
-static struct lease leases[LEASES];
+static struct policy_lease leases[LEASES];
 static size_t lease_count;
 static struct refusal refusal;
 static bool scans_hang;
@@ -26,10 +26,10 @@ static bool scans_hang;
 static void settle(void)
 {
     for (struct action action; policy_next_action(&policy, &action);) {
-        if (action.kind == UNIT_SCAN && !scans_hang)
-            policy_scanned(&policy, action.unit, HOLDERS_NONE, "");
-        else if (action.kind == UNIT_CLEAN)
-            policy_cleaned(&policy, action.unit, true);
+        if (action.kind == DEVICE_SCAN && !scans_hang)
+            policy_scanned(&policy, action.device, HOLDERS_NONE, "");
+        else if (action.kind == DEVICE_CLEAN)
+            policy_cleaned(&policy, action.device, true);
         else if (action.kind == LEASE_ADMIT)
             policy_admitted(&policy, action.lease, NULL);
         else if (action.kind == LEASE_OPEN)
@@ -42,7 +42,7 @@ static void settle(void)
 /* A GPU for each digit of `hives`, with the NUMA node and the memory, in GiB, that the other two give. */
 static void start(const char *hives, const char *numa_nodes, const char *sizes)
 {
-    static struct unit_listing listings[8];
+    static struct device_listing listings[8];
     size_t count = strlen(hives);
 
     memset(&policy, 0, sizeof(policy));
@@ -51,15 +51,15 @@ static void start(const char *hives, const char *numa_nodes, const char *sizes)
     policy.settings =
         (struct policy_settings){.enforce = true, .holder_timeout = 1000, .warn_before = 100, .reclaim_idle = NEVER};
     for (unsigned i = 0; i < count; i++) {
-        struct unit_facts facts = {.id = {(char)('0' + i)},
-                                   .usable = true,
-                                   .cleaning = CLEANING_FIRMWARE,
-                                   .xgmi_hive = hives[i] - '0',
-                                   .numa_node = numa_nodes[i] - '0',
-                                   .vram_bytes = (uint64_t)(sizes[i] - '0') << 30};
-        listings[i] = (struct unit_listing){i * PARTITIONS_PER_GPU, facts};
+        struct device_facts facts = {.id = {(char)('0' + i)},
+                                     .usable = true,
+                                     .cleaning = CLEANING_FIRMWARE,
+                                     .xgmi_hive = hives[i] - '0',
+                                     .numa_node = numa_nodes[i] - '0',
+                                     .vram_bytes = (uint64_t)(sizes[i] - '0') << 30};
+        listings[i] = (struct device_listing){i * PARTITIONS_PER_GPU, facts};
     }
-    policy_set_units(&policy, listings, count);
+    policy_set_devices(&policy, listings, count);
     policy_resumed(&policy);
     settle();
 }
@@ -74,56 +74,56 @@ static int stop(void **state)
 static struct request wish(uint64_t tenant, unsigned count)
 {
     return (struct request){.tenant = {.id = tenant, .name = {(char)('a' + tenant - ALICE)}},
-                            .party = tenant,
+                            .owner = tenant,
                             .count = count,
                             .give_up_at = NEVER,
                             .duration = NEVER,
                             .allowed_gpus = UINT64_MAX,
-                            .max_units = UINT_MAX,
+                            .max_devices = UINT_MAX,
                             .max_duration = NEVER};
 }
 
 /* NULL when it is refused at once. */
-static struct lease *submit(struct request request)
+static struct policy_lease *submit(struct request request)
 {
-    struct lease *lease = &leases[lease_count++];
+    struct policy_lease *lease = &leases[lease_count++];
 
-    *lease = (struct lease){.id = lease_count, .request = request};
+    *lease = (struct policy_lease){.id = lease_count, .request = request};
     bool accepted = policy_request(&policy, lease, &refusal);
     settle();
     return accepted ? lease : NULL;
 }
 
-static struct lease *ask(uint64_t tenant, unsigned count)
+static struct policy_lease *ask(uint64_t tenant, unsigned count)
 {
     return submit(wish(tenant, count));
 }
 
-static struct lease *ask_for(uint64_t tenant, unsigned gpu)
+static struct policy_lease *ask_for(uint64_t tenant, unsigned gpu)
 {
     struct request request = wish(tenant, 1);
 
-    unit_set_add(&request.named, gpu * PARTITIONS_PER_GPU);
+    device_set_add(&request.named, gpu * PARTITIONS_PER_GPU);
     return submit(request);
 }
 
-static void end(struct lease *lease)
+static void end(struct policy_lease *lease)
 {
     policy_end(&policy, lease, END_EXITED, "done");
     settle();
 }
 
-static const char *has(const struct lease *lease)
+static const char *has(const struct policy_lease *lease)
 {
     static char text[64];
 
     if (!lease || lease->state != LEASE_ACTIVE)
         return lease && lease->state == LEASE_WAITING ? "waiting" : "nothing";
-    units_describe(&policy, &lease->units, text, sizeof(text));
+    devices_describe(&policy, &lease->devices, text, sizeof(text));
     return text;
 }
 
-static void ignore_move(struct lease *lease, void *context)
+static void ignore_move(struct policy_lease *lease, void *context)
 {
     (void)lease;
     (void)context;
@@ -137,7 +137,7 @@ static void prefers_xgmi_and_then_one_numa_node(void **state)
     assert_string_equal(has(ask(BOB, 3)), "GPUs 0, 2, 5");
 }
 
-static void counts_only_units_of_one_size(void **state)
+static void counts_only_devices_of_one_size(void **state)
 {
     struct request large = wish(BOB, 1);
 
@@ -156,14 +156,14 @@ static void grants_all_or_nothing_and_never_starves_a_large_request(void **state
 {
     (void)state;
     start("000", "000", "888");
-    struct lease *first = ask(ALICE, 1);
-    struct lease *second = ask(ALICE, 1);
-    struct lease *large = ask(BOB, 3);
-    struct lease *small = ask(CAROL, 1);
+    struct policy_lease *first = ask(ALICE, 1);
+    struct policy_lease *second = ask(ALICE, 1);
+    struct policy_lease *large = ask(BOB, 3);
+    struct policy_lease *small = ask(CAROL, 1);
     end(first);
     assert_string_equal(has(large), "waiting");
     assert_string_equal(has(small), "waiting");
-    assert_int_equal(unit_state(&policy.units[0]), STATE_READY);
+    assert_int_equal(device_state(&policy.devices[0]), STATE_READY);
     end(second);
     assert_string_equal(has(large), "GPUs 0, 1, 2");
     end(large);
@@ -183,12 +183,12 @@ static void the_newest_request_overtakes_no_older_one_that_names_its_gpu(void **
 {
     (void)state;
     start("00", "00", "88");
-    struct lease *first = ask_for(ALICE, 0);
+    struct policy_lease *first = ask_for(ALICE, 0);
     struct request both = wish(BOB, 2);
     both.named = policy.listed;
-    struct lease *bobs = submit(both);
-    struct lease *named = ask_for(BOB + LINE_BUCKETS, 1);
-    struct lease *unnamed = ask(CAROL, 1);
+    struct policy_lease *bobs = submit(both);
+    struct policy_lease *named = ask_for(BOB + WAITLIST_BUCKETS, 1);
+    struct policy_lease *unnamed = ask(CAROL, 1);
 
     assert_string_equal(has(named), "waiting");
     assert_string_equal(has(unnamed), "waiting");
@@ -205,15 +205,15 @@ static void a_hundred_requests_take_turns_with_the_others(void **state)
     start("0", "0", "8");
     for (int i = 0; i <= 100; i++)
         ask(ALICE, 1);
-    struct lease *bobs[] = {ask(BOB, 1), ask(BOB, 1)};
-    struct lease *order[] = {&leases[0], &leases[1], bobs[0],    ask(CAROL, 1),
-                             &leases[2], bobs[1],    &leases[3], &leases[4]};
-    policy_number_line(&policy, ignore_move, NULL);
-    for (unsigned place = 1; place < 8; place++)
-        assert_int_equal(order[place]->place, place);
-    for (unsigned place = 1; place < 8; place++) {
-        end(order[place - 1]);
-        assert_string_equal(has(order[place]), "GPU 0");
+    struct policy_lease *bobs[] = {ask(BOB, 1), ask(BOB, 1)};
+    struct policy_lease *order[] = {&leases[0], &leases[1], bobs[0],    ask(CAROL, 1),
+                                    &leases[2], bobs[1],    &leases[3], &leases[4]};
+    policy_number_waitlists(&policy, ignore_move, NULL);
+    for (unsigned position = 1; position < 8; position++)
+        assert_int_equal(order[position]->position, position);
+    for (unsigned position = 1; position < 8; position++) {
+        end(order[position - 1]);
+        assert_string_equal(has(order[position]), "GPU 0");
     }
 }
 
@@ -223,12 +223,12 @@ static void a_tenant_at_their_limit_waits_and_keeps_nothing_from_others(void **s
 
     (void)state;
     start("00", "00", "88");
-    limited.max_units = 1;
+    limited.max_devices = 1;
     assert_null(submit(limited));
     assert_int_equal(refusal.kind, REFUSED_DENIED);
     limited.count = 1;
-    struct lease *first = submit(limited);
-    struct lease *second = submit(limited);
+    struct policy_lease *first = submit(limited);
+    struct policy_lease *second = submit(limited);
     assert_string_equal(has(second), "waiting");
     assert_string_equal(has(ask(BOB, 1)), "GPU 1");
     end(first);
@@ -239,15 +239,15 @@ static void a_drain_refuses_newcomers_and_stalls_those_in_line(void **state)
 {
     (void)state;
     start("00", "00", "88");
-    struct lease *running = ask_for(ALICE, 0);
-    struct lease *both = ask(BOB, 2);
-    policy_drain(&policy, &policy.units[0], true, "new fan");
+    struct policy_lease *running = ask_for(ALICE, 0);
+    struct policy_lease *both = ask(BOB, 2);
+    policy_drain(&policy, &policy.devices[0], true, "new fan");
     end(running);
     assert_null(ask(CAROL, 2));
     assert_non_null(strstr(refusal.text, "new fan"));
-    struct lease *small = ask(CAROL, 1);
+    struct policy_lease *small = ask(CAROL, 1);
     assert_string_equal(has(small), "GPU 1");
-    policy_drain(&policy, &policy.units[0], false, "");
+    policy_drain(&policy, &policy.devices[0], false, "");
     end(small);
     assert_string_equal(has(both), "GPUs 0, 1");
 }
@@ -259,9 +259,9 @@ static void a_request_that_would_wait_for_its_own_reservation_is_refused(void **
     (void)state;
     start("00", "00", "88");
     reservation.kind = LEASE_RESERVATION;
-    struct lease *outer = submit(reservation);
+    struct policy_lease *outer = submit(reservation);
     assert_null(ask(ALICE, 2));
-    struct lease *inner = ask(ALICE, 1);
+    struct policy_lease *inner = ask(ALICE, 1);
     assert_string_equal(has(inner), "GPU 0");
     assert_string_equal(has(ask_for(ALICE, 1)), "GPU 1");
     end(outer);
@@ -275,9 +275,9 @@ static void a_waiting_job_enters_the_reservation_that_its_user_gets(void **state
     (void)state;
     start("0", "0", "8");
     reservation.kind = LEASE_RESERVATION;
-    struct lease *running = ask(BOB, 1);
+    struct policy_lease *running = ask(BOB, 1);
     submit(reservation);
-    struct lease *job = ask(ALICE, 1);
+    struct policy_lease *job = ask(ALICE, 1);
     end(running);
     assert_string_equal(has(job), "GPU 0");
 }
@@ -288,10 +288,10 @@ static void a_tenant_gets_no_gpu_until_the_last_is_seen_to_be_let_go(void **stat
     start("00", "00", "88");
     scans_hang = true;
     end(ask(ALICE, 1));
-    struct lease *next = ask_for(ALICE, 1);
+    struct policy_lease *next = ask_for(ALICE, 1);
     assert_string_equal(has(next), "waiting");
     scans_hang = false;
-    policy_scanned(&policy, &policy.units[0], HOLDERS_NONE, "");
+    policy_scanned(&policy, &policy.devices[0], HOLDERS_NONE, "");
     settle();
     assert_string_equal(has(next), "GPU 1");
 }
@@ -300,15 +300,15 @@ static void a_scrub_counts_until_a_canary_survives_it(void **state)
 {
     (void)state;
     start("0", "0", "1");
-    struct unit *unit = &policy.units[0];
-    policy_set_cleaning(&policy, unit, CLEANING_SCRUB, "old firmware");
+    struct policy_device *device = &policy.devices[0];
+    policy_set_cleaning(&policy, device, CLEANING_SCRUB, "old firmware");
     end(ask(ALICE, 1));
-    struct lease *lease = ask(BOB, 1);
+    struct policy_lease *lease = ask(BOB, 1);
     assert_int_equal(lease->state, LEASE_ACTIVE);
     end(lease);
-    assert_int_equal(unit->residue, RESIDUE_NONE);
+    assert_int_equal(device->dirty_state, DIRTY_NONE);
 
-    policy_set_cleaning(&policy, unit, CLEANING_NONE, "a canary survived");
+    policy_set_cleaning(&policy, device, CLEANING_NONE, "a canary survived");
     assert_null(ask(CAROL, 1));
     assert_non_null(strstr(refusal.text, "b's data and cannot be cleaned: a canary survived"));
     assert_int_equal(ask(BOB, 1)->state, LEASE_ACTIVE);
@@ -316,74 +316,74 @@ static void a_scrub_counts_until_a_canary_survives_it(void **state)
 
 static void lock_kfd(bool locked)
 {
-    struct unit_listing listings[2];
+    struct device_listing listings[2];
 
     for (unsigned i = 0; i < 2; i++) {
-        listings[i] = (struct unit_listing){policy.order[i], policy.units[policy.order[i]].facts};
+        listings[i] = (struct device_listing){policy.order[i], policy.devices[policy.order[i]].facts};
         listings[i].facts.kfd_locked = locked;
     }
-    policy_set_units(&policy, listings, 2);
+    policy_set_devices(&policy, listings, 2);
     settle();
 }
 
 static void a_locked_kfd_ends_no_lease_and_puts_off_cleans_and_grants(void **state)
 {
-    const struct unit *first = &policy.units[0];
+    const struct policy_device *first = &policy.devices[0];
 
     (void)state;
     start("00", "00", "11");
-    struct lease *alice = ask_for(ALICE, 0);
-    struct lease *bob = ask_for(BOB, 0);
+    struct policy_lease *alice = ask_for(ALICE, 0);
+    struct policy_lease *bob = ask_for(BOB, 0);
     lock_kfd(true);
     assert_string_equal(has(alice), "GPU 0");
-    assert_int_equal(unit_state(&policy.units[PARTITIONS_PER_GPU]), STATE_OFFLINE);
+    assert_int_equal(device_state(&policy.devices[PARTITIONS_PER_GPU]), STATE_OFFLINE);
     assert_null(ask(CAROL, 1));
     assert_non_null(strstr(refusal.text, "modprobe"));
     end(alice);
-    assert_int_equal(unit_state(first), STATE_OFFLINE);
-    assert_int_equal(first->residue, RESIDUE_TENANT);
+    assert_int_equal(device_state(first), STATE_OFFLINE);
+    assert_int_equal(first->dirty_state, DIRTY_TENANT);
     assert_true(bob->stalled);
 
     scans_hang = true;
     lock_kfd(false);
     scans_hang = false;
     assert_string_equal(has(bob), "waiting");
-    policy_scanned(&policy, &policy.units[0], HOLDERS_NONE, "");
+    policy_scanned(&policy, &policy.devices[0], HOLDERS_NONE, "");
     settle();
     assert_string_equal(has(bob), "GPU 0");
 }
 
 static void auto_isolates_an_open_gpu_only_if_it_cleans_and_is_no_desktop_s(void **state)
 {
-    struct unit unit = {
+    struct policy_device device = {
         .facts = {.usable = true, .has_isolation = true, .mode = MODE_OPEN, .cleaning = CLEANING_FIRMWARE}};
 
     (void)state;
     start("0", "0", "1");
-    assert_int_equal(unit_isolation_wish(&policy, &unit), WISH_ON);
-    unit.facts.integrated = true;
-    assert_int_equal(unit_isolation_wish(&policy, &unit), WISH_LEAVE);
-    unit.facts.integrated = false;
-    unit.facts.cleaning = CLEANING_SCRUB;
-    assert_int_equal(unit_isolation_wish(&policy, &unit), WISH_LEAVE);
-    unit.facts.isolation = ISOLATION_ON;
-    assert_int_equal(unit_isolation_wish(&policy, &unit), WISH_ON);
+    assert_int_equal(device_isolation_wish(&policy, &device), WISH_ON);
+    device.facts.integrated = true;
+    assert_int_equal(device_isolation_wish(&policy, &device), WISH_LEAVE);
+    device.facts.integrated = false;
+    device.facts.cleaning = CLEANING_SCRUB;
+    assert_int_equal(device_isolation_wish(&policy, &device), WISH_LEAVE);
+    device.facts.isolation = ISOLATION_ON;
+    assert_int_equal(device_isolation_wish(&policy, &device), WISH_ON);
 }
 
 static void split_into(unsigned count, bool vram_uncleared)
 {
-    struct unit_listing listings[PARTITIONS_PER_GPU];
+    struct device_listing listings[PARTITIONS_PER_GPU];
 
     start("0", "0", "8");
     for (unsigned i = 0; i < count; i++) {
-        listings[i] = (struct unit_listing){i, policy.units[0].facts};
+        listings[i] = (struct device_listing){i, policy.devices[0].facts};
         listings[i].facts.id[0] = (char)('0' + i);
         listings[i].facts.partitioned = true;
         listings[i].facts.vram_uncleared = vram_uncleared;
     }
-    policy_set_units(&policy, listings, count);
+    policy_set_devices(&policy, listings, count);
     for (unsigned i = 0; i < count; i++)
-        policy_vram_is(&policy, &policy.units[i], RESIDUE_NONE);
+        policy_vram_is(&policy, &policy.devices[i], DIRTY_NONE);
     settle();
 }
 
@@ -391,7 +391,7 @@ static void vram_that_one_partition_s_tenant_left_needs_a_wipe_on_all_for_anybod
 {
     (void)state;
     split_into(2, false);
-    struct lease *first = ask(ALICE, 1);
+    struct policy_lease *first = ask(ALICE, 1);
     assert_true(vram_holds_anothers_data(&policy, 1, BOB));
     end(first);
     assert_true(vram_holds_anothers_data(&policy, 1, BOB));
@@ -404,22 +404,22 @@ static void users_share_a_gpu_s_partitions_only_if_the_kernel_clears_new_vram(vo
 {
     (void)state;
     split_into(3, true);
-    struct lease *first = ask(ALICE, 1), *second = ask(ALICE, 1), *stranger = ask(BOB, 1);
+    struct policy_lease *first = ask(ALICE, 1), *second = ask(ALICE, 1), *stranger = ask(BOB, 1);
     assert_string_equal(has(second), "GPU 1");
     assert_string_equal(has(stranger), "waiting");
     end(first);
-    struct lease *third = ask(ALICE, 1);
+    struct policy_lease *third = ask(ALICE, 1);
     assert_string_equal(has(third), "waiting");
     end(second);
     assert_string_equal(has(stranger), "GPU 0");
     assert_string_equal(has(third), "waiting");
     for (unsigned i = 0; i < 3; i++)
-        policy_set_proofs(&policy, &policy.units[i], false, false);
+        policy_set_proofs(&policy, &policy.devices[i], false, false);
     settle();
     assert_string_equal(has(third), "GPU 1");
 }
 
-static struct lease *ask_brokered(uint64_t tenant)
+static struct policy_lease *ask_brokered(uint64_t tenant)
 {
     struct request request = wish(tenant, 1);
 
@@ -431,24 +431,24 @@ static void split_with_faulty_handles(unsigned count)
 {
     split_into(count, false);
     for (unsigned i = 0; i < count; i++)
-        policy_set_handles(&policy, &policy.units[i], true);
+        policy_set_handles(&policy, &policy.devices[i], true);
 }
 
 static void with_faulty_handles_a_native_lease_has_no_other_user_beside_it(void **state)
 {
     (void)state;
     split_with_faulty_handles(4);
-    struct lease *first = ask(ALICE, 1), *second = ask(ALICE, 1), *brokered = ask_brokered(BOB);
+    struct policy_lease *first = ask(ALICE, 1), *second = ask(ALICE, 1), *brokered = ask_brokered(BOB);
     assert_string_equal(has(second), "GPU 1");
     assert_string_equal(has(brokered), "waiting");
     end(first);
     end(second);
     assert_string_equal(has(brokered), "GPU 0");
     assert_string_equal(has(ask_brokered(CAROL)), "GPU 1");
-    struct lease *native = ask(BOB, 1);
+    struct policy_lease *native = ask(BOB, 1);
     assert_string_equal(has(native), "waiting");
     for (unsigned i = 0; i < 4; i++)
-        policy_set_handles(&policy, &policy.units[i], false);
+        policy_set_handles(&policy, &policy.devices[i], false);
     settle();
     assert_string_equal(has(native), "GPU 2");
 }
@@ -460,16 +460,16 @@ static void a_request_that_will_not_wait_still_waits_out_a_neighbour_s_hand_over
     (void)state;
     split_with_faulty_handles(2);
     request.impatient = true;
-    unit_set_add(&request.named, 1);
-    struct lease *first = ask(ALICE, 1);
-    const struct lease *refused = submit(request);
+    device_set_add(&request.named, 1);
+    struct policy_lease *first = ask(ALICE, 1);
+    const struct policy_lease *refused = submit(request);
     assert_true(refused && strstr(refused->ending.text, "has another user beside it"));
     scans_hang = true;
     end(first);
-    struct lease *next = submit(request);
+    struct policy_lease *next = submit(request);
     assert_string_equal(has(next), "waiting");
     scans_hang = false;
-    policy_scanned(&policy, &policy.units[0], HOLDERS_NONE, "");
+    policy_scanned(&policy, &policy.devices[0], HOLDERS_NONE, "");
     settle();
     assert_string_equal(has(next), "GPU 1");
 }
@@ -477,24 +477,24 @@ static void a_request_that_will_not_wait_still_waits_out_a_neighbour_s_hand_over
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_teardown(auto_isolates_an_open_gpu_only_if_it_cleans_and_is_no_desktop_s, stop),
-        cmocka_unit_test_teardown(a_locked_kfd_ends_no_lease_and_puts_off_cleans_and_grants, stop),
-        cmocka_unit_test_teardown(prefers_xgmi_and_then_one_numa_node, stop),
-        cmocka_unit_test_teardown(a_scrub_counts_until_a_canary_survives_it, stop),
-        cmocka_unit_test_teardown(vram_that_one_partition_s_tenant_left_needs_a_wipe_on_all_for_anybody_else, stop),
-        cmocka_unit_test_teardown(users_share_a_gpu_s_partitions_only_if_the_kernel_clears_new_vram, stop),
-        cmocka_unit_test_teardown(with_faulty_handles_a_native_lease_has_no_other_user_beside_it, stop),
-        cmocka_unit_test_teardown(a_request_that_will_not_wait_still_waits_out_a_neighbour_s_hand_over, stop),
-        cmocka_unit_test_teardown(counts_only_units_of_one_size, stop),
-        cmocka_unit_test_teardown(grants_all_or_nothing_and_never_starves_a_large_request, stop),
-        cmocka_unit_test_teardown(waiting_for_one_gpu_keeps_nobody_from_another, stop),
-        cmocka_unit_test_teardown(the_newest_request_overtakes_no_older_one_that_names_its_gpu, stop),
-        cmocka_unit_test_teardown(a_hundred_requests_take_turns_with_the_others, stop),
-        cmocka_unit_test_teardown(a_tenant_at_their_limit_waits_and_keeps_nothing_from_others, stop),
-        cmocka_unit_test_teardown(a_drain_refuses_newcomers_and_stalls_those_in_line, stop),
-        cmocka_unit_test_teardown(a_request_that_would_wait_for_its_own_reservation_is_refused, stop),
-        cmocka_unit_test_teardown(a_waiting_job_enters_the_reservation_that_its_user_gets, stop),
-        cmocka_unit_test_teardown(a_tenant_gets_no_gpu_until_the_last_is_seen_to_be_let_go, stop),
+        cmocka_device_test_teardown(auto_isolates_an_open_gpu_only_if_it_cleans_and_is_no_desktop_s, stop),
+        cmocka_device_test_teardown(a_locked_kfd_ends_no_lease_and_puts_off_cleans_and_grants, stop),
+        cmocka_device_test_teardown(prefers_xgmi_and_then_one_numa_node, stop),
+        cmocka_device_test_teardown(a_scrub_counts_until_a_canary_survives_it, stop),
+        cmocka_device_test_teardown(vram_that_one_partition_s_tenant_left_needs_a_wipe_on_all_for_anybody_else, stop),
+        cmocka_device_test_teardown(users_share_a_gpu_s_partitions_only_if_the_kernel_clears_new_vram, stop),
+        cmocka_device_test_teardown(with_faulty_handles_a_native_lease_has_no_other_user_beside_it, stop),
+        cmocka_device_test_teardown(a_request_that_will_not_wait_still_waits_out_a_neighbour_s_hand_over, stop),
+        cmocka_device_test_teardown(counts_only_devices_of_one_size, stop),
+        cmocka_device_test_teardown(grants_all_or_nothing_and_never_starves_a_large_request, stop),
+        cmocka_device_test_teardown(waiting_for_one_gpu_keeps_nobody_from_another, stop),
+        cmocka_device_test_teardown(the_newest_request_overtakes_no_older_one_that_names_its_gpu, stop),
+        cmocka_device_test_teardown(a_hundred_requests_take_turns_with_the_others, stop),
+        cmocka_device_test_teardown(a_tenant_at_their_limit_waits_and_keeps_nothing_from_others, stop),
+        cmocka_device_test_teardown(a_drain_refuses_newcomers_and_stalls_those_in_line, stop),
+        cmocka_device_test_teardown(a_request_that_would_wait_for_its_own_reservation_is_refused, stop),
+        cmocka_device_test_teardown(a_waiting_job_enters_the_reservation_that_its_user_gets, stop),
+        cmocka_device_test_teardown(a_tenant_gets_no_gpu_until_the_last_is_seen_to_be_let_go, stop),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -25,15 +25,15 @@ enum {
 };
 
 struct job {
-    struct lease lease; /* first, so that the policy's pointer is ours */
+    struct policy_lease lease; /* first, so that the policy's pointer is ours */
     bool busy, running, deaf;
     uint64_t stop_takes;
     uint64_t obeys_at; /* 0 with no order waiting */
 };
 
 static struct policy policy;
-static struct unit *const gpu = &policy.units[0];
-static struct unit_listing listings[2];
+static struct policy_device *const gpu = &policy.devices[0];
+static struct device_listing listings[2];
 static struct job jobs[JOBS];
 static size_t job_count;
 static struct refusal refusal;
@@ -44,21 +44,21 @@ static void settle(void)
 {
     for (struct action action; policy_next_action(&policy, &action);) {
         struct job *job = (struct job *)action.lease;
-        if (action.kind == UNIT_SCAN)
-            policy_scanned(&policy, action.unit, HOLDERS_NONE, "");
-        else if (action.kind == UNIT_CLEAN)
-            policy_cleaned(&policy, action.unit, true);
-        else if (action.kind == UNIT_ISOLATE)
-            policy_isolated(&policy, action.unit);
-        else if (action.kind == UNIT_CLEAN_SLICE)
+        if (action.kind == DEVICE_SCAN)
+            policy_scanned(&policy, action.device, HOLDERS_NONE, "");
+        else if (action.kind == DEVICE_CLEAN)
+            policy_cleaned(&policy, action.device, true);
+        else if (action.kind == DEVICE_ISOLATE)
+            policy_isolated(&policy, action.device);
+        else if (action.kind == DEVICE_CLEAN_SLICE)
             cleaned_at = policy.now + 10 + (uint64_t)rand_r(&seed) % 100;
         else if (action.kind == LEASE_ADMIT)
             policy_admitted(&policy, action.lease, NULL);
         else if (action.kind == LEASE_OPEN)
             policy_opened(&policy, action.lease, NULL);
-        else if (action.kind == LEASE_PACE)
+        else if (action.kind == LEASE_TIMESLICE)
             job->obeys_at =
-                policy.now + 1 + (job->lease.pace.may_run ? 0 : job->stop_takes + (uint64_t)rand_r(&seed) % 50);
+                policy.now + 1 + (job->lease.timeslice.may_run ? 0 : job->stop_takes + (uint64_t)rand_r(&seed) % 50);
         else if (action.kind == LEASE_EVICT)
             job->running = false, policy_evicted(&policy, action.lease, NULL);
     }
@@ -73,10 +73,10 @@ static void start(size_t gpus, enum cleaning_level cleaning, enum slicing_rule s
     policy_init(&policy);
     policy.settings = (struct policy_settings){true, 1000, 100, NEVER, SLICE, GRACE};
     for (unsigned i = 0; i < gpus; i++)
-        listings[i] = (struct unit_listing){
+        listings[i] = (struct device_listing){
             i * PARTITIONS_PER_GPU,
             {.id = {(char)('0' + i)}, .usable = true, .has_isolation = true, .cleaning = cleaning, .slicing = slicing}};
-    policy_set_units(&policy, listings, gpus);
+    policy_set_devices(&policy, listings, gpus);
     policy_resumed(&policy);
     settle();
     policy_isolation_seen(&policy, gpu, true, false);
@@ -93,13 +93,13 @@ static struct request wish(uint64_t tenant, enum lease_kind kind)
 {
     return (struct request){.kind = kind,
                             .tenant = {.id = tenant, .name = {(char)('a' + tenant - ALICE)}},
-                            .party = tenant,
+                            .owner = tenant,
                             .count = 1,
                             .shared = true,
                             .give_up_at = NEVER,
                             .duration = NEVER,
                             .allowed_gpus = UINT64_MAX,
-                            .max_units = UINT_MAX,
+                            .max_devices = UINT_MAX,
                             .max_duration = NEVER,
                             .weight = 1};
 }
@@ -117,7 +117,7 @@ static struct job *submit(struct request request)
 static void set_busy(struct job *job, bool busy)
 {
     job->busy = busy;
-    policy_paced(&policy, &job->lease, false, busy);
+    policy_timeslice_reported(&policy, &job->lease, false, busy);
     settle();
 }
 
@@ -141,7 +141,7 @@ static void end(struct job *job)
 static const char *refused(struct request request)
 {
     request.impatient = true;
-    const struct lease *lease = &submit(request)->lease;
+    const struct policy_lease *lease = &submit(request)->lease;
     assert_int_equal(lease->state, LEASE_GONE);
     return lease->ending.text;
 }
@@ -164,8 +164,8 @@ static void tick(void)
     for (struct job *job = jobs; job < jobs + job_count; job++)
         if (job->lease.state == LEASE_ACTIVE && !job->deaf && job->obeys_at && job->obeys_at <= policy.now) {
             job->obeys_at = 0;
-            job->running = job->lease.pace.may_run;
-            policy_paced(&policy, &job->lease, true, job->busy);
+            job->running = job->lease.timeslice.may_run;
+            policy_timeslice_reported(&policy, &job->lease, true, job->busy);
             settle();
         }
     if (cleaned_at && cleaned_at <= policy.now) {
@@ -174,8 +174,8 @@ static void tick(void)
         cleans++;
         policy_slice_cleaned(&policy, gpu);
     }
-    if (unit_deadline(gpu) <= policy.now)
-        policy_unit_timer(&policy, gpu);
+    if (device_deadline(gpu) <= policy.now)
+        policy_device_timer(&policy, gpu);
     settle();
 }
 
@@ -210,7 +210,7 @@ static void a_user_s_own_jobs_share_any_gpu_and_it_is_handed_over_after_the_last
     (void)state;
     start(1, CLEANING_SCRUB, SLICING_OFF);
     struct request limited = wish(ALICE, LEASE_JOB);
-    limited.max_units = 1;
+    limited.max_devices = 1;
     struct job *first = submit(limited);
     struct job *second = submit(limited);
     struct job *other = submit(wish(BOB, LEASE_JOB));
@@ -261,9 +261,9 @@ static void users_who_can_no_longer_be_kept_apart_lose_their_leases(void **state
         else if (loss == 2)
             policy_isolation_seen(&policy, gpu, true, true);
         else if (loss == 3)
-            gpu->doubted = true, policy_set_cleaning(&policy, gpu, CLEANING_FIRMWARE, "");
+            gpu->canary_failed = true, policy_set_cleaning(&policy, gpu, CLEANING_FIRMWARE, "");
         else
-            policy_set_units(&policy, listings, 1);
+            policy_set_devices(&policy, listings, 1);
         settle();
         assert_true(jobs[0].lease.cause == END_GPU_LOST && jobs[1].lease.cause == END_GPU_LOST);
         assert_non_null(strstr(jobs[0].lease.ending.text, "keep its users apart"));
@@ -277,7 +277,7 @@ static void no_stranger_joins_a_gpu_that_has_been_without_a_fence(void **state)
     submit(wish(ALICE, LEASE_BROKERED));
     for (int open = 1; open >= 0; open--) {
         listings[0].facts.mode = open ? MODE_OPEN : MODE_MANAGED;
-        policy_set_units(&policy, listings, 1);
+        policy_set_devices(&policy, listings, 1);
         assert_non_null(strstr(refused(wish(BOB, LEASE_BROKERED)), open ? "not fenced" : "only through brokered"));
     }
 }
@@ -287,9 +287,9 @@ static void own_gpus_come_first_then_free_ones_then_the_least_crowded(void **sta
     (void)state;
     start(2, CLEANING_FIRMWARE, SLICING_OFF);
     submit(wish(ALICE, LEASE_BROKERED));
-    assert_true(unit_set_has(&submit(wish(ALICE, LEASE_BROKERED))->lease.units, 0));
-    assert_true(unit_set_has(&submit(wish(BOB, LEASE_BROKERED))->lease.units, PARTITIONS_PER_GPU));
-    assert_true(unit_set_has(&submit(wish(CAROL, LEASE_BROKERED))->lease.units, PARTITIONS_PER_GPU));
+    assert_true(device_set_has(&submit(wish(ALICE, LEASE_BROKERED))->lease.devices, 0));
+    assert_true(device_set_has(&submit(wish(BOB, LEASE_BROKERED))->lease.devices, PARTITIONS_PER_GPU));
+    assert_true(device_set_has(&submit(wish(CAROL, LEASE_BROKERED))->lease.devices, PARTITIONS_PER_GPU));
 }
 
 static void sharers_do_not_starve_one_who_waits_but_a_pod_stays_whole(void **state)
@@ -340,7 +340,7 @@ static void one_user_s_many_tenants_divide_one_part_of_the_time(void **state)
     work(ALICE, 1);
     for (uint64_t tenant = BOB; tenant < BOB + 3; tenant++) {
         struct request request = wish(tenant, LEASE_BROKERED);
-        request.party = request.tenant.owner = BOB;
+        request.owner = request.tenant.owner = BOB;
         set_busy(submit(request), true);
     }
     pass(HOUR);
@@ -365,7 +365,7 @@ static void solid_keeps_an_idle_tenant_s_time_and_liquid_passes_it_on(void **sta
     set_busy(bob, false);
     pass(HOUR);
     assert_in_range(time_of[ALICE], HOUR - SLICE, HOUR);
-    assert_true(cleans == 0 && unit_deadline(gpu) == NEVER);
+    assert_true(cleans == 0 && device_deadline(gpu) == NEVER);
 
     /* It has saved nothing up. */
     set_busy(bob, true);
@@ -404,7 +404,7 @@ static void a_tenant_that_will_not_stop_loses_its_lease_and_the_next_runs(void *
     assert_true(alice->lease.cause == END_REVOKED && bob->running && cleans == 1);
 }
 
-#define CASE(name) cmocka_unit_test_teardown(name, stop)
+#define CASE(name) cmocka_device_test_teardown(name, stop)
 
 static void one_user_s_workers_leave_room_for_another_s(void **state)
 {

@@ -108,7 +108,7 @@ static uint64_t holding(enum file file, uint32_t value)
     return total;
 }
 
-static uint64_t of_file(const struct sweep_words *words, enum file file)
+static uint64_t of_file(const struct scrub_counts *words, enum file file)
 {
     return file == LDS_FILE ? words->lds : file == VECTOR_FILE ? words->vectors : words->scalars;
 }
@@ -118,7 +118,7 @@ static uint64_t found_anywhere(void)
     return result.found.lds + result.found.vectors + result.found.scalars;
 }
 
-static void run(enum sweep_mode mode)
+static void run(enum scrub_command mode)
 {
     if (sweep_run(&bench.kfd, mode, PATTERN, &result, &error) < 0)
         fail_msg("%s on %u compute units: %s", bench.kfd.shape.target, bench.kfd.shape.cus, error.text);
@@ -141,7 +141,7 @@ static void use_one_unit(enum isa isa)
 static void check_scrub(void)
 {
     plant_everywhere();
-    run(SWEEP_SCRUB);
+    run(SCRUB_CLEAN);
     for (enum file file = 0; file < FILES; file++) {
         assert_int_equal(holding(file, planted_in(file)), 0);
         assert_int_equal(holding(file, 0), of_file(&result.all, file));
@@ -207,7 +207,7 @@ static void every_target_s_kernels_are_given_the_registers_that_they_report(void
         bench_use_target(&layout, target->version);
         bench.on_end = check_allocation;
         kernels_checked = 0;
-        run(SWEEP_SCRUB);
+        run(SCRUB_CLEAN);
         bool has_more_slots = target->isa == GFX1010 || target->isa == GFX1250;
         assert_int_equal(kernels_checked, bench.chip->shape->generation == GFX9 ? 7 : has_more_slots ? 5 : 1);
     }
@@ -218,8 +218,8 @@ static void every_target_s_kernels_are_given_the_registers_that_they_report(void
 
 static void check_canary(void)
 {
-    run(SWEEP_CANARY_WRITE);
-    run(SWEEP_CANARY_RENEW);
+    run(SCRUB_CANARY_WRITE);
+    run(SCRUB_CANARY_RENEW);
     for (enum file file = 0; file < FILES; file++) {
         uint64_t all = of_file(&result.all, file);
         /* A wave overwrites its first registers before it can look. */
@@ -228,8 +228,8 @@ static void check_canary(void)
         assert_in_range(of_file(&result.found, file), least, all);
         assert_int_equal(holding(file, planted_in(file)), all);
     }
-    run(SWEEP_SCRUB);
-    run(SWEEP_CANARY_SEARCH);
+    run(SCRUB_CLEAN);
+    run(SCRUB_CANARY_SEARCH);
     assert_int_equal(found_anywhere(), 0);
 }
 
@@ -251,7 +251,7 @@ static void a_control_does_not_find_its_own_pattern(void **state)
     (void)state;
     for (enum isa isa = 0; isa < ISAS; isa++) {
         use_one_unit(isa);
-        run(SWEEP_CANARY_RENEW);
+        run(SCRUB_CANARY_RENEW);
         assert_int_equal(found_anywhere(), 0);
         assert_false(sweep_found_most(&result));
     }
@@ -273,7 +273,7 @@ static void the_search_finds_any_block_that_a_clean_leaves(void **state)
                 sizes[file] /= blocks;
                 plant(block % SIMDS, file, block * sizes[file], sizes[file]);
             }
-            run(SWEEP_CANARY_SEARCH);
+            run(SCRUB_CANARY_SEARCH);
             for (enum file file = 0; file < FILES; file++)
                 assert_in_range(of_file(&result.found, file), sizes[file] / 4, sizes[file]);
         }
@@ -299,12 +299,12 @@ static void without_any_one_kernel_the_scrub_fails_and_the_canary_survives(void 
     (void)state;
     for (size_t i = 0; i < COUNT(parts); i++) {
         use_one_unit(parts[i].isa);
-        run(SWEEP_CANARY_WRITE);
+        run(SCRUB_CANARY_WRITE);
         dropped = parts[i].kernel;
         bench.on_launch = drop_kernel;
-        assert_int_equal(sweep_run(&bench.kfd, SWEEP_SCRUB, 0, &result, &error), -EAGAIN);
+        assert_int_equal(sweep_run(&bench.kfd, SCRUB_CLEAN, 0, &result, &error), -EAGAIN);
         bench.on_launch = NULL;
-        run(SWEEP_CANARY_SEARCH);
+        run(SCRUB_CANARY_SEARCH);
         assert_int_not_equal(found_anywhere(), 0);
     }
 }
@@ -321,7 +321,7 @@ static void another_kernel_in_the_way_shows_in_the_coverage(void **state)
     for (enum isa isa = 0; isa < MAIN_ISAS; isa++) {
         bench_use(&layouts[isa == GFX942 ? 2 : 3]);
         bench.chip->units[0].lds_pool.taken[0] = true;
-        assert_int_equal(sweep_run(&bench.kfd, SWEEP_SCRUB, 0, &result, &error), -EAGAIN);
+        assert_int_equal(sweep_run(&bench.kfd, SCRUB_CLEAN, 0, &result, &error), -EAGAIN);
         assert_memory_equal(error.text, texts[isa], strlen(texts[isa]));
     }
 }
@@ -341,10 +341,10 @@ static void preemption_leaves_nothing_unseen_and_fakes_no_find(void **state)
         bench_use(&layouts[isa == GFX942 ? 2 : 4]);
         bench.on_slice = preempt_now_and_then;
         plant_everywhere();
-        run(SWEEP_SCRUB);
+        run(SCRUB_CLEAN);
         for (enum file file = 0; file < FILES; file++)
             assert_int_equal(holding(file, planted_in(file)), 0);
-        run(SWEEP_CANARY_SEARCH);
+        run(SCRUB_CANARY_SEARCH);
         assert_int_equal(found_anywhere(), 0);
     }
 }

@@ -9,14 +9,14 @@ void begin_operation(struct action action)
 
     if (action.kind > LEASE_SAVE && action.kind < LEASE_ADMIT)
         return; /* only words */
-    if (action.unit)
+    if (action.device)
         operation = (struct operation){.action = action,
-                                       .epoch = action.unit->epoch,
-                                       .cleans = unit_needs_clean(action.unit),
-                                       .restores = action.unit->restores_power};
-    if (action.lease && action.kind == LEASE_PACE) {
+                                       .generation = action.device->generation,
+                                       .cleans = device_needs_clean(action.device),
+                                       .restores = action.device->restores_power};
+    if (action.lease && action.kind == LEASE_TIMESLICE) {
         operation.order = ++((struct job *)action.lease)->orders;
-        operation.run = action.lease->pace.may_run;
+        operation.run = action.lease->timeslice.may_run;
     }
     REQUIRE(world.operation_count < OPERATIONS_MAX, "helpers do not pile up");
     world.operations[world.operation_count++] = operation;
@@ -32,107 +32,107 @@ static void restore_level(unsigned slot, bool forget)
 }
 
 /* A holder can dirty the GPU again at any time. */
-static void run_cleaner(struct true_unit *unit)
+static void run_cleaner(struct true_device *device)
 {
-    unit->data_of = unit->held_by ? unit->held_by : CLEAN;
+    device->data_of = device->held_by ? device->held_by : CLEAN;
     world.cleans++;
 }
 
-static void finish_scan(struct unit *unit, const struct true_unit *known)
+static void finish_scan(struct policy_device *device, const struct true_device *known)
 {
     if (fails(60))
-        policy_unit_failed(policy, unit, "a ring is stuck");
+        policy_device_failed(policy, device, "a ring is stuck");
     else if (!known->held_by)
-        policy_scanned(policy, unit, HOLDERS_NONE, "");
+        policy_scanned(policy, device, HOLDERS_NONE, "");
     else
-        policy_scanned(policy, unit, known->held_by == ANYBODY ? HOLDERS_FOREIGN : HOLDERS_TENANT, "a process");
+        policy_scanned(policy, device, known->held_by == ANYBODY ? HOLDERS_FOREIGN : HOLDERS_TENANT, "a process");
 }
 
-static void finish_clean(const struct operation *operation, struct true_unit *known)
+static void finish_clean(const struct operation *operation, struct true_device *known)
 {
     if (fails(40)) {
-        policy_unit_failed(policy, operation->action.unit, "the cleaner failed");
+        policy_device_failed(policy, operation->action.device, "the cleaner failed");
         return;
     }
     if (operation->restores)
         restore_level(known->slot, true);
     if (operation->cleans)
         run_cleaner(known);
-    policy_cleaned(policy, operation->action.unit, operation->cleans);
+    policy_cleaned(policy, operation->action.device, operation->cleans);
 }
 
-static void finish_slice_clean(struct unit *unit, struct true_unit *known)
+static void finish_slice_clean(struct policy_device *device, struct true_device *known)
 {
     for (const struct job *job = world.jobs; job < world.jobs + LEASES_MAX; job++)
-        REQUIRE(!job->running || !unit_set_has(&job->lease.units, known->slot), "nobody runs during a clean");
+        REQUIRE(!job->running || !device_set_has(&job->lease.devices, known->slot), "nobody runs during a clean");
     if (fails(40)) {
-        policy_unit_failed(policy, unit, "the cleaner failed");
+        policy_device_failed(policy, device, "the cleaner failed");
         return;
     }
     run_cleaner(known);
-    policy_slice_cleaned(policy, unit);
+    policy_slice_cleaned(policy, device);
 }
 
 /* A worker obeys its newest order, unless it is stuck. */
 static void finish_order(const struct operation *operation, struct job *job)
 {
-    struct true_unit *known = truth(unit_set_next(&job->lease.units, 0));
+    struct true_device *known = truth(device_set_next(&job->lease.devices, 0));
 
     if (operation->order != job->orders || job->lease.state != LEASE_ACTIVE || fails(30))
         return;
     job->running = operation->run;
     if (job->running) {
         REQUIRE(known->data_of == CLEAN || known->data_of == job->lease.request.tenant.id ||
-                    !unit_is_fenced(policy, &policy->units[known->slot]),
+                    !device_is_fenced(policy, &policy->devices[known->slot]),
                 "a clean comes between slices");
         known->data_of = job->lease.request.tenant.id;
         world.slices++;
     }
-    policy_paced(policy, &job->lease, true, below(4) != 0);
+    policy_timeslice_reported(policy, &job->lease, true, below(4) != 0);
 }
 
-static void set_isolation(struct unit *unit)
+static void set_isolation(struct policy_device *device)
 {
-    enum isolation_wish wish = unit_isolation_wish(policy, unit);
+    enum isolation_wish wish = device_isolation_wish(policy, device);
 
     if (wish == WISH_LEAVE)
         return;
-    struct true_unit *known = truth(unit_slot(policy, unit));
+    struct true_device *known = truth(device_slot(policy, device));
     bool changes = known->isolated != (wish == WISH_ON);
     known->isolated = wish == WISH_ON;
-    policy_isolation_seen(policy, unit, known->isolated, changes);
+    policy_isolation_seen(policy, device, known->isolated, changes);
 }
 
-static void finish_isolating(struct unit *unit)
+static void finish_isolating(struct policy_device *device)
 {
-    set_isolation(unit);
-    policy_isolated(policy, unit);
+    set_isolation(device);
+    policy_isolated(policy, device);
 }
 
-static void finish_admission(struct lease *lease)
+static void finish_admission(struct policy_lease *lease)
 {
-    FOR_EACH_UNIT(slot, &lease->units) {
-        struct unit *unit = &policy->units[slot];
-        struct true_unit *known = truth(slot);
-        bool joins = lease_joins(lease, unit);
-        bool occupied = !joins && known->held_by && unit_is_fenced(policy, unit);
+    FOR_EACH_DEVICE(slot, &lease->devices) {
+        struct policy_device *device = &policy->devices[slot];
+        struct true_device *known = truth(slot);
+        bool joins = lease_joins(lease, device);
+        bool occupied = !joins && known->held_by && device_is_fenced(policy, device);
         if (lease->outer_id)
             break;
         if (occupied || fails(100)) {
-            policy_unit_unfit(policy, lease, unit, occupied, "unfit");
+            policy_device_unfit(policy, lease, device, occupied, "unfit");
             return;
         }
-        if (!joins && unit_needs_clean(unit))
+        if (!joins && device_needs_clean(device))
             run_cleaner(known);
-        set_isolation(unit);
+        set_isolation(device);
         world.gpus[gpu_slot_of(slot)].saved |= lease_remembers_power(policy, lease, slot);
     }
     policy_admitted(policy, lease, fails(100) ? "no cgroup" : NULL);
 }
 
-static void finish_lock(struct lease *lease)
+static void finish_lock(struct policy_lease *lease)
 {
-    FOR_EACH_UNIT(slot, &lease->units) {
+    FOR_EACH_DEVICE(slot, &lease->devices) {
         struct true_gpu *gpu = &world.gpus[gpu_slot_of(slot)];
         if (gpu->plugged)
             *gpu = (struct true_gpu){true, lease->power_level, true};
@@ -140,28 +140,28 @@ static void finish_lock(struct lease *lease)
     policy_locked(policy, lease, fails(20) ? "refused" : NULL);
 }
 
-static const char *undo_lock(const struct lease *lease)
+static const char *undo_lock(const struct policy_lease *lease)
 {
     if (lease->power_level && fails(30))
         return "the level is stuck";
     if (lease->power_level)
-        FOR_EACH_UNIT(slot, &lease->units)
-            restore_level(slot, policy->units[slot].facts.partitioned);
+        FOR_EACH_DEVICE(slot, &lease->devices)
+            restore_level(slot, policy->devices[slot].facts.partitioned);
     return NULL;
 }
 
-static void finish_eviction(struct lease *lease)
+static void finish_eviction(struct policy_lease *lease)
 {
-    FOR_EACH_UNIT(slot, &lease->units)
-        if (lease->was_active && !lease->outer_id && !policy->units[slot].lease &&
-            unit_is_fenced(policy, &policy->units[slot]) && policy->units[slot].departing &&
-            policy->units[slot].facts.usable && fails(8))
+    FOR_EACH_DEVICE(slot, &lease->devices)
+        if (lease->was_active && !lease->outer_id && !policy->devices[slot].lease &&
+            device_is_fenced(policy, &policy->devices[slot]) && policy->devices[slot].awaiting_release &&
+            policy->devices[slot].facts.usable && fails(8))
             truth(slot)->held_by = lease->request.tenant.id;
     ((struct job *)lease)->running = false;
     policy_evicted(policy, lease, undo_lock(lease));
 }
 
-static void finish_for_lease(enum action_kind kind, struct lease *lease)
+static void finish_for_lease(enum action_kind kind, struct policy_lease *lease)
 {
     if (kind == LEASE_ADMIT)
         finish_admission(lease);
@@ -171,7 +171,7 @@ static void finish_for_lease(enum action_kind kind, struct lease *lease)
         policy_unlocked(policy, lease, undo_lock(lease));
     else if (kind == LEASE_OPEN)
         policy_opened(policy, lease, fails(100) ? "no worker" : NULL);
-    else if (kind == LEASE_LOOK)
+    else if (kind == LEASE_CHECK_USAGE)
         policy_usage(policy, lease, fails(2));
     else
         finish_eviction(lease);
@@ -180,24 +180,24 @@ static void finish_for_lease(enum action_kind kind, struct lease *lease)
 void finish_operation(size_t index)
 {
     struct operation operation = world.operations[index];
-    struct unit *unit = operation.action.unit;
+    struct policy_device *device = operation.action.device;
     struct job *job = (struct job *)operation.action.lease;
 
     world.operations[index] = world.operations[--world.operation_count];
     bool lease_lasts = job && job->in_use && job->lease.id == operation.lease_id;
-    if (lease_lasts && operation.action.kind == LEASE_PACE)
+    if (lease_lasts && operation.action.kind == LEASE_TIMESLICE)
         finish_order(&operation, job);
     else if (lease_lasts)
         finish_for_lease(operation.action.kind, &job->lease);
     else if (job)
-        REQUIRE(operation.action.kind == LEASE_LOOK || operation.action.kind == LEASE_PACE,
+        REQUIRE(operation.action.kind == LEASE_CHECK_USAGE || operation.action.kind == LEASE_TIMESLICE,
                 "a lease outlasts its helpers");
-    else if (operation.action.kind == UNIT_ISOLATE)
-        finish_isolating(unit);
-    else if (operation.epoch == unit->epoch && operation.action.kind == UNIT_CLEAN_SLICE)
-        finish_slice_clean(unit, truth(unit_slot(policy, unit)));
-    else if (operation.epoch == unit->epoch && operation.action.kind == UNIT_SCAN)
-        finish_scan(unit, truth(unit_slot(policy, unit)));
-    else if (operation.epoch == unit->epoch)
-        finish_clean(&operation, truth(unit_slot(policy, unit)));
+    else if (operation.action.kind == DEVICE_ISOLATE)
+        finish_isolating(device);
+    else if (operation.generation == device->generation && operation.action.kind == DEVICE_CLEAN_SLICE)
+        finish_slice_clean(device, truth(device_slot(policy, device)));
+    else if (operation.generation == device->generation && operation.action.kind == DEVICE_SCAN)
+        finish_scan(device, truth(device_slot(policy, device)));
+    else if (operation.generation == device->generation)
+        finish_clean(&operation, truth(device_slot(policy, device)));
 }

@@ -12,16 +12,16 @@ enum {
 
 static struct policy *const policy = &world.policy;
 
-static struct lease *any_lease(void)
+static struct policy_lease *any_lease(void)
 {
     struct job *job = &world.jobs[below(LEASES_MAX)];
 
     return job->in_use ? &job->lease : NULL;
 }
 
-static struct unit *any_unit(void)
+static struct policy_device *any_device(void)
 {
-    return &policy->units[world.units[below(UNITS)].slot];
+    return &policy->devices[world.devices[below(DEVICES)].slot];
 }
 
 static void request(void)
@@ -41,17 +41,17 @@ static void request(void)
                              .duration = below(2) ? NEVER : 1 + below(1000),
                              .power_level = below(4) ? 0 : 1 + (int)below(4),
                              .allowed_gpus = UINT64_MAX,
-                             .max_units = below(4) ? UINT_MAX : 3,
+                             .max_devices = below(4) ? UINT_MAX : 3,
                              .max_duration = NEVER};
-    wish->party = wish->tenant.id;
+    wish->owner = wish->tenant.id;
     wish->weight = (unsigned)wish->tenant.id;
     wish->shared = below(4) == 0;
     if (below(100) < world.percent_sharing)
         wish->kind = LEASE_BROKERED, wish->count = 1, wish->shared = true;
     for (unsigned named = below(3); named > 0; named--) {
-        unsigned slot = unit_slot(policy, any_unit());
-        if (unit_set_has(&policy->listed, slot))
-            unit_set_add(&wish->named, slot);
+        unsigned slot = device_slot(policy, any_device());
+        if (device_set_has(&policy->listed, slot))
+            device_set_add(&wish->named, slot);
     }
     job->in_use = policy_request(policy, &job->lease, &refusal);
 }
@@ -64,7 +64,7 @@ static void helper_finishes(void)
 
 static void tenant_dies(void)
 {
-    struct lease *lease = any_lease();
+    struct policy_lease *lease = any_lease();
 
     if (lease)
         policy_end(policy, lease, END_EXITED, "it died");
@@ -72,22 +72,22 @@ static void tenant_dies(void)
 
 static void tenant_acts(void)
 {
-    struct lease *lease = any_lease();
+    struct policy_lease *lease = any_lease();
     struct refusal refusal;
 
     if (!lease || lease->state != LEASE_ACTIVE)
         return;
     if (!below(8))
         policy_power_lapsed(policy, lease);
-    else if (lease->pace.paced && below(2))
-        policy_paced(policy, lease, false, below(2));
+    else if (lease->timeslice.sliced && below(2))
+        policy_timeslice_reported(policy, lease, false, below(2));
     else if (below(2))
         policy_set_power(policy, lease, (int)below(3), &refusal);
     else if (lease->request.kind == LEASE_LOGIN)
         policy_logged_in(policy, lease, below(2));
     else if (policy_may_extend(lease, 100, &refusal))
         policy_extend(policy, lease, 100);
-    FOR_EACH_UNIT(slot, &lease->units)
+    FOR_EACH_DEVICE(slot, &lease->devices)
         if (lease_remembers_power(policy, lease, slot))
             world.gpus[gpu_slot_of(slot)].level = 7; /* its own profiler */
 }
@@ -98,56 +98,57 @@ static void time_passes(void)
     for (struct job *job = world.jobs; job < world.jobs + LEASES_MAX; job++)
         if (job->in_use && lease_deadline(policy, &job->lease) <= policy->now)
             policy_lease_timer(policy, &job->lease);
-    FOR_EACH_UNIT(slot, &policy->listed)
-        if (unit_deadline(&policy->units[slot]) <= policy->now)
-            policy_unit_timer(policy, &policy->units[slot]);
+    FOR_EACH_DEVICE(slot, &policy->listed)
+        if (device_deadline(&policy->devices[slot]) <= policy->now)
+            policy_device_timer(policy, &policy->devices[slot]);
 }
 
-static void let_go(struct unit *unit)
+static void let_go(struct policy_device *device)
 {
-    truth(unit_slot(policy, unit))->held_by = 0;
-    if (unit->step == STEP_WATCHING && unit->holders != HOLDERS_NONE)
-        begin_operation((struct action){UNIT_SCAN, NULL, unit});
+    truth(device_slot(policy, device))->held_by = 0;
+    if (device->step == STEP_WATCHING && device->holders != HOLDERS_NONE)
+        begin_operation((struct action){DEVICE_SCAN, NULL, device});
 }
 
 static void holder_leaves(void)
 {
-    struct unit *unit = any_unit();
+    struct policy_device *device = any_device();
 
     /* What root did unseen is cleaned by the gate's count of its opens, which is not the policy's. */
-    if (truth(unit_slot(policy, unit))->held_by != ANYBODY || unit->holders == HOLDERS_FOREIGN)
-        let_go(unit);
+    if (truth(device_slot(policy, device))->held_by != ANYBODY || device->holders == HOLDERS_FOREIGN)
+        let_go(device);
 }
 
 static void root_intrudes(void)
 {
-    struct unit *unit = any_unit();
-    struct true_unit *known = truth(unit_slot(policy, unit));
+    struct policy_device *device = any_device();
+    struct true_device *known = truth(device_slot(policy, device));
 
-    if (unit_state(unit) != STATE_READY || !unit_is_fenced(policy, unit) || !unit_has_cleaner(unit))
+    if (device_state(device) != STATE_READY || !device_is_fenced(policy, device) || !device_has_cleaner(device))
         return;
     known->held_by = known->data_of = ANYBODY;
     if (below(2))
-        policy_scanned(policy, unit, HOLDERS_FOREIGN, "root");
+        policy_scanned(policy, device, HOLDERS_FOREIGN, "root");
 }
 
 static void admin_acts(void)
 {
-    struct unit *unit = any_unit();
+    struct policy_device *device = any_device();
     unsigned what = below(8);
 
-    if (!unit_set_has(&policy->listed, unit_slot(policy, unit)))
+    if (!device_set_has(&policy->listed, device_slot(policy, device)))
         return;
     if (what < 3)
-        policy_drain(policy, unit, what == 0, "drained");
+        policy_drain(policy, device, what == 0, "drained");
     else if (what == 3)
-        policy_set_isolation(policy, unit, unit->facts.has_isolation ? (enum isolation_rule)below(3) : ISOLATION_AUTO);
+        policy_set_isolation(policy, device,
+                             device->facts.has_isolation ? (enum isolation_rule)below(3) : ISOLATION_AUTO);
     else if (what == 4 && below(8))
-        policy_unit_reset(policy, unit);
+        policy_device_reset(policy, device);
     else if (what == 4)
-        policy_unit_failed(policy, unit, "a reset failed");
-    else if (policy_may_order_clean(unit, NULL))
-        policy_order_clean(policy, unit);
+        policy_device_failed(policy, device, "a reset failed");
+    else if (policy_may_order_clean(device, NULL))
+        policy_order_clean(policy, device);
 }
 
 static void plug(unsigned gpu, bool plugged)
@@ -155,10 +156,10 @@ static void plug(unsigned gpu, bool plugged)
     if (world.gpus[gpu].plugged == plugged)
         return;
     world.gpus[gpu] = (struct true_gpu){.plugged = plugged, .saved = world.gpus[gpu].saved};
-    for (struct true_unit *unit = world.units; unit < world.units + UNITS; unit++)
-        if (gpu_slot_of(unit->slot) == gpu)
-            unit->held_by = 0, unit->data_of = ANYBODY;
-    list_units();
+    for (struct true_device *device = world.devices; device < world.devices + DEVICES; device++)
+        if (gpu_slot_of(device->slot) == gpu)
+            device->held_by = 0, device->data_of = ANYBODY;
+    list_devices();
 }
 
 static void cable_moves(void)
@@ -202,16 +203,16 @@ static void random_event(void)
     events[i].happen();
 }
 
-static void mend_unit(struct unit *unit)
+static void mend_device(struct policy_device *device)
 {
-    if (truth(unit_slot(policy, unit))->held_by == ANYBODY && unit->step == STEP_IDLE)
-        policy_scanned(policy, unit, HOLDERS_FOREIGN, "root");
-    if (unit->holders != HOLDERS_NONE)
-        let_go(unit);
-    if (unit->drained)
-        policy_drain(policy, unit, false, "");
-    if (unit->step == STEP_FAILED && policy_may_order_clean(unit, NULL))
-        policy_order_clean(policy, unit);
+    if (truth(device_slot(policy, device))->held_by == ANYBODY && device->step == STEP_IDLE)
+        policy_scanned(policy, device, HOLDERS_FOREIGN, "root");
+    if (device->holders != HOLDERS_NONE)
+        let_go(device);
+    if (device->drained)
+        policy_drain(policy, device, false, "");
+    if (device->step == STEP_FAILED && policy_may_order_clean(device, NULL))
+        policy_order_clean(policy, device);
 }
 
 /* With the faults gone and each tenant leaving in turn, everybody is served and every GPU comes back. */
@@ -224,8 +225,8 @@ static void come_to_rest(void)
         for (struct job *job = world.jobs; job < world.jobs + LEASES_MAX; job++)
             if (job->in_use && job->lease.state == LEASE_ACTIVE)
                 policy_end(policy, &job->lease, END_EXITED, "it is done");
-        FOR_EACH_UNIT(slot, &policy->listed)
-            mend_unit(&policy->units[slot]);
+        FOR_EACH_DEVICE(slot, &policy->listed)
+            mend_device(&policy->devices[slot]);
         settle(UINT_MAX);
         if (world.operation_count == 0 && TAILQ_EMPTY(&policy->granted) && round > 2)
             break;
@@ -236,9 +237,9 @@ static void come_to_rest(void)
     }
     for (const struct job *job = world.jobs; job < world.jobs + LEASES_MAX; job++)
         REQUIRE(!job->in_use, "every request is served or refused");
-    for (unsigned i = 0; i < UNITS; i++) {
-        REQUIRE(unit_state(&policy->units[world.units[i].slot]) == STATE_READY, "no GPU is lost");
-        REQUIRE(world.gpus[gpu_slot_of(world.units[i].slot)].level == 0, "the previous power level comes back");
+    for (unsigned i = 0; i < DEVICES; i++) {
+        REQUIRE(device_state(&policy->devices[world.devices[i].slot]) == STATE_READY, "no GPU is lost");
+        REQUIRE(world.gpus[gpu_slot_of(world.devices[i].slot)].level == 0, "the previous power level comes back");
     }
 }
 
@@ -248,11 +249,11 @@ static void boot(void)
     world.percent_sharing = below(3) * 45;
     for (unsigned gpu = 0; gpu < GPUS; gpu++)
         world.gpus[gpu] = (struct true_gpu){.plugged = true};
-    list_units();
-    for (struct true_unit *unit = world.units; unit < world.units + UNITS; unit++) {
-        bool unused = gpu_slot_of(unit->slot) == 1 || below(2);
-        *unit = (struct true_unit){.slot = unit->slot, .data_of = unused ? CLEAN : ANYBODY, .is_stored = true};
-        unit->stored.residue = unused ? RESIDUE_NONE : RESIDUE_UNKNOWN;
+    list_devices();
+    for (struct true_device *device = world.devices; device < world.devices + DEVICES; device++) {
+        bool unused = gpu_slot_of(device->slot) == 1 || below(2);
+        *device = (struct true_device){.slot = device->slot, .data_of = unused ? CLEAN : ANYBODY, .is_stored = true};
+        device->stored.dirty_state = unused ? DIRTY_NONE : DIRTY_UNKNOWN;
     }
     start_daemon();
     settle(UINT_MAX);

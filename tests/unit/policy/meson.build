@@ -3,11 +3,11 @@ executable('policy-model', link_whole: model, dependencies: policy)
 
 # The model must catch each of these being taken out of the policy. Its file comes before the library's own.
 foreach name, edit : {
-  'clean': ['handover', 's/return unit_may_clean(unit) && (.*/return !unit;/'],
+  'clean': ['handover', 's/return device_may_clean(device) && (.*/return !device;/'],
   'holder-check': ['handover', 's/if (holders == HOLDERS_NONE) {/if (true) {/'],
-  'restore': ['handover', 's/restores_power = policy->power.*/restores_power = slot == UNIT_SLOTS;/'],
+  'restore': ['handover', 's/restores_power = policy->power.*/restores_power = slot == DEVICE_SLOTS;/'],
   'slice-clean': ['slices', 's/slices->dirty = true;/slices->dirty = false;/'],
-  'wait-for-stop': ['slices', 's/all_have_stopped(policy, unit)/(& || unit)/'],
+  'wait-for-stop': ['slices', 's/all_have_stopped(policy, device)/(& || device)/'],
 }
   mutant = custom_target('policy-without-' + name,
     input: '../../../daemon/policy/@0@.c'.format(edit[0]),

@@ -28,45 +28,45 @@ void require(bool holds, const char *promise, const char *condition)
     _Exit(1);
 }
 
-struct true_unit *truth(unsigned slot)
+struct true_device *truth(unsigned slot)
 {
-    struct true_unit *unit = world.units;
+    struct true_device *device = world.devices;
 
-    while (unit->slot != slot)
-        unit++;
-    return unit;
+    while (device->slot != slot)
+        device++;
+    return device;
 }
 
 /* GPU 0 has a cleaner, 1 has none, 2 is open, and 3 is in four partitions, three of them sliced. */
-void list_units(void)
+void list_devices(void)
 {
-    static struct unit_listing listings[UNITS];
+    static struct device_listing listings[DEVICES];
     size_t count = 0;
 
-    for (unsigned i = 0; i < UNITS; i++) {
+    for (unsigned i = 0; i < DEVICES; i++) {
         unsigned gpu = i < GPUS ? i : GPUS - 1;
-        world.units[i].slot = gpu * PARTITIONS_PER_GPU + (i - gpu);
+        world.devices[i].slot = gpu * PARTITIONS_PER_GPU + (i - gpu);
         if (!world.gpus[gpu].plugged)
             continue;
-        listings[count++] = (struct unit_listing){world.units[i].slot,
-                                                  {.id = {(char)('a' + i)},
-                                                   .usable = true,
-                                                   .mode = gpu == 2 ? MODE_OPEN : MODE_MANAGED,
-                                                   .slicing = i < GPUS ? SLICING_OFF
-                                                              : i % 2  ? SLICING_SOLID
-                                                                       : SLICING_LIQUID,
-                                                   .partitioned = gpu == 3,
-                                                   .has_isolation = gpu != 1,
-                                                   .cleaning = gpu == 1   ? CLEANING_NONE
-                                                               : gpu == 2 ? CLEANING_SCRUB
-                                                                          : CLEANING_FIRMWARE,
-                                                   .vram_bytes = gpu == 3 ? 48 : 192}};
+        listings[count++] = (struct device_listing){world.devices[i].slot,
+                                                    {.id = {(char)('a' + i)},
+                                                     .usable = true,
+                                                     .mode = gpu == 2 ? MODE_OPEN : MODE_MANAGED,
+                                                     .slicing = i < GPUS ? SLICING_OFF
+                                                                : i % 2  ? SLICING_SOLID
+                                                                         : SLICING_LIQUID,
+                                                     .partitioned = gpu == 3,
+                                                     .has_isolation = gpu != 1,
+                                                     .cleaning = gpu == 1   ? CLEANING_NONE
+                                                                 : gpu == 2 ? CLEANING_SCRUB
+                                                                            : CLEANING_FIRMWARE,
+                                                     .vram_bytes = gpu == 3 ? 48 : 192}};
     }
-    policy_set_units(&world.policy, listings, count);
+    policy_set_devices(&world.policy, listings, count);
 }
 
 /* Returns whether it is another tenant's. */
-static bool check_neighbour(const struct lease *lease, const struct lease *other, unsigned slot)
+static bool check_neighbour(const struct policy_lease *lease, const struct policy_lease *other, unsigned slot)
 {
     if (other->request.tenant.id == lease->request.tenant.id) {
         REQUIRE(lease->outer_id || (lease->request.shared && other->request.shared), "no GPU is granted twice");
@@ -76,30 +76,31 @@ static bool check_neighbour(const struct lease *lease, const struct lease *other
             "no GPU is granted twice");
     REQUIRE(lease->request.kind == LEASE_BROKERED && other->request.kind == LEASE_BROKERED,
             "different users share only through brokered leases");
-    REQUIRE((lease->pace.paced && other->pace.paced) || truth(slot)->isolated, "those who share are kept apart");
+    REQUIRE((lease->timeslice.sliced && other->timeslice.sliced) || truth(slot)->isolated,
+            "those who share are kept apart");
     return true;
 }
 
 static void open_gate(struct job *job)
 {
-    const struct lease *lease = &job->lease;
+    const struct policy_lease *lease = &job->lease;
     uint64_t tenant = lease->request.tenant.id;
 
-    FOR_EACH_UNIT(slot, &lease->units) {
-        struct true_unit *unit = truth(slot);
-        bool firmware_cleans = unit->isolated && lease->request.shared && lease->request.kind == LEASE_BROKERED &&
-                               unit->stored.facts.cleaning == CLEANING_FIRMWARE && unit->stored.tenants_mixed;
+    FOR_EACH_DEVICE(slot, &lease->devices) {
+        struct true_device *device = truth(slot);
+        bool firmware_cleans = device->isolated && lease->request.shared && lease->request.kind == LEASE_BROKERED &&
+                               device->stored.facts.cleaning == CLEANING_FIRMWARE && device->stored.tenants_mixed;
         for (const struct job *other = world.jobs; other < world.jobs + LEASES_MAX; other++)
-            if (other != job && other->in_use && other->gate_open && unit_set_has(&other->lease.units, slot))
+            if (other != job && other->in_use && other->gate_open && device_set_has(&other->lease.devices, slot))
                 world.mixings += check_neighbour(lease, &other->lease, slot);
-        if (unit_is_fenced(&world.policy, &world.policy.units[slot]) && !lease->outer_id) {
-            REQUIRE(unit->data_of == CLEAN || unit->data_of == tenant || lease->pace.paced || firmware_cleans,
+        if (device_is_fenced(&world.policy, &world.policy.devices[slot]) && !lease->outer_id) {
+            REQUIRE(device->data_of == CLEAN || device->data_of == tenant || lease->timeslice.sliced || firmware_cleans,
                     "no dirty hand-over");
-            REQUIRE(unit->held_by == 0, "no grant while a holder lingers");
-            REQUIRE(unit->stored.residue != RESIDUE_NONE && job->is_stored, "a restart forgets no dirty GPU");
+            REQUIRE(device->held_by == 0, "no grant while a holder lingers");
+            REQUIRE(device->stored.dirty_state != DIRTY_NONE && job->is_stored, "a restart forgets no dirty GPU");
         }
-        if (!lease->pace.paced)
-            unit->data_of = tenant;
+        if (!lease->timeslice.sliced)
+            device->data_of = tenant;
     }
     job->gate_open = true;
     world.grants++;
@@ -110,11 +111,11 @@ static void carry_out(struct action action)
     struct job *job = (struct job *)action.lease;
 
     switch (action.kind) {
-    case UNIT_SAVE:
-        truth(unit_slot(&world.policy, action.unit))->stored = *action.unit;
-        truth(unit_slot(&world.policy, action.unit))->is_stored = true;
+    case DEVICE_SAVE:
+        truth(device_slot(&world.policy, action.device))->stored = *action.device;
+        truth(device_slot(&world.policy, action.device))->is_stored = true;
         break;
-    case UNIT_QUARANTINED:
+    case DEVICE_QUARANTINED:
         world.quarantines++;
         break;
     case LEASE_SAVE:
@@ -145,20 +146,21 @@ void settle(unsigned at_most)
         carry_out(action);
 }
 
-static void load_unit(const struct true_unit *known)
+static void load_device(const struct true_device *known)
 {
-    struct unit *unit = &world.policy.units[known->slot];
-    const struct unit *stored = &known->stored;
+    struct policy_device *device = &world.policy.devices[known->slot];
+    const struct policy_device *stored = &known->stored;
 
-    unit_set_add(&world.policy.listed, known->slot);
-    *unit = (struct unit){.step = stored->step,
-                          .residue = stored->facts.mode == MODE_MANAGED ? stored->residue : RESIDUE_UNKNOWN,
-                          .last_tenant = stored->last_tenant,
-                          .departing = stored->departing,
-                          .used_natively = stored->used_natively,
-                          .tenants_mixed = stored->tenants_mixed,
-                          .slices.rule = stored->slices.rule,
-                          .drained = stored->drained};
+    device_set_add(&world.policy.listed, known->slot);
+    *device =
+        (struct policy_device){.step = stored->step,
+                               .dirty_state = stored->facts.mode == MODE_MANAGED ? stored->dirty_state : DIRTY_UNKNOWN,
+                               .last_tenant = stored->last_tenant,
+                               .awaiting_release = stored->awaiting_release,
+                               .used_natively = stored->used_natively,
+                               .tenants_mixed = stored->tenants_mixed,
+                               .slices.rule = stored->slices.rule,
+                               .drained = stored->drained};
 }
 
 static void load_lease(struct job *job)
@@ -166,8 +168,8 @@ static void load_lease(struct job *job)
     job->lease = job->stored;
     job->lease.operation_under_way = job->lease.stalled = job->lease.relocking = job->lease.unlock_due = false;
     job->lease.due_actions = 0;
-    job->lease.line = NULL;
-    job->lease.pace = (struct pace){0};
+    job->lease.waitlist = NULL;
+    job->lease.timeslice = (struct timeslice){0};
     job->lease.reclaim_at = NEVER;
     REQUIRE(policy_restore_lease(&world.policy, &job->lease), "jobs outlive the daemon");
     job->gate_open = job->lease.state == LEASE_ACTIVE;
@@ -195,10 +197,10 @@ void start_daemon(void)
     world.policy.now = now;
     world.policy.settings = (struct policy_settings){true, 500, 100, 300, 60, 400};
     world.operation_count = 0;
-    for (unsigned i = 0; i < UNITS; i++)
-        if (world.units[i].is_stored)
-            load_unit(&world.units[i]);
-    list_units();
+    for (unsigned i = 0; i < DEVICES; i++)
+        if (world.devices[i].is_stored)
+            load_device(&world.devices[i]);
+    list_devices();
     for (unsigned gpu = 0; gpu < GPUS; gpu++)
         world.policy.power[gpu].owed = world.gpus[gpu].saved;
     for (struct job *job = world.jobs; job < world.jobs + LEASES_MAX; job++)
@@ -208,37 +210,37 @@ void start_daemon(void)
     policy_resumed(&world.policy);
 }
 
-static void check_unit(const struct true_unit *known)
+static void check_device(const struct true_device *known)
 {
-    const struct unit *unit = &world.policy.units[known->slot];
+    const struct policy_device *device = &world.policy.devices[known->slot];
     const struct true_gpu *gpu = &world.gpus[gpu_slot_of(known->slot)];
     unsigned leases = 0;
     unsigned power_holders = 0;
 
     for (const struct job *job = world.jobs; job < world.jobs + LEASES_MAX; job++) {
         bool on_gpu = false;
-        FOR_EACH_UNIT(slot, &job->lease.units)
+        FOR_EACH_DEVICE(slot, &job->lease.devices)
             on_gpu |= job->in_use && gpu_slot_of(slot) == gpu_slot_of(known->slot);
-        leases += on_gpu && unit_set_has(&job->lease.units, known->slot);
+        leases += on_gpu && device_set_has(&job->lease.devices, known->slot);
         power_holders += on_gpu && job->lease.power_level;
     }
-    REQUIRE(leases == unit->lease_count, "no GPU is lost");
+    REQUIRE(leases == device->lease_count, "no GPU is lost");
     REQUIRE(power_holders <= 1, "one holder of the stable power state");
-    if (unit->lease)
-        REQUIRE(unit->lease->state < LEASE_ENDING && !unit->lease->outer_id, "no lease, no managed GPU");
-    if (unit_state(unit) != STATE_READY)
+    if (device->lease)
+        REQUIRE(device->lease->state < LEASE_ENDING && !device->lease->outer_id, "no lease, no managed GPU");
+    if (device_state(device) != STATE_READY)
         return;
     REQUIRE(leases == 0, "no GPU is granted twice");
     REQUIRE(known->held_by == 0 || known->held_by == ANYBODY, "no GPU is ready while its last tenant holds it");
-    REQUIRE(unit->facts.partitioned || gpu->level == 0, "the previous power level comes back");
-    if (unit_has_cleaner(unit) && unit_is_fenced(&world.policy, unit))
+    REQUIRE(device->facts.partitioned || gpu->level == 0, "the previous power level comes back");
+    if (device_has_cleaner(device) && device_is_fenced(&world.policy, device))
         REQUIRE(known->data_of == CLEAN || known->held_by == ANYBODY, "a ready GPU is clean");
 }
 
 void check_promises(void)
 {
-    for (unsigned i = 0; i < UNITS; i++)
-        check_unit(&world.units[i]);
+    for (unsigned i = 0; i < DEVICES; i++)
+        check_device(&world.devices[i]);
     for (const struct job *job = world.jobs; job < world.jobs + LEASES_MAX; job++)
         if (job->in_use && job->lease.state != LEASE_ADMITTING)
             REQUIRE(job->gate_open == (job->lease.state == LEASE_ACTIVE), "no lease, no managed GPU");

@@ -8,7 +8,7 @@
 
 enum {
     GPUS = 4,
-    UNITS = 7,
+    DEVICES = 7,
     TENANTS = 4,
     LEASES_MAX = 24,
     OPERATIONS_MAX = 256,
@@ -18,13 +18,13 @@ enum {
 
 #define REQUIRE(condition, promise) require(condition, promise, #condition)
 
-struct true_unit {
+struct true_device {
     unsigned slot;
     uint64_t data_of; /* a tenant, CLEAN or ANYBODY */
     uint64_t held_by; /* a tenant whose lease has ended, ANYBODY, or 0 */
     bool isolated;
     bool is_stored;
-    struct unit stored;
+    struct policy_device stored;
 };
 
 struct true_gpu {
@@ -34,17 +34,17 @@ struct true_gpu {
 };
 
 struct job {
-    struct lease lease; /* first, so that the policy's pointer is ours */
+    struct policy_lease lease; /* first, so that the policy's pointer is ours */
     bool in_use, gate_open, is_stored;
     bool running;    /* a sliced lease's queues are on the GPU */
     uint64_t orders; /* how many its worker has been sent */
-    struct lease stored;
+    struct policy_lease stored;
 };
 
 /* What a helper process would be doing. */
 struct operation {
     struct action action;
-    uint64_t epoch;
+    uint64_t generation;
     uint64_t lease_id;
     bool cleans, restores;
     uint64_t order;
@@ -57,7 +57,7 @@ struct world {
     bool calm;                /* nothing fails any more */
     struct policy policy;
     struct true_gpu gpus[GPUS];
-    struct true_unit units[UNITS];
+    struct true_device devices[DEVICES];
     struct job jobs[LEASES_MAX];
     struct operation operations[OPERATIONS_MAX];
     size_t operation_count;
@@ -71,8 +71,8 @@ extern struct world world;
 unsigned below(unsigned limit);
 bool fails(unsigned one_in);
 void require(bool holds, const char *promise, const char *condition);
-struct true_unit *truth(unsigned slot);
-void list_units(void);
+struct true_device *truth(unsigned slot);
+void list_devices(void);
 void start_daemon(void);
 void settle(unsigned at_most);
 void check_promises(void);
