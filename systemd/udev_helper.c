@@ -3,7 +3,7 @@
 #include "common/base/directory.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
-#include "daemon/host/node_records.h"
+#include "daemon/host/udev/node_records.h"
 #include "daemon/server/config.h"
 
 #include <glob.h>

@@ -2,8 +2,8 @@
 #include "daemon/server/tenancy.h"
 
 #include "common/base/scope.h"
-#include "daemon/host/cgroup.h"
-#include "daemon/host/cgroup_limits.h"
+#include "daemon/host/process/cgroup.h"
+#include "daemon/host/process/cgroup_limits.h"
 #include "daemon/server/admission_wipe.h"
 #include "daemon/server/canary.h"
 #include "daemon/server/refresh.h"

@@ -2,8 +2,8 @@
 #include "daemon/server/refresh.h"
 
 #include "common/base/scope.h"
-#include "daemon/host/cgroup.h"
-#include "daemon/host/cgroup_limits.h"
+#include "daemon/host/process/cgroup.h"
+#include "daemon/host/process/cgroup_limits.h"
 
 #include <fcntl.h>
 #include <sys/file.h>

@@ -2,7 +2,7 @@
 #include "daemon/server/requests.h"
 
 #include "common/base/scope.h"
-#include "daemon/host/cgroup.h"
+#include "daemon/host/process/cgroup.h"
 
 #include <inttypes.h>
 #include <limits.h>

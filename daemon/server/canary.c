@@ -1,8 +1,8 @@
 #include "daemon/server/canary.h"
 
-#include "daemon/host/awake.h"
-#include "daemon/host/context.h"
-#include "daemon/host/isolation.h"
+#include "daemon/host/gpu/awake.h"
+#include "daemon/host/gpu/context.h"
+#include "daemon/host/gpu/isolation.h"
 #include "daemon/server/station.h"
 
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* Proof that a device's cleaning works. All of this blocks, and runs in a helper. */
 #pragma once
 
-#include "daemon/host/holders.h"
+#include "daemon/host/holders/holders.h"
 #include "daemon/server/server.h"
 #include "proto/scrub_command.h"
 

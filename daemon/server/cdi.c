@@ -1,7 +1,7 @@
 #include "daemon/server/cdi.h"
 
 #include "common/base/scope.h"
-#include "daemon/host/nodes.h"
+#include "daemon/host/udev/nodes.h"
 
 #include <fcntl.h>
 #include <json-c/json_object.h>

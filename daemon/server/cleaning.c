@@ -1,10 +1,10 @@
 /* Steps 5 to 7 of the hand-over. */
 #include "daemon/server/station.h"
 
-#include "daemon/host/awake.h"
-#include "daemon/host/cleaner.h"
-#include "daemon/host/context.h"
-#include "daemon/host/power.h"
+#include "daemon/host/gpu/awake.h"
+#include "daemon/host/gpu/cleaner.h"
+#include "daemon/host/gpu/context.h"
+#include "daemon/host/gpu/power.h"
 #include "daemon/server/audit.h"
 #include "daemon/server/canary.h"
 #include "daemon/server/task.h"

@@ -2,9 +2,9 @@
 #include "daemon/server/tenancy.h"
 
 #include "common/base/scope.h"
-#include "daemon/host/cgroup.h"
-#include "daemon/host/clients.h"
-#include "daemon/host/evict.h"
+#include "daemon/host/holders/clients.h"
+#include "daemon/host/holders/evict.h"
+#include "daemon/host/process/cgroup.h"
 #include "daemon/server/kept_memory.h"
 #include "daemon/server/station.h"
 #include "daemon/server/task.h"

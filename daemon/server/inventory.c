@@ -4,7 +4,7 @@
 #include "common/base/quantity.h"
 #include "common/base/scope.h"
 #include "common/probe/shared_memory.h"
-#include "daemon/host/power.h"
+#include "daemon/host/gpu/power.h"
 #include "daemon/server/log.h"
 #include "daemon/server/records.h"
 #include "daemon/server/session.h"

@@ -1,7 +1,7 @@
 /* Sets a device's isolation between leases. */
 #include "daemon/server/station.h"
 
-#include "daemon/host/isolation.h"
+#include "daemon/host/gpu/isolation.h"
 #include "daemon/server/log.h"
 #include "daemon/server/task.h"
 

@@ -2,8 +2,8 @@
 
 #include "common/base/clock.h"
 #include "common/base/scope.h"
-#include "daemon/host/cgroup_limits.h"
-#include "daemon/host/memory_records.h"
+#include "daemon/host/holders/memory_records.h"
+#include "daemon/host/process/cgroup_limits.h"
 #include "daemon/server/log.h"
 #include "daemon/server/station.h"
 #include "daemon/server/task.h"

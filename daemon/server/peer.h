@@ -1,7 +1,7 @@
 /* One client's connection. */
 #pragma once
 
-#include "daemon/host/origin.h"
+#include "daemon/host/process/origin.h"
 #include "daemon/server/account.h"
 #include "proto/arena.h"
 #include "proto/frame.h"

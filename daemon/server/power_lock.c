@@ -3,7 +3,7 @@
 #include "daemon/server/tenancy.h"
 
 #include "common/base/scope.h"
-#include "daemon/host/cgroup.h"
+#include "daemon/host/process/cgroup.h"
 #include "daemon/server/log.h"
 #include "daemon/server/station.h"
 #include "daemon/server/task.h"

@@ -1,7 +1,7 @@
 /* What was done to a device before its present lease got it. */
 #pragma once
 
-#include "daemon/host/wipe.h"
+#include "daemon/host/gpu/wipe.h"
 #include "daemon/policy/model.h"
 #include "proto/arena.h"
 #include "proto/gpuvalet.pb-c.h"

@@ -3,7 +3,7 @@
 #include "common/base/file.h"
 #include "common/base/scope.h"
 #include "common/probe/topology.h"
-#include "daemon/host/kfd_lock.h"
+#include "daemon/host/gpu/kfd_lock.h"
 #include "daemon/server/cdi.h"
 #include "daemon/server/device_watch.h"
 #include "daemon/server/drains.h"

@@ -1,6 +1,6 @@
 #include "daemon/server/repartition.h"
 
-#include "daemon/host/partition.h"
+#include "daemon/host/gpu/partition.h"
 #include "daemon/server/describe.h"
 #include "daemon/server/log.h"
 #include "daemon/server/refresh.h"

@@ -3,7 +3,7 @@
 
 #include "common/base/file.h"
 #include "common/base/scope.h"
-#include "daemon/host/cgroup.h"
+#include "daemon/host/process/cgroup.h"
 #include "daemon/server/describe.h"
 #include "daemon/server/receipt.h"
 #include "daemon/server/task.h"

@@ -1,7 +1,7 @@
 #include "daemon/server/resets.h"
 
 #include "common/base/scope.h"
-#include "daemon/host/reset.h"
+#include "daemon/host/gpu/reset.h"
 #include "daemon/server/device_watch.h"
 #include "daemon/server/log.h"
 #include "daemon/server/refresh.h"

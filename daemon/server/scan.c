@@ -2,8 +2,8 @@
 #include "common/base/clock.h"
 #include "daemon/server/station.h"
 
-#include "daemon/host/evict.h"
-#include "daemon/host/fences.h"
+#include "daemon/host/gpu/fences.h"
+#include "daemon/host/holders/evict.h"
 #include "daemon/server/kept_memory.h"
 #include "daemon/server/task.h"
 #include "daemon/server/tenancy.h"

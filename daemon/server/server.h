@@ -1,7 +1,7 @@
 /* The daemon's state, shared by the files of this folder. */
 #pragma once
 
-#include "daemon/host/gate.h"
+#include "daemon/host/gate/gate.h"
 #include "daemon/policy/policy.h"
 #include "daemon/server/backlog.h"
 #include "daemon/server/config.h"

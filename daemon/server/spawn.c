@@ -1,6 +1,6 @@
 #include "daemon/server/spawn.h"
 
-#include "daemon/host/cgroup.h"
+#include "daemon/host/process/cgroup.h"
 
 #include <errno.h>
 #include <linux/sched.h>

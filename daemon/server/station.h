@@ -1,7 +1,7 @@
 /* Carries out the policy's actions on a device. */
 #pragma once
 
-#include "daemon/host/holders.h"
+#include "daemon/host/holders/holders.h"
 #include "daemon/server/server.h"
 
 /* Makes it if need be; NULL when out of memory. */

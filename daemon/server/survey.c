@@ -1,7 +1,7 @@
 /* Looks at what no event announces: occupants, memory in use, and settings that another program has changed. */
 #include "daemon/server/status.h"
 
-#include "daemon/host/isolation.h"
+#include "daemon/host/gpu/isolation.h"
 #include "daemon/server/log.h"
 #include "daemon/server/refresh.h"
 #include "daemon/server/station.h"

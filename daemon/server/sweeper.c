@@ -3,8 +3,8 @@
 #include "daemon/server/canary.h"
 
 #include "common/base/scope.h"
-#include "daemon/host/cgroup.h"
-#include "daemon/host/clients.h"
+#include "daemon/host/holders/clients.h"
+#include "daemon/host/process/cgroup.h"
 #include "daemon/server/launch.h"
 #include "daemon/server/spawn.h"
 

@@ -1,8 +1,8 @@
 /* The server's side of a lease: its processes, its record, and the clients that follow it. */
 #pragma once
 
-#include "daemon/host/holders.h"
-#include "daemon/host/power.h"
+#include "daemon/host/gpu/power.h"
+#include "daemon/host/holders/holders.h"
 #include "daemon/server/peer.h"
 
 enum {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/probe/machine.h"
-#include "daemon/host/marks.h"
+#include "daemon/host/gpu/marks.h"
 #include "daemon/policy/model.h"
 #include "proto/scrub_command.h"
 

@@ -2,7 +2,7 @@
  * way no other partition of that GPU is granted or cleaned. */
 #pragma once
 
-#include "daemon/host/holders.h"
+#include "daemon/host/holders/holders.h"
 #include "daemon/server/server.h"
 
 /* Planned in the loop, carried out in a helper, and taken up in the loop again. */

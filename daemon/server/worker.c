@@ -3,7 +3,7 @@
 
 #include "common/base/file.h"
 #include "common/base/scope.h"
-#include "daemon/host/cgroup.h"
+#include "daemon/host/process/cgroup.h"
 #include "daemon/server/kept_memory.h"
 #include "daemon/server/launch.h"
 #include "daemon/server/spawn.h"

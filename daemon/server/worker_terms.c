@@ -1,8 +1,8 @@
 #include "daemon/server/worker_terms.h"
 
 #include "common/base/scope.h"
-#include "daemon/host/doorbells.h"
-#include "daemon/host/memory_records.h"
+#include "daemon/host/holders/doorbells.h"
+#include "daemon/host/holders/memory_records.h"
 #include "daemon/server/station.h"
 #include "proto/doorbell_registry.h"
 

@@ -1,9 +1,9 @@
 /* bench-gate: opens and closes /dev/null with the gate attached and without it. It takes the gate down, so it is for
  * the guest alone, with the daemon stopped. */
-#include "daemon/host/gate.h"
+#include "daemon/host/gate/gate.h"
 #include "common/base/clock.h"
 #include "common/base/scope.h"
-#include "daemon/host/cgroup.h"
+#include "daemon/host/process/cgroup.h"
 #include "tests/bench/rounds.h"
 
 #include <bpf/bpf.h>

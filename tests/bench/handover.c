@@ -3,11 +3,11 @@
 #include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
-#include "daemon/host/cgroup.h"
-#include "daemon/host/cleaner.h"
-#include "daemon/host/clients.h"
-#include "daemon/host/fences.h"
-#include "daemon/host/gate.h"
+#include "daemon/host/gate/gate.h"
+#include "daemon/host/gpu/cleaner.h"
+#include "daemon/host/gpu/fences.h"
+#include "daemon/host/holders/clients.h"
+#include "daemon/host/process/cgroup.h"
 #include "tests/bench/calls.h"
 
 #include <fcntl.h>

@@ -2,8 +2,8 @@
 
 #include "common/base/file.h"
 #include "common/base/scope.h"
-#include "daemon/host/proc_scan.h"
-#include "daemon/host/process.h"
+#include "daemon/host/holders/proc_scan.h"
+#include "daemon/host/process/process.h"
 #include "daemon/server/spawn.h"
 #include "daemon/server/task.h"
 #include "proto/message.h"

@@ -31,7 +31,7 @@ TARGETS = {
     "container_configuration": Target(3000, 75, "client/container/given.c"),
     "engine_command": Target(3000, 75, "client/cli/engine.c"),
     "slurm_configuration": Target(1000, 80, "client/cli/slurm_conf.c client/cli/slurm_devices.c"),
-    "topology": Target(600, 75, "common/probe/*.c daemon/host/clients.c daemon/host/fences.c"),
+    "topology": Target(600, 75, "common/probe/*.c daemon/host/holders/clients.c daemon/host/gpu/fences.c"),
     "subordinate_uids": Target(2000, 25, "common/base/users.c"),
     "words": Target(10000, 80, "common/base/quantity.c common/base/escape.c common/probe/pci.c"),
 }

@@ -2,11 +2,11 @@
 #include "tests/unit/tree.h"
 
 #include "common/base/scope.h"
-#include "daemon/host/cleaner.h"
-#include "daemon/host/clients.h"
-#include "daemon/host/fences.h"
-#include "daemon/host/isolation.h"
-#include "daemon/host/reset.h"
+#include "daemon/host/gpu/cleaner.h"
+#include "daemon/host/gpu/fences.h"
+#include "daemon/host/gpu/isolation.h"
+#include "daemon/host/gpu/reset.h"
+#include "daemon/host/holders/clients.h"
 
 #include <fcntl.h>
 #include <limits.h>

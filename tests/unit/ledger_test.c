@@ -2,7 +2,7 @@
 #include "daemon/worker/ledger.h"
 
 #include "common/base/scope.h"
-#include "daemon/host/memory_records.h"
+#include "daemon/host/holders/memory_records.h"
 
 #include <ftw.h>
 #include <setjmp.h>

@@ -1,8 +1,8 @@
 /* Saving and restoring, as far as plain files show it. The guest's tests cover contexts and clock limits. */
 #include "tests/unit/tree.h"
 
-#include "daemon/host/power.h"
-#include "daemon/host/power_state.h"
+#include "daemon/host/gpu/power.h"
+#include "daemon/host/gpu/power_state.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,0 +1,259 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+/* Decides every open of a GPU's nodes, and through the same hook which GPUs KFD shows to a process. It reads the task
+ * itself, because before Linux 6.1 a device program has no helper for a cgroup's ancestors. */
+#include "daemon/host/gate/gate_maps.h"
+
+#include <linux/bpf.h>
+#include <stdbool.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+enum {
+    REFUSE = 0,
+    PASS = 1,
+    DRM_CHAR_MAJOR = 226
+};
+
+/* Only the fields that we use; libbpf finds them in the running kernel. */
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+struct kernfs_node {
+    const char *name;
+    __u64 id;
+};
+struct cgroup_subsys_state {
+    struct cgroup_subsys_state *parent;
+};
+struct cgroup {
+    struct cgroup_subsys_state self; /* first, so a parent's address is its cgroup's */
+    struct kernfs_node *kn;
+};
+struct css_set {
+    struct cgroup *dfl_cgrp;
+};
+struct pid_namespace {
+    struct task_struct *child_reaper;
+};
+struct upid {
+    struct pid_namespace *ns;
+};
+struct pid {
+    unsigned int level;
+    struct upid numbers[1];
+};
+struct path {
+    struct dentry *dentry;
+};
+struct fs_struct {
+    struct path root;
+};
+struct nsproxy {
+    struct cgroup_namespace *cgroup_ns;
+};
+struct cred {
+    struct user_namespace *user_ns;
+};
+struct task_struct {
+    int tgid;
+    struct task_struct *group_leader;
+    struct pid *thread_pid;
+    __u64 start_boottime;
+    const struct cred *cred;
+    char comm[16];
+    struct fs_struct *fs;
+    struct nsproxy *nsproxy;
+    struct css_set *cgroups;
+};
+#pragma clang attribute pop
+
+#define MAP(name, map_type, key_type, value_type, entries, flags) \
+    struct {                                                      \
+        __uint(type, map_type);                                   \
+        __type(key, key_type);                                    \
+        __type(value, value_type);                                \
+        __uint(max_entries, entries);                             \
+        __uint(map_flags, flags);                                 \
+        __uint(pinning, LIBBPF_PIN_BY_NAME);                      \
+    } name SEC(".maps")
+
+MAP(settings, BPF_MAP_TYPE_ARRAY, __u32, struct gate_settings, 1, 0);
+MAP(nodes, BPF_MAP_TYPE_HASH, __u32, struct gate_node, 2048, BPF_F_NO_PREALLOC);
+MAP(rights, BPF_MAP_TYPE_HASH, struct gate_rule, __u64, 65536, BPF_F_NO_PREALLOC);
+MAP(openers, BPF_MAP_TYPE_LRU_HASH, __u32, __u64, 16384, 0); /* exempt processes' start times, by pid */
+MAP(refusals, BPF_MAP_TYPE_LRU_HASH, struct gate_refusal_key, struct gate_refusal, 1024, 0);
+
+/* Where the caller is in the cgroup tree. */
+struct place {
+    __u64 confined; /* the innermost job's cgroup */
+    bool complete;
+    const char *top;    /* names of its cgroups at depths 1, 2, ... */
+    const char *second; /* such as user-1000.slice */
+    const char *unit;   /* the outermost that is no slice: only root makes cgroups above it */
+};
+
+static __always_inline bool has(struct gate_rule *subject, __u32 right)
+{
+    subject->right = right;
+    return bpf_map_lookup_elem(&rights, subject) != 0;
+}
+
+static __always_inline bool is_slice(const char *name)
+{
+    char text[GATE_UNIT_NAME_SIZE];
+    char tail[sizeof(".slice")] = "";
+    long size = bpf_probe_read_kernel_str(text, sizeof(text), name);
+
+    bpf_probe_read_kernel(tail, sizeof(tail), name + size - sizeof(tail));
+    /* No branches: each would double the paths that the verifier walks through the loop. */
+    return !((size < (long)sizeof(tail)) | (tail[0] ^ '.') | (tail[1] ^ 's') | (tail[2] ^ 'l') | (tail[3] ^ 'i') |
+             (tail[4] ^ 'c') | (tail[5] ^ 'e'));
+}
+
+static __always_inline void find_place(struct task_struct *task, struct gate_rule *subject, struct place *place)
+{
+    struct cgroup *cgroup = BPF_CORE_READ(task, cgroups, dfl_cgrp);
+
+    for (int step = 0; step < GATE_DEPTH_MAX; step++) {
+        struct cgroup *parent = (struct cgroup *)BPF_CORE_READ(cgroup, self.parent);
+        const char *name = BPF_CORE_READ(cgroup, kn, name);
+
+        subject->id = BPF_CORE_READ(cgroup, kn, id);
+        if (has(subject, GATE_RULE_CONFINED))
+            place->confined = subject->id;
+        if (place->confined || !parent) {
+            place->complete = subject->id != 0;
+            return;
+        }
+        if (!is_slice(name))
+            place->unit = name;
+        place->second = place->top;
+        place->top = name;
+        cgroup = parent;
+    }
+}
+
+/* Services have mount namespaces of their own, so it is the root directory that tells a container from them. */
+static __always_inline bool in_container(struct task_struct *task)
+{
+    struct task_struct *init = BPF_CORE_READ(task, thread_pid, numbers[0].ns, child_reaper);
+
+    return !init || BPF_CORE_READ(task, thread_pid, level) != 0 ||
+           BPF_CORE_READ(task, cred, user_ns) != BPF_CORE_READ(init, cred, user_ns) ||
+           BPF_CORE_READ(task, nsproxy, cgroup_ns) != BPF_CORE_READ(init, nsproxy, cgroup_ns) ||
+           BPF_CORE_READ(task, fs, root.dentry) != BPF_CORE_READ(init, fs, root.dentry);
+}
+
+static __always_inline int refuse(struct task_struct *task, __u32 right, enum gate_refusal_cause cause)
+{
+    struct gate_refusal_key key = {(__u32)bpf_get_current_uid_gid(), cause};
+    struct gate_refusal *earlier = bpf_map_lookup_elem(&refusals, &key);
+    struct gate_refusal refusal = {bpf_ktime_get_boot_ns(), earlier ? earlier->count + 1 : 1,
+                                   (__u32)BPF_CORE_READ(task, tgid), right, ""};
+
+    BPF_CORE_READ_STR_INTO(&refusal.command, task, comm);
+    bpf_map_update_elem(&refusals, &key, &refusal, BPF_ANY);
+    return REFUSE;
+}
+
+static __always_inline int pass_exempt(struct task_struct *task, struct gate_node *node)
+{
+    __u32 pid = (__u32)BPF_CORE_READ(task, tgid);
+    __u64 start = BPF_CORE_READ(task, group_leader, start_boottime);
+
+    if (node) {
+        __sync_fetch_and_add(&node->exempt_opens, 1);
+        bpf_map_update_elem(&openers, &pid, &start, BPF_ANY);
+    }
+    return PASS;
+}
+
+enum {
+    GRANTED = 1,
+    EXEMPT = 2,
+    HAS_A_LEASE = 4
+};
+
+static __always_inline int standing(struct gate_rule *subject, __u32 right)
+{
+    return (has(subject, right) ? GRANTED : 0) | (has(subject, GATE_RULE_EXEMPT) ? EXEMPT : 0) |
+           (has(subject, GATE_RULE_KFD) ? HAS_A_LEASE : 0);
+}
+
+static __always_inline int unit_standing(struct gate_rule *subject, const char *name, __u32 right)
+{
+    __builtin_memset(subject, 0, sizeof(*subject));
+    subject->kind = GATE_UNIT;
+    if (bpf_probe_read_kernel_str(subject->unit, sizeof(subject->unit), name) <= 0)
+        return 0;
+    return standing(subject, right);
+}
+
+/* `node` is NULL for /dev/kfd. */
+static __always_inline int decide(const struct gate_settings *set, struct gate_node *node, __u32 right)
+{
+    struct task_struct *task = (struct task_struct *)bpf_get_current_task(); // NOLINT(performance-no-int-to-ptr)
+    struct gate_rule subject = {.kind = GATE_CGROUP, .id = BPF_CORE_READ(task, cgroups, dfl_cgrp, kn, id)};
+    struct place place = {0};
+    __u32 uid = (__u32)bpf_get_current_uid_gid();
+
+    if (has(&subject, GATE_RULE_HELPER))
+        return PASS;
+    find_place(task, &subject, &place);
+    if (!place.complete)
+        return refuse(task, right, GATE_TOO_DEEP);
+    /* ROCm asks about every GPU, so a tenant's refusals at the others are no news. */
+    if (place.confined && has(&subject, right))
+        return PASS;
+    if (place.confined)
+        return has(&subject, GATE_RULE_KFD) ? REFUSE : refuse(task, right, GATE_OUTSIDE_LEASE);
+    if (node ? node->kind == GATE_UNFENCED : set->kfd_for_all)
+        return PASS;
+
+    bool contained_root = uid == 0 && in_container(task);
+    int found = uid == 0 && !contained_root && set->host_root_exempt ? EXEMPT : 0;
+    subject.kind = GATE_USER;
+    subject.id = uid;
+    if (!contained_root)
+        found |= standing(&subject, right);
+    found |= unit_standing(&subject, place.unit, right);
+    if (place.unit != place.top && place.unit != place.second)
+        found |= unit_standing(&subject, place.second, right);
+
+    if (found & EXEMPT)
+        return pass_exempt(task, node);
+    if (node && node->kind == GATE_MANAGED_CARD)
+        return refuse(task, right, GATE_CARD_NODE);
+    if (found & GRANTED)
+        return PASS;
+    if (found & HAS_A_LEASE)
+        return REFUSE;
+    return refuse(task, right, contained_root ? GATE_ROOT_IN_CONTAINER : GATE_NO_LEASE);
+}
+
+SEC("cgroup/dev")
+int gpuvalet_gate(struct bpf_cgroup_dev_ctx *request)
+{
+    __u32 zero = 0;
+    __u32 minor = request->minor;
+    __u32 access = request->access_type >> 16;
+
+    if ((request->access_type & 0xffff) != BPF_DEVCG_DEV_CHAR || !(access & (BPF_DEVCG_ACC_READ | BPF_DEVCG_ACC_WRITE)))
+        return PASS;
+    const struct gate_settings *set = bpf_map_lookup_elem(&settings, &zero);
+    if (!set)
+        return PASS; /* an array's entry always exists */
+    struct gate_node *node = 0;
+    __u32 right = GATE_RULE_KFD;
+    if (request->major == DRM_CHAR_MAJOR) {
+        node = bpf_map_lookup_elem(&nodes, &minor);
+        right = minor;
+        if (!node)
+            return PASS;
+    } else if (!set->kfd_major || request->major != set->kfd_major || minor != set->kfd_minor) {
+        return PASS;
+    }
+    return decide(set, node, right);
+}
+
+/* The kernel keeps the helpers that read a task for programs that may also be used under the GPL. */
+char licence[] SEC("license") = "Dual MIT/GPL";

@@ -1,0 +1,57 @@
+/* The fence: a device filter on the root cgroup, pinned with its maps so that it outlives the daemon. */
+#pragma once
+
+#include "daemon/host/gate/gate_maps.h"
+#include "daemon/host/process/process.h"
+#include "daemon/host/udev/nodes.h"
+
+#define GATE_PIN_DIRECTORY "/sys/fs/bpf/gpuvalet"
+
+/* The maps. All are -1 where there is no gate, which makes nobody exempt. */
+struct gate {
+    int settings, nodes, rights, openers, refusals;
+    uint64_t stamp;
+};
+
+#define GATE_ABSENT ((struct gate){-1, -1, -1, -1, -1, 0})
+
+/* gate_load.c. Attaches the program, or replaces an attached one at a stroke; `was_attached` says which. */
+int gate_attach(int cgroup_root, bool *was_attached, struct error *error);
+int gate_detach(struct error *error);
+bool gate_is_attached(void);
+
+int gate_open(struct gate *gate, struct error *error);
+void gate_close(struct gate *gate);
+
+/* `access` has an entry for each GPU. */
+int gate_cover(const struct gate *gate, const struct machine *machine, const enum node_access *access,
+               bool host_root_exempt, struct error *error);
+
+struct gate_rule gate_cgroup(uint64_t id);
+struct gate_rule gate_user(uid_t uid);
+struct gate_rule gate_unit(const char *name);
+
+int gate_allow(const struct gate *gate, struct gate_rule subject, uint32_t right);
+int gate_revoke(const struct gate *gate, struct gate_rule subject, uint32_t right);
+
+/* Rights that are not given again between these two calls go: the exemptions, or else all the others. */
+void gate_begin_update(struct gate *gate);
+int gate_end_update(const struct gate *gate, bool exemptions);
+
+/* The same judgement as the program's. */
+bool gate_exempts(const struct gate *gate, const struct process *process);
+
+/* The process has opened a GPU as an exempt one. Being exempt now shows less: a setuid program inherits descriptors. */
+bool gate_saw_exempt_open(const struct gate *gate, const struct process *process);
+
+/* It grows with each exempt open that reaches the partition. */
+uint64_t gate_exempt_opens(const struct gate *gate, const struct gpu *gpu, const struct partition *partition);
+
+struct gate_refusal_record {
+    struct gate_refusal_key key;
+    struct gate_refusal last;
+};
+
+/* Those since `since_ns`, of one user or with uid -1 of all. */
+size_t gate_refusals(const struct gate *gate, uid_t uid, uint64_t since_ns, struct gate_refusal_record *records,
+                     size_t capacity);

@@ -1,0 +1,55 @@
+#include "daemon/host/gpu/awake.h"
+
+#include "common/base/clock.h"
+#include "common/base/file.h"
+#include "common/base/scope.h"
+#include "daemon/host/gpu/reset.h"
+#include "daemon/host/process/process.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <xf86drm.h>
+
+/* Its wait for the resume, which comes first, cannot be interrupted. */
+static bool is_waiting(pid_t child)
+{
+    char text[64];
+
+    return file_read(text, sizeof(text), "/proc/%d/stat", child) < 0 || strstr(text, ") S") || strstr(text, ") Z");
+}
+
+/* amdgpu_drm_ioctl holds the GPU awake for the length of a call, and this one waits for a fence that never comes. */
+pid_t awake_begin(const char *root, const struct gpu *gpu, const struct partition *partition, struct error *error)
+{
+    uint32_t never;
+
+    if (!gpu_can_sleep(root, gpu))
+        return 0;
+    AUTO_CLOSE int fd = file_open(O_RDWR, "%s/dev/dri/renderD%u", root, partition->render_minor);
+    int r = fd < 0 ? fd : drmSyncobjCreate(fd, 0, &never) < 0 ? -errno : 0;
+    pid_t child = r < 0 ? r : process_fork_mortal();
+    if (child == 0)
+        _exit(drmSyncobjWait(fd, &never, 1, INT64_MAX, DRM_SYNCOBJ_WAIT_FLAGS_WAIT_FOR_SUBMIT, NULL) != 0);
+    if (child < 0)
+        return error_set(error, child, "cannot keep the GPU awake: %m");
+    for (uint64_t start = monotonic_ms(); !is_waiting(child) && monotonic_ms() - start < RESET_WAIT_MS;)
+        poll(NULL, 0, 1);
+    return child;
+}
+
+void awake_end(const pid_t *child)
+{
+    if (*child > 0 && kill(*child, SIGKILL) == 0)
+        waitpid(*child, NULL, 0);
+}
+
+uint64_t awake_time_asleep(const char *root, const struct gpu *gpu)
+{
+    uint64_t ms = 0;
+
+    file_read_number(&ms, GPU_SYSFS "/power/runtime_suspended_time", root, gpu->pci);
+    return ms;
+}

@@ -1,0 +1,18 @@
+uses = [host_holders, dependency('libdrm'), dependency('libdrm_amdgpu', version: '>= 2.4.110')]
+host_gpu = declare_dependency(dependencies: uses, link_with: static_library('gpu',
+  'awake.c',
+  'cleaner.c',
+  'context.c',
+  'fences.c',
+  'gds.c',
+  'isolation.c',
+  'kfd_lock.c',
+  'marks.c',
+  'partition.c',
+  'power.c',
+  'power_saved.c',
+  'power_state.c',
+  'reset.c',
+  'submit.c',
+  'wipe.c',
+  c_args: strict, dependencies: uses))

@@ -1,0 +1,15 @@
+/* The file that says what power state to put back. */
+#pragma once
+
+#include "daemon/host/gpu/power_state.h"
+
+struct power_saved {
+    bool locked; /* gpuvalet has changed the state since, or was about to */
+    struct power_state state;
+};
+
+/* -ENOENT when nothing is saved and -EBADMSG when the file is damaged, both without a `error`. */
+int power_saved_read(const char *directory, const struct gpu *gpu, struct power_saved *saved, struct error *error);
+int power_saved_write(const char *directory, const struct gpu *gpu, const struct power_saved *saved,
+                      struct error *error);
+int power_saved_remove(const char *directory, const struct gpu *gpu, struct error *error);

@@ -1,0 +1,152 @@
+#include "daemon/host/holders/proc_scan.h"
+
+#include "common/base/file.h"
+#include "common/base/scope.h"
+#include "common/probe/machine.h"
+#include "daemon/host/process/process.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+/* Without DONT_SYNC a tenant's FUSE server could hold us up. */
+static bool is_drm_node(int directory, const char *path, uint32_t *minor)
+{
+    struct statx found;
+
+    if (statx(directory, path, AT_STATX_DONT_SYNC, STATX_TYPE, &found) < 0 || !S_ISCHR(found.stx_mode) ||
+        found.stx_rdev_major != DRM_CHAR_MAJOR)
+        return false;
+    *minor = found.stx_rdev_minor;
+    return true;
+}
+
+static int proc_scan_add(struct proc_scan *proc_scan, struct open_file holding)
+{
+    if (proc_scan->count == proc_scan->capacity) {
+        size_t capacity = proc_scan->capacity ? 2 * proc_scan->capacity : 64;
+        struct open_file *grown = reallocarray(proc_scan->files, capacity, sizeof(*grown));
+        if (!grown)
+            return -ENOMEM;
+        proc_scan->files = grown;
+        proc_scan->capacity = capacity;
+    }
+    proc_scan->files[proc_scan->count++] = holding;
+    return 0;
+}
+
+static unsigned long long fdinfo_field(const char *fdinfo, const char *name, int base)
+{
+    const char *field = strstr(fdinfo, name);
+
+    return field ? strtoull(field + strlen(name), NULL, base) : 0;
+}
+
+/* Anyone can get an O_PATH descriptor, which opens nothing. */
+static bool read_holding(pid_t pid, pid_t thread, int fd, struct open_file *holding)
+{
+    char path[64];
+    char fdinfo[1024];
+
+    *holding = (struct open_file){.pid = pid, .thread = thread, .fd = fd};
+    TEXT_FORMAT(path, "/proc/%d/fd/%d", thread, fd);
+    if (!is_drm_node(AT_FDCWD, path, &holding->minor) ||
+        file_read(fdinfo, sizeof(fdinfo), "/proc/%d/fdinfo/%d", thread, fd) < 0)
+        return false;
+    holding->client_id = fdinfo_field(fdinfo, "\ndrm-client-id:", 10);
+    return !(fdinfo_field(fdinfo, "\nflags:", 8) & O_PATH);
+}
+
+bool open_file_lasts(const struct open_file *holding)
+{
+    struct open_file now;
+
+    return holding->fd < 0 || (read_holding(holding->pid, holding->thread, holding->fd, &now) &&
+                               now.minor == holding->minor && now.client_id == holding->client_id);
+}
+
+static int add_threads_descriptors(pid_t pid, pid_t thread, void *proc_scan)
+{
+    char path[64];
+
+    TEXT_FORMAT(path, "/proc/%d/fd", thread);
+    AUTO_CLOSEDIR DIR *descriptors = opendir(path);
+    for (const struct dirent *entry; descriptors && (entry = readdir(descriptors));) {
+        struct open_file holding;
+        if (entry->d_name[0] != '.' && is_drm_node(dirfd(descriptors), entry->d_name, &holding.minor) &&
+            read_holding(pid, thread, (int)strtol(entry->d_name, NULL, 10), &holding) &&
+            proc_scan_add(proc_scan, holding) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static int add_descriptors(struct proc_scan *proc_scan, pid_t pid)
+{
+    return add_threads_descriptors(pid, pid, proc_scan);
+}
+
+static int add_mappings(struct proc_scan *proc_scan, pid_t pid)
+{
+    pid_t thread = process_live_thread(pid);
+    char path[128];
+    AUTO_FREE char *line = NULL;
+    size_t size = 0;
+    uint32_t last_minor = UINT32_MAX;
+
+    TEXT_FORMAT(path, "/proc/%d/maps", thread);
+    AUTO_FCLOSE FILE *maps = fopen(path, "re");
+    while (maps && getline(&line, &size, maps) > 0) {
+        struct open_file holding = {.pid = pid, .thread = thread, .fd = -1};
+        char *end;
+        if (!strstr(line, "/dri/"))
+            continue;
+        unsigned long long from = strtoull(line, &end, 16);
+        TEXT_FORMAT(path, "/proc/%d/map_files/%llx-%llx", thread, from, strtoull(end + 1, NULL, 16));
+        if (!is_drm_node(AT_FDCWD, path, &holding.minor) || holding.minor == last_minor)
+            continue;
+        last_minor = holding.minor;
+        if (proc_scan_add(proc_scan, holding) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static int add_the_rest(struct proc_scan *proc_scan, pid_t pid)
+{
+    int r = process_for_each_other_table(pid, add_threads_descriptors, proc_scan);
+
+    return r < 0 ? r : add_mappings(proc_scan, pid);
+}
+
+static int take_once(struct proc_scan *proc_scan, bool *taken, int (*add)(struct proc_scan *proc_scan, pid_t pid))
+{
+    if (*taken)
+        return 0;
+    AUTO_CLOSEDIR DIR *processes = opendir("/proc");
+    if (!processes)
+        return -errno;
+    for (const struct dirent *entry; (entry = readdir(processes));) {
+        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+        if (pid > 0 && add(proc_scan, pid) < 0)
+            return -ENOMEM;
+    }
+    *taken = true;
+    return 0;
+}
+
+int proc_scan_descriptors(struct proc_scan *proc_scan)
+{
+    return take_once(proc_scan, &proc_scan->has_descriptors, add_descriptors);
+}
+
+int proc_scan_the_rest(struct proc_scan *proc_scan)
+{
+    return take_once(proc_scan, &proc_scan->has_the_rest, add_the_rest);
+}
+
+void proc_scan_free(struct proc_scan *proc_scan)
+{
+    free(proc_scan->files);
+    *proc_scan = (struct proc_scan){0};
+}

@@ -1,0 +1,8 @@
+uses = probe
+host_process = declare_dependency(dependencies: uses, link_with: static_library('process',
+  'cgroup.c',
+  'cgroup_limits.c',
+  'origin.c',
+  'process.c',
+  'user_name.c',
+  c_args: strict, dependencies: uses))
