@@ -19,6 +19,16 @@ void policy_free(struct policy *policy)
     TAILQ_INIT(&policy->waitlists);
 }
 
+void policy_set_time(struct policy *policy, uint64_t now)
+{
+    policy->now = now;
+}
+
+void policy_set_settings(struct policy *policy, const struct policy_settings *settings)
+{
+    policy->settings = *settings;
+}
+
 void lease_due(struct policy *policy, struct policy_lease *lease, enum action_kind kind)
 {
     if (!lease->due_actions)

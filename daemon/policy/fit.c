@@ -33,7 +33,7 @@ static bool device_could_serve(const struct policy *policy, const struct request
                       facts->id);
     if (facts->service && facts->service != request->tenant.id)
         return refuse(refusal, REFUSED_DENIED, "GPU %s is kept for a system service by Service=", facts->id);
-    if (facts->scheduler && request->kind != LEASE_BATCH)
+    if (facts->scheduler && !request_kind(request)->scheduled)
         return refuse(refusal, REFUSED_DENIED,
                       "GPU %s belongs to the batch scheduler (Scheduler=yes): ask that for it, as with `srun "
                       "--gres=gpu:1`",

@@ -223,6 +223,13 @@ void policy_set_cleaning(struct policy *policy, struct policy_device *device, en
     device_due(policy, device, DEVICE_SAVE);
 }
 
+void policy_set_canary_failed(struct policy *policy, struct policy_device *device, bool failed)
+{
+    if (device->canary_failed != failed)
+        device_due(policy, device, DEVICE_SAVE);
+    device->canary_failed = failed;
+}
+
 void policy_set_proofs(struct policy *policy, struct policy_device *device, bool vram_uncleared, bool switch_unproven)
 {
     device->facts.vram_uncleared = vram_uncleared;

@@ -74,6 +74,40 @@ void policy_set_devices(struct policy *policy, const struct device_listing *list
     policy->review_due = true;
 }
 
+void policy_device_added(struct policy *policy, struct policy_device *device)
+{
+    device->since = policy->now;
+}
+
+void policy_device_unused(struct policy *policy, struct policy_device *device)
+{
+    device->dirty_state = device->before_scrub = DIRTY_NONE;
+    device_due(policy, device, DEVICE_SAVE);
+}
+
+void policy_device_split_off(struct policy *policy, struct policy_device *device)
+{
+    const struct policy_device *first = device - device_slot(policy, device) % PARTITIONS_PER_GPU;
+
+    policy_drain(policy, device, first->drained, first->drain_reason);
+    policy_hold(policy, device, first->held);
+    device->isolation_by_hand = first->isolation_by_hand;
+}
+
+void policy_restore_device(struct policy *policy, struct policy_device *device, bool unguarded)
+{
+    device_set_add(&policy->listed, device_slot(policy, device));
+    if (unguarded) {
+        device->dirty_state = device->vram = DIRTY_UNKNOWN;
+        device->used_natively = true;
+    }
+}
+
+void policy_restore_power(struct policy *policy, struct policy_device *device, bool owed)
+{
+    policy->power[gpu_slot_of(device_slot(policy, device))].owed = owed;
+}
+
 void policy_resumed(struct policy *policy)
 {
     policy->running = true;

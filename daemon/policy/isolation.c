@@ -9,7 +9,7 @@ enum isolation_rule device_isolation_rule(const struct policy_device *device)
 /* A pod's containers are one job. */
 static bool calls_for_isolation(const struct request *request)
 {
-    return request->kind == LEASE_BROKERED || (request->shared && request->kind != LEASE_CONTAINER);
+    return request_kind(request)->brokered || (request->shared && !request_kind(request)->pod);
 }
 
 enum isolation_wish device_isolation_wish(const struct policy *policy, const struct policy_device *device)

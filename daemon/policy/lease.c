@@ -5,14 +5,12 @@
 
 bool lease_is_user_wide(const struct policy_lease *lease)
 {
-    enum lease_kind kind = lease->request.kind;
-
-    return kind == LEASE_RESERVATION || kind == LEASE_LOGIN || kind == LEASE_SERVICE;
+    return request_kind(&lease->request)->subject == SUBJECT_TENANT;
 }
 
 bool lease_is_external(const struct policy_lease *lease)
 {
-    return lease->request.kind == LEASE_BATCH || lease->request.kind == LEASE_CONTAINER;
+    return request_kind(&lease->request)->subject == SUBJECT_EXTERNAL_CGROUP;
 }
 
 bool policy_request(struct policy *policy, struct policy_lease *lease, struct refusal *refusal)
@@ -22,7 +20,7 @@ bool policy_request(struct policy *policy, struct policy_lease *lease, struct re
     lease->since = policy->now;
     lease->expires_at = lease->idle_since = lease->reclaim_at = NEVER;
     lease->request.shared &= !lease_is_user_wide(lease); /* all of its tenant's processes share it anyway */
-    if (lease->request.shared && lease->request.kind == LEASE_BROKERED && request_size(&lease->request) > 1)
+    if (lease->request.shared && request_kind(&lease->request)->brokered && request_size(&lease->request) > 1)
         return refuse(refusal, REFUSED_UNAVAILABLE,
                       "a shared brokered lease has one GPU or partition: take one for each");
     if (tenant_is_blocked(policy, &lease->request, refusal) && refusal->kind == REFUSED_DENIED)
@@ -36,7 +34,7 @@ bool policy_request(struct policy *policy, struct policy_lease *lease, struct re
     case NESTING_NONE:
         break;
     }
-    if (lease->request.kind == LEASE_SERVICE)
+    if (request_kind(&lease->request)->configured)
         policy->review_due = true;
     else if (request_outlook(policy, &lease->request, refusal) != OUTLOOK_GOOD)
         return false;

@@ -4,6 +4,7 @@
 
 #include "daemon/policy/device_set.h"
 #include "daemon/policy/histogram.h"
+#include "daemon/policy/lease_kind.h"
 #include "daemon/policy/rules.h"
 
 #include <sys/queue.h>
@@ -46,17 +47,6 @@ static inline uint64_t tenant_user(const struct tenant *tenant)
 {
     return tenant->owner && tenant->owner != CONTAINED_ROOT ? tenant->owner : tenant->id;
 }
-
-enum lease_kind {
-    LEASE_JOB,
-    LEASE_PROCESS,
-    LEASE_BROKERED,
-    LEASE_RESERVATION,
-    LEASE_LOGIN,
-    LEASE_SERVICE,
-    LEASE_BATCH,
-    LEASE_CONTAINER,
-};
 
 enum lease_state {
     LEASE_WAITING,
@@ -110,6 +100,11 @@ struct request {
     bool contained;     /* it is told nothing of other tenants */
     unsigned weight;    /* its tenant's part of a sliced device's time; not 0 */
 };
+
+static inline const struct lease_kind_info *request_kind(const struct request *request)
+{
+    return lease_kind_info(request->kind);
+}
 
 /* A lease's part in time slicing. */
 struct timeslice {

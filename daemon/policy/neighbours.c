@@ -30,7 +30,7 @@ bool handles_bar(const struct policy *policy, unsigned slot, const struct reques
     FOR_EACH_DEVICE(other, &neighbours) {
         const struct policy_device *neighbour = &policy->devices[other];
         bool native =
-            request->kind != LEASE_BROKERED || neighbour->used_natively || neighbour->holders == HOLDERS_FOREIGN;
+            !request_kind(request)->brokered || neighbour->used_natively || neighbour->holders == HOLDERS_FOREIGN;
         if (native && has_stranger(neighbour, request->tenant.id) && (now || !is_leaving(neighbour)))
             return true;
     }

@@ -44,6 +44,12 @@ void policy_free(struct policy *policy);
 /* Call until it gives false, after each event. Actions may be answered at once. */
 bool policy_next_action(struct policy *policy, struct action *action);
 
+/* Call before each event. The clock never goes back. */
+void policy_set_time(struct policy *policy, uint64_t now);
+
+/* Takes effect with the policy_set_devices that follows. */
+void policy_set_settings(struct policy *policy, const struct policy_settings *settings);
+
 /* --- The machine --- */
 
 struct device_listing {
@@ -54,6 +60,22 @@ struct device_listing {
 /* All devices, in bus order; one that is missing or no longer usable loses its leases. A new device's history is
  * unknown unless the caller has filled in its stored fields first. */
 void policy_set_devices(struct policy *policy, const struct device_listing *listings, size_t count);
+
+/* A slot is used for the first time. Call before filling in its stored fields, if it has any. */
+void policy_device_added(struct policy *policy, struct policy_device *device);
+
+/* Nobody has opened the device since boot, so it is clean. Call before the policy_set_devices that lists it. */
+void policy_device_unused(struct policy *policy, struct policy_device *device);
+
+/* A partition switch has made this device. It takes what an admin has said of its GPU's first partition. */
+void policy_device_split_off(struct policy *policy, struct policy_device *device);
+
+/* After a restart, for each stored device, before policy_set_devices. `unguarded`: anybody may have used the device
+ * meanwhile, because the gate was down or the records are damaged. */
+void policy_restore_device(struct policy *policy, struct policy_device *device, bool unguarded);
+
+/* After a restart, before the leases: whether the device's GPU has a saved power level still to be put back. */
+void policy_restore_power(struct policy *policy, struct policy_device *device, bool owed);
 
 /* After a restart: policy_set_devices, then this for each stored lease by lease_restore_order, then policy_resumed. */
 bool policy_restore_lease(struct policy *policy, struct policy_lease *lease);
@@ -120,6 +142,9 @@ void policy_slice_cleaned(struct policy *policy, struct policy_device *device);
 /* A canary has shown what its cleaning is worth. Unlike policy_set_devices, this disturbs no hand-over. */
 void policy_set_cleaning(struct policy *policy, struct policy_device *device, enum cleaning_level level,
                          const char *remark);
+
+/* Whether a canary has survived the kernel's cleaner. Call policy_set_cleaning next, which acts on it. */
+void policy_set_canary_failed(struct policy *policy, struct policy_device *device, bool failed);
 
 /* These three facts come from a helper too, and disturb no hand-over either. */
 void policy_set_proofs(struct policy *policy, struct policy_device *device, bool vram_uncleared, bool switch_unproven);

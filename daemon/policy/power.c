@@ -11,7 +11,7 @@ bool lease_has_gpu_natively(const struct policy *policy, const struct policy_lea
     for (unsigned sibling = first; sibling < first + PARTITIONS_PER_GPU; sibling++)
         if (device_set_has(&policy->listed, sibling) && !device_set_has(&lease->devices, sibling))
             return false;
-    return lease->request.kind != LEASE_BROKERED;
+    return !request_kind(&lease->request)->brokered;
 }
 
 bool lease_remembers_power(const struct policy *policy, const struct policy_lease *lease, unsigned slot)

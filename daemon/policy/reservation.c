@@ -47,7 +47,7 @@ enum nesting reservation_nest(const struct policy *policy, struct policy_lease *
     const struct request *request = &lease->request;
     struct device_set reserved = tenant_reserved_devices(policy, request->tenant.id);
 
-    if (device_set_empty(&reserved) || request->kind == LEASE_SERVICE)
+    if (device_set_empty(&reserved) || request_kind(request)->configured)
         return NESTING_NONE;
     if (!lease_is_user_wide(lease) && pick_inside(policy, request, &reserved, UINT32_MAX, devices)) {
         for (unsigned most_leases = 1; !pick_inside(policy, request, &reserved, most_leases, devices);)
@@ -85,7 +85,8 @@ void reservation_inner_changed(struct policy *policy, const struct policy_lease 
 
 static uint64_t reclaimable_at(const struct policy *policy, const struct policy_lease *lease)
 {
-    return lease->request.kind == LEASE_SERVICE ? NEVER : time_after(lease->idle_since, policy->settings.reclaim_idle);
+    return request_kind(&lease->request)->configured ? NEVER
+                                                     : time_after(lease->idle_since, policy->settings.reclaim_idle);
 }
 
 void policy_usage(struct policy *policy, struct policy_lease *lease, bool in_use)

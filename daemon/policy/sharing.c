@@ -70,10 +70,10 @@ bool sharing_has_enough(const struct policy *policy, const struct request *reque
     const struct policy_lease *lease;
     unsigned count = 0;
 
-    if (!request->shared || request->kind != LEASE_BROKERED)
+    if (!request->shared || !request_kind(request)->brokered)
         return false;
     TAILQ_FOREACH(lease, &policy->granted, link)
-        count += lease_shares(lease, slot) && lease->request.kind == LEASE_BROKERED &&
+        count += lease_shares(lease, slot) && request_kind(&lease->request)->brokered &&
                  lease->request.owner == request->owner;
     return count >= SHARING_WORKERS_MAX;
 }
@@ -88,7 +88,7 @@ const char *sharing_obstacle(const struct policy *policy, const struct request *
         return "this user has as many brokered leases as one may have on a GPU";
     if (!device->tenants_mixed && device->lease->request.tenant.id == request->tenant.id)
         return NULL;
-    if (request->kind != LEASE_BROKERED)
+    if (!request_kind(request)->brokered)
         return ONLY_BROKERED;
     if (why_tenants_cannot_mix(policy, device))
         return why_tenants_cannot_mix(policy, device);
@@ -155,11 +155,11 @@ void device_take_lease(struct policy *policy, struct policy_device *device, stru
         device->used_natively = device->tenants_mixed = false;
         device->slices.rule = lease->request.shared ? device->facts.slicing : SLICING_OFF;
     }
-    device->used_natively |= lease->request.kind != LEASE_BROKERED || !device_is_fenced(policy, device);
+    device->used_natively |= !request_kind(&lease->request)->brokered || !device_is_fenced(policy, device);
     device->tenants_mixed |= device->lease->request.tenant.id != lease->request.tenant.id;
     if (!joins)
         slices_begin(policy, device);
-    lease->timeslice.sliced = device->slices.rule != SLICING_OFF && lease->request.kind == LEASE_BROKERED;
+    lease->timeslice.sliced = device->slices.rule != SLICING_OFF && request_kind(&lease->request)->brokered;
     lease->timeslice.may_run = lease->timeslice.may_be_running = lease->timeslice.sliced && lease->was_active;
     device_due(policy, device, DEVICE_SAVE);
 }

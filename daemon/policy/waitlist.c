@@ -233,7 +233,7 @@ static struct device_set joinable_devices(const struct policy *policy, const str
         return (struct device_set){0};
     struct device_set joinable = sharing_joinable(
         policy, request,
-        request->kind == LEASE_CONTAINER && request->max_duration == NEVER ? &policy->listed : &offer->shared);
+        request_kind(request)->pod && request->max_duration == NEVER ? &policy->listed : &offer->shared);
     return request_suitable(policy, request, &joinable);
 }
 
@@ -374,7 +374,7 @@ static void review(struct policy *policy, struct policy_lease *lease)
         return;
     }
     enum outlook outlook = request_outlook(policy, &lease->request, &refusal);
-    if (outlook == OUTLOOK_HOPELESS && lease->request.kind != LEASE_SERVICE &&
+    if (outlook == OUTLOOK_HOPELESS && !request_kind(&lease->request)->configured &&
         !(refusal.kind == REFUSED_DENIED && lease->request.limits_unsure)) {
         lease_refuse(policy, lease, &refusal);
         return;
