@@ -1,12 +1,12 @@
 /* gpuvalet-worker GPU_ID...: holds the KFD context of one brokered lease. gpuvaletd starts it, hears from it once, and
  * ends it with a signal. The kernel then takes down its queues and memory. With an option first, it runs one scrub or
  * canary: see proto/scrub_command.h. */
-#include "daemon/worker/direct.h"
-#include "daemon/worker/links.h"
-#include "daemon/worker/sandbox.h"
-#include "daemon/worker/screen.h"
-#include "daemon/worker/serve.h"
-#include "daemon/worker/sweep_job.h"
+#include "daemon/worker/clean/job.h"
+#include "daemon/worker/kfd/direct.h"
+#include "daemon/worker/kfd/links.h"
+#include "daemon/worker/sandbox/fd_filter.h"
+#include "daemon/worker/sandbox/syscall_filter.h"
+#include "daemon/worker/server/requests.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -3,7 +3,7 @@
  * system calls that both threads make in a thousand rings. */
 #include "common/base/clock.h"
 #include "common/base/scope.h"
-#include "daemon/worker/relay.h"
+#include "daemon/worker/relay/relay.h"
 #include "tests/bench/rounds.h"
 
 #include <linux/filter.h>

@@ -6,6 +6,6 @@ bench = declare_dependency(dependencies: proto,
 executable('bench-requests', 'requests.c', 'peers.c', dependencies: bench)
 executable('bench-server', 'servers.c', dependencies: bench)
 executable('bench-flood', 'flood.c', dependencies: bench)
-executable('bench-doorbell', 'doorbell.c', dependencies: [bench, kfd])
+executable('bench-doorbell', 'doorbell.c', dependencies: [bench, worker_relay])
 executable('bench-gate', 'gate.c', dependencies: [bench, host])
 executable('bench-handover', 'handover.c', dependencies: [bench, host])

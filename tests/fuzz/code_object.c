@@ -1,6 +1,6 @@
 /* The input is a code object, which is loaded for two GPUs and asked for the test kernels' names. */
-#include "daemon/worker/code_object.h"
 #include "common/base/scope.h"
+#include "daemon/worker/code/object.h"
 #include "tests/fuzz/fuzz.h"
 
 #define BASE UINT64_C(0x7f1200000000)

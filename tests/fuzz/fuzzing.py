@@ -22,9 +22,9 @@ TARGETS = {
     "stored_state": Target(200, 80, "daemon/server/records_load.c daemon/server/store.c"),
     "daemon_replies": Target(2000, 75, "client/lib/connection.c client/lib/li[ns]*.c client/lib/news.c proto/message.c "
                                       "client/cli/status_*.c client/cli/describe.c client/cli/metrics.c"),
-    "worker_requests": Target(500, 75, "daemon/worker/serve.c daemon/worker/session.c daemon/worker/session_[ci]*.c"),
+    "worker_requests": Target(500, 75, "daemon/worker/server/[bcr]*.c"),
     "worker_replies": Target(1000, 75, "client/lib/broker.c client/lib/buffer.c client/lib/queue.c client/lib/code.c"),
-    "code_object": Target(5000, 75, "daemon/worker/code_*.c"),
+    "code_object": Target(5000, 75, "daemon/worker/code/[kmot]*.c"),
     "configuration": Target(2000, 80, "daemon/server/config_*.c"),
     "history": Target(1000, 80, "client/cli/history_*.c proto/history_record.c proto/json_scan.c "
                                 "daemon/server/history_answer.c daemon/server/history_digest.c daemon/server/history_trim.c"),

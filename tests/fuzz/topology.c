@@ -8,7 +8,7 @@
 #include "daemon/host/gpu/power_saved.h"
 #include "daemon/host/gpu/reset.h"
 #include "daemon/host/holders/clients.h"
-#include "daemon/worker/compute_shape.h"
+#include "daemon/worker/kfd/compute_shape.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 /* AQL queues without a GPU: the driver's sizes, the ring, and the watchdog. */
 #include "common/base/scope.h"
-#include "daemon/worker/watchdog.h"
+#include "daemon/worker/relay/watchdog.h"
 #include "tests/unit/tree.h"
 
 #include <string.h>

@@ -1,5 +1,5 @@
 /* Several workers' ledgers on one table, with the daemon's books beside them. */
-#include "daemon/worker/ledger.h"
+#include "daemon/worker/server/accounting.h"
 
 #include "common/base/scope.h"
 #include "daemon/host/holders/memory_records.h"

@@ -3,7 +3,7 @@ cmocka = dependency('cmocka')
 tree = declare_dependency(dependencies: probe, link_with: static_library('tree', 'tree.c', dependencies: [probe, cmocka],
   c_args: '-DDEFAULT_RECORDINGS="@0@"'.format(meson.project_source_root() / '../shared/sysfs')))
 
-mock_kfd = declare_dependency(sources: files('mock_kfd.c'), dependencies: session,
+mock_kfd = declare_dependency(sources: files('mock_kfd.c'), dependencies: worker_server,
   link_args: '-Wl,--wrap=ioctl,--wrap=mmap64,--wrap=epoll_ctl')
 
 # NAME is built from NAME_test.c.
@@ -11,22 +11,22 @@ unit_tests = {
   'broker': [client, mock_kfd],
   'frame': [proto],
   'history': [history],
-  'ledger': [session, host],
+  'ledger': [worker_server, host],
   'line': [policy],
   'sharing': [policy],
   'control': [host, tree],
   'power': [host, tree],
   'probe': [tree],
   'recordings': [tree],
-  'code_object': [kfd, test_kernels],
-  'compute': [kfd, tree],
+  'code_object': [worker_code, test_kernels],
+  'compute': [worker_relay, tree],
   'config': [config],
   'quantity': [proto],
-  'relay': [kfd],
-  'sandbox': [kfd],
+  'relay': [worker_relay],
+  'sandbox': [worker_sandbox],
   'sdma': [proto],
   'shader': [interpreter, samples],
-  'sweep': [kfd, interpreter, declare_dependency(sources: 'sweep_bench.c')],
+  'sweep': [worker_clean, interpreter, declare_dependency(sources: 'sweep_bench.c')],
 }
 
 # They run under the sanitizers. Elsewhere they are known to the linter, and not built.

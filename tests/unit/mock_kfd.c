@@ -1,10 +1,10 @@
 #include "tests/unit/mock_kfd.h"
 
 #include "common/base/scope.h"
-#include "daemon/worker/drm_abi.h"
-#include "daemon/worker/kfd_abi.h"
-#include "daemon/worker/screen.h"
-#include "daemon/worker/serve.h"
+#include "daemon/worker/kfd/drm_abi.h"
+#include "daemon/worker/kfd/kfd_abi.h"
+#include "daemon/worker/sandbox/fd_filter.h"
+#include "daemon/worker/server/requests.h"
 #include "tests/unit/mock.h"
 
 #include <fcntl.h>

@@ -2,7 +2,7 @@
  * two GPUs and runs SDMA packets. It proves nothing about the driver: the guest tests are for that. */
 #pragma once
 
-#include "daemon/worker/session.h"
+#include "daemon/worker/server/client.h"
 
 /* Each GTT buffer starts with those bytes. */
 void mock_session_open(struct session *session, const void *contents, size_t size);

@@ -1,6 +1,6 @@
 #include "common/base/clock.h"
 #include "common/base/spin.h"
-#include "daemon/worker/relay.h"
+#include "daemon/worker/relay/relay.h"
 
 #include <errno.h>
 #include <fcntl.h>

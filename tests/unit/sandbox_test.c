@@ -1,9 +1,9 @@
 /* The worker's filter, in a child process of the test. */
-#include "daemon/worker/sandbox.h"
+#include "daemon/worker/sandbox/syscall_filter.h"
 
 #include "common/base/scope.h"
-#include "daemon/worker/drm_abi.h"
-#include "daemon/worker/kfd_abi.h"
+#include "daemon/worker/kfd/drm_abi.h"
+#include "daemon/worker/kfd/kfd_abi.h"
 
 #include <fcntl.h>
 #include <setjmp.h>

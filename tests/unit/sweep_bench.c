@@ -1,8 +1,8 @@
 /* The linker takes these in place of runner.c and memory.c. The code objects, the loader and the packets are real. */
 #include "tests/unit/sweep_bench.h"
 
-#include "daemon/worker/runner.h"
-#include "daemon/worker/shaders.h"
+#include "daemon/worker/code/builtin.h"
+#include "daemon/worker/code/runner.h"
 
 #include <errno.h>
 #include <setjmp.h>

@@ -1,7 +1,7 @@
 /* The worker's runner and memory, for a GPU that is the shader interpreter on this process's own address space. */
 #pragma once
 
-#include "daemon/worker/kfd.h"
+#include "daemon/worker/kfd/kfd.h"
 #include "tests/shader/shader.h"
 
 extern struct bench {

@@ -1,8 +1,8 @@
 /* The scrub and the canary on the shader interpreter, judged by what is in the chip's physical files. */
-#include "daemon/worker/shaders.h"
-#include "daemon/worker/shaders/sweep_abi.h"
-#include "daemon/worker/sweep.h"
-#include "daemon/worker/sweep_coverage.h"
+#include "daemon/worker/clean/coverage.h"
+#include "daemon/worker/clean/scrub_shader.h"
+#include "daemon/worker/code/builtin.h"
+#include "daemon/worker/shaders/scrub_abi.h"
 #include "tests/unit/sweep_bench.h"
 
 #include <errno.h>
@@ -212,7 +212,7 @@ static void every_target_s_kernels_are_given_the_registers_that_they_report(void
         assert_int_equal(kernels_checked, bench.chip->shape->generation == GFX9 ? 7 : has_more_slots ? 5 : 1);
     }
     for (const struct shader *shader = shader_table; shader->name; shader++)
-        built += strcmp(shader->name, "sweep") == 0;
+        built += strcmp(shader->name, "scrub") == 0;
     assert_int_equal(built, targets);
 }
 

@@ -1,7 +1,7 @@
 # NAME.c is compiled for each target, and shader_open() offers it under NAME.
 shader_flags = {
   # From gfx10 on, a workgroup then keeps to one compute unit, and one workgroup can take all of it.
-  'sweep': ['-mcumode', '-fconvergent-functions'],
+  'scrub': ['-mcumode', '-fconvergent-functions'],
   'vector_add': [],
 }
 

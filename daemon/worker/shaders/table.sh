@@ -3,7 +3,7 @@
 set -eu
 embed=$1
 shift
-echo '#include "daemon/worker/shaders.h"'
+echo '#include "daemon/worker/code/builtin.h"'
 entries=
 for file; do
     stem=$(basename "$file" .co)

@@ -1,8 +1,8 @@
 # Programs that guest tests run. They are on the guest's PATH.
-kfd_headers = include_directories('../../../daemon/worker/compat')
+kfd_headers = include_directories('../../../daemon/worker/kfd/compat')
 executable('driver-probe', 'driver_probe.c', 'raw_kfd.c', include_directories: kfd_headers)
 executable('shader-probe', 'shader_probe.c', 'raw_kfd.c', include_directories: kfd_headers, dependencies: samples)
-executable('gpu-holder', 'gpu_holder.c', include_directories: '../../../daemon/worker/compat',
+executable('gpu-holder', 'gpu_holder.c', include_directories: '../../../daemon/worker/kfd/compat',
   dependencies: dependency('libdrm').partial_dependency(compile_args: true))
 executable('kill-at', 'kill_at.c')
 custom_target('driver_trace.bpf.o', input: 'driver_trace.bpf.c', output: 'driver_trace.bpf.o', build_by_default: true,

@@ -1,0 +1,8 @@
+# The scrub and the canary.
+uses = [worker_code]
+worker_clean_lib = static_library('worker_clean',
+  'coverage.c',
+  'job.c',
+  'scrub_shader.c',
+  c_args: strict, dependencies: uses)
+worker_clean = declare_dependency(link_with: worker_clean_lib, dependencies: uses)

@@ -1,0 +1,186 @@
+#include "daemon/worker/kfd/kfd.h"
+
+#include "common/base/file.h"
+#include "common/probe/topology.h"
+#include "daemon/worker/kfd/kfd_abi.h"
+#include "proto/ring/sdma.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+
+int kfd_call(const struct kfd *kfd, unsigned long request, void *arguments)
+{
+    enum {
+        BUSY_TRIES = 100
+    };
+
+    /* EAGAIN is init_user_pages meeting a page that the kernel is moving. A client can keep that up. */
+    for (int tries = 1; ioctl(kfd->fd, request, arguments) < 0;)
+        if (errno != EINTR && (errno != EAGAIN || tries++ == BUSY_TRIES))
+            return -errno;
+    return 0;
+}
+
+static int find_node(uint32_t gpu_id, struct topology_node *node, struct error *error)
+{
+    uint32_t indexes[TOPOLOGY_NODE_MAX];
+    int count = topology_list("", indexes);
+
+    if (count < 0)
+        return error_set(error, count, "cannot read KFD's topology: %m; is the amdgpu driver loaded?");
+    for (int i = 0; i < count; i++)
+        if (topology_node_read("", indexes[i], node) == 0 && gpu_id != 0 && node->gpu_id == gpu_id)
+            return 0;
+    return error_set(error, -ENODEV,
+                     "KFD shows this process no GPU with id %u: it is gone, or a device filter hides it", gpu_id);
+}
+
+static bool has_large_bar(const struct topology_node *node)
+{
+    struct topology_bank bank;
+
+    for (uint32_t i = 0; i < node->mem_banks_count; i++)
+        if (topology_bank_read("", node, i, &bank) == 0 && bank.heap_type == TOPOLOGY_HEAP_VRAM_PUBLIC)
+            return true;
+    return false;
+}
+
+int kfd_add_gpu(struct kfd *kfd, uint32_t gpu_id, struct error *error)
+{
+    struct topology_node node = {0};
+
+    if (kfd->gpu_count == KFD_GPU_MAX)
+        return error_set(error, -E2BIG, "one process can use at most %d GPUs", KFD_GPU_MAX);
+    for (size_t i = 0; i < kfd->gpu_count; i++)
+        if (kfd->gpus[i].id == gpu_id)
+            return error_set(error, -EINVAL, "the GPU with KFD id %u is named twice", gpu_id);
+    int r = find_node(gpu_id, &node, error);
+    if (r < 0)
+        return r;
+    struct kfd_gpu gpu = {
+        .kfd = kfd,
+        .id = gpu_id,
+        .node = node.index,
+        .render_minor = node.drm_render_minor,
+        .gfx_target_version = node.gfx_target_version,
+        .sdma_version = sdma_version_of(node.gfx_target_version),
+        .sdma_queues = node.num_sdma_engines * node.num_sdma_queues_per_engine,
+        .vram_bytes = topology_vram_bytes("", &node),
+        .large_bar = has_large_bar(&node),
+        .render_fd = -1,
+    };
+    if (compute_shape_read(&gpu.shape, &node, &gpu.no_compute) < 0 && gpu.sdma_version == 0)
+        return error_set(error, -EOPNOTSUPP, "cannot use the GPU at renderD%u: %s; use a native lease",
+                         gpu.render_minor, gpu.no_compute.text);
+    kfd->gpus[kfd->gpu_count++] = gpu;
+    return 0;
+}
+
+static int check_version(struct kfd *kfd, struct error *error)
+{
+    struct kfd_ioctl_get_version_args version = {0};
+    int r = kfd_call(kfd, AMDKFD_IOC_GET_VERSION, &version);
+
+    if (r < 0)
+        return error_set(error, r, "cannot read KFD's version: %m");
+    if (version.major_version != 1 || version.minor_version < KFD_MINOR_OLDEST)
+        return error_set(error, -EOPNOTSUPP,
+                         "KFD's interface is version %u.%u, and gpuvalet needs 1.%d or a later 1.x; "
+                         "install a newer amdgpu driver, or use a native lease",
+                         version.major_version, version.minor_version, KFD_MINOR_OLDEST);
+    kfd->minor_version = version.minor_version;
+    return 0;
+}
+
+int kfd_require_export(const struct kfd *kfd, struct error *error)
+{
+    if (kfd->minor_version >= KFD_MINOR_WITH_EXPORT)
+        return 0;
+    return error_set(error, -EOPNOTSUPP,
+                     "KFD's interface is version 1.%u, and sharing its memory needs 1.%d; "
+                     "install a newer amdgpu driver, or use a native lease",
+                     kfd->minor_version, KFD_MINOR_WITH_EXPORT);
+}
+
+int kfd_require_copies(const struct kfd_gpu *gpu, struct error *error)
+{
+    if (gpu->sdma_version != 0)
+        return 0;
+    return error_set(error, -EOPNOTSUPP,
+                     "the GPU at renderD%u has gfx target version %u, and brokered queues need gfx9 to gfx12.0; "
+                     "use a native lease",
+                     gpu->render_minor, gpu->gfx_target_version);
+}
+
+/* kfd_create_process refuses everybody while any GPU of the host is reset, suspended or partitioned, and tells nobody
+ * when that is over. */
+static int open_once_unlocked(void)
+{
+    enum {
+        TRIES = 200,
+        PAUSE_MS = 100
+    };
+    int fd;
+
+    for (int tries = TRIES; (fd = file_open(O_RDWR, "/dev/kfd")) == -EINVAL && tries > 0; tries--)
+        poll(NULL, 0, PAUSE_MS);
+    return fd;
+}
+
+int kfd_open(struct kfd *kfd, struct error *error)
+{
+    struct kfd_ioctl_set_xnack_mode_args xnack = {.xnack_enabled = 0};
+
+    kfd->fd = open_once_unlocked();
+    if (kfd->fd < 0)
+        return error_set(error, kfd->fd, "cannot open /dev/kfd: %m%s",
+                         kfd->fd == -EINVAL ? "; the driver has locked it. If a GPU is being reset, suspended or "
+                                              "partitioned, try again; otherwise see `gpuvalet doctor`"
+                                            : "");
+    int r = check_version(kfd, error);
+    if (r < 0)
+        return r;
+    /* With XNACK the driver would page in whatever address the GPU touches, and so lend a client all of our memory.
+     * Turning it off is EPERM only on a kernel built without that paging. */
+    r = kfd_call(kfd, AMDKFD_IOC_SET_XNACK_MODE, &xnack);
+    if (r < 0 && r != -EPERM)
+        return error_set(error, r, "cannot turn XNACK off: %m");
+    return 0;
+}
+
+static int acquire_gpu(struct kfd_gpu *gpu, struct error *error)
+{
+    gpu->render_fd = file_open(O_RDWR, "/dev/dri/renderD%u", gpu->render_minor);
+    if (gpu->render_fd < 0)
+        return error_set(error, gpu->render_fd, "cannot open /dev/dri/renderD%u: %m", gpu->render_minor);
+
+    struct kfd_ioctl_acquire_vm_args vm = {.drm_fd = (uint32_t)gpu->render_fd, .gpu_id = gpu->id};
+    int r = kfd_call(gpu->kfd, AMDKFD_IOC_ACQUIRE_VM, &vm);
+    if (r < 0)
+        return error_set(error, r, "KFD did not take the address space of renderD%u: %m", gpu->render_minor);
+
+    /* From gfx10 on, nothing else sets up the process's apertures. */
+    struct kfd_ioctl_set_memory_policy_args policy = {
+        .gpu_id = gpu->id,
+        .default_policy = KFD_IOC_CACHE_POLICY_NONCOHERENT,
+        .alternate_policy = KFD_IOC_CACHE_POLICY_COHERENT,
+    };
+    r = kfd_call(gpu->kfd, AMDKFD_IOC_SET_MEMORY_POLICY, &policy);
+    return r < 0 ? error_set(error, r, "cannot set the memory policy of renderD%u: %m", gpu->render_minor) : 0;
+}
+
+int kfd_acquire_gpus(struct kfd *kfd, struct error *error)
+{
+    struct kfd_runtime_call runtime = {.mode = KFD_RUNTIME_ON};
+
+    for (size_t i = 0; i < kfd->gpu_count; i++) {
+        int r = acquire_gpu(&kfd->gpus[i], error);
+        if (r < 0)
+            return r;
+    }
+    /* This also clears what the MES scheduler has kept of an earlier process. It must come before any queue. */
+    int r = kfd->minor_version >= KFD_MINOR_WITH_RUNTIME ? kfd_call(kfd, KFD_CALL_RUNTIME, &runtime) : 0;
+    return r < 0 ? error_set(error, r, "cannot enable KFD's runtime: %m") : 0;
+}

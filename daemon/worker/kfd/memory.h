@@ -1,0 +1,45 @@
+/* GPU memory. A GPU address is also reserved in this process, where the driver expects to find a queue's pointers. */
+#pragma once
+
+#include "daemon/worker/kfd/kfd.h"
+
+enum memory_kind {
+    MEMORY_VRAM,    /* mapped on its own GPU. Older drivers do not clear it: see clear.h */
+    MEMORY_GTT,     /* mapped on every GPU */
+    MEMORY_CONTROL, /* GTT for rings and signals, mapped on its own GPU and in this process */
+    MEMORY_HOST,    /* a client's memfd, mapped on every GPU */
+};
+
+struct memory {
+    struct kfd_gpu *gpu;
+    enum memory_kind kind;
+    uint64_t size;
+    uint64_t address;
+    void *bytes; /* the same address, for MEMORY_CONTROL */
+    uint64_t handle;
+    uint64_t mapped_gpus; /* a bit for each */
+    void *reservation;
+    size_t reservation_size;
+};
+
+/* Rounds up to whole pages. `size` must be far from overflow. */
+uint64_t memory_round(uint64_t size);
+
+/* On failure nothing is left to free. */
+int memory_allocate(struct memory *memory, struct kfd_gpu *gpu, enum memory_kind kind, uint64_t size,
+                    struct error *error);
+
+/* Takes a memfd as MEMORY_HOST, or a dma-buf. The caller keeps `fd`. On failure nothing is left to free. */
+int memory_import(struct memory *memory, struct kfd_gpu *gpu, enum memory_kind kind, uint64_t size, int fd,
+                  struct error *error);
+
+/* Maps it on more of our GPUs: a bit for each. */
+int memory_map_on(struct memory *memory, uint64_t gpus);
+
+/* Returns a dma-buf. */
+int memory_export(const struct memory *memory, struct error *error);
+
+bool memory_is_mappable(const struct memory *memory);
+
+/* Accepts a zeroed `memory`. What the driver will not release stays reserved until the process exits. */
+void memory_free(struct memory *memory);

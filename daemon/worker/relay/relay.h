@@ -1,0 +1,30 @@
+/* A thread that passes a client's doorbell page on to the hardware's doorbell. */
+#pragma once
+
+#include "common/base/error.h"
+#include "daemon/worker/relay/watchdog.h"
+#include "proto/ring/doorbell.h"
+
+#include <pthread.h>
+#include <stdbool.h>
+
+struct relay {
+    struct doorbell_page *page;
+    int page_fd; /* sealed, so that the client cannot shrink it under us */
+    int kick_fd;
+    int stop_fd;
+    int epoll_fd;
+    volatile uint64_t *doorbell;
+    /* Optional; set both before anyone can ring. Atomic, as a sanitizer cannot see that order through a client. */
+    const struct watchdog *_Atomic watchdog;
+    struct progress *_Atomic progress;
+    atomic_bool stopping;
+    bool running;
+    pthread_t thread;
+};
+
+/* `relay` must not move until it is stopped. On failure nothing is left to stop. */
+int relay_start(struct relay *relay, volatile uint64_t *doorbell, struct error *error);
+
+/* Accepts a zeroed relay. */
+void relay_stop(struct relay *relay);

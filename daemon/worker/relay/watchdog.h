@@ -1,0 +1,42 @@
+/* Notices a queue that has work and makes no progress. It looks only while there is work: the relay wakes it. What it
+ * reads a client can forge, which spares only that client's own queues. */
+#pragma once
+
+#include "daemon/worker/kfd/queue.h"
+
+enum {
+    WATCHDOG_DEFAULT_MS = 30000
+};
+
+struct watchdog {
+    int wake_fd;
+    uint64_t limit_ms; /* UINT64_MAX for none */
+};
+
+/* One queue, as the watchdog last saw it. Start with zeros. */
+struct progress {
+    atomic_bool watched; /* while it is not, a ring must wake the watchdog */
+    bool had_work;
+    uint64_t read, completed;
+    uint64_t since_ms;
+};
+
+struct queue_sample {
+    uint64_t read, completed;
+    bool has_work;
+};
+
+struct queue_sample queue_take_sample(const struct queue *queue);
+
+int watchdog_open(struct watchdog *watchdog, struct error *error);
+
+/* From any thread, after a doorbell. It makes a system call only when the queue was idle. */
+void watchdog_rung(const struct watchdog *watchdog, struct progress *progress);
+
+/* -EDEADLK once the queue has stood still for the limit. Otherwise lowers `timeout_ms`, where -1 is none, to when it
+ * must be called again. */
+int watchdog_look(const struct watchdog *watchdog, struct progress *progress, const struct queue *queue,
+                  uint64_t now_ms, int *timeout_ms, struct error *error);
+
+/* Sleeps until `fd` is readable, which gives 1, or until it is time to look, as when `other_fd` is readable. */
+int watchdog_sleep(const struct watchdog *watchdog, int fd, int other_fd, int timeout_ms);

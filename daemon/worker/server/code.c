@@ -1,0 +1,160 @@
+/* A client's code objects: loading them into VRAM, and describing their kernels. */
+#include "common/base/scope.h"
+#include "daemon/worker/kfd/compute_queue.h"
+#include "daemon/worker/server/client.h"
+
+#include <inttypes.h>
+#include <sys/mman.h>
+
+static int open_from_buffer(const struct session *session, const Worker__LoadCode *request, const struct kfd_gpu *gpu,
+                            struct code_object *object, struct error *error)
+{
+    const struct client_buffer *buffer;
+
+    LIST_FOREACH(buffer, &session->buffers, link)
+        if (buffer->id == request->buffer)
+            break;
+    if (!buffer || buffer->imported || buffer->memory.kind != MEMORY_GTT || request->size > buffer->memory.size)
+        return error_set(error, -EINVAL, "there is no GTT buffer %" PRIu64 " that holds %" PRIu64 " bytes",
+                         request->buffer, request->size);
+    if (request->size > CODE_SIZE_MAX - session->code_bytes)
+        return error_set(error, -EDQUOT,
+                         "cannot load a code object of %" PRIu64 " bytes: the limit is %d bytes and %" PRIu64
+                         " are in use",
+                         request->size, CODE_SIZE_MAX, session->code_bytes);
+    AUTO_CLOSE int dmabuf = memory_export(&buffer->memory, error);
+    if (dmabuf < 0)
+        return dmabuf;
+    void *bytes = mmap(NULL, buffer->memory.size, PROT_READ, MAP_SHARED, dmabuf, 0);
+    if (bytes == MAP_FAILED)
+        return error_set(error, -errno, "cannot map the code object's buffer: %m");
+    int r = code_object_open(object, bytes, request->size, &gpu->shape, error);
+    munmap(bytes, buffer->memory.size);
+    return r;
+}
+
+/* The copy covers every page, so the VRAM needs no clearing. As for that, the client's queues are paused. */
+static int upload(struct client_code *code, struct kfd_gpu *gpu, struct error *error)
+{
+    struct memory staging;
+    struct queue queue = {0};
+    int r = memory_allocate(&staging, gpu, MEMORY_CONTROL, code->object.image_size, error);
+
+    if (r == 0)
+        r = memory_allocate(&code->image, gpu, MEMORY_VRAM, staging.size, error);
+    if (r == 0)
+        r = code_object_place(&code->object, staging.bytes, code->image.address, error);
+    if (r == 0)
+        r = queue_create(&queue, gpu, (uint32_t)memory_round(SDMA_RING_MIN), error);
+    struct sdma_job copy = {
+        .kind = SDMA_COPY, .to = code->image.address, .from = staging.address, .size = staging.size};
+    if (r == 0)
+        r = queue_run(&queue, copy, error);
+    int destroyed = queue_destroy(&queue);
+    if (r == 0 && destroyed < 0)
+        r = error_set(error, destroyed, "the driver did not release the queue: %m");
+    memory_free(&staging);
+    if (r < 0)
+        memory_free(&code->image);
+    return r;
+}
+
+static int load(struct session *session, struct client_code *code, struct kfd_gpu *gpu, struct error *error)
+{
+    int r = ledger_admit(&session->ledger, gpu, MEMORY_VRAM, code->object.image_size, 1, error);
+
+    /* For the copy that is uploaded. */
+    if (r == 0)
+        r = ledger_admit(&session->ledger, gpu, MEMORY_CONTROL, code->object.image_size, 0, error);
+    if (r < 0)
+        return r;
+    share_await_turn(&session->ledger.share);
+    r = session_set_running(session, gpu, false, error);
+    if (r < 0)
+        return r;
+    r = upload(code, gpu, error);
+    int resumed = session_set_running(session, gpu, true, error);
+    if (r < 0 || resumed < 0)
+        return resumed < 0 ? resumed : r;
+    return ledger_count(&session->ledger, &code->image, error);
+}
+
+static void drop(struct client_code *code)
+{
+    memory_free(&code->image);
+    code_object_close(&code->object);
+    free(code);
+}
+
+int session_load_code(struct session *session, const Worker__LoadCode *request, Worker__Code *reply,
+                      struct error *error)
+{
+    struct kfd_gpu *gpu;
+    int r = session_gpu(session, request->gpu, &gpu, error);
+
+    if (r == 0)
+        r = compute_queue_possible(gpu, error);
+    if (r < 0)
+        return r;
+    struct client_code *code = calloc(1, sizeof(*code));
+    if (!code)
+        return error_set(error, -ENOMEM, "the worker is out of memory");
+    r = open_from_buffer(session, request, gpu, &code->object, error);
+    if (r == 0)
+        r = load(session, code, gpu, error);
+    if (r < 0) {
+        drop(code);
+        return r;
+    }
+    reply->id = code->id = ++session->last_id;
+    session->code_bytes += code->object.file_size;
+    LIST_INSERT_HEAD(&session->codes, code, link);
+    return 0;
+}
+
+static struct client_code *find(const struct session *session, uint64_t id, struct error *error)
+{
+    struct client_code *code;
+
+    LIST_FOREACH(code, &session->codes, link)
+        if (code->id == id)
+            return code;
+    (void)error_set(error, -ENOENT, "there is no code object %" PRIu64, id);
+    return NULL;
+}
+
+int session_find_kernel(struct session *session, const Worker__FindKernel *request, struct aql_kernel *kernel,
+                        Worker__Kernel *reply, struct error *error)
+{
+    const struct client_code *code = find(session, request->code, error);
+    int r = code ? code_object_kernel(&code->object, code->image.address, request->name, kernel, error) : -ENOENT;
+
+    if (r < 0)
+        return r;
+    reply->descriptor_address = kernel->descriptor_address;
+    reply->lds_size = kernel->lds_size;
+    reply->lds_max = kernel->lds_max;
+    reply->own_size = kernel->own_size;
+    reply->padded_size = kernel->padded_size;
+    reply->all_size = kernel->all_size;
+    reply->n_hidden = COUNT_OF(kernel->hidden);
+    reply->hidden = kernel->hidden;
+    reply->workgroup_max = kernel->workgroup_max;
+    reply->n_required_workgroup = COUNT_OF(kernel->required_workgroup);
+    reply->required_workgroup = kernel->required_workgroup;
+    reply->whole_workgroups = kernel->whole_workgroups;
+    return 0;
+}
+
+int session_unload_code(struct session *session, uint64_t id, struct error *error)
+{
+    struct client_code *code = find(session, id, error);
+
+    if (!code)
+        return -ENOENT;
+    session->code_bytes -= code->object.file_size;
+    ledger_note_free(&session->ledger, code->image.size);
+    LIST_REMOVE(code, link);
+    drop(code);
+    return 0;
+}

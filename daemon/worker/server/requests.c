@@ -1,0 +1,131 @@
+#include "daemon/worker/server/requests.h"
+
+#include "daemon/worker/sandbox/fd_filter.h"
+#include "proto/message.h"
+
+#include <errno.h>
+
+enum {
+    REQUEST_MEMORY_MAX = 64 << 10
+};
+
+struct answer {
+    Worker__Reply reply;
+    Worker__Buffer buffer;
+    Worker__Queue queue;
+    Worker__Code code;
+    Worker__Kernel kernel;
+    struct aql_kernel found;
+    struct frame_fds fds;
+};
+
+static int receive(int socket, struct arena *arena, Worker__Request **request, struct frame_fds *fds,
+                   struct error *error)
+{
+    uint8_t bytes[FRAME_REQUEST_MAX];
+    bool more = false;
+    ssize_t size = frame_receive(socket, bytes, sizeof(bytes), &more, fds, 0);
+
+    if (size == -EMSGSIZE || more)
+        return error_set(error, -EMSGSIZE, "a request must be one frame of at most %d bytes", FRAME_REQUEST_MAX);
+    if (size < 0)
+        return error_set(error, (int)size, "cannot read a request: %m");
+    Worker__Request *unpacked = arena_unpack(arena, &worker__request__descriptor, bytes, (size_t)size);
+    if (!unpacked)
+        return error_set(error, -EBADMSG, "the request is malformed");
+    if (fds->count != (unpacked->body_case == WORKER__REQUEST__BODY_IMPORT ? 1 : 0))
+        return error_set(error, -EBADMSG, "a request to import must carry one descriptor, and any other none");
+    *request = unpacked;
+    return 0;
+}
+
+static int perform(struct session *session, const Worker__Request *request, const struct frame_fds *given,
+                   struct answer *answer, struct error *error)
+{
+    switch (request->body_case) {
+    case WORKER__REQUEST__BODY_ALLOCATE:
+        answer->reply.buffer = &answer->buffer;
+        return session_allocate(session, request->allocate, &answer->buffer, &answer->fds, error);
+    case WORKER__REQUEST__BODY_FREE_BUFFER:
+        return session_free_buffer(session, request->free_buffer, error);
+    case WORKER__REQUEST__BODY_CREATE_QUEUE:
+        answer->reply.queue = &answer->queue;
+        return session_create_queue(session, request->create_queue, &answer->queue, &answer->fds, error);
+    case WORKER__REQUEST__BODY_DESTROY_QUEUE:
+        return session_destroy_queue(session, request->destroy_queue, error);
+    case WORKER__REQUEST__BODY_LOAD_CODE:
+        answer->code = (Worker__Code)WORKER__CODE__INIT;
+        answer->reply.code = &answer->code;
+        return session_load_code(session, request->load_code, &answer->code, error);
+    case WORKER__REQUEST__BODY_FIND_KERNEL:
+        answer->kernel = (Worker__Kernel)WORKER__KERNEL__INIT;
+        answer->reply.kernel = &answer->kernel;
+        return session_find_kernel(session, request->find_kernel, &answer->found, &answer->kernel, error);
+    case WORKER__REQUEST__BODY_UNLOAD_CODE:
+        return session_unload_code(session, request->unload_code, error);
+    case WORKER__REQUEST__BODY_SET_HANG_LIMIT:
+        return session_set_hang_limit(session, request->set_hang_limit, error);
+    case WORKER__REQUEST__BODY_IMPORT:
+        answer->reply.buffer = &answer->buffer;
+        return session_import(session, given->fd[0], &answer->buffer, error);
+    case WORKER__REQUEST__BODY_SHARE:
+        return session_share(session, request->share, error);
+    default:
+        return error_set(error, -EOPNOTSUPP,
+                         "this worker, of gpuvalet " GPUVALET_VERSION ", does not know that request");
+    }
+}
+
+static int send_failure(int socket, int r, struct error *error)
+{
+    Worker__Failure failure = WORKER__FAILURE__INIT;
+    Worker__Reply reply = WORKER__REPLY__INIT;
+
+    failure.number = (uint32_t)-r;
+    failure.message = error->text;
+    reply.failure = &failure;
+    return message_send(socket, &reply.base, NULL);
+}
+
+static int serve_one(struct session *session, int source, int socket, struct error *error)
+{
+    struct answer answer = {.reply = WORKER__REPLY__INIT, .buffer = WORKER__BUFFER__INIT, .queue = WORKER__QUEUE__INIT};
+    struct arena arena = ARENA(REQUEST_MEMORY_MAX);
+    Worker__Request *request = NULL;
+    struct frame_fds given;
+    int r = receive(source, &arena, &request, &given, error);
+
+    if (request)
+        r = perform(session, request, &given, &answer, error);
+    frame_fds_close(&given);
+    session_publish(session);
+    int sent = r < 0 ? send_failure(socket, r, error) : message_send(socket, &answer.reply.base, &answer.fds);
+    frame_fds_close(&answer.fds);
+    arena_free(&arena);
+    if (!request || session->broken)
+        return r;
+    return sent < 0 ? error_set(error, sent, "cannot reply to the client: %m") : 0;
+}
+
+/* Returns the socket that has the next request. */
+static int await_request(struct session *session, int socket, int screen, struct error *error)
+{
+    int r = session_watch(session, socket, error);
+
+    if (r < 0 || !frame_next_has_fds(socket))
+        return r < 0 ? r : socket;
+    r = screen_ask(screen);
+    if (r < 0)
+        return error_set(error, -EIO, "the process that screens descriptors has gone");
+    r = session_watch(session, screen, error);
+    return r < 0 ? r : screen;
+}
+
+int serve(struct session *session, int socket, int screen, struct error *error)
+{
+    int r;
+
+    while ((r = await_request(session, socket, screen, error)) >= 0 && (r = serve_one(session, r, socket, error)) == 0)
+        continue;
+    return r == -ECONNRESET || r == -EPIPE ? 0 : r;
+}
