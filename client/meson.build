@@ -1,5 +1,8 @@
+subdir('ipc')
 subdir('lib')
+subdir('output')
 subdir('align')
+subdir('slurm')
 subdir('cli')
 subdir('container')
 subdir('examples')

@@ -1,5 +1,5 @@
-#include "client/cli/command.h"
-#include "client/cli/output.h"
+#include "client/cli/options/command.h"
+#include "client/output/output.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "client/container/document.h"
 
-#include "client/cli/output.h"
+#include "client/output/output.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 /* gpuvalet-oci-hook: at createRuntime it leases the managed GPUs that a container was given, and at poststop it gives
  * them back. The runtime passes the container's state on standard input. */
-#include "client/cli/output.h"
-#include "client/container/given.h"
-#include "client/lib/lease.h"
+#include "client/container/render_nodes.h"
+#include "client/lib/lease/lease.h"
+#include "client/output/output.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,9 +1,7 @@
-container_dependencies = [client, dependency('json-c', version: '>= 0.14')]
+container_dependencies = [client, client_output]
 container_lib = static_library('container',
   'document.c',
-  'given.c',
-  '../cli/output.c',
-  '../cli/report.c',
+  'render_nodes.c',
   c_args: strict, dependencies: container_dependencies)
 
 executable('gpuvalet-oci-hook', 'hook.c',

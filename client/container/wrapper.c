@@ -1,8 +1,8 @@
 /* gpuvalet-runc and gpuvalet-crun: add the hook to a container that was given a render node, then become the runtime.
  */
-#include "client/cli/output.h"
-#include "client/cli/report.h"
-#include "client/container/given.h"
+#include "client/container/render_nodes.h"
+#include "client/output/output.h"
+#include "client/output/report.h"
 
 #include <errno.h>
 #include <fcntl.h>

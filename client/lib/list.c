@@ -1,5 +1,5 @@
-#include "client/lib/connection.h"
-#include "client/lib/words.h"
+#include "client/ipc/connection.h"
+#include "client/ipc/words.h"
 #include "common/base/escape.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* A receipt as programs see it: the same flat fields in the library and in JSON. */
 #pragma once
 
-#include "client/lib/connection.h"
+#include "client/ipc/connection.h"
 
 enum {
     RECEIPT_FIELD_COUNT = 19

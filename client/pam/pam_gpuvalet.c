@@ -1,5 +1,5 @@
 /* Tells gpuvaletd of logins and logouts. Whatever goes wrong, the session goes on. */
-#include "client/lib/connection.h"
+#include "client/ipc/connection.h"
 #include "common/base/escape.h"
 
 #include <ctype.h>

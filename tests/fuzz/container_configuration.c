@@ -1,6 +1,6 @@
 /* The input is a bundle's config.json, in which the OCI hook looks for render nodes. */
-#include "client/cli/output.h"
-#include "client/container/given.h"
+#include "client/container/render_nodes.h"
+#include "client/output/output.h"
 #include "common/base/scope.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,7 +1,7 @@
 /* The first piece's tag chooses a call of the library or a command. The others are what its connections receive. */
-#include "client/cli/command.h"
-#include "client/cli/output.h"
-#include "client/lib/lease.h"
+#include "client/cli/options/command.h"
+#include "client/lib/lease/lease.h"
+#include "client/output/output.h"
 #include "common/base/scope.h"
 #include "tests/fuzz/fuzz.h"
 

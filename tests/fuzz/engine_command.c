@@ -1,7 +1,7 @@
 /* The first byte chooses what `gpuvalet run` asks for. The rest are its command's words, with NULs between them. */
-#include "client/cli/engine.h"
-#include "client/cli/output.h"
-#include "client/lib/connection.h"
+#include "client/cli/lease/engine.h"
+#include "client/ipc/connection.h"
+#include "client/output/output.h"
 #include "common/base/scope.h"
 #include "tests/fuzz/fuzz.h"
 

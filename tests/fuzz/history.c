@@ -1,8 +1,8 @@
 /* The input is a history file. The daemon trims it, digests it and answers from it, and `gpuvalet history` reads,
  * filters and prints the answer. */
-#include "client/cli/history_print.h"
-#include "client/cli/output.h"
-#include "client/cli/receipt_print.h"
+#include "client/cli/history/print_text.h"
+#include "client/cli/history/receipt_print.h"
+#include "client/output/output.h"
 #include "common/base/scope.h"
 #include "daemon/server/history_answer.h"
 #include "daemon/server/history_trim.h"

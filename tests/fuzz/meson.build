@@ -10,23 +10,22 @@ in_daemon = {
             'proc_scan_descriptors', 'event_base_dispatch', 'file_write', 'getrandom', 'getsockopt',
             'config_load', 'kill', 'poll', 'process_open', 'process_signal', 'spawn', 'task_start', 'task_start_with'],
 }
-cli_objects = gpuvalet.extract_objects(cli_sources)
 
 # NAME is built from NAME.c. fuzzing.py and seeds.py have an entry for each too.
 fuzz_targets = {
   'daemon_requests': in_daemon,
   'stored_state': in_daemon,
-  'daemon_replies': {'with': ['mutate.c', 'output.c'], 'objects': cli_objects, 'uses': cli_dependencies,
+  'daemon_replies': {'with': ['mutate.c', 'output.c'], 'uses': [cli, client],
                      'mocks': ['connect', 'deadline_left', 'timerfd_settime']},
   'worker_requests': {'with': ['mutate.c'], 'uses': [mock_kfd, test_kernels]},
   'worker_replies': {'with': ['mutate.c', 'output.c'], 'uses': client, 'mocks': ['deadline_left']},
   'code_object': {'uses': [worker_code, test_kernels]},
   'configuration': {'uses': config},
-  'history': {'with': ['output.c'], 'objects': cli_objects, 'uses': [cli_dependencies, history]},
-  'slurm_configuration': {'with': ['mutate.c'], 'objects': cli_objects, 'uses': cli_dependencies, 'mocks': ['fopen64']},
+  'history': {'with': ['output.c'], 'uses': [cli, client, history]},
+  'slurm_configuration': {'with': ['mutate.c'], 'uses': [cli, client], 'mocks': ['fopen64']},
   'container_configuration': {'uses': [container_dependencies, declare_dependency(link_with: container_lib)],
                               'mocks': ['stat64']},
-  'engine_command': {'with': ['output.c'], 'objects': cli_objects, 'uses': cli_dependencies, 'mocks': ['connection_ask']},
+  'engine_command': {'with': ['output.c'], 'uses': [cli, client], 'mocks': ['connection_ask']},
   'topology': {'with': ['mutate.c', 'output.c'], 'uses': [host, worker_kfd, client]},
   'subordinate_uids': {'uses': probe},
   'words': {'with': ['output.c'], 'uses': [client, probe]},

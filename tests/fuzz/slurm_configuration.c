@@ -1,6 +1,6 @@
 /* By their tags the pieces are SLURM_JOB_GPUS, gres.conf, slurm.conf and any file that those include. */
-#include "client/cli/output.h"
-#include "client/cli/slurm_devices.h"
+#include "client/output/output.h"
+#include "client/slurm/devices.h"
 #include "common/base/scope.h"
 #include "tests/fuzz/fuzz.h"
 

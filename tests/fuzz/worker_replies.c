@@ -1,5 +1,5 @@
 /* Each piece is a worker's reply. Its tag's low bits choose a call of the library, the rest its descriptors. */
-#include "client/lib/lease.h"
+#include "client/lib/lease/lease.h"
 #include "common/base/scope.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,5 +1,5 @@
 /* The library's threads against the worker's, in one process, which is where ThreadSanitizer can see both. */
-#include "client/lib/lease.h"
+#include "client/lib/lease/lease.h"
 #include "tests/unit/mock_kfd.h"
 #include "tests/unit/tree.h"
 

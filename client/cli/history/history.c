@@ -1,0 +1,160 @@
+#include "client/cli/history/print_text.h"
+#include "client/cli/options/command.h"
+#include "client/ipc/connection.h"
+#include "client/lib/lease/request.h"
+#include "client/output/output.h"
+#include "common/base/clock.h"
+#include "common/base/quantity.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+enum {
+    OPTION_SINCE = OPTION_FIRST_FREE
+};
+
+struct history_options {
+    struct selection selection;
+    char **gpus;
+    size_t gpu_count;
+    bool json;
+};
+
+static int read_options(struct history_options *options, int argc, char **argv)
+{
+    int result = 0;
+
+    for (int key; result == 0 && (key = command_next_option(&history_command, argc, argv)) != -1;) {
+        if (key == 'u') {
+            options->selection.user = optarg;
+        } else if (key == 'g') {
+            result = gpu_names_add(&options->gpus, &options->gpu_count, optarg);
+        } else if (key == OPTION_SINCE) {
+            uint64_t length = option_duration("--since", optarg);
+            uint64_t now = realtime_ms();
+
+            options->selection.from_at = length < now ? now - length : length != DURATION_FOREVER;
+        } else {
+            options->json = true;
+        }
+    }
+    return result;
+}
+
+static int ask_status(struct past *past, struct reply *reply)
+{
+    Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
+    Wire__Request request = WIRE__REQUEST__INIT;
+
+    request.body_case = WIRE__REQUEST__BODY_STATUS;
+    request.status = &query;
+    past->asked_at = realtime_ms();
+    int result = connection_ask(NULL, &request, deadline_after(ANSWER_TIMEOUT_MS), reply);
+    if (result < 0)
+        return result;
+    past->status = reply->message->status;
+    return past->status ? 0 : client_fail(-EPROTO, "gpuvaletd sent no status; check that it is as new as this command");
+}
+
+static int visit(struct past *past, const struct selection *selection, uint64_t from_at, struct past_visitor visitor)
+{
+    Wire__HistoryQuery query = WIRE__HISTORY_QUERY__INIT;
+    struct reply reply = REPLY_INIT;
+
+    query.has_from_at = from_at != 0;
+    query.from_at = from_at;
+    int result = past_ask(past, &query, &reply);
+    if (result == 0 && past->own_only && selection->user && selection->uid != past->uid)
+        result = client_fail(-EACCES, "only root and the members of AdminGroup= see the leases of others, such as '%s'",
+                             selection->user);
+    if (result == 0)
+        result = past_read(past, reply.fds.fd[0], &visitor);
+    reply_free(&reply);
+    return result;
+}
+
+/* Before anything is printed. All of the history is read only for a name that the time asked for does not have. */
+static int check_names(struct past *past, struct selection *selection)
+{
+    int result = 0;
+
+    if (!selection_is_known(selection) && selection->from_at)
+        result = visit(past, selection, selection->from_at, selection_searcher(selection));
+    if (result == 0 && !selection_is_known(selection))
+        result = visit(past, selection, 0, selection_searcher(selection));
+    return result < 0 || selection_is_known(selection) ? result : selection_fail_unknown(selection, past->status);
+}
+
+static void say_what_is_missing(const struct selection *selection, const struct past *past)
+{
+    (void)fflush(stdout); /* so that these come last on a terminal */
+    if (past->skipped_lines)
+        say("skipped %" PRIu64 " %s of the history: damaged, or in a newer format", past->skipped_lines,
+            past->skipped_lines == 1 ? "line" : "lines");
+    if (past->first_at && selection_reaches_too_far(selection, past))
+        say("the history does not reach back that far: it begins at %s, and the totals count from then",
+            clock_time(past->first_at));
+    for (size_t i = 0; i < selection->user_count; i++)
+        if (selection->users[i]->trimmed_at)
+            say("the leases of %s up to %s were dropped for room, and are not counted; an admin can raise HistorySize=",
+                selection->users[i]->user, clock_time(selection->users[i]->trimmed_at));
+    if (selection->upkeep_trimmed)
+        say("older records that follow no lease were dropped for room; an admin can raise HistorySize=");
+}
+
+static int show(struct history_options *options, struct past *past)
+{
+    static char buffer[64 << 10];
+    struct selection *selection = &options->selection;
+
+    if (!isatty(STDOUT_FILENO))
+        (void)setvbuf(stdout, buffer, _IOFBF, sizeof(buffer));
+    selection->wants_cleans = options->json;
+    selection->print = options->json ? past_report_lease : past_print_lease;
+    selection_start(selection, options->gpus, options->gpu_count, past->status);
+    int result = check_names(past, selection);
+    if (result == 0)
+        result = visit(past, selection, selection->from_at, selection_printer(selection));
+    if (result < 0)
+        return result;
+    selection_sort_users(selection);
+    (options->json ? past_report_rest : past_print_rest)(selection, past);
+    say_what_is_missing(selection, past);
+    return 0;
+}
+
+static int run(int argc, char **argv)
+{
+    struct history_options options = {0};
+    struct reply status = REPLY_INIT;
+    struct past past = {0};
+    int result = read_options(&options, argc, argv);
+
+    if (result == 0)
+        result = ask_status(&past, &status);
+    if (result == 0)
+        result = show(&options, &past);
+    selection_free(&options.selection);
+    reply_free(&status);
+    gpu_names_free(options.gpus, options.gpu_count);
+    return result < 0 ? report_failure(result) : EX_OK;
+}
+
+static const struct command_option option_table[] = {
+    {"user", 'u', "USER", "only this user's, uid's or service's leases"},
+    {"gpus", 'g', "GPU,...", "only these GPUs"},
+    {"since", OPTION_SINCE, "DUR", "only the last DUR, such as 12h or 30d"},
+    JSON_OPTION,
+    {0},
+};
+
+const struct command history_command = {
+    .name = "history",
+    .summary = "show who had which GPU, and each user's GPU-hours",
+    .description = "Lists past and running leases with how their GPUs were cleaned afterwards, then GPU-hours per "
+                   "user. A partition counts as its share of a GPU, and a job inside a reservation adds nothing. "
+                   "Only admins see other users' leases.",
+    .options = option_table,
+    .run = run,
+};

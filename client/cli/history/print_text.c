@@ -1,0 +1,126 @@
+#include "client/cli/history/print_text.h"
+
+#include "client/output/output.h"
+#include "common/base/quantity.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum {
+    USER_COLUMNS = 12,
+    GPUS_COLUMNS = 8,
+    DETAIL_INDENT = 7,
+};
+
+const char *past_state_word(enum past_state state)
+{
+    static const char *const words[] = {[PAST_ENDED] = "ended",
+                                        [PAST_RUNNING] = "running",
+                                        [PAST_REBOOTED] = "rebooted",
+                                        [PAST_UNRECORDED] = "unrecorded"};
+
+    return words[state];
+}
+
+static const char *outcome(const struct past_gpu *gpu)
+{
+    return gpu->cleaned ? gpu->cleaned : gpu->quarantine ? "quarantined" : "-";
+}
+
+static void print_row(uint64_t lease, const char *user, const char *gpus, const char *from, const char *length,
+                      const char *ended, const char *cleaned)
+{
+    printf("%-6" PRIu64 " %s %s %-16s %-7s %s %s\n", lease, pad(user, USER_COLUMNS), pad(gpus, GPUS_COLUMNS), from,
+           length, pad(ended, 11), clip(cleaned, 14));
+}
+
+static void print_detail(const char *label, const char *text)
+{
+    static size_t columns; /* asking takes a system call */
+
+    if (!text)
+        return;
+    if (!columns)
+        columns = output_columns();
+    print_wrapped(stdout, format("%s: %s", label, text), 0, DETAIL_INDENT, columns);
+}
+
+static void print_outcomes(const struct past_lease *lease)
+{
+    const char *each = "";
+
+    for (size_t i = 0; i < lease->gpu_count; i++)
+        each = format("%s%s%s %s", each, i ? ", " : "", lease->gpus[i].id, outcome(&lease->gpus[i]));
+    print_detail("cleaned", each);
+}
+
+void past_print_lease(const struct selection *selection, const struct past_lease *lease, const char *user)
+{
+    const char *gpus = lease->gpus[0].id;
+    bool alike = true;
+
+    if (selection->lease_count == 0)
+        printf("%s\n", paint(COLOUR_BOLD, "LEASE  USER         GPUS     FROM             FOR     ENDED       CLEANED"));
+    for (size_t i = 1; i < lease->gpu_count; i++) {
+        gpus = format("%s,%s", gpus, lease->gpus[i].id);
+        alike &= strcmp(outcome(&lease->gpus[i]), outcome(&lease->gpus[0])) == 0;
+    }
+    bool fits = strlen(gpus) <= GPUS_COLUMNS;
+    struct quantity_text length = duration_format(lease->held_ms);
+    print_row(lease->id, user, fits ? gpus : format("%zu GPUs", lease->gpu_count), clock_time(lease->since_at),
+              past_end_is_unknown(lease) ? format("%s+", length.text) : length.text,
+              lease->cause ? lease->cause : past_state_word(lease->state), alike ? outcome(&lease->gpus[0]) : "mixed");
+    print_detail("GPUs", fits ? NULL : gpus);
+    if (!alike)
+        print_outcomes(lease);
+    print_detail("in reservation", lease->inside ? format("%" PRIu64, lease->inside) : NULL);
+    print_detail("note", lease->note);
+    print_detail("reason", lease->cause && strcmp(lease->cause, "exited") != 0 ? lease->reason : NULL);
+    for (size_t i = 0; i < lease->gpu_count; i++) {
+        const struct past_gpu *gpu = &lease->gpus[i];
+
+        if (gpu->quarantine)
+            print_detail(format("GPU %s was quarantined", gpu->id), gpu->quarantine);
+        /* "none" and "off" speak for themselves. */
+        if (gpu->remark && strcmp(outcome(gpu), "none") != 0 && strcmp(outcome(gpu), "off") != 0)
+            print_detail(format("when GPU %s was cleaned", gpu->id), gpu->remark);
+    }
+}
+
+static void print_usage(const struct selection *selection)
+{
+    bool any_unknown = false;
+    bool any_trimmed = false;
+
+    printf("\n%s\n", paint(COLOUR_BOLD, format("%-32s %6s %10s", "USER", "LEASES", "GPU-HOURS")));
+    for (size_t i = 0; i < selection->user_count; i++) {
+        const struct past_usage *usage = selection->users[i];
+
+        printf("%s %6zu %10.2f%s\n", pad(usage->user, 32), usage->leases, usage->gpu_hours,
+               usage->end_unknown || usage->trimmed_at ? "+" : "");
+        any_unknown |= usage->end_unknown;
+        any_trimmed |= usage->trimmed_at != 0;
+    }
+    if (any_unknown || any_trimmed)
+        printf("\n+ at least: %s%s%s\n", any_unknown ? "a lease's end is not on record" : "",
+               any_unknown && any_trimmed ? ", or " : "", any_trimmed ? "older leases are no longer kept" : "");
+}
+
+void past_print_rest(const struct selection *selection, const struct past *past)
+{
+    if (selection->lease_count == 0)
+        printf("No leases %son record.\n", past->own_only ? "of yours " : "");
+    for (size_t i = 0; i < selection->upkeep_count; i++) {
+        const struct past_upkeep *upkeep = &selection->upkeep[i];
+
+        print_wrapped(stdout,
+                      format("GPU %s was quarantined at %s: %s", upkeep->gpu->id, clock_time(upkeep->at),
+                             upkeep->gpu->quarantine),
+                      0, 0, output_columns());
+        scratch_free();
+    }
+    if (selection->lease_count > 0)
+        print_usage(selection);
+    if (selection->lease_count > 0 && past->own_only && !selection->user)
+        printf("\nThese are your own leases. An admin sees everybody's.\n");
+}

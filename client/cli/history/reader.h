@@ -1,0 +1,72 @@
+/* Joins the history's records into leases as they stream by. Strings are NULL where the record has none. */
+#pragma once
+
+#include "client/ipc/connection.h"
+#include "proto/json_scan.h"
+
+struct past_gpu {
+    const char *id;
+    const char *pci;
+    int partition;            /* -1 for a whole GPU */
+    double share;             /* of the whole GPU */
+    const char *cleaned;      /* how */
+    const char *remark;       /* what that cleaning fell short of */
+    const char *quarantine;   /* why */
+    uint64_t handled_at;      /* the later of those two */
+    struct json_span receipt; /* from the grant */
+};
+
+enum past_state {
+    PAST_ENDED,
+    PAST_RUNNING,
+    PAST_REBOOTED,   /* its boot ended first */
+    PAST_UNRECORDED, /* it is gone, and the history does not say when it went */
+};
+
+struct past_lease {
+    uint64_t id;
+    uint64_t inside;
+    enum past_state state;
+    uint64_t since_at;
+    uint64_t until_at; /* without a recorded end, the last time that it can be taken to have run */
+    uint64_t held_ms;  /* not the difference of those two, if the clock was set in between */
+    int64_t uid;       /* -1 for a service */
+    const char *user;
+    const char *kind;
+    const char *note;
+    const char *cause;
+    const char *reason;
+    const char *boot;
+    size_t gpu_count;
+    struct past_gpu *gpus;
+};
+
+/* What it is given lasts for the call. Any of the calls may be NULL. */
+struct past_visitor {
+    void *context;
+    /* By when they began, except that one which outlasts about a thousand later ones comes where it ends. */
+    void (*lease)(void *context, const struct past_lease *lease);
+    /* A cleaning or a quarantine that follows no known lease. */
+    void (*upkeep)(void *context, const struct past_gpu *gpu);
+    /* That user's records up to `at` were dropped for room. Without uid and user, they are the upkeep's. */
+    void (*trimmed)(void *context, int64_t uid, const char *user, uint64_t at);
+};
+
+struct past {
+    /* The caller's to set. */
+    const Wire__Status *status; /* says which leases run; may be NULL */
+    uint64_t asked_at;          /* for the status, which was before the history */
+
+    bool own_only; /* the caller is no admin, and sees only the leases of `uid` */
+    uint32_t uid;
+    uint64_t first_at; /* of the oldest record; 0 for none */
+    uint64_t skipped_lines;
+    bool withheld; /* the one lease that was asked for is somebody else's */
+};
+
+/* Asks the daemon, and takes its answer for past_read. `reply` is the caller's to free. */
+int past_ask(struct past *past, Wire__HistoryQuery *query, struct reply *reply);
+int past_read(struct past *past, int fd, const struct past_visitor *visitor);
+
+/* NULL where there is none, or it is damaged. */
+Wire__GpuReceipt *past_receipt(const struct past_gpu *gpu, struct arena *arena);

@@ -1,0 +1,70 @@
+/* The part of the history that was asked for, and what is said of it after the leases. */
+#pragma once
+
+#include "client/cli/history/reader.h"
+
+struct past_usage {
+    int64_t uid;
+    const char *user;
+    struct past_usage *named; /* the one that counts for it, where the record had only the uid */
+    size_t leases;
+    double gpu_hours;
+    bool listed;         /* some lease is */
+    bool end_unknown;    /* of some lease */
+    uint64_t trimmed_at; /* records up to then were dropped for room; 0 where none that was asked for was */
+};
+
+struct past_upkeep {
+    const struct past_gpu *gpu; /* shared by those that differ only in their time */
+    uint64_t at;
+};
+
+/* A number means the card that has it today, whatever its number was at the time. */
+struct wanted_gpu {
+    const char *name;
+    const char *pci; /* NULL for a card that the host no longer has */
+    int partition;   /* -1 for all */
+    bool known;
+};
+
+struct selection {
+    /* The caller's to set. */
+    const char *user; /* NULL for everybody */
+    uint64_t from_at;
+    bool wants_cleans; /* among the upkeep, beside quarantines */
+    void (*print)(const struct selection *selection, const struct past_lease *lease, const char *user);
+
+    int64_t uid; /* -1 when the user is known by name alone */
+    bool user_known;
+    size_t gpu_count;
+    struct wanted_gpu *gpus;
+
+    size_t lease_count; /* printed so far */
+    size_t user_count, upkeep_count;
+    struct past_usage **users;
+    struct past_upkeep *upkeep;
+    bool upkeep_trimmed;
+    void *user_tree, *upkeep_tree;
+    struct arena arena;
+};
+
+/* Looks the names up on the host. The status must outlast the selection. */
+void selection_start(struct selection *selection, char *const *gpus, size_t gpu_count, const Wire__Status *status);
+
+/* A name that the host does not know may be in the history, which this visitor searches. */
+bool selection_is_known(const struct selection *selection);
+struct past_visitor selection_searcher(struct selection *selection);
+int selection_fail_unknown(const struct selection *selection, const Wire__Status *status);
+
+/* Prints the leases and gathers the rest. It frees the scratch strings as it goes. */
+struct past_visitor selection_printer(struct selection *selection);
+
+/* Whether it asks for a time before the history begins. */
+bool selection_reaches_too_far(const struct selection *selection, const struct past *past);
+
+/* Puts those with the most hours first. */
+void selection_sort_users(struct selection *selection);
+void selection_free(struct selection *selection);
+
+double past_gpu_hours(const struct past_lease *lease, uint64_t from_at);
+bool past_end_is_unknown(const struct past_lease *lease);

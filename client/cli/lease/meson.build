@@ -1,0 +1,11 @@
+cli_lease_uses = [cli_options, cli_doctor]
+cli_lease_lib = static_library('cli_lease',
+  'acquire.c',
+  'engine.c',
+  'env.c',
+  'preload.c',
+  'reserve.c',
+  'run.c',
+  'watcher.c',
+  c_args: [strict, '-DGPUVALET_PRIVATE_LIBDIR="@0@"'.format(private_libdir)], dependencies: cli_lease_uses)
+cli_lease = declare_dependency(link_with: cli_lease_lib, dependencies: cli_lease_uses)

@@ -1,0 +1,169 @@
+/* reserve, extend and release. */
+#include "client/cli/lease/acquire.h"
+#include "client/cli/options/target.h"
+#include "client/output/describe.h"
+#include "client/output/status_json.h"
+
+#include <getopt.h>
+#include <inttypes.h>
+
+enum {
+    OPTION_BY = OPTION_AFTER_TARGET,
+    OPTION_FORCE
+};
+
+static void print_line(const char *text)
+{
+    print_wrapped(stdout, text, 0, 0, output_columns());
+}
+
+static const char *name_lease(const Wire__Lease *lease)
+{
+    if (lease->n_gpus == 0)
+        return format("lease %" PRIu64, lease->id);
+    return format("%s (lease %" PRIu64 ")", describe_gpus(lease), lease->id);
+}
+
+static void print_reservation(const Wire__Lease *grant, bool json)
+{
+    if (json) {
+        json_object *report = report_new();
+
+        report_lease(report_list(report, "leases"), NULL, grant);
+        report_print(report, false);
+        return;
+    }
+    print_line(format("Reserved %s %s.", name_lease(grant), describe_expiry(grant)));
+    if (grant->visible_devices)
+        print_line("Programs see other GPUs too. To hide those: eval \"$(gpuvalet env)\"");
+}
+
+static int reserve(int argc, char **argv)
+{
+    struct local_options local = {0};
+    Wire__Acquire *acquire = acquire_read_options(&reserve_command, argc, argv, &local);
+    struct gpuvalet_lease *lease;
+
+    acquire->kind = WIRE__LEASE_KIND__KIND_RESERVATION;
+    int r = acquire_lease(acquire, &lease);
+    if (r < 0)
+        return report_failure(r);
+    print_reservation(lease->grant, local.json);
+    lease_abandon(lease);
+    return EX_OK;
+}
+
+static void print_changed(const Wire__Reply *reply, bool released, bool json)
+{
+    if (json) {
+        json_object *report = report_new();
+
+        report_leases(report, "leases", reply->leases, reply->n_leases);
+        report_print(report, false);
+        return;
+    }
+    for (size_t i = 0; i < reply->n_leases; i++) {
+        const Wire__Lease *lease = reply->leases[i];
+
+        print_line(released ? format("Released %s.", name_lease(lease))
+                            : format("Extended %s %s.", name_lease(lease), describe_expiry(lease)));
+    }
+    for (size_t i = 0; i < reply->n_lines; i++)
+        print_line(reply->lines[i]);
+}
+
+static int change_leases(Wire__Request *request, bool json)
+{
+    struct reply reply = REPLY_INIT;
+
+    int r = connection_ask(NULL, request, DEADLINE_NEVER, &reply);
+    if (r == 0)
+        print_changed(reply.message, request->body_case == WIRE__REQUEST__BODY_RELEASE, json);
+    reply_free(&reply);
+    return r < 0 ? report_failure(r) : EX_OK;
+}
+
+static int extend(int argc, char **argv)
+{
+    Wire__Extend body = WIRE__EXTEND__INIT;
+    Wire__Request request = WIRE__REQUEST__INIT;
+    const char *length = NULL;
+    bool json = false;
+
+    for (int key; (key = target_next_option(&extend_command, argc, argv)) != -1;) {
+        json |= key == OPTION_JSON;
+        if (key == OPTION_BY)
+            length = optarg;
+    }
+    if (argc - optind != (length ? 0 : 1))
+        usage_error("extend takes one duration, as in `gpuvalet extend 2h` or `gpuvalet extend -g 1 2h`");
+    body.by_ms = option_length("extend", length ? length : argv[optind]);
+    TARGET_FILL(body, target_finish(0, NULL));
+    request.body_case = WIRE__REQUEST__BODY_EXTEND;
+    request.extend = &body;
+    return change_leases(&request, json);
+}
+
+static int release(int argc, char **argv)
+{
+    Wire__Release body = WIRE__RELEASE__INIT;
+    Wire__Request request = WIRE__REQUEST__INIT;
+    bool json = false;
+
+    for (int key; (key = target_next_option(&release_command, argc, argv)) != -1;) {
+        json |= key == OPTION_JSON;
+        if (key == OPTION_FORCE)
+            body.has_force = body.force = true;
+    }
+    TARGET_FILL(body, target_finish(argc - optind, argv + optind));
+    request.body_case = WIRE__REQUEST__BODY_RELEASE;
+    request.release = &body;
+    return change_leases(&request, json);
+}
+
+static const struct command_option reserve_options[] = {
+    ACQUIRE_OPTIONS("8h, unless the host says otherwise"), JSON_OPTION, {0}};
+
+const struct command reserve_command = {
+    .name = "reserve",
+    .summary = "lease a GPU for all of your processes",
+    .description = "Wait for a GPU, then keep it for all of your processes: ssh, tmux, notebooks and editors. The "
+                   "reservation outlives this command and your login, until it expires or you release it.",
+    .options = reserve_options,
+    .run = reserve,
+};
+
+static const struct command_option extend_options[] = {
+    GPUS_OPTION("only your reservations that have one of these"),
+    LEASE_OPTION("this lease, which may also be a job's"),
+    {"for", OPTION_BY, "DUR", "another way to give the duration"},
+    JSON_OPTION,
+    {0},
+};
+
+const struct command extend_command = {
+    .name = "extend",
+    .summary = "keep a reservation for longer",
+    .operands = "DUR",
+    .description = "Move the end of your reservations later by DUR, such as 90min or 2h.",
+    .options = extend_options,
+    .run = extend,
+};
+
+static const struct command_option release_options[] = {
+    GPUS_OPTION("another way to name the GPUs"),
+    LEASE_OPTION("this lease, which may also be a job's or a place in line"),
+    {"force", OPTION_FORCE, NULL, "end the processes that are still on the GPUs"},
+    JSON_OPTION,
+    {0},
+};
+
+const struct command release_command = {
+    .name = "release",
+    .summary = "give a reservation back",
+    .operands = "[GPU...]",
+    .description = "End your reservations, or those that have one of the GPUs named. While processes are still on "
+                   "the GPUs it lists them and ends nothing, unless forced.",
+    .options = release_options,
+    .run = release,
+};

@@ -1,0 +1,209 @@
+#include "client/cli/options/command.h"
+#include "client/cli/status/exposition.h"
+#include "client/ipc/connection.h"
+#include "client/ipc/words.h"
+#include "client/output/describe.h"
+#include "common/base/clock.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define NO_LABELS ((struct labels){0})
+
+/* A metric with samples for each GPU, or each partition of a partitioned one. */
+struct unit_metric {
+    const char *name;
+    const char *type;
+    const char *help;
+    void (*write)(struct exposition *out, struct labels labels, const Wire__Unit *unit, const Wire__Counters *host);
+};
+
+static void write_info(struct exposition *out, struct labels labels, const Wire__Unit *unit, const Wire__Counters *host)
+{
+    (void)host;
+    labels = labels_with(labels, "name", unit->name);
+    labels = labels_with(labels, "mode", unit_mode_word(unit->mode));
+    labels = labels_with(labels, "cleaning", unit_cleaning_word(unit->cleaning));
+    exposition_number(out, "", labels, 1);
+}
+
+static void write_state(struct exposition *out, struct labels labels, const Wire__Unit *unit,
+                        const Wire__Counters *host)
+{
+    (void)host;
+    for (unsigned i = 0; i < wire__unit__state__descriptor.n_values; i++) {
+        Wire__Unit__State state = (Wire__Unit__State)wire__unit__state__descriptor.values[i].value;
+        exposition_number(out, "", labels_with(labels, "state", unit_state_word(state)), unit->state == state);
+    }
+}
+
+static void write_dirty(struct exposition *out, struct labels labels, const Wire__Unit *unit,
+                        const Wire__Counters *host)
+{
+    (void)host;
+    exposition_number(out, "", labels, unit->dirty != 0);
+}
+
+/* Prometheus refuses a repeated set of labels, so a user's leases are one sample, written at the first. */
+static void write_leases(struct exposition *out, struct labels labels, const Wire__Unit *unit,
+                         const Wire__Counters *host)
+{
+    const char **users = must(calloc(unit->n_leases + 1, sizeof(*users)));
+
+    (void)host;
+    for (size_t i = 0; i < unit->n_leases; i++)
+        users[i] = safe(lease_user(unit->leases[i]));
+    for (size_t i = 0; i < unit->n_leases; i++) {
+        const char *user = users[i];
+        uint64_t count = 0;
+        for (size_t later = i; user && later < unit->n_leases; later++) {
+            if (users[later] && strcmp(users[later], user) == 0) {
+                users[later] = NULL;
+                count++;
+            }
+        }
+        if (user)
+            exposition_number(out, "", labels_with(labels, "user", user), count);
+    }
+    free((void *)users);
+}
+
+static void write_grants(struct exposition *out, struct labels labels, const Wire__Unit *unit,
+                         const Wire__Counters *host)
+{
+    (void)host;
+    exposition_number(out, "", labels, unit->counters->grants);
+}
+
+static void write_counts(struct exposition *out, struct labels labels, const char *label, Wire__Count *const *counts,
+                         size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        exposition_number(out, "", labels_with(labels, label, counts[i]->name), counts[i]->value);
+}
+
+static void write_cleans(struct exposition *out, struct labels labels, const Wire__Unit *unit,
+                         const Wire__Counters *host)
+{
+    (void)host;
+    write_counts(out, labels, "result", unit->counters->cleans, unit->counters->n_cleans);
+}
+
+static void write_quarantines(struct exposition *out, struct labels labels, const Wire__Unit *unit,
+                              const Wire__Counters *host)
+{
+    (void)host;
+    exposition_number(out, "", labels, unit->counters->quarantines);
+}
+
+static void write_handovers(struct exposition *out, struct labels labels, const Wire__Unit *unit,
+                            const Wire__Counters *host)
+{
+    const Wire__UnitCounters *counters = unit->counters;
+
+    for (size_t i = 0; i < counters->n_handovers_within && i < host->n_handover_bounds_ms; i++)
+        exposition_number(out, "_bucket", labels_with(labels, "le", seconds_text(host->handover_bounds_ms[i])),
+                          counters->handovers_within[i]);
+    exposition_number(out, "_bucket", labels_with(labels, "le", "+Inf"), counters->handovers);
+    exposition_seconds(out, "_sum", labels, counters->handovers_ms);
+    exposition_number(out, "_count", labels, counters->handovers);
+}
+
+static const struct unit_metric unit_metrics[] = {
+    {"gpu_info", "gauge", "Always 1. The labels give its name, its mode and how it is cleaned.", write_info},
+    {"gpu_state", "gauge", "1 for the state that it is in, 0 for the others.", write_state},
+    {"gpu_dirty", "gauge", "1 while it may hold an earlier user's data.", write_dirty},
+    {"gpu_leases", "gauge", "The leases that a user has on it.", write_leases},
+    {"grants_total", "counter", "Leases granted on it.", write_grants},
+    {"cleans_total", "counter", "Cleans, by result. With none and off it was handed on uncleaned.", write_cleans},
+    {"quarantines_total", "counter", "Times that it was quarantined.", write_quarantines},
+    {"handover_duration_seconds", "histogram", "From the end of a lease until it is free again.", write_handovers},
+    {0},
+};
+
+static struct labels labels_of(const Wire__Unit *unit)
+{
+    struct labels labels = labels_with(NO_LABELS, "gpu", format("%.*s", (int)strcspn(unit->id, "."), unit->id));
+
+    labels = labels_with(labels, "partition", unit->has_partition ? format("%u", unit->partition) : "");
+    return labels_with(labels, "pci", unit->pci);
+}
+
+static uint64_t longest_wait_ms(const Wire__Status *status)
+{
+    uint64_t now = realtime_ms();
+    uint64_t earliest = now;
+
+    for (size_t i = 0; i < status->n_waiting; i++)
+        if (status->waiting[i]->has_since_at && status->waiting[i]->since_at < earliest)
+            earliest = status->waiting[i]->since_at;
+    return now - earliest;
+}
+
+static void write_host(struct exposition *out, const Wire__Status *status)
+{
+    exposition_family(out, "start_time_seconds", "gauge", "When the daemon started, and its counters with it.");
+    exposition_seconds(out, "", NO_LABELS, status->counters->since_at);
+    exposition_family(out, "enforcing", "gauge", "1 when the kernel refuses a managed GPU to those without a lease.");
+    exposition_number(out, "", NO_LABELS, status->enforcing != 0);
+    exposition_family(out, "waiting_requests", "gauge", "Requests in line.");
+    exposition_number(out, "", NO_LABELS, status->n_waiting);
+    exposition_family(out, "longest_wait_seconds", "gauge", "How long the oldest request in line has waited.");
+    exposition_seconds(out, "", NO_LABELS, longest_wait_ms(status));
+    exposition_family(out, "refusals_total", "counter", "Requests for a lease that were refused, by reason.");
+    write_counts(out, NO_LABELS, "reason", status->counters->refusals, status->counters->n_refusals);
+}
+
+static void write_metrics(const Wire__Status *status, bool json)
+{
+    struct exposition out = exposition_start(json);
+
+    write_host(&out, status);
+    for (const struct unit_metric *metric = unit_metrics; metric->name; metric++) {
+        exposition_family(&out, metric->name, metric->type, metric->help);
+        for (size_t i = 0; i < status->n_gpus; i++)
+            if (status->gpus[i]->counters)
+                metric->write(&out, labels_of(status->gpus[i]), status->gpus[i], status->counters);
+    }
+    exposition_finish(&out);
+}
+
+/* The query is not `fresh`, so the daemon answers from its books and reads nothing of a GPU. */
+static int ask_counters(struct reply *reply)
+{
+    Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
+    Wire__Request request = WIRE__REQUEST__INIT;
+
+    query.has_counters = query.counters = true;
+    request.body_case = WIRE__REQUEST__BODY_STATUS;
+    request.status = &query;
+    int r = connection_ask(NULL, &request, deadline_after(ANSWER_TIMEOUT_MS), reply);
+    if (r == 0 && !(reply->message->status && reply->message->status->counters))
+        return client_fail(-EPROTO, "gpuvaletd's answer holds no counters: upgrade it, and restart it");
+    return r;
+}
+
+static int run(int argc, char **argv)
+{
+    struct reply reply = REPLY_INIT;
+    bool json = false;
+
+    for (int key; (key = command_next_option(&metrics_command, argc, argv)) != -1;)
+        json |= key == OPTION_JSON;
+
+    int r = ask_counters(&reply);
+    if (r == 0)
+        write_metrics(reply.message->status, json);
+    reply_free(&reply);
+    return r < 0 ? report_failure(r) : EX_OK;
+}
+
+const struct command metrics_command = {
+    .name = "metrics",
+    .summary = "print states and counters for Prometheus",
+    .description = "Print states, the waiting line, hand-over times and the counts of grants, refusals, cleans and "
+                   "quarantines in Prometheus's text format. It needs no privilege and wakes no GPU.",
+    .options = (const struct command_option[]){JSON_OPTION, {0}},
+    .run = run,
+};

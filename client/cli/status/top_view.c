@@ -1,0 +1,123 @@
+#include "client/cli/status/top_view.h"
+
+#include "client/output/describe.h"
+#include "common/base/clock.h"
+#include "common/base/quantity.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    ID_COLUMNS = 5,
+    STATE_COLUMNS = 12,
+    USER_COLUMNS = 11,
+    AGE_COLUMNS = 7,
+    UNIT_COLUMNS = ID_COLUMNS + STATE_COLUMNS + USER_COLUMNS + AGE_COLUMNS,
+    GPU_COLUMNS_MIN = 20,
+    BAR_CELLS_MIN = 4,
+    BAR_CELLS_MAX = 30,
+    MEMORY_COLUMNS = 11
+};
+
+/* All of a GPU's line but its name and the insides of its bars. */
+#define USAGE_COLUMNS (sizeof("busy [] 100%  mem [] ") - 1 + MEMORY_COLUMNS)
+
+void lines_add(struct lines *lines, const char *text)
+{
+    lines->text = must(reallocarray(lines->text, lines->count + 1, sizeof(*lines->text)));
+    lines->text[lines->count++] = text;
+}
+
+static const char *bar(uint64_t part, uint64_t whole, size_t cells)
+{
+    char inside[BAR_CELLS_MAX + 1] = "";
+    double share = whole == 0 ? 0 : (double)(part < whole ? part : whole) / (double)whole;
+
+    memset(inside, ' ', cells);
+    memset(inside, '|', (size_t)(share * (double)cells + 0.5));
+    return format("[%s]", paint(share >= 0.9 ? COLOUR_YELLOW : COLOUR_GREEN, inside));
+}
+
+static const char *gpu_line(const Wire__Status *status, const Wire__Unit *unit, size_t columns)
+{
+    const char *title = format("GPU %.*s  %s", (int)strcspn(unit->id, "."), unit->id, describe_name(unit));
+
+    if (!unit->has_render_minor || columns < GPU_COLUMNS_MIN + USAGE_COLUMNS + 2 * BAR_CELLS_MIN)
+        return paint(COLOUR_BOLD, clip(title, columns));
+
+    size_t room = columns - USAGE_COLUMNS;
+    size_t cells = room >= UNIT_COLUMNS + 2 * BAR_CELLS_MAX ? BAR_CELLS_MAX : (room - GPU_COLUMNS_MIN) / 3;
+    size_t title_columns = room - 2 * cells < UNIT_COLUMNS ? room - 2 * cells : UNIT_COLUMNS;
+    return format("%s busy %s %4s  mem %s %s", paint(COLOUR_BOLD, pad(title, title_columns - 1)),
+                  bar(unit->busy_percent, 100, cells),
+                  unit->has_busy_percent ? format("%u%%", unit->busy_percent) : "-",
+                  bar(unit->vram_used_bytes, gpu_vram_bytes(status, unit), cells), describe_memory(status, unit));
+}
+
+static const char *unit_line(const Wire__Unit *unit, const char *timeline, size_t columns)
+{
+    const Wire__Lease *lease = unit->n_leases > 0 ? unit->leases[0] : NULL;
+    const char *id = pad(format(" %s", unit->id), ID_COLUMNS);
+    const char *state = pad(describe_state(unit), STATE_COLUMNS);
+    const char *user = pad(lease ? lease_user(lease) : "", USER_COLUMNS - 1);
+    const char *age = pad(lease && lease->has_since_at ? time_since(lease->since_at) : "", AGE_COLUMNS);
+
+    if (columns <= UNIT_COLUMNS)
+        return clip(format("%s%s%s %s", id, state, user, age), columns);
+    return format("%s%s%s %s%s", id, paint(state_colour(unit), state), user, age, timeline);
+}
+
+static const char *summary(const Wire__Status *status)
+{
+    size_t leased = 0;
+    size_t ready = 0;
+
+    for (size_t i = 0; i < status->n_gpus; i++) {
+        leased += status->gpus[i]->state == WIRE__UNIT__STATE__LEASED;
+        ready +=
+            status->gpus[i]->state == WIRE__UNIT__STATE__READY && status->gpus[i]->mode != WIRE__UNIT__MODE__IGNORE;
+    }
+    return format("gpuvalet at %s: %zu leased, %zu ready, %zu other; %zu waiting", clock_time(realtime_ms()), leased,
+                  ready, status->n_gpus - leased - ready, status->n_waiting);
+}
+
+static const char *column_titles(uint64_t span_ms, size_t cells)
+{
+    static const char now[] = "now";
+    const char *start = format("%s ago", duration_format(span_ms).text);
+    const char *scale = cells > strlen(start) + strlen(now) ? format("%s%s", pad(start, cells - strlen(now)), now) : "";
+
+    return format("%s%s%s%s%s", pad(" ID", ID_COLUMNS), pad("STATE", STATE_COLUMNS), pad("USER", USER_COLUMNS),
+                  pad("FOR", AGE_COLUMNS), scale);
+}
+
+static void add_remarks(struct lines *lines, const Wire__Status *status, size_t columns)
+{
+    if (status->n_waiting + status->n_warnings > 0)
+        lines_add(lines, "");
+    for (size_t i = 0; i < status->n_waiting; i++)
+        lines_add(lines, clip(format("%3zu. %s", i + 1, describe_waiting(status->waiting[i])), columns));
+    for (size_t i = 0; i < status->n_warnings; i++)
+        lines_add(lines, paint(COLOUR_YELLOW, clip(status->warnings[i], columns)));
+}
+
+struct lines top_view(const Wire__Status *status, const struct timeline *timeline, uint64_t span_ms, size_t columns)
+{
+    size_t cells = columns > UNIT_COLUMNS ? columns - UNIT_COLUMNS : 0;
+    uint64_t now_ms = realtime_ms();
+    struct lines lines = {0};
+
+    lines_add(&lines, clip(summary(status), columns));
+    lines_add(&lines, paint(COLOUR_DIM, clip(column_titles(span_ms, cells), columns)));
+    if (status->n_gpus == 0)
+        lines_add(&lines, clip("This host has no AMD GPU.", columns));
+    for (size_t i = 0; i < status->n_gpus; i++) {
+        const Wire__Unit *unit = status->gpus[i];
+
+        if (i == 0 || strcmp(unit->pci, status->gpus[i - 1]->pci) != 0)
+            lines_add(&lines, gpu_line(status, unit, columns));
+        lines_add(&lines, unit_line(unit, timeline_draw(timeline, unit, now_ms, span_ms, cells), columns));
+    }
+    add_remarks(&lines, status, columns);
+    return lines;
+}

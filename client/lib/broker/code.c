@@ -1,0 +1,186 @@
+/* Code objects and their kernels. The worker parses them; this side only keeps what a launch needs. */
+#include "client/lib/lease/lease.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    NAME_SIZE_MAX = FRAME_REQUEST_MAX - 96
+};
+
+static int load_from(struct gpuvalet_code *code, const struct gpuvalet_buffer *buffer)
+{
+    Worker__LoadCode wanted = WORKER__LOAD_CODE__INIT;
+    Worker__Request request = WORKER__REQUEST__INIT;
+    struct worker_reply reply = {0};
+
+    wanted.gpu = (uint32_t)code->gpu;
+    wanted.buffer = buffer->id;
+    wanted.size = buffer->size;
+    request.body_case = WORKER__REQUEST__BODY_LOAD_CODE;
+    request.load_code = &wanted;
+    int r = broker_call(code->lease, &request, &reply);
+    if (r == 0 && reply.message->code)
+        code->id = reply.message->code->id;
+    else if (r == 0)
+        r = client_fail(-EPROTO, "the worker's answer holds no code object");
+    worker_reply_free(&reply);
+    return r;
+}
+
+static int load(struct gpuvalet_code *code, const void *bytes, size_t size)
+{
+    struct gpuvalet_buffer *buffer;
+    void *copy;
+    int r = gpuvalet_buffer_new(code->lease, code->gpu, GPUVALET_GTT, size, &buffer);
+
+    if (r == 0)
+        r = gpuvalet_buffer_map(buffer, &copy);
+    if (r == 0) {
+        memcpy(copy, bytes, size);
+        r = load_from(code, buffer);
+    }
+    gpuvalet_buffer_free(buffer);
+    return r;
+}
+
+int gpuvalet_code_load(struct gpuvalet_lease *lease, size_t gpu, const void *bytes, size_t size,
+                       struct gpuvalet_code **code)
+{
+    *code = NULL;
+    if (size == 0)
+        return client_fail(-ENOEXEC, "the code object is empty");
+    struct gpuvalet_code *made = malloc(sizeof(*made));
+    if (!made)
+        return client_fail_memory();
+    *made = (struct gpuvalet_code){.lease = lease, .gpu = gpu};
+    int r = load(made, bytes, size);
+    if (r < 0) {
+        free(made);
+        return r;
+    }
+    lease->broker.code_loads++;
+    pthread_mutex_lock(&lease->broker.lock);
+    LIST_INSERT_HEAD(&lease->broker.codes, made, entry);
+    pthread_mutex_unlock(&lease->broker.lock);
+    *code = made;
+    return 0;
+}
+
+static int take_kernel(struct aql_kernel *kernel, const Worker__Kernel *given)
+{
+    if (!given || given->n_hidden < AQL_HIDDEN_COUNT || given->n_required_workgroup < 3)
+        return client_fail(-EPROTO, "the worker's answer holds no kernel");
+    for (size_t i = AQL_HIDDEN_COUNT; i < given->n_hidden; i++)
+        if (given->hidden[i] != AQL_ABSENT)
+            return client_fail(-ENOTSUP, "this libgpuvalet does not know one of the kernel's arguments; upgrade it");
+    *kernel = (struct aql_kernel){
+        .descriptor_address = given->descriptor_address,
+        .lds_size = given->lds_size,
+        .lds_max = given->lds_max,
+        .own_size = given->own_size,
+        .padded_size = given->padded_size,
+        .all_size = given->all_size,
+        .workgroup_max = given->workgroup_max,
+        .whole_workgroups = given->whole_workgroups,
+    };
+    memcpy(kernel->hidden, given->hidden, sizeof(kernel->hidden));
+    memcpy(kernel->required_workgroup, given->required_workgroup, sizeof(kernel->required_workgroup));
+    return aql_kernel_is_sound(kernel) ? 0 : client_fail(-EPROTO, "the worker's answer holds an impossible kernel");
+}
+
+static int ask_for_kernel(struct gpuvalet_kernel *kernel)
+{
+    Worker__FindKernel wanted = WORKER__FIND_KERNEL__INIT;
+    Worker__Request request = WORKER__REQUEST__INIT;
+    struct worker_reply reply = {0};
+
+    wanted.code = kernel->code->id;
+    wanted.name = kernel->name;
+    request.body_case = WORKER__REQUEST__BODY_FIND_KERNEL;
+    request.find_kernel = &wanted;
+    int r = broker_call(kernel->code->lease, &request, &reply);
+    if (r == 0)
+        r = take_kernel(&kernel->aql, reply.message->kernel);
+    worker_reply_free(&reply);
+    return r;
+}
+
+static const struct gpuvalet_kernel *known_kernel(struct gpuvalet_code *code, const char *name)
+{
+    struct gpuvalet_kernel *kernel;
+
+    pthread_mutex_lock(&code->lease->broker.lock);
+    LIST_FOREACH(kernel, &code->kernels, entry)
+        if (strcmp(kernel->name, name) == 0)
+            break;
+    pthread_mutex_unlock(&code->lease->broker.lock);
+    return kernel;
+}
+
+int gpuvalet_code_kernel(struct gpuvalet_code *code, const char *name, const struct gpuvalet_kernel **kernel)
+{
+    size_t size = strlen(name) + 1;
+
+    *kernel = known_kernel(code, name);
+    if (*kernel)
+        return 0;
+    if (size > NAME_SIZE_MAX)
+        return client_fail(-EINVAL, "a kernel's name must be shorter than %d bytes", NAME_SIZE_MAX);
+    struct gpuvalet_kernel *made = malloc(sizeof(*made) + size);
+    if (!made)
+        return client_fail_memory();
+    made->code = code;
+    memcpy(made->name, name, size);
+    int r = ask_for_kernel(made);
+    if (r < 0) {
+        free(made);
+        return r;
+    }
+    pthread_mutex_lock(&code->lease->broker.lock);
+    LIST_INSERT_HEAD(&code->kernels, made, entry);
+    pthread_mutex_unlock(&code->lease->broker.lock);
+    *kernel = made;
+    return 0;
+}
+
+uint64_t gpuvalet_kernel_address(const struct gpuvalet_kernel *kernel)
+{
+    return kernel->aql.descriptor_address;
+}
+
+uint32_t gpuvalet_kernel_lds_size(const struct gpuvalet_kernel *kernel)
+{
+    return kernel->aql.lds_size;
+}
+
+uint32_t gpuvalet_kernel_segment_size(const struct gpuvalet_kernel *kernel)
+{
+    return kernel->aql.all_size;
+}
+
+void code_abandon(struct gpuvalet_code *code)
+{
+    for (struct gpuvalet_kernel *kernel = LIST_FIRST(&code->kernels), *next; kernel; kernel = next) {
+        next = LIST_NEXT(kernel, entry);
+        free(kernel);
+    }
+    free(code);
+}
+
+void gpuvalet_code_free(struct gpuvalet_code *code)
+{
+    Worker__Request request = WORKER__REQUEST__INIT;
+
+    if (!code)
+        return;
+    struct gpuvalet_lease *lease = code->lease;
+    request.body_case = WORKER__REQUEST__BODY_UNLOAD_CODE;
+    request.unload_code = code->id;
+    pthread_mutex_lock(&lease->broker.lock);
+    LIST_REMOVE(code, entry);
+    pthread_mutex_unlock(&lease->broker.lock);
+    code_abandon(code);
+    broker_tell(lease, &request);
+}

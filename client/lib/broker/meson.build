@@ -1,0 +1,14 @@
+client_broker_uses = [client_lease]
+client_broker_lib = static_library('client_broker',
+  'broker.c',
+  'buffer.c',
+  'buffer_import.c',
+  'buffer_staging.c',
+  'code.c',
+  'direct_doorbell.c',
+  'queue.c',
+  'queue_compute.c',
+  'queue_wait.c',
+  'queue_work.c',
+  c_args: strict, dependencies: client_broker_uses, pic: true)
+client_broker = declare_dependency(link_with: client_broker_lib, dependencies: client_broker_uses)

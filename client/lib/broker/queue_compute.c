@@ -1,0 +1,102 @@
+/* Writes to an AQL queue. */
+#include "client/lib/lease/lease.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+struct work {
+    const struct aql_kernel *kernel; /* NULL for packets */
+    struct aql_launch launch;
+    const void *packets;
+    size_t size;
+};
+
+static bool try_to_write(struct gpuvalet_queue *queue, const struct work *work)
+{
+    uint64_t loads = queue->lease->broker.code_loads;
+
+    /* New code may lie where old code was. */
+    if (queue->code_loads != loads && !aql_write_forget_code(&queue->aql))
+        return false;
+    queue->code_loads = loads;
+    return work->kernel ? aql_write_launch(&queue->aql, work->kernel, &work->launch)
+                        : aql_write_packets(&queue->aql, work->packets, work->size);
+}
+
+static int write_work(struct gpuvalet_queue *queue, const struct work *work)
+{
+    for (;;) {
+        uint64_t next = aql_completed(&queue->aql) + 1;
+
+        if (try_to_write(queue, work))
+            return queue_ring_doorbell(queue, aql_doorbell_value(&queue->aql));
+        int r = queue_await(queue, next, deadline_after(ROOM_RECHECK_MS));
+        if (r < 0 && r != -ETIMEDOUT)
+            return r;
+    }
+}
+
+static int submit(struct gpuvalet_queue *queue, const struct work *work, uint64_t *ticket)
+{
+    int cancel_state;
+    int r = queue_check(queue);
+
+    if (r < 0)
+        return r;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    pthread_mutex_lock(&queue->submit_lock);
+    r = write_work(queue, work);
+    if (r == 0 && ticket)
+        *ticket = queue->aql.submitted;
+    pthread_mutex_unlock(&queue->submit_lock);
+    pthread_setcancelstate(cancel_state, NULL);
+    return r;
+}
+
+int gpuvalet_queue_launch(struct gpuvalet_queue *queue, const struct gpuvalet_kernel *kernel, const uint32_t grid[3],
+                          const uint32_t workgroup[3], uint32_t dynamic_lds, const void *arguments, size_t size,
+                          uint64_t *ticket)
+{
+    struct work work = {.kernel = &kernel->aql,
+                        .launch = {.grid = {grid[0], grid[1], grid[2]},
+                                   .workgroup = {workgroup[0], workgroup[1], workgroup[2]},
+                                   .dynamic_lds = dynamic_lds,
+                                   .arguments = arguments,
+                                   .arguments_size = size}};
+    char reason[256];
+
+    if (queue->engine != GPUVALET_AQL)
+        return client_fail(-EINVAL, "kernels run on a GPUVALET_AQL queue");
+    if (kernel->code->lease != queue->lease || kernel->code->gpu != queue->gpu)
+        return client_fail(-EINVAL, "\"%s\" was loaded for another lease or GPU than the queue's", kernel->name);
+    if (aql_check_launch(work.kernel, &work.launch, reason, sizeof(reason)) < 0)
+        return client_fail(-EINVAL, "cannot launch \"%s\": %s", kernel->name, reason);
+    return submit(queue, &work, ticket);
+}
+
+int compute_submit(struct gpuvalet_queue *queue, const void *packets, size_t size, uint64_t *ticket)
+{
+    if (size % AQL_PACKET_SIZE != 0 || size > queue->aql.size / 4)
+        return client_fail(-EINVAL, "cannot submit %zu bytes of packets: give a multiple of %d, up to %u", size,
+                           AQL_PACKET_SIZE, queue->aql.size / 4);
+    return submit(queue, &(struct work){.packets = packets, .size = size}, ticket);
+}
+
+int compute_doorbell(struct gpuvalet_queue *queue, uint64_t write_pointer)
+{
+    uint64_t least = queue->aql.pointers->write;
+    uint64_t end = queue->aql.pointers->read + queue->aql.size / AQL_PACKET_SIZE;
+
+    if (write_pointer < least || write_pointer >= end)
+        return client_fail(-EINVAL,
+                           "the write pointer cannot be %" PRIu64 ": it counts packets, and must be at least %" PRIu64
+                           " and below %" PRIu64,
+                           write_pointer, least, end);
+    queue->aql.pointers->write = write_pointer;
+    return queue_ring_doorbell(queue, aql_doorbell_value(&queue->aql));
+}
+
+const char *gpuvalet_queue_target(const struct gpuvalet_queue *queue)
+{
+    return queue->target;
+}

@@ -1,0 +1,149 @@
+#include "client/output/status_json.h"
+
+#include "client/ipc/words.h"
+#include "client/output/describe.h"
+
+#define REPORT_OPTIONAL(object, message, field) \
+    report_number_if(object, #field, (message)->has_##field, (message)->field)
+
+static const char *unless_empty(const char *text)
+{
+    return text && *text ? text : NULL;
+}
+
+void report_lease(json_object *parent, const char *key, const Wire__Lease *lease)
+{
+    json_object *object = report_object(parent, key);
+    bool has_power = lease->power != WIRE__POWER_LEVEL__POWER_NONE;
+
+    report_number(object, "id", lease->id);
+    report_text(object, "kind", lease_kind_word(lease->kind));
+    report_text(object, "state", lease_state_word(lease->state));
+    report_text(object, "user", user_name(lease->has_uid, lease->uid, lease->user));
+    REPORT_OPTIONAL(object, lease, uid);
+    REPORT_OPTIONAL(object, lease, pid);
+    report_text(object, "note", unless_empty(lease->note));
+    json_object *gpus = report_list(object, "gpus");
+    for (size_t i = 0; i < lease->n_gpus; i++)
+        report_text(gpus, NULL, lease->gpus[i]->id);
+    REPORT_OPTIONAL(object, lease, since_at);
+    REPORT_OPTIONAL(object, lease, expires_at);
+    REPORT_OPTIONAL(object, lease, idle_since_at);
+    REPORT_OPTIONAL(object, lease, inside);
+    report_flag(object, "shared", lease->shared);
+    REPORT_OPTIONAL(object, lease, weight);
+    report_flag(object, "paused", lease->paused);
+    report_text(object, "power", has_power ? power_level_word(lease->power) : NULL);
+    report_text(object, "wants", unless_empty(lease->wants));
+    REPORT_OPTIONAL(object, lease, place);
+    report_text(object, "cause", lease->has_cause ? lease_cause_word(lease->cause) : NULL);
+    report_text(object, "reason", unless_empty(lease->reason));
+}
+
+void report_leases(json_object *parent, const char *key, Wire__Lease *const *leases, size_t count)
+{
+    json_object *list = report_list(parent, key);
+
+    for (size_t i = 0; i < count; i++)
+        report_lease(list, NULL, leases[i]);
+}
+
+static void report_power(json_object *unit, const Wire__Power *power)
+{
+    if (!power) {
+        report_null(unit, "power");
+        return;
+    }
+
+    json_object *object = report_object(unit, "power");
+    report_text(object, "level", power_level_word(power->level));
+    report_number(object, "lease", power->lease);
+    report_text(object, "user", user_name(power->has_uid, power->uid, power->user));
+    REPORT_OPTIONAL(object, power, uid);
+    report_text(object, "applied", unless_empty(power->applied));
+    report_flag(object, "kernel_lock", power->kernel_lock);
+    report_text(object, "overridden", unless_empty(power->overridden));
+}
+
+void report_wipe(json_object *parent, const Wire__Wipe *wipe)
+{
+    if (!wipe) {
+        report_null(parent, "wipe");
+        return;
+    }
+
+    json_object *object = report_object(parent, "wipe");
+    report_number(object, "vram_bytes", wipe->vram_bytes);
+    report_number(object, "wiped_bytes", wipe->wiped_bytes);
+    report_number(object, "reserved_bytes", wipe->reserved_bytes);
+    report_number(object, "unwiped_bytes", wipe->unwiped_bytes);
+    report_number(object, "stranded_bytes", wipe->stranded_bytes);
+    report_number(object, "gds_bytes", wipe->gds_bytes);
+    report_number(object, "ended_at", wipe->ended_at);
+    report_number(object, "took_ms", wipe->took_ms);
+    report_number(object, "bytes_per_second", wipe_rate(wipe));
+}
+
+static void report_unit(json_object *list, const Wire__Unit *unit)
+{
+    json_object *object = report_object(list, NULL);
+
+    report_text(object, "id", unit->id);
+    report_text(object, "pci", unit->pci);
+    REPORT_OPTIONAL(object, unit, partition);
+    REPORT_OPTIONAL(object, unit, render_minor);
+    report_text(object, "name", unless_empty(unit->name));
+    report_text(object, "mode", unit_mode_word(unit->mode));
+    report_flag(object, "scheduler", unit->scheduler);
+    report_text(object, "time_slicing", unit_slicing_word(unit->slicing));
+    report_text(object, "state", unit_state_word(unit->state));
+    report_text(object, "reason", unless_empty(unit->reason));
+    REPORT_OPTIONAL(object, unit, since_at);
+    report_text(object, "cleaning", unit_cleaning_word(unit->cleaning));
+    report_text(object, "cleaning_reason", unless_empty(unit->cleaning_reason));
+    report_text(object, "verification", unit_verification_word(unit));
+    report_text(object, "verification_detail", unit->canary ? unless_empty(unit->canary->detail) : NULL);
+    report_flag(object, "dirty", unit->dirty);
+    report_flag(object, "vram_dirty", unit->vram_dirty);
+    report_wipe(object, unit->wipe);
+    report_text(object, "isolation", unit_isolation_word(unit->isolation));
+    report_text(object, "isolation_rule", isolation_rule_word(unit->isolation_rule));
+    report_power(object, unit->power);
+    REPORT_OPTIONAL(object, unit, vram_bytes);
+    REPORT_OPTIONAL(object, unit, vram_used_bytes);
+    REPORT_OPTIONAL(object, unit, busy_percent);
+    REPORT_OPTIONAL(object, unit, numa_node);
+    report_leases(object, "leases", unit->leases, unit->n_leases);
+}
+
+static void report_refusal(json_object *list, const Wire__Refusal *refusal)
+{
+    json_object *object = report_object(list, NULL);
+
+    report_text(object, "user", user_name(true, refusal->uid, refusal->user));
+    report_number(object, "uid", refusal->uid);
+    report_number(object, "pid", refusal->pid);
+    report_text(object, "command", refusal->command);
+    report_text(object, "device", refusal->device);
+    report_number(object, "last_at", refusal->last_at);
+    report_number(object, "count", refusal->count);
+    report_text(object, "explanation", refusal->explanation);
+}
+
+json_object *report_status(const Wire__Status *status)
+{
+    json_object *report = report_new();
+
+    report_flag(report, "enforcing", status->enforcing);
+    json_object *gpus = report_list(report, "gpus");
+    for (size_t i = 0; i < status->n_gpus; i++)
+        report_unit(gpus, status->gpus[i]);
+    report_leases(report, "waiting", status->waiting, status->n_waiting);
+    json_object *warnings = report_list(report, "warnings");
+    for (size_t i = 0; i < status->n_warnings; i++)
+        report_text(warnings, NULL, status->warnings[i]);
+    json_object *refusals = report_list(report, "refusals");
+    for (size_t i = 0; i < status->n_refusals; i++)
+        report_refusal(refusals, status->refusals[i]);
+    return report;
+}

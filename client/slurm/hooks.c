@@ -1,0 +1,241 @@
+/* The prolog and the epilog. */
+#include "client/slurm/hooks.h"
+#include "client/cli/lease/acquire.h"
+#include "client/ipc/feed.h"
+#include "client/ipc/words.h"
+#include "client/lib/lease/lease.h"
+#include "client/output/output.h"
+#include "client/slurm/cgroup.h"
+#include "client/slurm/devices.h"
+#include "common/base/quantity.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* With the job's id, both a lease's key and its note. */
+#define JOB_NAME "Slurm job "
+
+enum {
+    ATTEMPTS = 3 /* where the daemon restarts with a request unanswered */
+};
+
+static char *job_name(uint32_t id)
+{
+    return (char *)format(JOB_NAME "%u", id);
+}
+
+/* 0 for a lease that is no Slurm job's. Only root can have written a batch lease's note. */
+static uint32_t job_of(const Wire__Lease *lease)
+{
+    if (lease->kind != WIRE__LEASE_KIND__KIND_BATCH || !lease->note ||
+        strncmp(lease->note, JOB_NAME, strlen(JOB_NAME)) != 0)
+        return 0;
+    return (uint32_t)strtoul(lease->note + strlen(JOB_NAME), NULL, 10);
+}
+
+static int ask(Wire__Request *request, uint64_t deadline, struct reply *reply)
+{
+    int r = -ECONNRESET;
+
+    for (int attempt = 0; attempt < ATTEMPTS && r == -ECONNRESET; attempt++)
+        r = connection_ask(NULL, request, deadline, reply);
+    return r;
+}
+
+/* Also gives the status that it went by. */
+static int find_gpus(const struct slurm_job *job, struct reply *status, struct strings *ids)
+{
+    Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
+    Wire__Request request = WIRE__REQUEST__INIT;
+
+    request.body_case = WIRE__REQUEST__BODY_STATUS;
+    request.status = &query;
+    int r = ask(&request, deadline_after(ANSWER_TIMEOUT_MS), status);
+    if (r < 0)
+        return r;
+    if (!status->message->status)
+        return client_fail(-EPROTO, "gpuvaletd's answer holds no status");
+    return slurm_devices_resolve(job->slurm_conf, job->node, job->gpus, status->message->status, ids);
+}
+
+/* Ends the job's lease, if it has one, and adds that lease's GPUs to `ids`. */
+static int release_job(const char *node, uint32_t id, uint64_t wait_ms, struct strings *ids)
+{
+    Wire__Release release = WIRE__RELEASE__INIT;
+    Wire__Request request = WIRE__REQUEST__INIT;
+    struct reply reply = REPLY_INIT;
+
+    release.key = job_name(id);
+    request.body_case = WIRE__REQUEST__BODY_RELEASE;
+    request.release = &release;
+    int r = ask(&request, deadline_after(wait_ms > ANSWER_TIMEOUT_MS ? wait_ms : ANSWER_TIMEOUT_MS), &reply);
+    for (size_t i = 0; r == 0 && reply.message->n_leases > 0 && i < reply.message->leases[0]->n_gpus; i++)
+        strings_add(ids, format("%s", reply.message->leases[0]->gpus[i]->id));
+    reply_free(&reply);
+    /* Even after a failure: the daemon ends a lease whose cgroup has gone. */
+    slurm_cgroup_let_go(node, id);
+    return r == -ENOENT ? 0 : r;
+}
+
+static bool has_exactly(const Wire__Lease *lease, const struct strings *ids)
+{
+    for (size_t i = 0; i < lease->n_gpus; i++)
+        if (!strings_have(ids, lease->gpus[i]->id))
+            return false;
+    return lease->n_gpus == ids->count;
+}
+
+/* No epilog runs when slurmd dies. Such a job's lease is in the way once Slurm gives its GPU to another job, or gives
+ * the same job, requeued, other GPUs. */
+static int release_forgotten_jobs(const struct slurm_job *job, const Wire__Status *status, const struct strings *ids,
+                                  uint64_t wait_ms)
+{
+    struct strings released = {0};
+    int r = 0;
+
+    for (size_t unit = 0; r == 0 && unit < status->n_gpus; unit++) {
+        const Wire__Unit *gpu = status->gpus[unit];
+        uint32_t holder = gpu->n_leases > 0 ? job_of(gpu->leases[0]) : 0;
+
+        if (!holder || strings_have(&released, gpu->id))
+            continue;
+        bool in_the_way = holder == job->id ? !has_exactly(gpu->leases[0], ids) : strings_have(ids, gpu->id);
+        if (in_the_way && !slurm_cgroup_has_processes(job->node, holder)) {
+            say("job %u had no epilog; taking GPU %s back from it", holder, gpu->id);
+            r = release_job(job->node, holder, wait_ms, &released);
+        }
+    }
+    strings_free(&released);
+    return r;
+}
+
+static int acquire_for_job(const struct slurm_job *job, const struct strings *ids, uint64_t cgroup, uint64_t wait_ms)
+{
+    Wire__Behalf behalf = WIRE__BEHALF__INIT;
+    Wire__Acquire acquire = WIRE__ACQUIRE__INIT;
+    struct gpuvalet_lease *lease = NULL;
+    int r = -ECONNRESET;
+
+    behalf.key = acquire.note = job_name(job->id);
+    behalf.has_uid = behalf.has_cgroup = acquire.has_wait_ms = true;
+    behalf.uid = job->uid;
+    behalf.user = (char *)job->user;
+    behalf.cgroup = cgroup;
+    acquire.kind = WIRE__LEASE_KIND__KIND_BATCH;
+    acquire.behalf = &behalf;
+    acquire.gpus = (char **)ids->items;
+    acquire.n_gpus = ids->count;
+    acquire.wait_ms = wait_ms;
+    for (int attempt = 0; attempt < ATTEMPTS && r == -ECONNRESET; attempt++)
+        r = acquire_lease(&acquire, &lease);
+    if (r == 0)
+        lease_abandon(lease);
+    return r;
+}
+
+int slurm_prolog(const struct slurm_job *job, uint64_t wait_ms)
+{
+    struct reply status = REPLY_INIT;
+    struct strings ids = {0};
+    uint64_t cgroup = 0;
+    int r = *job->gpus ? find_gpus(job, &status, &ids) : 0;
+
+    if (r == 0 && ids.count > 0) {
+        r = release_forgotten_jobs(job, status.message->status, &ids, wait_ms);
+        if (r == 0 && status.message->status->enforcing)
+            r = slurm_cgroup_keep(job->node, job->id, &cgroup);
+        if (r == 0)
+            r = acquire_for_job(job, &ids, cgroup, wait_ms);
+    }
+    strings_free(&ids);
+    reply_free(&status);
+    return r;
+}
+
+static const Wire__Unit *unit_named(const Wire__Status *status, const char *id)
+{
+    for (size_t i = 0; i < status->n_gpus; i++)
+        if (strcmp(status->gpus[i]->id, id) == 0)
+            return status->gpus[i];
+    return NULL;
+}
+
+/* -EBUSY while a hand-over is under way. A GPU that is leased again has been through its own. */
+static int judge_handovers(const Wire__Status *status, const struct strings *ids)
+{
+    int r = 0;
+
+    for (size_t i = 0; i < ids->count; i++) {
+        const Wire__Unit *unit = unit_named(status, ids->items[i]);
+
+        if (!unit)
+            return client_fail(-ENODEV, "GPU %s has gone; see `gpuvalet status`", ids->items[i]);
+        if (unit->state == WIRE__UNIT__STATE__READY || unit->state == WIRE__UNIT__STATE__LEASED)
+            continue;
+        bool under_way = unit->state == WIRE__UNIT__STATE__DRAINING || unit->state == WIRE__UNIT__STATE__CLEANING;
+        r = client_fail(under_way ? -EBUSY : -ENODEV, "GPU %s is %s%s", unit->id, unit_state_word(unit->state),
+                        unit->reason && *unit->reason ? format(": %s", unit->reason) : "");
+        if (!under_way)
+            break;
+    }
+    return r;
+}
+
+/* False at the deadline. */
+static bool await_change(struct feed *feed, uint64_t deadline)
+{
+    while (!feed_advance(feed)) {
+        struct pollfd watched = {.fd = feed->connection.socket, .events = POLLIN};
+
+        if (deadline_left(deadline) == 0)
+            return false;
+        (void)poll(&watched, 1, deadline_left(feed_deadline(feed) < deadline ? feed_deadline(feed) : deadline));
+    }
+    return true;
+}
+
+static int await_handovers(const struct strings *ids, uint64_t deadline, uint64_t wait_ms)
+{
+    struct feed feed;
+    int r = feed_open(&feed, true);
+
+    for (int attempt = 1; attempt < ATTEMPTS && r == -ECONNRESET; attempt++) {
+        feed_close(&feed);
+        r = feed_open(&feed, true);
+    }
+    if (r == 0) {
+        do
+            r = judge_handovers(feed.status, ids);
+        while (r == -EBUSY && await_change(&feed, deadline));
+        if (r == -EBUSY) {
+            (void)judge_handovers(feed.status, ids);
+            client_fail(r, "%s, and was not ready within %s%s", gpuvalet_error(), duration_format(wait_ms).text,
+                        feed_is_away(&feed) ? "; gpuvaletd has gone away" : "");
+        }
+    }
+    feed_close(&feed);
+    return r;
+}
+
+int slurm_epilog(const struct slurm_job *job, uint64_t wait_ms)
+{
+    uint64_t deadline = deadline_after(wait_ms);
+    struct reply status = REPLY_INIT;
+    struct strings ids = {0};
+
+    /* Slurm names no GPUs for a job that its controller has forgotten, so every job's lease is looked for, if briefly.
+     */
+    int r = release_job(job->node, job->id, *job->gpus ? wait_ms : 0, &ids);
+    if (!*job->gpus && ids.count == 0)
+        return 0;
+    /* The lease has ended before, and the answer is the same as then. */
+    if (r == 0 && ids.count == 0)
+        r = find_gpus(job, &status, &ids);
+    if (r == 0 && ids.count > 0)
+        r = await_handovers(&ids, deadline, wait_ms);
+    strings_free(&ids);
+    reply_free(&status);
+    return r;
+}
