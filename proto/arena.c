@@ -7,7 +7,6 @@
 #include <string.h>
 
 enum {
-    FIRST_BLOCK_BYTES = 1000, /* small enough for malloc's quickest path */
     BLOCK_BYTES = 4000
 };
 
@@ -31,8 +30,7 @@ void *arena_alloc(struct arena *arena, size_t size)
     if (rounded < size || rounded > arena->room)
         return exhausted(arena);
     if (!block || block->size - block->used < rounded) {
-        size_t usual = block ? BLOCK_BYTES : FIRST_BLOCK_BYTES;
-        size_t block_size = rounded > usual ? rounded : usual;
+        size_t block_size = rounded > BLOCK_BYTES ? rounded : BLOCK_BYTES;
         block = malloc(sizeof(*block) + block_size);
         if (!block)
             return exhausted(arena);

@@ -1,5 +1,7 @@
-/* The file in which a worker notes each direct doorbell before it gives it away, for the daemon to read once the worker
- * has gone. It is an array of these. The worker holds its lock for as long as it lives. */
+/* The doorbell registry: a file in which a worker records each direct doorbell before its client gets it. The daemon
+ * reads the file once the worker has exited, and hands the GPU on only when those doorbell pages are gone. The file is
+ * an array of `struct doorbell_entry`, and the worker holds its lock for as long as it lives. Workers outlive an
+ * upgrade, so the layout must not change. */
 #pragma once
 
 #include <stdint.h>

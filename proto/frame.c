@@ -1,5 +1,6 @@
 #include "proto/frame.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdint.h>
 #include <string.h>
@@ -91,6 +92,15 @@ bool frame_any_unread(int socket)
     int on = 1;
 
     return setsockopt(socket, SOL_SOCKET, SO_PASSCRED, &on, sizeof(on)) < 0 || frame_next_has_fds(socket);
+}
+
+int frame_fds_add(struct frame_fds *fds, int fd)
+{
+    assert(fds->count < FRAME_FDS_MAX);
+    if (fd < 0)
+        return fd;
+    fds->fd[fds->count++] = fd;
+    return 0;
 }
 
 void frame_fds_close(struct frame_fds *fds)

@@ -1,5 +1,5 @@
-/* Datagrams on a SOCK_SEQPACKET socket: one byte of flags, then a piece of a message. Nothing else touches ancillary
- * data. */
+/* Frames are the datagrams of a SOCK_SEQPACKET socket: one byte of flags, then a piece of a message, and perhaps
+ * descriptors. This is the only code that handles ancillary data. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,7 +9,7 @@
 #define WIRE_VERSION 1
 #define WIRE_DEFAULT_SOCKET "/run/gpuvalet/socket"
 
-/* After the socket's path, it names a file in which a daemon that could not start has said why. */
+/* Appended to the socket's path, this names the file in which a daemon that could not start has left the reason. */
 #define WIRE_FAILURE_SUFFIX ".failure"
 
 enum {
@@ -31,8 +31,11 @@ int frame_send(int socket, const void *payload, size_t size, bool more, const st
  * unknown flags or too many descriptors, -EMFILE when some did not fit. Whatever it returns, the caller owns `fds`. */
 ssize_t frame_receive(int socket, void *payload, size_t capacity, bool *more, struct frame_fds *fds, int flags);
 
-/* These look without taking, so that no descriptor enters this process. */
+/* These peek, so that no descriptor enters this process. */
 bool frame_next_has_fds(int socket);
-bool frame_any_unread(int socket); /* once it has been shut down */
+bool frame_any_unread(int socket); /* for a socket that has been shut down */
+
+/* Takes over a descriptor to send. A negative `fd` is an error, and is returned. */
+int frame_fds_add(struct frame_fds *fds, int fd);
 
 void frame_fds_close(struct frame_fds *fds);

@@ -1,4 +1,5 @@
-/* One line of the history, as the daemon and the command both read it. docs/history.md has the format. */
+/* Parses one line of the history, for both the daemon and the command. Unknown keys are skipped, so that a newer daemon
+ * may add some. */
 #pragma once
 
 #include "proto/json_scan.h"

@@ -1,5 +1,5 @@
-/* Walks JSON where it lies, and allocates nothing. The history has millions of lines, and a tree for each takes ten
- * times as long. */
+/* Reads JSON in place, one value at a time, and allocates nothing. The history has millions of lines, and building a
+ * tree for each takes ten times as long. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,5 +1,6 @@
-/* Between the daemon and a worker whose time it slices: two named pipes, so that the next daemon can take them up.
- * A worker outlives an upgrade, so none of this may change. */
+/* Time slicing between the daemon and a worker: the daemon sends commands to run or pause, and the worker reports back.
+ * They use two named pipes, so that a restarted daemon can open them again. Workers outlive an upgrade, so the layouts
+ * must not change. */
 #pragma once
 
 #include <stdint.h>
@@ -15,8 +16,8 @@ struct timeslice_command {
     uint64_t run;
 };
 
-/* Sent whenever either changes. */
+/* Sent whenever a field changes. */
 struct timeslice_report {
-    uint64_t obeyed; /* the serial of the last order */
+    uint64_t obeyed; /* the serial of the last command that was carried out */
     uint64_t busy;
 };

@@ -2,11 +2,12 @@
  * ends it with a signal. The kernel then takes down its queues and memory. With an option first, it runs one scrub or
  * canary: see proto/scrub_command.h. */
 #include "daemon/worker/clean/job.h"
-#include "daemon/worker/kfd/direct.h"
+#include "daemon/worker/kfd/direct_probe.h"
 #include "daemon/worker/kfd/links.h"
 #include "daemon/worker/sandbox/fd_filter.h"
 #include "daemon/worker/sandbox/syscall_filter.h"
 #include "daemon/worker/server/requests.h"
+#include "daemon/worker/server/timeslice.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -60,59 +61,60 @@ static int guard_against_client(struct error *error)
 {
     if (setsockopt(CLIENT_FD, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){.tv_sec = 1}, sizeof(struct timeval)) < 0)
         return error_set(error, -errno, "cannot limit the wait for the client: %m");
-    return screen_start(CLIENT_FD, error);
+    return fd_filter_start(CLIENT_FD, error);
 }
 
-/* `screen` is NULL where there is no client. */
-static int set_up(struct session *session, char **gpu_ids, int *screen, struct error *error)
+/* `fd_filter` is NULL where there is no client. */
+static int set_up(struct client *client, char **gpu_ids, int *fd_filter, struct error *error)
 {
     /* Without it nobody would know of the doorbells that outlive us. */
-    bool has_book = fcntl(DOORBELL_REGISTRY_FD, F_GETFD) >= 0;
+    bool has_registry = fcntl(DOORBELL_REGISTRY_FD, F_GETFD) >= 0;
     int r = protect(error);
 
-    session_pace_open(session);
-    if (r == 0 && screen && (*screen = guard_against_client(error)) < 0)
-        r = *screen;
+    timeslice_open(client);
+    if (r == 0 && fd_filter && (*fd_filter = guard_against_client(error)) < 0)
+        r = *fd_filter;
     for (; r == 0 && *gpu_ids; gpu_ids++)
-        r = add_gpu(&session->kfd, *gpu_ids, error);
+        r = add_gpu(&client->kfd, *gpu_ids, error);
     if (r == 0)
-        r = kfd_open(&session->kfd, error);
+        r = kfd_open(&client->kfd, error);
     if (r == 0)
-        r = kfd_acquire_gpus(&session->kfd, error);
-    links_read(&session->kfd);
-    if (r == 0 && has_book)
-        direct_choose(&session->kfd);
+        r = kfd_acquire_gpus(&client->kfd, error);
+    links_read(&client->kfd);
+    if (r == 0 && has_registry)
+        direct_probe(&client->kfd);
     if (r == 0)
-        r = events_open(&session->kfd, error);
+        r = events_open(&client->kfd, error);
     if (r == 0)
-        r = watchdog_open(&session->watchdog, error);
-    return r < 0 ? r : ledger_open(&session->ledger, &session->kfd, error);
+        r = watchdog_open(&client->watchdog, error);
+    return r < 0 ? r : accounting_open(&client->accounting, &client->kfd, error);
 }
 
-static int confine(const struct session *session, int screen, struct error *error)
+static int confine(const struct client *client, int fd_filter, struct error *error)
 {
-    return sandbox_close(
-        &(struct sandbox){.socket = CLIENT_FD, .screen = screen, .user_queues = session->kfd.has_direct}, error);
+    return syscall_filter_install(
+        &(struct syscall_filter){.socket = CLIENT_FD, .fd_filter = fd_filter, .user_queues = client->kfd.has_direct},
+        error);
 }
 
-static int sweep(struct session *session, enum scrub_command mode, char **gpu_ids)
+static int scrub(struct client *client, enum scrub_command mode, char **gpu_ids)
 {
     struct error error;
-    int r = set_up(session, gpu_ids, NULL, &error);
+    int r = set_up(client, gpu_ids, NULL, &error);
 
     /* The probe needs calls that no other worker may make, and touches nothing of a tenant's. */
     if (r == 0 && mode != SCRUB_PROBE_VRAM)
-        r = confine(session, 0, &error);
+        r = confine(client, 0, &error);
     if (r == 0)
-        r = sweep_job_run(&session->kfd.gpus[0], mode, CLIENT_FD, &error);
+        r = scrub_job_run(&client->kfd.gpus[0], mode, CLIENT_FD, &error);
     (void)dprintf(REPORT_FD, "%s", error.text);
-    return sweep_job_exit_status(r);
+    return scrub_job_exit_status(r);
 }
 
 int main(int argc, char **argv)
 {
-    static struct session session;
-    int screen = 0;
+    static struct client client;
+    int fd_filter = 0;
     struct error error;
 
     if (argc < 2 || !has_client()) {
@@ -120,20 +122,20 @@ int main(int argc, char **argv)
                     stderr);
         return EX_USAGE;
     }
-    if (argc == 3 && sweep_job_mode(argv[1]) != SCRUB_COMMANDS)
-        return sweep(&session, sweep_job_mode(argv[1]), argv + 2);
-    int r = set_up(&session, argv + 1, &screen, &error);
+    if (argc == 3 && scrub_job_mode(argv[1]) != SCRUB_COMMANDS)
+        return scrub(&client, scrub_job_mode(argv[1]), argv + 2);
+    int r = set_up(&client, argv + 1, &fd_filter, &error);
     if (r == 0)
-        r = confine(&session, screen, &error);
+        r = confine(&client, fd_filter, &error);
     if (r == 0)
-        r = kfd_require_export(&session.kfd, &error);
-    for (size_t i = 0; r == 0 && i < session.kfd.gpu_count; i++)
-        r = kfd_require_copies(&session.kfd.gpus[i], &error);
+        r = kfd_require_export(&client.kfd, &error);
+    for (size_t i = 0; r == 0 && i < client.kfd.gpu_count; i++)
+        r = kfd_require_sdma(&client.kfd.gpus[i], &error);
     (void)dprintf(REPORT_FD, "%s", r == 0 ? "ready" : error.text);
     close(REPORT_FD);
     if (r < 0)
         return EX_UNAVAILABLE;
-    if (serve(&session, CLIENT_FD, screen, &error) == 0)
+    if (requests_serve(&client, CLIENT_FD, fd_filter, &error) == 0)
         return EX_OK;
     (void)fprintf(stderr, "gpuvalet-worker: %s\n", error.text);
     return EX_PROTOCOL;

@@ -1,4 +1,5 @@
-/* Writes work into the ring of an AQL queue, which runs kernels. Clients and the worker share this code. */
+/* Writes work into the ring of an AQL queue, which runs kernels. Clients and the worker share this code. Each
+ * submission takes a ticket, a number that counts up from 1, and tickets complete in order. */
 #pragma once
 
 #include <stdatomic.h>
@@ -102,7 +103,7 @@ uint32_t aql_hidden_size(enum aql_hidden which);
 /* Whether everything that a launch writes lies within all_size. */
 bool aql_kernel_is_sound(const struct aql_kernel *kernel);
 
-/* 0, or -EINVAL with the reason in `text`. */
+/* 0, or -EINVAL with the reason in `text`. The hardware would answer a wrong launch by stopping the queue. */
 int aql_check_launch(const struct aql_kernel *kernel, const struct aql_launch *launch, char *text, size_t size);
 
 /* For the queue's maker, before the hardware sees it: empties the ring and fills in the rest of `pointers`. */

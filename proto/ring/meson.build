@@ -1,6 +1,5 @@
 ring_lib = static_library('ring',
   'aql.c',
-  'aql_check.c',
   'doorbell.c',
   'sdma.c',
   c_args: strict, dependencies: base, pic: true)

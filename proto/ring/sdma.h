@@ -1,4 +1,5 @@
-/* Writes work into the ring of an SDMA queue, the GPU's copy engine. Clients and the worker share this code. */
+/* Writes work into the ring of an SDMA queue, the GPU's copy engine. Clients and the worker share this code. Each batch
+ * takes a ticket, a number that counts up from 1, and tickets complete in order. */
 #pragma once
 
 #include <stdatomic.h>

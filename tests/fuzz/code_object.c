@@ -1,5 +1,6 @@
 /* The input is a code object, which is loaded for two GPUs and asked for the test kernels' names. */
 #include "common/base/scope.h"
+#include "daemon/worker/code/kernel.h"
 #include "daemon/worker/code/object.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -56,7 +56,7 @@ static void read_partition(const struct gpu *gpu, const struct partition *partit
 
 static void read_gpu(const struct gpu *gpu)
 {
-    struct partition_offer offer;
+    struct partition_offer source;
     struct gpu_usage usage;
     struct power_saved saved;
     struct error error;
@@ -67,8 +67,8 @@ static void read_gpu(const struct gpu *gpu)
     if (!gpu->usable)
         return;
     gpu_usage_read(root, gpu, true, &usage);
-    partition_offer_read(root, gpu, &offer);
-    partition_mode_check(gpu, &offer, (struct partition_mode){COMPUTE_CPX, 4}, &error);
+    partition_offer_read(root, gpu, &source);
+    partition_mode_check(gpu, &source, (struct partition_mode){COMPUTE_CPX, 4}, &error);
     power_state_read(root, gpu, &saved.state, &error);
     power_saved_read(root, gpu, &saved, &error);
     for (uint32_t i = 0; i < gpu->partition_count; i++) {

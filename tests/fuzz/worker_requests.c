@@ -68,18 +68,18 @@ void fuzz_start(void)
 
 void fuzz_one(struct input input)
 {
-    static struct session session;
+    static struct client client;
     struct error error;
     int ends[2];
 
     CHECK(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0);
     size_t requests = send_requests(ends[0], input);
-    mock_session_open(&session, example_gfx942, example_gfx942_size);
-    int r = mock_serve(&session, ends[1], &error);
+    mock_client_open(&client, example_gfx942, example_gfx942_size);
+    int r = mock_serve(&client, ends[1], &error);
     size_t replies = count_replies(ends[0]);
     /* It answers every request, or ends with a reason. */
     CHECK((r == 0 ? replies >= requests : replies > 0 && error.text[0]) || allocation_has_failed());
-    mock_session_close(&session);
+    mock_client_close(&client);
     close(ends[0]);
     close(ends[1]);
 }

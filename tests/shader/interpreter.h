@@ -11,7 +11,7 @@
 #define SHADER_MOST_ARRAYS 2
 
 /* Each stands for all targets with its registers and encodings. The first two run most of what clang makes, and the
- * others at least the sweep shader. */
+ * others at least the scrub shader. */
 enum isa {
     GFX942,
     GFX1100,

@@ -1,4 +1,4 @@
-/* The opcodes on gfx10 and gfx12 of what the sweep shader uses, by the names and in the form of the .def files. */
+/* The opcodes on gfx10 and gfx12 of what the scrub shader uses, by the names and in the form of the .def files. */
 #include <string.h>
 
 #include "arithmetic.h"

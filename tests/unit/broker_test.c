@@ -18,7 +18,7 @@ enum {
     SIZE = 4096
 };
 
-static struct session session;
+static struct client client;
 static pthread_t worker;
 static int worker_socket, silent_daemon;
 static struct gpuvalet_lease *lease;
@@ -29,7 +29,7 @@ static void *run_worker(void *unused)
     struct error error;
 
     (void)unused;
-    return mock_serve(&session, worker_socket, &error) == 0 ? NULL : &session;
+    return mock_serve(&client, worker_socket, &error) == 0 ? NULL : &client;
 }
 
 static int start_worker(void **state)
@@ -37,7 +37,7 @@ static int start_worker(void **state)
     int ends[2];
 
     (void)state;
-    mock_session_open(&session, "", 0);
+    mock_client_open(&client, "", 0);
     assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
     silent_daemon = ends[1];
     assert_int_equal(lease_adopt(&(struct lease_key){.id = 1}, ends[0], &lease), 0);
@@ -55,7 +55,7 @@ static int stop_worker(void **state)
     (void)state;
     lease_abandon(lease);
     pthread_join(worker, &failure);
-    mock_session_close(&session);
+    mock_client_close(&client);
     close(worker_socket);
     close(silent_daemon);
     return failure != NULL;

@@ -1,7 +1,9 @@
 /* The loader, on what clang makes and on damaged copies of it. */
 #include "common/base/scope.h"
 #include "daemon/worker/code/builtin.h"
+#include "daemon/worker/code/kernel.h"
 #include "daemon/worker/code/object.h"
+#include "daemon/worker/code/target.h"
 #include "tests/kernels/kernels.h"
 #include "tests/unit/tree.h"
 

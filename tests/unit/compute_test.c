@@ -233,7 +233,7 @@ static struct progress progress;
 static int look(uint64_t now_ms)
 {
     int timeout_ms = -1;
-    int r = watchdog_look(&watchdog, &progress, &queue, now_ms, &timeout_ms, &error);
+    int r = watchdog_check(&watchdog, &progress, &queue, now_ms, &timeout_ms, &error);
 
     return r < 0 ? r : timeout_ms;
 }
@@ -243,8 +243,8 @@ static void start_work(void)
     uint64_t wakes;
 
     assert_true(aql_write_launch(ring, &kernel, &launch));
-    watchdog_rung(&watchdog, &progress);
-    watchdog_rung(&watchdog, &progress);
+    watchdog_doorbell_rung(&watchdog, &progress);
+    watchdog_doorbell_rung(&watchdog, &progress);
     assert_int_equal(read(watchdog.wake_fd, &wakes, sizeof(wakes)), sizeof(wakes));
     assert_int_equal(wakes, 1);
 }

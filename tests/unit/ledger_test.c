@@ -1,4 +1,4 @@
-/* Several workers' ledgers on one table, with the daemon's books beside them. */
+/* Several workers' accounting on one usage table, with the daemon's memory records beside them. */
 #include "daemon/worker/server/accounting.h"
 
 #include "common/base/scope.h"
@@ -23,8 +23,8 @@ enum {
 #define GIB (UINT64_C(1) << 30)
 
 static struct worker {
-    struct ledger ledger;
-    int book;
+    struct accounting accounting;
+    int record;
 } workers[WORKERS];
 static size_t worker_count;
 static char directory[32];
@@ -37,7 +37,7 @@ static int start(void **state)
     (void)state;
     kfd.gpu_count = 1;
     *gpu = (struct kfd_gpu){.kfd = &kfd, .id = GPU_ID, .vram_bytes = 16 * GIB, .sdma_queues = SDMA_QUEUES};
-    TEXT_FORMAT(directory, "/tmp/gpuvalet-books-XXXXXX");
+    TEXT_FORMAT(directory, "/tmp/gpuvalet-usage-XXXXXX");
     return mkdtemp(directory) ? 0 : -1;
 }
 
@@ -54,9 +54,9 @@ static int stop(void **state)
     (void)state;
     while (worker_count > 0) {
         struct worker *worker = &workers[--worker_count];
-        (void)fclose(worker->ledger.watched);
-        close(worker->ledger.watch_fd);
-        scope_close(&worker->book);
+        (void)fclose(worker->accounting.watched);
+        close(worker->accounting.watch_fd);
+        scope_close(&worker->record);
     }
     return nftw(directory, remove_entry, 4, FTW_DEPTH);
 }
@@ -68,23 +68,23 @@ static struct worker *lease(uint64_t user, uint32_t gpu_id)
     struct memory_record_label label = {.lease = worker_count, .tenant = user};
     int table = -1;
 
-    worker->book = memory_record_new(directory, &label, user, gpu_id, &table);
-    assert_true(worker->book >= 0);
-    assert_int_equal(ledger_open(&worker->ledger, &kfd, &error), 0);
-    assert_int_equal(share_open(&worker->ledger.share, table, label.row, &error), 0);
-    worker->ledger.quota = (struct quota){.queues = 8, .host_pool = 8 * GIB, .shared = gpu_id != 0};
+    worker->record = memory_record_new(directory, &label, user, gpu_id, &table);
+    assert_true(worker->record >= 0);
+    assert_int_equal(accounting_open(&worker->accounting, &kfd, &error), 0);
+    assert_int_equal(usage_view_open(&worker->accounting.usage_view, table, label.row, &error), 0);
+    worker->accounting.quota = (struct quota){.queues = 8, .host_pool = 8 * GIB, .shared = gpu_id != 0};
     return worker;
 }
 
 static bool take(struct worker *worker, enum memory_kind kind, uint64_t size)
 {
-    int r = ledger_admit(&worker->ledger, gpu, kind, size, 1, &error);
+    int r = accounting_reserve(&worker->accounting, gpu, kind, size, 1, &error);
 
     if (r == 0)
-        ledger_hold(&worker->ledger, &(struct memory){.gpu = gpu, .kind = kind, .size = size});
+        accounting_add_import(&worker->accounting, &(struct memory){.gpu = gpu, .kind = kind, .size = size});
     else
         assert_int_equal(r, -EDQUOT);
-    ledger_publish(&worker->ledger);
+    accounting_publish(&worker->accounting);
     return r == 0;
 }
 
@@ -101,7 +101,7 @@ static uint64_t take_all_queues(struct worker *worker, enum resource engine)
 {
     uint64_t count = 0;
 
-    while (ledger_admit_queue(&worker->ledger, gpu, engine, count, &error) == 0)
+    while (accounting_reserve_queue(&worker->accounting, gpu, engine, count, &error) == 0)
         count++;
     return count;
 }
@@ -155,7 +155,7 @@ static void an_admin_s_limit_is_for_the_user_and_spares_what_is_kept_back(void *
 
     (void)state;
     for (size_t i = 0; i < COUNT_OF(all); i++) {
-        all[i]->ledger.quota.host_bytes = 6 * GIB;
+        all[i]->accounting.quota.host_bytes = 6 * GIB;
         assert_int_equal(take_all(all[i], MEMORY_GTT), expected[i]);
     }
 }
@@ -165,11 +165,11 @@ static void a_shared_apu_s_vram_counts_as_gtt(void **state)
     struct worker *worker = lease(ALICE, GPU_ID);
 
     (void)state;
-    worker->ledger.quota.vram_is_gtt = true;
+    worker->accounting.quota.vram_is_gtt = true;
     assert_int_equal(take_all(worker, MEMORY_VRAM) + take_all(worker, MEMORY_GTT), 4 * GIB);
 }
 
-/* As if that many of its buffers still existed. Returns how many books are left. */
+/* As if that many of its buffers still existed. Returns how many records are left. */
 static int settle(size_t existing)
 {
     AUTO_MEMORY_RECORDS struct memory_records records = {0};
@@ -190,10 +190,10 @@ static void what_outlives_a_worker_stays_charged_until_it_is_freed(void **state)
     (void)state;
     take_all(old, MEMORY_VRAM);
     take_all_queues(old, RESOURCE_SDMA_QUEUES);
-    assert_int_equal(write(old->book, entries, sizeof(entries)), sizeof(entries));
+    assert_int_equal(write(old->record, entries, sizeof(entries)), sizeof(entries));
     assert_int_equal(settle(0), 0);
     assert_int_equal(take_all(next, MEMORY_VRAM), 0);
-    scope_close(&old->book);
+    scope_close(&old->record);
     assert_int_equal(settle(1), 1);
     assert_int_equal(take_all(next, MEMORY_VRAM), GIB / 2);
     assert_int_equal(take_all_queues(next, RESOURCE_SDMA_QUEUES), 4);

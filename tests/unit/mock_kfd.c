@@ -4,6 +4,9 @@
 #include "daemon/worker/kfd/drm_abi.h"
 #include "daemon/worker/kfd/kfd_abi.h"
 #include "daemon/worker/sandbox/fd_filter.h"
+#include "daemon/worker/server/buffers.h"
+#include "daemon/worker/server/code.h"
+#include "daemon/worker/server/queues.h"
 #include "daemon/worker/server/requests.h"
 #include "tests/unit/mock.h"
 
@@ -15,6 +18,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <xf86drm.h>
 
 enum {
     GPUS = 2,
@@ -50,6 +54,9 @@ static pthread_cond_t event_set_somewhere = PTHREAD_COND_INITIALIZER;
 
 MOCK(mmap64);
 MOCK(ioctl);
+MOCK(drmIoctl);
+MOCK(drmPrimeFDToHandle);
+MOCK(drmCloseBufferHandle);
 MOCK(epoll_ctl);
 
 static void must(bool done)
@@ -282,6 +289,26 @@ int __wrap_ioctl(int fd, unsigned long request, ...)
     return r < 0 ? -1 : 0;
 }
 
+/* libdrm is a shared library, so the linker cannot redirect its own calls of ioctl. */
+int __wrap_drmIoctl(int fd, unsigned long request, void *arguments)
+{
+    return __wrap_ioctl(fd, request, arguments);
+}
+
+int __wrap_drmPrimeFDToHandle(int fd, int dmabuf, uint32_t *handle)
+{
+    struct drm_prime_handle prime = {.fd = dmabuf};
+    int r = __wrap_ioctl(fd, DRM_IOCTL_PRIME_FD_TO_HANDLE, &prime);
+
+    *handle = prime.handle;
+    return r;
+}
+
+int __wrap_drmCloseBufferHandle(int fd, uint32_t handle)
+{
+    return __wrap_ioctl(fd, DRM_IOCTL_GEM_CLOSE, &(struct drm_gem_close){.handle = handle});
+}
+
 void *__wrap_mmap64(void *address, size_t size, int protection, int flags, int fd, off64_t offset)
 {
     if (fd >= 0 && fd == driver.render)
@@ -315,53 +342,53 @@ static void add_gpu(struct kfd *kfd)
     must(compute_shape_read(&gpu->shape, &node, &gpu->no_compute) == 0);
 }
 
-void mock_session_open(struct session *session, const void *contents, size_t size)
+void mock_client_open(struct client *client, const void *contents, size_t size)
 {
     struct error error;
 
     driver = (struct driver){.contents = contents, .contents_size = size};
     driver.kfd = new_file(KFD_DOORBELLS_SIZE, (void **)&driver.doorbells);
     driver.render = fcntl(driver.kfd, F_DUPFD_CLOEXEC, 0);
-    *session = (struct session){.kfd = {.fd = driver.kfd, .minor_version = KFD_MINOR_WITH_EXPORT}};
-    while (session->kfd.gpu_count < GPUS)
-        add_gpu(&session->kfd);
-    must(events_open(&session->kfd, &error) == 0 && watchdog_open(&session->watchdog, &error) == 0 &&
-         ledger_open(&session->ledger, &session->kfd, &error) == 0);
-    session->ledger.quota.host_bytes = 16 << 20;
+    *client = (struct client){.kfd = {.fd = driver.kfd, .minor_version = KFD_MINOR_WITH_EXPORT}};
+    while (client->kfd.gpu_count < GPUS)
+        add_gpu(&client->kfd);
+    must(events_open(&client->kfd, &error) == 0 && watchdog_open(&client->watchdog, &error) == 0 &&
+         accounting_open(&client->accounting, &client->kfd, &error) == 0);
+    client->accounting.quota.host_bytes = 16 << 20;
 }
 
-static void *run_screen(void *sockets)
+static void *run_fd_filter(void *sockets)
 {
-    screen_run(((int *)sockets)[0], ((int *)sockets)[1]);
+    fd_filter_run(((int *)sockets)[0], ((int *)sockets)[1]);
     return NULL;
 }
 
-int mock_serve(struct session *session, int socket, struct error *error)
+int mock_serve(struct client *client, int socket, struct error *error)
 {
-    pthread_t screen;
+    pthread_t fd_filter;
     int ends[2];
 
     must(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0);
     int sockets[] = {socket, ends[1]};
-    must(pthread_create(&screen, NULL, run_screen, sockets) == 0);
-    int r = serve(session, socket, ends[0], error);
+    must(pthread_create(&fd_filter, NULL, run_fd_filter, sockets) == 0);
+    int r = requests_serve(client, socket, ends[0], error);
     close(ends[0]);
-    pthread_join(screen, NULL);
+    pthread_join(fd_filter, NULL);
     close(ends[1]);
     return r;
 }
 
 /* A real worker leaves all this to its exit. */
-void mock_session_close(struct session *session)
+void mock_client_close(struct client *client)
 {
     struct error error;
 
-    while (!LIST_EMPTY(&session->queues))
-        must(session_destroy_queue(session, LIST_FIRST(&session->queues)->id, &error) == 0);
-    while (!LIST_EMPTY(&session->codes))
-        must(session_unload_code(session, LIST_FIRST(&session->codes)->id, &error) == 0);
-    while (!LIST_EMPTY(&session->buffers))
-        must(session_free_buffer(session, LIST_FIRST(&session->buffers)->id, &error) == 0);
+    while (!LIST_EMPTY(&client->queues))
+        must(client_destroy_queue(client, LIST_FIRST(&client->queues)->id, &error) == 0);
+    while (!LIST_EMPTY(&client->codes))
+        must(client_unload_code(client, LIST_FIRST(&client->codes)->id, &error) == 0);
+    while (!LIST_EMPTY(&client->buffers))
+        must(client_free_buffer(client, LIST_FIRST(&client->buffers)->id, &error) == 0);
     /* The events' mailboxes, with the guard page that memory.c puts behind them. Anything else is a leak. */
     const struct allocation *mailboxes = &driver.allocations[MAILBOXES];
     munmap((void *)(uintptr_t)mailboxes->address, mailboxes->size + memory_round(1));
@@ -369,12 +396,12 @@ void mock_session_close(struct session *session)
     for (size_t handle = 0; handle < ALLOCATIONS_MAX; handle++)
         must(!driver.allocations[handle].bytes);
     for (size_t i = 0; i < GPUS; i++)
-        if (session->kfd.gpus[i].doorbells)
-            munmap((void *)session->kfd.gpus[i].doorbells, KFD_DOORBELLS_SIZE);
+        if (client->kfd.gpus[i].doorbells)
+            munmap((void *)client->kfd.gpus[i].doorbells, KFD_DOORBELLS_SIZE);
     munmap((void *)driver.doorbells, KFD_DOORBELLS_SIZE);
-    fclose(session->ledger.watched);
-    close(session->ledger.watch_fd);
-    close(session->watchdog.wake_fd);
+    fclose(client->accounting.watched);
+    close(client->accounting.watch_fd);
+    close(client->watchdog.wake_fd);
     scope_close(&driver.kfd);
     scope_close(&driver.render);
 }

@@ -29,7 +29,7 @@ struct call {
     long arguments[5];
 };
 
-static int error_of(const struct call *call, const struct sandbox *sandbox)
+static int error_of(const struct call *call, const struct syscall_filter *syscall_filter)
 {
     int status;
     pid_t child = fork();
@@ -37,7 +37,7 @@ static int error_of(const struct call *call, const struct sandbox *sandbox)
     if (child == 0) {
         struct error error;
         const long *given = call->arguments;
-        if (sandbox && sandbox_close(sandbox, &error) < 0)
+        if (syscall_filter && syscall_filter_install(syscall_filter, &error) < 0)
             syscall(SYS_exit_group, 255);
         long r = syscall(call->number, given[0], given[1], given[2], given[3], given[4], 0L);
         syscall(SYS_exit_group, r < 0 ? errno : 0);
@@ -76,7 +76,7 @@ static void test_it_refuses_what_would_reach_outside(void **state)
     for (size_t i = 0; i < COUNT_OF(calls); i++) {
         if (error_of(&calls[i], NULL) == EPERM)
             fail_msg("call %zu is refused without the filter too", i);
-        if (error_of(&calls[i], &(struct sandbox){.socket = SOCKET, .user_queues = true}) != EPERM)
+        if (error_of(&calls[i], &(struct syscall_filter){.socket = SOCKET, .user_queues = true}) != EPERM)
             fail_msg("call %zu is let through", i);
     }
 }
@@ -86,8 +86,8 @@ static void test_it_allows_only_what_this_worker_needs(void **state)
     const struct call queue = {SYS_ioctl, {NO_FD, AMDKFD_IOC_CREATE_QUEUE}};
     const struct call user_queue = {SYS_ioctl, {NO_FD, DRM_CALL_USER_QUEUE}};
     const struct call receive = {SYS_recvmsg, {SOCKET}};
-    const struct sandbox least = {.socket = -1};
-    const struct sandbox most = {.socket = SOCKET, .user_queues = true};
+    const struct syscall_filter least = {.socket = -1};
+    const struct syscall_filter most = {.socket = SOCKET, .user_queues = true};
 
     (void)state;
     assert_int_equal(error_of(&queue, &least), EBADF);

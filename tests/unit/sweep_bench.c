@@ -2,6 +2,7 @@
 #include "tests/unit/sweep_bench.h"
 
 #include "daemon/worker/code/builtin.h"
+#include "daemon/worker/code/kernel.h"
 #include "daemon/worker/code/runner.h"
 
 #include <errno.h>
@@ -144,7 +145,7 @@ static bool move_bytes(void *context, enum shader_access access, uint64_t addres
 int runner_launch(struct runner *runner, const char *kernel, const struct aql_launch *launch, struct error *error)
 {
     struct hardware_queue *queue = queue_of(runner);
-    /* Without `exchange`: the sweep must need no atomics. */
+    /* Without `exchange`: the scrub must need no atomics. */
     struct shader_launch order = {.memory.transfer = move_bytes, .xccs = bench.chip->layout.xccs};
     struct aql_ring ring = {.packets = (uint8_t *)&order.packet,
                             .size = AQL_RING_MIN,

@@ -40,7 +40,7 @@ static const struct shader_layout layouts[] = {
     {GFX1250, 2, 2, 2, {{2, 1}, {1, 1}}},
 };
 
-static struct sweep_result result;
+static struct scrub_result result;
 static struct error error;
 static unsigned kernels_checked; /* a bit for each */
 
@@ -120,7 +120,7 @@ static uint64_t found_anywhere(void)
 
 static void run(enum scrub_command mode)
 {
-    if (sweep_run(&bench.kfd, mode, PATTERN, &result, &error) < 0)
+    if (scrub_shader_run(&bench.kfd, mode, PATTERN, &result, &error) < 0)
         fail_msg("%s on %u compute units: %s", bench.kfd.shape.target, bench.kfd.shape.cus, error.text);
 }
 
@@ -181,11 +181,11 @@ static void check_first_instructions(const uint32_t *words)
 /* The coverage takes each wave's word for how many registers it has. Here the descriptor must agree. */
 static void check_allocation(struct job *job)
 {
-    const struct sweep_arguments *arguments = (void *)(uintptr_t)job->order.packet.arguments;
-    const struct sweep_wave *wave = (void *)(uintptr_t)arguments->waves;
+    const struct scrub_arguments *arguments = (void *)(uintptr_t)job->order.packet.arguments;
+    const struct scrub_wave *wave = (void *)(uintptr_t)arguments->waves;
     const struct kernel *kernel = &job->kernel;
 
-    assert_int_equal(kernel->lanes, sweep_lanes(&bench.kfd.shape));
+    assert_int_equal(kernel->lanes, scrub_lanes(&bench.kfd.shape));
     assert_false(kernel->whole_wgp);
     assert_int_equal(kernel->lds_bytes, arguments->lds_size);
     assert_int_equal(job->generation == GFX9 ? kernel->sgprs : TTMP, wave->scalars);
@@ -253,7 +253,7 @@ static void a_control_does_not_find_its_own_pattern(void **state)
         use_one_unit(isa);
         run(SCRUB_CANARY_RENEW);
         assert_int_equal(found_anywhere(), 0);
-        assert_false(sweep_found_most(&result));
+        assert_false(scrub_found_most(&result));
     }
 }
 
@@ -293,8 +293,8 @@ static void without_any_one_kernel_the_scrub_fails_and_the_canary_survives(void 
     static const struct {
         enum isa isa;
         const char *kernel;
-    } parts[] = {{GFX942, "sweep_unit"},  {GFX942, "sweep_low"},  {GFX942, "sweep_high"},
-                 {GFX1100, "sweep_unit"}, {GFX1010, "sweep_low"}, {GFX1250, "sweep_low"}};
+    } parts[] = {{GFX942, "scrub_unit"},  {GFX942, "scrub_low"},  {GFX942, "scrub_high"},
+                 {GFX1100, "scrub_unit"}, {GFX1010, "scrub_low"}, {GFX1250, "scrub_low"}};
 
     (void)state;
     for (size_t i = 0; i < COUNT(parts); i++) {
@@ -302,7 +302,7 @@ static void without_any_one_kernel_the_scrub_fails_and_the_canary_survives(void 
         run(SCRUB_CANARY_WRITE);
         dropped = parts[i].kernel;
         bench.on_launch = drop_kernel;
-        assert_int_equal(sweep_run(&bench.kfd, SCRUB_CLEAN, 0, &result, &error), -EAGAIN);
+        assert_int_equal(scrub_shader_run(&bench.kfd, SCRUB_CLEAN, 0, &result, &error), -EAGAIN);
         bench.on_launch = NULL;
         run(SCRUB_CANARY_SEARCH);
         assert_int_not_equal(found_anywhere(), 0);
@@ -321,7 +321,7 @@ static void another_kernel_in_the_way_shows_in_the_coverage(void **state)
     for (enum isa isa = 0; isa < MAIN_ISAS; isa++) {
         bench_use(&layouts[isa == GFX942 ? 2 : 3]);
         bench.chip->units[0].lds_pool.taken[0] = true;
-        assert_int_equal(sweep_run(&bench.kfd, SCRUB_CLEAN, 0, &result, &error), -EAGAIN);
+        assert_int_equal(scrub_shader_run(&bench.kfd, SCRUB_CLEAN, 0, &result, &error), -EAGAIN);
         assert_memory_equal(error.text, texts[isa], strlen(texts[isa]));
     }
 }

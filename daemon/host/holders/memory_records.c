@@ -83,7 +83,7 @@ int memory_record_new(const char *directory, struct memory_record_label *label, 
         if (++label->row == USAGE_ROWS)
             return -EUSERS;
     struct usage_row *row = &usage->rows[label->row];
-    row->party = party;
+    row->owner = party;
     row->gpu_id = gpu_id;
     row->lease = label->lease;
     if (usage->rows_used <= label->row)

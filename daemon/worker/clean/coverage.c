@@ -1,6 +1,7 @@
 /* The fields are those of SQ_WAVE_HW_ID, SQ_WAVE_HW_ID1 and SQ_WAVE_GPR_ALLOC in the driver's gc_*_sh_mask.h. */
 #include "daemon/worker/clean/coverage.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
@@ -32,27 +33,27 @@ static uint32_t field(uint32_t word, unsigned low, unsigned width)
     return word >> low & ((1U << width) - 1);
 }
 
-bool sweep_shares_scalars(const struct compute_shape *shape)
+bool scrub_shares_scalars(const struct compute_shape *shape)
 {
     return shape->gfx_target_version < GFX10;
 }
 
-uint32_t sweep_lanes(const struct compute_shape *shape)
+uint32_t scrub_lanes(const struct compute_shape *shape)
 {
-    return sweep_shares_scalars(shape) ? 64 : 32;
+    return scrub_shares_scalars(shape) ? 64 : 32;
 }
 
 static uint32_t blocks_of_simd(const struct compute_shape *shape)
 {
-    return sweep_shares_scalars(shape) ? GRANULES : shape->waves_per_simd;
+    return scrub_shares_scalars(shape) ? GRANULES : shape->waves_per_simd;
 }
 
 static uint32_t scalars_of_block(const struct compute_shape *shape)
 {
-    return sweep_shares_scalars(shape) ? SWEEP_GRANULE : SCALARS_OF_SLOT;
+    return scrub_shares_scalars(shape) ? SCRUB_GRANULE : SCALARS_OF_SLOT;
 }
 
-struct scrub_counts sweep_all_words(const struct compute_shape *shape)
+struct scrub_counts scrub_all_words(const struct compute_shape *shape)
 {
     return (struct scrub_counts){
         .lds = (uint64_t)shape->cus * shape->lds_size / 4,
@@ -61,12 +62,12 @@ struct scrub_counts sweep_all_words(const struct compute_shape *shape)
     };
 }
 
-static struct place place_on_gfx9(const struct compute_shape *shape, const struct sweep_wave *wave)
+static struct place place_on_gfx9(const struct compute_shape *shape, const struct scrub_wave *wave)
 {
     bool shows_accumulators = shape->gfx_target_version == GFX90A || shape->gfx_target_version >= GFX940;
     uint32_t base = field(wave->allocation, shows_accumulators ? 18 : 16, 6);
     uint32_t allocated = field(wave->allocation, 24, 4) + 1;
-    uint32_t filled = wave->scalars / SWEEP_GRANULE;
+    uint32_t filled = wave->scalars / SCRUB_GRANULE;
 
     return (struct place){
         .simd = (field(wave->xcc, 0, 4) << 8 | field(wave->hardware_id, 8, 8)) << SIMD_BITS |
@@ -76,7 +77,7 @@ static struct place place_on_gfx9(const struct compute_shape *shape, const struc
     };
 }
 
-static struct place place_on_rdna(const struct compute_shape *shape, const struct sweep_wave *wave)
+static struct place place_on_rdna(const struct compute_shape *shape, const struct scrub_wave *wave)
 {
     uint32_t version = shape->gfx_target_version;
     uint32_t id = wave->hardware_id;
@@ -89,13 +90,14 @@ static struct place place_on_rdna(const struct compute_shape *shape, const struc
     };
 }
 
-static struct place place_of(const struct compute_shape *shape, const struct sweep_wave *wave)
+static struct place place_of(const struct compute_shape *shape, const struct scrub_wave *wave)
 {
-    return sweep_shares_scalars(shape) ? place_on_gfx9(shape, wave) : place_on_rdna(shape, wave);
+    return scrub_shares_scalars(shape) ? place_on_gfx9(shape, wave) : place_on_rdna(shape, wave);
 }
 
-/* Waves that are all on one compute unit, each with registers of its own, and that together have as many as it has. */
-static bool took_a_unit(const struct compute_shape *shape, const struct sweep_wave *waves, uint32_t count)
+/* Whether the waves ran on one compute unit, each with registers of its own, and together had all of its vector
+ * registers. */
+static bool took_whole_unit(const struct compute_shape *shape, const struct scrub_wave *waves, uint32_t count)
 {
     uint64_t bytes = 0;
     uint32_t simds = 0;
@@ -110,24 +112,25 @@ static bool took_a_unit(const struct compute_shape *shape, const struct sweep_wa
                 return false;
         }
         simds |= 1U << field(place.simd, 0, SIMD_BITS);
-        bytes += 4ULL * waves[i].vectors * sweep_lanes(shape);
+        bytes += 4ULL * waves[i].vectors * scrub_lanes(shape);
     }
     return bytes == shape->vector_bytes_per_cu && (uint32_t)__builtin_popcount(simds) == shape->simds_per_cu;
 }
 
-int sweep_coverage_open(struct sweep_coverage *coverage, const struct compute_shape *shape, struct error *error)
+int scrub_coverage_open(struct scrub_coverage *coverage, const struct compute_shape *shape, struct error *error)
 {
-    *coverage = (struct sweep_coverage){.shape = shape, .simds = calloc(SIMD_IDS, sizeof(*coverage->simds))};
+    *coverage = (struct scrub_coverage){.shape = shape, .simds = calloc(SIMD_IDS, sizeof(*coverage->simds))};
     return coverage->simds ? 0 : error_set(error, -ENOMEM, "out of memory");
 }
 
-void sweep_coverage_add(struct sweep_coverage *coverage, const struct sweep_wave *waves, uint32_t count)
+void scrub_coverage_add(struct scrub_coverage *coverage, const struct scrub_wave *waves, uint32_t count)
 {
     const struct compute_shape *shape = coverage->shape;
-    bool whole = count * sweep_lanes(shape) == SWEEP_UNIT_ITEMS && took_a_unit(shape, waves, count);
+    bool whole = count * scrub_lanes(shape) == SCRUB_UNIT_ITEMS && took_whole_unit(shape, waves, count);
 
     for (uint32_t i = 0; i < count; i++) {
         struct place place = place_of(shape, &waves[i]);
+        assert(place.simd < SIMD_IDS);
         struct simd_coverage *simd = &coverage->simds[place.simd];
 
         coverage->whole_simds += whole && !simd->whole;
@@ -137,19 +140,19 @@ void sweep_coverage_add(struct sweep_coverage *coverage, const struct sweep_wave
     }
 }
 
-bool sweep_coverage_is_full(const struct sweep_coverage *coverage)
+bool scrub_coverage_is_full(const struct scrub_coverage *coverage)
 {
     uint32_t simds = coverage->shape->cus * coverage->shape->simds_per_cu;
 
     return coverage->whole_simds == simds && coverage->scalar_blocks == simds * blocks_of_simd(coverage->shape);
 }
 
-int sweep_coverage_check(const struct sweep_coverage *coverage, struct error *error)
+int scrub_coverage_check(const struct scrub_coverage *coverage, struct error *error)
 {
     const struct compute_shape *shape = coverage->shape;
     uint32_t blocks = shape->cus * shape->simds_per_cu * blocks_of_simd(shape);
 
-    if (sweep_coverage_is_full(coverage))
+    if (scrub_coverage_is_full(coverage))
         return 0;
     return error_set(error, -EAGAIN,
                      "the shader reached the LDS and vector registers of %u of %u compute units, and %u of %u scalar "
@@ -158,7 +161,7 @@ int sweep_coverage_check(const struct sweep_coverage *coverage, struct error *er
                      coverage->scalar_blocks * scalars_of_block(shape), blocks * scalars_of_block(shape));
 }
 
-void sweep_coverage_close(struct sweep_coverage *coverage)
+void scrub_coverage_close(struct scrub_coverage *coverage)
 {
     free(coverage->simds);
     coverage->simds = NULL;

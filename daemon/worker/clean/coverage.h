@@ -1,11 +1,12 @@
-/* Which of a GPU's LDS and registers a sweep has reached, by the ids that its waves read from the hardware. */
+/* Tracks which of a GPU's LDS and registers the scrub shader has reached, from the hardware ids that its waves report.
+ * A launch does not choose where its waves run, so only these reports show that a scrub was complete. */
 #pragma once
 
 #include "daemon/worker/kfd/compute_shape.h"
 #include "daemon/worker/shaders/scrub_abi.h"
 #include "proto/scrub_command.h"
 
-struct sweep_coverage {
+struct scrub_coverage {
     const struct compute_shape *shape;
     struct simd_coverage *simds; /* by their ids */
     uint32_t whole_simds;        /* whose vector registers were all taken, with their compute unit's LDS */
@@ -13,21 +14,21 @@ struct sweep_coverage {
 };
 
 /* Whether a SIMD's waves are given their scalar registers from one file, as on gfx9, and not a fixed set each. */
-bool sweep_shares_scalars(const struct compute_shape *shape);
+bool scrub_shares_scalars(const struct compute_shape *shape);
 
-uint32_t sweep_lanes(const struct compute_shape *shape);
+uint32_t scrub_lanes(const struct compute_shape *shape);
 
-/* All that a kernel can write. */
-struct scrub_counts sweep_all_words(const struct compute_shape *shape);
+/* The number of 32-bit words of each kind that a kernel can write on this GPU. */
+struct scrub_counts scrub_all_words(const struct compute_shape *shape);
 
-int sweep_coverage_open(struct sweep_coverage *coverage, const struct compute_shape *shape, struct error *error);
+int scrub_coverage_open(struct scrub_coverage *coverage, const struct compute_shape *shape, struct error *error);
 
 /* Adds the reports of one workgroup that has ended. */
-void sweep_coverage_add(struct sweep_coverage *coverage, const struct sweep_wave *waves, uint32_t count);
+void scrub_coverage_add(struct scrub_coverage *coverage, const struct scrub_wave *waves, uint32_t count);
 
-bool sweep_coverage_is_full(const struct sweep_coverage *coverage);
+bool scrub_coverage_is_full(const struct scrub_coverage *coverage);
 
 /* -EAGAIN, with the counts, while anything is missing. */
-int sweep_coverage_check(const struct sweep_coverage *coverage, struct error *error);
+int scrub_coverage_check(const struct scrub_coverage *coverage, struct error *error);
 
-void sweep_coverage_close(struct sweep_coverage *coverage);
+void scrub_coverage_close(struct scrub_coverage *coverage);

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum scrub_command sweep_job_mode(const char *argument)
+enum scrub_command scrub_job_mode(const char *argument)
 {
     enum scrub_command mode = 0;
 
@@ -25,9 +25,9 @@ static int report_probe(int answer, struct error *error)
     return 0;
 }
 
-int sweep_job_run(struct kfd_gpu *gpu, enum scrub_command mode, int socket, struct error *error)
+int scrub_job_run(struct kfd_gpu *gpu, enum scrub_command mode, int socket, struct error *error)
 {
-    struct sweep_result result;
+    struct scrub_result result;
     uint32_t pattern;
 
     if (read(socket, &pattern, sizeof(pattern)) != sizeof(pattern))
@@ -36,9 +36,9 @@ int sweep_job_run(struct kfd_gpu *gpu, enum scrub_command mode, int socket, stru
         return report_probe(clear_is_done_by_driver(gpu, error), error);
     if (mode == SCRUB_PROBE_HANDLES)
         return report_probe(handles_are_safe(gpu, error), error);
-    int r = sweep_run(gpu, mode, pattern, &result, error);
+    int r = scrub_shader_run(gpu, mode, pattern, &result, error);
     struct scrub_counts *found = &result.found;
-    found->thorough = r == 0 && (mode != SCRUB_CANARY_RENEW || sweep_found_most(&result));
+    found->thorough = r == 0 && (mode != SCRUB_CANARY_RENEW || scrub_found_most(&result));
     /* A canary that missed something can prove no cleaning, but can still catch a cleaner that does nothing. */
     if (r == -EAGAIN && mode != SCRUB_CLEAN)
         r = 0;
@@ -48,7 +48,7 @@ int sweep_job_run(struct kfd_gpu *gpu, enum scrub_command mode, int socket, stru
     return r;
 }
 
-int sweep_job_exit_status(int r)
+int scrub_job_exit_status(int r)
 {
     if (r == -ENOPKG || r == -EOPNOTSUPP)
         return SCRUB_EXIT_UNSUPPORTED;

@@ -1,4 +1,4 @@
-/* Our own shaders, as the build compiled them from the folder shaders/. */
+/* gpuvalet's own shaders, which the build compiles from daemon/worker/shaders/ for every supported GPU and embeds. */
 #pragma once
 
 #include "daemon/worker/code/object.h"
@@ -14,5 +14,5 @@ struct shader {
 /* Generated. An entry without a name ends it. */
 extern const struct shader shader_table[];
 
-/* code_object_open on the one for this GPU. -ENOPKG for a GPU that is newer than gpuvalet. */
+/* Opens the named shader for this GPU, like code_object_open. -ENOPKG for a GPU that is newer than gpuvalet. */
 int shader_open(struct code_object *code, const char *name, const struct compute_shape *shape, struct error *error);

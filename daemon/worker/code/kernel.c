@@ -1,7 +1,7 @@
-/* One kernel of a code object: its arguments from the metadata, the rest from its descriptor. */
+#include "daemon/worker/code/kernel.h"
+
 #include "common/base/scope.h"
 #include "daemon/worker/code/metadata.h"
-#include "daemon/worker/code/object.h"
 
 #include <gelf.h>
 #include <string.h>

@@ -1,4 +1,5 @@
-/* Reads the MessagePack of a code object's metadata where it lies, without allocating and without recursion. */
+/* Reads the MessagePack metadata of a code object in place, without allocation or recursion. The input is untrusted: a
+ * value that is missing, cut short or of the wrong type reads as empty. */
 #pragma once
 
 #include <stdbool.h>
@@ -16,7 +17,7 @@ struct metadata_list {
     uint32_t left;
 };
 
-/* Whether it is a map, with all that it announces. */
+/* Whether the bytes are one complete map. */
 bool code_metadata_is_whole(const char *bytes, size_t size);
 
 struct metadata metadata_field(struct metadata map, const char *key);

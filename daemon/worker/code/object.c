@@ -1,6 +1,7 @@
 #include "daemon/worker/code/object.h"
 
 #include "daemon/worker/code/metadata.h"
+#include "daemon/worker/code/target.h"
 
 #include <errno.h>
 #include <gelf.h>

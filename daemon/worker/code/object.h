@@ -1,9 +1,8 @@
-/* A code object: the ELF file that clang and lld make for amdgcn-amd-amdhsa. Nothing in it is trusted, and nothing
- * here touches a GPU. */
+/* Parses and relocates a code object: the ELF file that clang and lld make for amdgcn-amd-amdhsa. Nothing in the file
+ * is trusted, and nothing here touches a GPU. */
 #pragma once
 
 #include "daemon/worker/kfd/compute_shape.h"
-#include "proto/ring/aql.h"
 
 enum {
     CODE_SIZE_MAX = 256 << 20, /* of a file, and of its image in memory */
@@ -29,28 +28,20 @@ struct code_object {
     uint32_t lds_max;
 };
 
-/* Copies the bytes before it looks at them. -ENOEXEC for a file that is damaged or made for another GPU. On failure
+/* Copies the bytes and then parses the copy. -ENOEXEC for a file that is damaged or made for another GPU. On failure
  * nothing is left to close. */
 int code_object_open(struct code_object *code, const void *bytes, size_t size, const struct compute_shape *shape,
                      struct error *error);
 
-/* Writes into `image`, which is image_size zeroed bytes, what the GPU must find at `address`. It never reads `image`.
- */
+/* Lays the code out in `image`, which is image_size zeroed bytes, relocated for the GPU address `address`. It never
+ * reads `image`. */
 int code_object_place(const struct code_object *code, void *image, uint64_t address, struct error *error);
 
-/* For an image at `address`. -ENOENT for an unknown name, -EOPNOTSUPP for a kernel that needs what our queues lack. */
-int code_object_kernel(const struct code_object *code, uint64_t address, const char *name, struct aql_kernel *kernel,
-                       struct error *error);
-
-/* Accepts a zeroed one. */
+/* Accepts a zeroed `code`. */
 void code_object_close(struct code_object *code);
 
-/* For the files that make up the loader. */
-
+/* Returns -ENOEXEC. */
 int code_damaged(struct error *error, const char *what);
 
 /* The segment whose bytes in the file hold all of that range, or NULL. */
 const struct code_segment *code_segment_at(const struct code_object *code, uint64_t address, uint64_t size);
-
-/* Whether code with these ELF flags runs on the GPU. */
-int code_target_check(uint32_t flags, const struct compute_shape *shape, struct error *error);

@@ -1,16 +1,12 @@
 #include "daemon/worker/code/runner.h"
 
 #include "common/base/clock.h"
-#include "common/base/spin.h"
 #include "daemon/worker/code/builtin.h"
+#include "daemon/worker/code/kernel.h"
 
 #include <errno.h>
 
-enum {
-    NS_PER_MS = 1000000
-};
-
-/* In GTT, which needs no copy engine. A small shader soon runs from the instruction cache. */
+/* The image goes in GTT, so that loading needs no copy engine. A small shader soon runs from the instruction cache. */
 static int load(struct runner *runner, struct kfd_gpu *gpu, const char *name, struct error *error)
 {
     int r = shader_open(&runner->code, name, &gpu->shape, error);
@@ -55,10 +51,10 @@ int runner_launch(struct runner *runner, const char *kernel, const struct aql_la
 int runner_wait(struct runner *runner, uint32_t timeout_ms, struct error *error)
 {
     const struct queue *queue = &runner->queue;
-    uint64_t deadline_ms = monotonic_ns() / NS_PER_MS + timeout_ms;
+    uint64_t deadline_ms = monotonic_ms() + timeout_ms;
 
     while (aql_completed(&queue->aql) < queue->aql.submitted) {
-        uint64_t now_ms = monotonic_ns() / NS_PER_MS;
+        uint64_t now_ms = monotonic_ms();
 
         if (now_ms > deadline_ms)
             return error_set(error, -ETIMEDOUT, "the kernel did not finish within %u ms", timeout_ms);

@@ -1,4 +1,4 @@
-/* Runs one of our own shaders in this process, on a queue that no client has. */
+/* Runs the kernels of one built-in shader, in order, on a compute queue that no client has. */
 #pragma once
 
 #include "daemon/worker/code/object.h"
@@ -10,8 +10,8 @@ struct runner {
     struct memory image;
 };
 
-/* After events_open. `shader` is a name for shader_open. -ENOPKG when the build lacks it, and -EOPNOTSUPP for a GPU
- * that can have no compute queue. On failure nothing is left to close. */
+/* Call after events_open. `shader` is a name for shader_open. -ENOPKG for a GPU that is newer than gpuvalet, and
+ * -EOPNOTSUPP for one that can have no compute queue. On failure nothing is left to close. */
 int runner_open(struct runner *runner, struct kfd_gpu *gpu, const char *shader, struct error *error);
 
 /* Starts a kernel of that shader, after those before it. */
@@ -20,7 +20,7 @@ int runner_launch(struct runner *runner, const char *kernel, const struct aql_la
 /* Waits for all that was launched. After -ETIMEDOUT it still runs, until the runner is closed. */
 int runner_wait(struct runner *runner, uint32_t timeout_ms, struct error *error);
 
-/* Both. */
+/* runner_launch, then runner_wait. */
 int runner_run(struct runner *runner, const char *kernel, const struct aql_launch *launch, uint32_t timeout_ms,
                struct error *error);
 

@@ -1,6 +1,6 @@
-/* Which GPUs a code object runs on, by the flags of its ELF header (LLVM's AMDGPUUsage). */
+#include "daemon/worker/code/target.h"
+
 #include "common/base/scope.h"
-#include "daemon/worker/code/object.h"
 
 #include <string.h>
 

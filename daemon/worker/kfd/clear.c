@@ -30,13 +30,13 @@ static int was_made_cleared(const struct kfd_gpu *gpu, uint32_t handle)
     struct drm_amdgpu_gem_create_in made = {0};
     struct drm_amdgpu_gem_op query = {
         .handle = handle, .op = AMDGPU_GEM_OP_GET_GEM_CREATE_INFO, .value = (uintptr_t)&made};
-    int r = render_call(gpu, DRM_IOCTL_AMDGPU_GEM_OP, &query);
+    int r = render_ioctl(gpu, DRM_IOCTL_AMDGPU_GEM_OP, &query);
 
     /* An APU may give system memory, which is always zeroed. */
     return r < 0 ? r : (made.domain_flags & AMDGPU_GEM_CREATE_VRAM_CLEARED) || !(made.domains & AMDGPU_GEM_DOMAIN_VRAM);
 }
 
-/* The two buffers go when the process does. */
+/* The two test buffers are freed when the process exits. */
 int clear_is_done_by_driver(struct kfd_gpu *gpu, struct error *error)
 {
     struct memory memory;
@@ -48,10 +48,9 @@ int clear_is_done_by_driver(struct kfd_gpu *gpu, struct error *error)
     AUTO_CLOSE int dmabuf = r < 0 ? r : memory_export(&memory, error);
     if (dmabuf < 0)
         return dmabuf;
-    struct drm_prime_handle prime = {.fd = dmabuf};
-    r = render_call(gpu, DRM_IOCTL_PRIME_FD_TO_HANDLE, &prime);
+    r = gem_import(gpu, dmabuf, &handle);
     if (r == 0)
-        r = was_made_cleared(gpu, prime.handle);
+        r = was_made_cleared(gpu, handle);
     if (r == 1 && (r = gem_create(gpu, AMDGPU_GEM_DOMAIN_VRAM, 0, memory.size, &handle)) == 0)
         r = was_made_cleared(gpu, handle);
     return r < 0 ? error_set(error, r, "cannot read a buffer's flags: %m") : r;

@@ -1,12 +1,12 @@
-/* VRAM that is known to be zero. Older drivers hand it out as the last graphics program left it. */
+/* Allocates VRAM that is known to be zero. Older drivers hand VRAM out as the last graphics program left it. */
 #pragma once
 
 #include "daemon/worker/kfd/memory.h"
 
-/* Allocates it and fills it through a queue made for the purpose. All of a GPU's queues share one address space, so
- * the caller first stops every queue that a client can write to: one could read the memory early, or rewrite our ring.
- * On failure nothing is left to free. */
+/* Allocates VRAM and zeroes it through a temporary SDMA queue. All of a process's queues on a GPU share one address
+ * space, so the caller must first pause the client's queues: they could read the memory before it is zeroed, or rewrite
+ * the temporary ring. On failure nothing is left to free. */
 int clear_allocate_vram(struct memory *memory, struct kfd_gpu *gpu, uint64_t size, struct error *error);
 
-/* 1 when the driver clears new VRAM both for KFD and for the render node. No version number tells. */
+/* Returns 1 if the driver clears new VRAM both for KFD and for the render node, else 0. No version number says so. */
 int clear_is_done_by_driver(struct kfd_gpu *gpu, struct error *error);

@@ -73,7 +73,7 @@ static void prepare_ring(struct queue *queue, uint32_t ring_size)
     pointers->signal.event_id = queue->event.id;
 }
 
-/* Each is a mapping of its own, as the driver demands. All are GTT, which comes zeroed. */
+/* The driver demands a separate mapping for each part. All are GTT, which comes zeroed. */
 static int allocate(struct queue *queue, uint32_t ring_size, struct error *error)
 {
     const struct compute_shape *shape = &queue->gpu->shape;
@@ -139,7 +139,7 @@ int compute_queue_create(struct queue *queue, struct kfd_gpu *gpu, uint32_t ring
 
 int compute_queue_check(const struct queue *queue, struct error *error)
 {
-    /* By the driver's exception code, whose bit is one lower. */
+    /* Indexed by the driver's exception code. Code N sets bit N - 1. */
     static const char *const causes[] = {
         [1] = "a kernel aborted",
         [2] = "a kernel trapped",

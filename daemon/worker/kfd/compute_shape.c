@@ -2,6 +2,7 @@
 #include "daemon/worker/kfd/compute_shape.h"
 
 #include <errno.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 enum {
@@ -26,16 +27,6 @@ enum {
     CAPABILITY_SRAM_ECC = 0x04000000,
 };
 
-static uint64_t round_up(uint64_t value, uint64_t unit)
-{
-    return (value + unit - 1) / unit * unit;
-}
-
-static uint32_t smaller(uint32_t a, uint32_t b)
-{
-    return a < b ? a : b;
-}
-
 static uint32_t property(const struct topology_node *node, const char *name, uint32_t otherwise)
 {
     uint32_t value = (uint32_t)topology_value(node, name);
@@ -56,14 +47,14 @@ static uint32_t vector_registers_per_cu(uint32_t version)
     return large ? 0x60000 : 0x40000;
 }
 
-/* Of one XCC. sysfs multiplies the shader arrays by the XCCs, and the driver's own sum does not. */
+/* For one XCC. sysfs multiplies array_count by the number of XCCs, which the driver's own formula does not. */
 static uint32_t most_waves(const struct compute_shape *shape, const struct topology_node *node)
 {
     uint32_t cus = shape->cus / shape->xccs;
     uint32_t engines = property(node, "array_count", 0) / shape->xccs / property(node, "simd_arrays_per_engine", 1);
 
     if (shape->gfx_target_version < GFX10)
-        return smaller(40 * cus, 512 * engines);
+        return MIN(40 * cus, 512 * engines);
     return (shape->gfx_target_version == GFX1250 ? 64 : 32) * cus;
 }
 
@@ -75,17 +66,17 @@ static void size_save_area(struct compute_shape *shape, const struct topology_no
     uint64_t per_cu = vector_registers_per_cu(version) +
                       (version == GFX1250 ? GFX1250_SCALAR_STATE_PER_CU : SCALAR_STATE_PER_CU) +
                       (version == GFX950 || version == GFX1250 ? shape->lds_size : LDS_PER_CU);
-    uint32_t stack = (uint32_t)round_up(CONTROL_STACK_FIXED + waves * (version < GFX10 ? 8 : 12), page);
+    uint32_t stack = (uint32_t)roundup(CONTROL_STACK_FIXED + waves * (version < GFX10 ? 8 : 12), page);
 
     if (version >= GFX10 && version < GFX11)
-        stack = smaller(stack, GFX10_CONTROL_STACK_MAX);
+        stack = MIN(stack, GFX10_CONTROL_STACK_MAX);
     /* Newer drivers show their own figures, which differ between versions for some GPUs. */
     shape->control_stack_size = property(node, "ctl_stack_size", stack);
     shape->context_size =
-        property(node, "cwsr_size", stack + (uint32_t)round_up(per_cu * (shape->cus / shape->xccs), page));
+        property(node, "cwsr_size", stack + (uint32_t)roundup(per_cu * (shape->cus / shape->xccs), page));
     shape->driver_may_differ = version == GFX1151 && property(node, "cwsr_size", 0) == 0;
-    shape->debug_size = (uint32_t)round_up(waves * DEBUG_PER_WAVE, 64);
-    shape->save_area_size = round_up(((uint64_t)shape->context_size + shape->debug_size) * shape->xccs, page);
+    shape->debug_size = (uint32_t)roundup(waves * DEBUG_PER_WAVE, UINT64_C(64));
+    shape->save_area_size = roundup(((uint64_t)shape->context_size + shape->debug_size) * shape->xccs, page);
 }
 
 int compute_shape_read(struct compute_shape *shape, const struct topology_node *node, struct error *error)

@@ -1,4 +1,5 @@
-/* What a compute queue and its code must know of a GPU. */
+/* A GPU's compute resources, and the sizes that the driver demands of a compute queue on it. All is computed from KFD's
+ * topology; no device is opened. */
 #pragma once
 
 #include "common/base/error.h"
@@ -19,13 +20,13 @@ struct compute_shape {
     uint32_t lds_size; /* the most that a workgroup can have */
     bool sram_ecc;
 
-    /* Where the waves go when the queue is preempted. The driver takes no other sizes. */
+    /* The save area, which holds the waves while the queue is preempted. The driver accepts no other sizes. */
     uint32_t control_stack_size;
     uint32_t context_size; /* for one XCC, with its control stack */
     uint32_t debug_size;   /* for one XCC */
     uint64_t save_area_size;
     uint32_t eop_size;
-    bool driver_may_differ; /* it may be one that demands a size on which the GPU hangs */
+    bool driver_may_differ; /* the driver may be one that demands a size on which the GPU hangs */
 };
 
 /* Fills in the version and the target even when it fails. */

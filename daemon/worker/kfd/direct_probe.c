@@ -1,8 +1,8 @@
-/* A doorbell that cannot be shared says so only with a SIGBUS, so a child process touches the first one. */
-#include "daemon/worker/kfd/direct.h"
+#include "daemon/worker/kfd/direct_probe.h"
 
 #include "daemon/worker/kfd/drm_abi.h"
 #include "daemon/worker/kfd/gem.h"
+#include "daemon/worker/kfd/queue.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -22,10 +22,10 @@ static bool is_offered(const struct kfd_gpu *gpu)
     struct drm_amdgpu_info query = {
         .return_pointer = (uintptr_t)&device, .return_size = sizeof(device), .query = AMDGPU_INFO_DEV_INFO};
 
-    return render_call(gpu, DRM_IOCTL_AMDGPU_INFO, &query) == 0 && device.user_queue_engines & 1U << AMDGPU_HW_IP_DMA;
+    return render_ioctl(gpu, DRM_IOCTL_AMDGPU_INFO, &query) == 0 && device.user_queue_engines & 1U << AMDGPU_HW_IP_DMA;
 }
 
-/* All that a client relies on: the ring through the dma-buf, KFD's addresses, KFD's interrupt. */
+/* Tries all that a client relies on: a doorbell rung through its dma-buf, KFD's address space and KFD's interrupt. */
 static int ring_once(struct kfd_gpu *gpu, struct error *error)
 {
     struct queue queue;
@@ -52,7 +52,7 @@ static void report(const struct kfd_gpu *gpu, const char *cause)
                   gpu->render_minor, cause);
 }
 
-/* The parent's KFD context is of no use here. */
+/* Runs in the child, which cannot use its parent's KFD context. */
 static _Noreturn void run_trial(const struct kfd_gpu *gpu)
 {
     static struct kfd kfd = {.has_direct = true};
@@ -89,7 +89,7 @@ static bool passes_trial(const struct kfd_gpu *gpu)
     return WIFEXITED(status) && WEXITSTATUS(status) == EXIT_SUCCESS;
 }
 
-void direct_choose(struct kfd *kfd)
+void direct_probe(struct kfd *kfd)
 {
     for (size_t i = 0; i < kfd->gpu_count; i++) {
         kfd->gpus[i].direct = is_offered(&kfd->gpus[i]) && passes_trial(&kfd->gpus[i]);

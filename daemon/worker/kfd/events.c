@@ -3,6 +3,7 @@
 #include "daemon/worker/kfd/kfd_abi.h"
 #include "daemon/worker/kfd/memory.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
 
@@ -11,10 +12,10 @@ enum {
 };
 
 /* Nothing resets the event, so that every later wait sees it too. */
-static int create_alarm(struct kfd *kfd, uint32_t type, uint32_t *id)
+static int create_sticky_event(struct kfd *kfd, uint32_t type, uint32_t *id)
 {
     struct kfd_ioctl_create_event_args create = {.event_type = type};
-    int r = kfd_call(kfd, AMDKFD_IOC_CREATE_EVENT, &create);
+    int r = kfd_ioctl(kfd, AMDKFD_IOC_CREATE_EVENT, &create);
 
     *id = create.event_id;
     return r;
@@ -22,6 +23,8 @@ static int create_alarm(struct kfd *kfd, uint32_t type, uint32_t *id)
 
 int events_open(struct kfd *kfd, struct error *error)
 {
+    assert(kfd->gpu_count > 0);
+
     struct memory mailboxes; /* the driver keeps them until we exit */
     int r = memory_allocate(&mailboxes, &kfd->gpus[0], MEMORY_CONTROL, (uint64_t)KFD_SIGNAL_EVENT_LIMIT * MAILBOX_SIZE,
                             error);
@@ -33,21 +36,23 @@ int events_open(struct kfd *kfd, struct error *error)
         return error_set(error, r, "cannot map KFD's events on every GPU: %m");
     kfd->mailboxes_address = mailboxes.address;
 
-    /* The only way to hand them over is with a new event. */
+    /* The driver takes the mailboxes only as an argument of CREATE_EVENT. */
     struct kfd_ioctl_create_event_args first = {.event_page_offset = mailboxes.handle,
                                                 .event_type = KFD_IOC_EVENT_SIGNAL};
-    r = kfd_call(kfd, AMDKFD_IOC_CREATE_EVENT, &first);
+    r = kfd_ioctl(kfd, AMDKFD_IOC_CREATE_EVENT, &first);
     if (r == 0)
-        r = create_alarm(kfd, KFD_IOC_EVENT_MEMORY, &kfd->fault_event);
+        r = create_sticky_event(kfd, KFD_IOC_EVENT_MEMORY, &kfd->fault_event);
     if (r == 0)
-        r = create_alarm(kfd, KFD_IOC_EVENT_HW_EXCEPTION, &kfd->reset_event);
+        r = create_sticky_event(kfd, KFD_IOC_EVENT_HW_EXCEPTION, &kfd->reset_event);
     return r < 0 ? error_set(error, r, "cannot set up KFD's events: %m") : 0;
 }
 
 int event_create(struct kfd *kfd, struct signal_event *event, struct error *error)
 {
+    assert(kfd->mailboxes_address != 0);
+
     struct kfd_ioctl_create_event_args create = {.event_type = KFD_IOC_EVENT_SIGNAL, .auto_reset = 1};
-    int r = kfd_call(kfd, AMDKFD_IOC_CREATE_EVENT, &create);
+    int r = kfd_ioctl(kfd, AMDKFD_IOC_CREATE_EVENT, &create);
 
     if (r < 0)
         return error_set(error, r, "cannot create a KFD event: %m");
@@ -60,7 +65,7 @@ void event_set(const struct kfd *kfd, const struct signal_event *event)
 {
     struct kfd_ioctl_set_event_args set = {.event_id = event->id};
 
-    (void)kfd_call(kfd, AMDKFD_IOC_SET_EVENT, &set);
+    (void)kfd_ioctl(kfd, AMDKFD_IOC_SET_EVENT, &set);
 }
 
 void event_destroy(const struct kfd *kfd, struct signal_event *event)
@@ -68,7 +73,7 @@ void event_destroy(const struct kfd *kfd, struct signal_event *event)
     struct kfd_ioctl_destroy_event_args destroy = {.event_id = event->id};
 
     if (event->id != 0)
-        (void)kfd_call(kfd, AMDKFD_IOC_DESTROY_EVENT, &destroy);
+        (void)kfd_ioctl(kfd, AMDKFD_IOC_DESTROY_EVENT, &destroy);
     event->id = 0;
 }
 
@@ -102,7 +107,7 @@ int event_wait(const struct kfd *kfd, const struct signal_event *event, uint32_t
         {.event_id = kfd->reset_event}, {.event_id = kfd->fault_event}, {.event_id = event ? event->id : 0}};
     struct kfd_ioctl_wait_events_args wait = {
         .events_ptr = (uintptr_t)data, .num_events = event ? 3 : 2, .timeout = timeout_ms};
-    int r = kfd_call(kfd, AMDKFD_IOC_WAIT_EVENTS, &wait);
+    int r = kfd_ioctl(kfd, AMDKFD_IOC_WAIT_EVENTS, &wait);
 
     if (r < 0)
         return error_set(error, r, "cannot wait for the GPU: %m");
@@ -121,7 +126,7 @@ uint64_t events_fault_address(const struct kfd *kfd)
     struct kfd_event_data data = {.event_id = kfd->fault_event};
     struct kfd_ioctl_wait_events_args wait = {.events_ptr = (uintptr_t)&data, .num_events = 1};
 
-    return kfd_call(kfd, AMDKFD_IOC_WAIT_EVENTS, &wait) < 0 ? 0 : data.memory_exception_data.va;
+    return kfd_ioctl(kfd, AMDKFD_IOC_WAIT_EVENTS, &wait) < 0 ? 0 : data.memory_exception_data.va;
 }
 
 int events_check(const struct kfd *kfd, struct error *error)

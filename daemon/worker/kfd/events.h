@@ -1,4 +1,5 @@
-/* KFD's events: interrupts that a queue raises, and news of a fault or a reset. Any thread may wait. */
+/* KFD's events: the interrupts that a queue raises, and notice of a memory fault or a GPU reset. Any thread may wait,
+ * but each signal event has only one waiter. A fault or a reset is permanent, and ends every later wait too. */
 #pragma once
 
 #include "daemon/worker/kfd/kfd.h"
@@ -17,12 +18,12 @@ int event_create(struct kfd *kfd, struct signal_event *event, struct error *erro
 void event_set(const struct kfd *kfd, const struct signal_event *event);
 void event_destroy(const struct kfd *kfd, struct signal_event *event);
 
-/* Returns 0 when the event was set since the last wait, or -ETIMEDOUT. After a fault it returns -EFAULT and after a
- * reset -EIO, for good, with the cause. An event has one waiter. */
+/* Returns 0 if the event was set since the last wait, or -ETIMEDOUT. After a fault it returns -EFAULT, and after a
+ * reset -EIO, with the cause. */
 int event_wait(const struct kfd *kfd, const struct signal_event *event, uint32_t timeout_ms, struct error *error);
 
 /* The page at which the GPU faulted, or 0. */
 uint64_t events_fault_address(const struct kfd *kfd);
 
-/* 0, or such a fault or reset. */
+/* Without waiting: 0, or the error that event_wait gives after a fault or a reset. */
 int events_check(const struct kfd *kfd, struct error *error);

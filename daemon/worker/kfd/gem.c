@@ -4,38 +4,39 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
+#include <xf86drm.h>
 
-int render_call(const struct kfd_gpu *gpu, unsigned long request, void *arguments)
+int render_ioctl(const struct kfd_gpu *gpu, unsigned long request, void *arguments)
 {
-    while (ioctl(gpu->render_fd, request, arguments) < 0)
-        if (errno != EINTR && errno != EAGAIN)
-            return -errno;
-    return 0;
+    return drmIoctl(gpu->render_fd, request, arguments) < 0 ? -errno : 0;
 }
 
 int gem_create(const struct kfd_gpu *gpu, uint64_t domain, uint64_t flags, uint64_t size, uint32_t *handle)
 {
     union drm_amdgpu_gem_create create = {
         .in = {.bo_size = size, .alignment = (unsigned)getpagesize(), .domains = domain, .domain_flags = flags}};
-    int r = render_call(gpu, DRM_IOCTL_AMDGPU_GEM_CREATE, &create);
+    int r = render_ioctl(gpu, DRM_IOCTL_AMDGPU_GEM_CREATE, &create);
 
     *handle = r == 0 ? create.out.handle : 0;
     return r;
 }
 
+int gem_import(const struct kfd_gpu *gpu, int dmabuf, uint32_t *handle)
+{
+    return drmPrimeFDToHandle(gpu->render_fd, dmabuf, handle) < 0 ? -errno : 0;
+}
+
 int gem_export(const struct kfd_gpu *gpu, uint32_t handle)
 {
-    struct drm_prime_handle prime = {.handle = handle, .flags = DRM_CLOEXEC | DRM_RDWR};
-    int r = render_call(gpu, DRM_IOCTL_PRIME_HANDLE_TO_FD, &prime);
+    int dmabuf;
 
-    return r < 0 ? r : prime.fd;
+    return drmPrimeHandleToFD(gpu->render_fd, handle, DRM_CLOEXEC | DRM_RDWR, &dmabuf) < 0 ? -errno : dmabuf;
 }
 
 void gem_close(const struct kfd_gpu *gpu, uint32_t handle)
 {
-    (void)render_call(gpu, DRM_IOCTL_GEM_CLOSE, &(struct drm_gem_close){.handle = handle});
+    (void)drmCloseBufferHandle(gpu->render_fd, handle);
 }
 
 int gem_cleared_vram(const struct kfd_gpu *gpu, uint64_t size)

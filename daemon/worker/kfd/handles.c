@@ -16,7 +16,7 @@ enum {
 int handles_export(const struct kfd *kfd, uint64_t buffer)
 {
     struct kfd_export_call export = {.handle = buffer, .open_flags = O_CLOEXEC};
-    int r = kfd_call(kfd, KFD_CALL_EXPORT, &export);
+    int r = kfd_ioctl(kfd, KFD_CALL_EXPORT, &export);
 
     return r < 0 ? r : (int)export.dmabuf;
 }
@@ -24,14 +24,14 @@ int handles_export(const struct kfd *kfd, uint64_t buffer)
 /* No two buffers of a GPU have the same offset for mmap, and the render node has a table of handles of its own. */
 static int compare_offset(const struct kfd_gpu *gpu, int dmabuf, uint64_t mmap_offset)
 {
-    struct drm_prime_handle prime = {.fd = dmabuf};
-    int r = render_call(gpu, DRM_IOCTL_PRIME_FD_TO_HANDLE, &prime);
+    uint32_t handle;
+    int r = gem_import(gpu, dmabuf, &handle);
 
     if (r < 0)
         return r;
-    union drm_amdgpu_gem_mmap place = {.in.handle = prime.handle};
-    r = render_call(gpu, DRM_IOCTL_AMDGPU_GEM_MMAP, &place);
-    gem_close(gpu, prime.handle);
+    union drm_amdgpu_gem_mmap place = {.in.handle = handle};
+    r = render_ioctl(gpu, DRM_IOCTL_AMDGPU_GEM_MMAP, &place);
+    gem_close(gpu, handle);
     return r == 0 && place.out.addr_ptr != mmap_offset ? -ESTALE : r;
 }
 
@@ -63,16 +63,16 @@ static int allocate_page(const struct kfd_gpu *gpu, struct kfd_ioctl_alloc_memor
                                                         .size = (unsigned)getpagesize(),
                                                         .gpu_id = gpu->id,
                                                         .flags = KFD_IOC_ALLOC_MEM_FLAGS_GTT};
-    return kfd_call(gpu->kfd, AMDKFD_IOC_ALLOC_MEMORY_OF_GPU, page);
+    return kfd_ioctl(gpu->kfd, AMDKFD_IOC_ALLOC_MEMORY_OF_GPU, page);
 }
 
 static int free_buffer(const struct kfd_gpu *gpu, uint64_t buffer)
 {
-    return kfd_call(gpu->kfd, AMDKFD_IOC_FREE_MEMORY_OF_GPU,
-                    &(struct kfd_ioctl_free_memory_of_gpu_args){.handle = buffer});
+    return kfd_ioctl(gpu->kfd, AMDKFD_IOC_FREE_MEMORY_OF_GPU,
+                     &(struct kfd_ioctl_free_memory_of_gpu_args){.handle = buffer});
 }
 
-/* Frees a buffer, allocates a second, and frees an import of the first. The second goes when the process does. */
+/* Frees a buffer, allocates a second, and frees an import of the first. The second is freed when the process exits. */
 static int try_to_lose_a_handle(const struct kfd_gpu *gpu)
 {
     struct kfd_ioctl_alloc_memory_of_gpu_args first;
@@ -84,7 +84,7 @@ static int try_to_lose_a_handle(const struct kfd_gpu *gpu)
         return dmabuf;
     struct kfd_ioctl_import_dmabuf_args import = {
         .va_addr = TRIAL_ADDRESS, .gpu_id = gpu->id, .dmabuf_fd = (uint32_t)dmabuf};
-    r = kfd_call(gpu->kfd, AMDKFD_IOC_IMPORT_DMABUF, &import);
+    r = kfd_ioctl(gpu->kfd, AMDKFD_IOC_IMPORT_DMABUF, &import);
     if (r == 0)
         r = free_buffer(gpu, first.handle);
     if (r == 0)

@@ -1,5 +1,6 @@
 #include "daemon/worker/kfd/kfd.h"
 
+#include "common/base/backoff.h"
 #include "common/base/file.h"
 #include "common/probe/topology.h"
 #include "daemon/worker/kfd/kfd_abi.h"
@@ -7,16 +8,18 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/ioctl.h>
 
-int kfd_call(const struct kfd *kfd, unsigned long request, void *arguments)
-{
-    enum {
-        BUSY_TRIES = 100
-    };
+enum {
+    BUSY_TRIES = 100,
+    UNLOCK_WAIT_MS = 20000,
+    LONGEST_PAUSE_MS = 100,
+};
 
-    /* EAGAIN is init_user_pages meeting a page that the kernel is moving. A client can keep that up. */
+int kfd_ioctl(const struct kfd *kfd, unsigned long request, void *arguments)
+{
+    /* init_user_pages gives EAGAIN when it meets a page that the kernel is migrating. A client can cause that for ever,
+     * so the retries are bounded. */
     for (int tries = 1; ioctl(kfd->fd, request, arguments) < 0;)
         if (errno != EINTR && (errno != EAGAIN || tries++ == BUSY_TRIES))
             return -errno;
@@ -81,7 +84,7 @@ int kfd_add_gpu(struct kfd *kfd, uint32_t gpu_id, struct error *error)
 static int check_version(struct kfd *kfd, struct error *error)
 {
     struct kfd_ioctl_get_version_args version = {0};
-    int r = kfd_call(kfd, AMDKFD_IOC_GET_VERSION, &version);
+    int r = kfd_ioctl(kfd, AMDKFD_IOC_GET_VERSION, &version);
 
     if (r < 0)
         return error_set(error, r, "cannot read KFD's version: %m");
@@ -104,7 +107,7 @@ int kfd_require_export(const struct kfd *kfd, struct error *error)
                      kfd->minor_version, KFD_MINOR_WITH_EXPORT);
 }
 
-int kfd_require_copies(const struct kfd_gpu *gpu, struct error *error)
+int kfd_require_sdma(const struct kfd_gpu *gpu, struct error *error)
 {
     if (gpu->sdma_version != 0)
         return 0;
@@ -114,18 +117,16 @@ int kfd_require_copies(const struct kfd_gpu *gpu, struct error *error)
                      gpu->render_minor, gpu->gfx_target_version);
 }
 
-/* kfd_create_process refuses everybody while any GPU of the host is reset, suspended or partitioned, and tells nobody
+/* kfd_create_process gives EINVAL while any GPU of the host is being reset, suspended or partitioned. No event says
  * when that is over. */
 static int open_once_unlocked(void)
 {
-    enum {
-        TRIES = 200,
-        PAUSE_MS = 100
-    };
+    struct backoff backoff = backoff_start(UNLOCK_WAIT_MS, LONGEST_PAUSE_MS);
     int fd;
 
-    for (int tries = TRIES; (fd = file_open(O_RDWR, "/dev/kfd")) == -EINVAL && tries > 0; tries--)
-        poll(NULL, 0, PAUSE_MS);
+    do
+        fd = file_open(O_RDWR, "/dev/kfd");
+    while (fd == -EINVAL && backoff_wait(&backoff));
     return fd;
 }
 
@@ -144,7 +145,7 @@ int kfd_open(struct kfd *kfd, struct error *error)
         return r;
     /* With XNACK the driver would page in whatever address the GPU touches, and so lend a client all of our memory.
      * Turning it off is EPERM only on a kernel built without that paging. */
-    r = kfd_call(kfd, AMDKFD_IOC_SET_XNACK_MODE, &xnack);
+    r = kfd_ioctl(kfd, AMDKFD_IOC_SET_XNACK_MODE, &xnack);
     if (r < 0 && r != -EPERM)
         return error_set(error, r, "cannot turn XNACK off: %m");
     return 0;
@@ -157,7 +158,7 @@ static int acquire_gpu(struct kfd_gpu *gpu, struct error *error)
         return error_set(error, gpu->render_fd, "cannot open /dev/dri/renderD%u: %m", gpu->render_minor);
 
     struct kfd_ioctl_acquire_vm_args vm = {.drm_fd = (uint32_t)gpu->render_fd, .gpu_id = gpu->id};
-    int r = kfd_call(gpu->kfd, AMDKFD_IOC_ACQUIRE_VM, &vm);
+    int r = kfd_ioctl(gpu->kfd, AMDKFD_IOC_ACQUIRE_VM, &vm);
     if (r < 0)
         return error_set(error, r, "KFD did not take the address space of renderD%u: %m", gpu->render_minor);
 
@@ -167,7 +168,7 @@ static int acquire_gpu(struct kfd_gpu *gpu, struct error *error)
         .default_policy = KFD_IOC_CACHE_POLICY_NONCOHERENT,
         .alternate_policy = KFD_IOC_CACHE_POLICY_COHERENT,
     };
-    r = kfd_call(gpu->kfd, AMDKFD_IOC_SET_MEMORY_POLICY, &policy);
+    r = kfd_ioctl(gpu->kfd, AMDKFD_IOC_SET_MEMORY_POLICY, &policy);
     return r < 0 ? error_set(error, r, "cannot set the memory policy of renderD%u: %m", gpu->render_minor) : 0;
 }
 
@@ -181,6 +182,6 @@ int kfd_acquire_gpus(struct kfd *kfd, struct error *error)
             return r;
     }
     /* This also clears what the MES scheduler has kept of an earlier process. It must come before any queue. */
-    int r = kfd->minor_version >= KFD_MINOR_WITH_RUNTIME ? kfd_call(kfd, KFD_CALL_RUNTIME, &runtime) : 0;
+    int r = kfd->minor_version >= KFD_MINOR_WITH_RUNTIME ? kfd_ioctl(kfd, KFD_CALL_RUNTIME, &runtime) : 0;
     return r < 0 ? error_set(error, r, "cannot enable KFD's runtime: %m") : 0;
 }

@@ -1,4 +1,6 @@
-/* This process's KFD context. It lasts until the process exits, so nothing here closes it. */
+/* This process's KFD context, and the GPUs in it. Set it up in this order: kfd_add_gpu for each GPU, kfd_open,
+ * kfd_acquire_gpus, events_open. The kernel keeps the context until the process exits, so nothing here closes it, and a
+ * forked child must open its own. */
 #pragma once
 
 #include "common/base/error.h"
@@ -19,13 +21,13 @@ struct kfd_gpu {
     uint32_t render_minor;
     uint32_t gfx_target_version;
     uint32_t sdma_version; /* 0 where we cannot write its packets */
-    uint32_t sdma_queues;  /* for all processes together */
+    uint32_t sdma_queues;  /* the hardware's, for all processes together */
     uint64_t vram_bytes;
     bool large_bar;
     bool direct;     /* its SDMA queues can have direct doorbells */
     uint64_t linked; /* a bit for each of our GPUs that it has a link to */
     struct compute_shape shape;
-    struct error no_compute; /* when the shape has no XCC */
+    struct error no_compute; /* why it can have no compute queue, when shape.xccs is 0 */
     int render_fd;
     volatile uint64_t *doorbells; /* NULL until its first queue */
 };
@@ -33,7 +35,7 @@ struct kfd_gpu {
 struct kfd {
     int fd;
     uint32_t minor_version;
-    bool has_direct; /* then the kernel clears VRAM for us, since such queues cannot be paused while we do */
+    bool has_direct; /* some GPU is `direct`: its queues cannot pause, so the kernel must clear new VRAM */
     size_t gpu_count;
     struct kfd_gpu gpus[KFD_GPU_MAX];
     uint64_t mailboxes_address;
@@ -50,11 +52,11 @@ int kfd_open(struct kfd *kfd, struct error *error);
 /* Fails if the driver cannot export memory. A brokered lease needs that; a scrub does not. */
 int kfd_require_export(const struct kfd *kfd, struct error *error);
 
-/* Fails if we cannot write the packets of its copy engine. That too a scrub can do without. */
-int kfd_require_copies(const struct kfd_gpu *gpu, struct error *error);
+/* Fails if the GPU's SDMA packet format is unknown. A brokered lease needs SDMA; a scrub does not. */
+int kfd_require_sdma(const struct kfd_gpu *gpu, struct error *error);
 
 /* Opens each GPU's render node and gives its address space to KFD. */
 int kfd_acquire_gpus(struct kfd *kfd, struct error *error);
 
 /* An ioctl, repeated when it is interrupted or the driver says to try again. */
-int kfd_call(const struct kfd *kfd, unsigned long request, void *arguments);
+int kfd_ioctl(const struct kfd *kfd, unsigned long request, void *arguments);

@@ -5,24 +5,21 @@
 #include "daemon/worker/kfd/handles.h"
 #include "daemon/worker/kfd/kfd_abi.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 enum {
     LARGE_PAGE = 2 << 20,
-    TRIES = 64, /* for each, a neighbour must hit the moment between two of our calls */
+    TRIES = 64, /* after -ESTALE, which needs a neighbour's call to fall between two of ours */
 };
-
-static uint64_t round_up(uint64_t value, uint64_t unit)
-{
-    return (value + unit - 1) / unit * unit;
-}
 
 uint64_t memory_round(uint64_t size)
 {
-    return round_up(size, (uint64_t)getpagesize());
+    return roundup(size, (uint64_t)getpagesize());
 }
 
 bool memory_is_mappable(const struct memory *memory)
@@ -44,7 +41,7 @@ static uint32_t allocation_flags(const struct memory *memory)
     return flags | (memory->kind == MEMORY_CONTROL ? KFD_IOC_ALLOC_MEM_FLAGS_EXECUTABLE : 0U);
 }
 
-/* At least a page stays unmapped behind it, so that an overrun faults. */
+/* At least one page after the buffer stays unmapped, so that an overrun faults. */
 static int reserve_address(struct memory *memory)
 {
     uint64_t alignment = memory->size >= LARGE_PAGE ? LARGE_PAGE : memory_round(1);
@@ -55,7 +52,7 @@ static int reserve_address(struct memory *memory)
         return -errno;
     memory->reservation = start;
     memory->reservation_size = size;
-    memory->address = round_up((uintptr_t)start, alignment);
+    memory->address = roundup((uintptr_t)start, alignment);
     return 0;
 }
 
@@ -76,7 +73,7 @@ int memory_map_on(struct memory *memory, uint64_t gpus)
     uint64_t missing = gpus & ~memory->mapped_gpus;
     struct kfd_ioctl_map_memory_to_gpu_args map = {
         .handle = memory->handle, .device_ids_array_ptr = (uintptr_t)ids, .n_devices = list_gpus(kfd, missing, ids)};
-    int r = map.n_devices > 0 ? kfd_call(kfd, AMDKFD_IOC_MAP_MEMORY_TO_GPU, &map) : 0;
+    int r = map.n_devices > 0 ? kfd_ioctl(kfd, AMDKFD_IOC_MAP_MEMORY_TO_GPU, &map) : 0;
 
     for (uint32_t done = r == 0 ? map.n_devices : map.n_success; done > 0; done--) {
         memory->mapped_gpus |= missing & -missing;
@@ -105,7 +102,7 @@ static int create(struct memory *memory)
         .gpu_id = memory->gpu->id,
         .flags = allocation_flags(memory),
     };
-    int r = kfd_call(memory->gpu->kfd, AMDKFD_IOC_ALLOC_MEMORY_OF_GPU, &allocation);
+    int r = kfd_ioctl(memory->gpu->kfd, AMDKFD_IOC_ALLOC_MEMORY_OF_GPU, &allocation);
 
     if (r < 0)
         return r;
@@ -133,7 +130,7 @@ static int adopt_dmabuf(struct memory *memory, int dmabuf)
 {
     struct kfd_ioctl_import_dmabuf_args import = {
         .va_addr = memory->address, .gpu_id = memory->gpu->id, .dmabuf_fd = (uint32_t)dmabuf};
-    int r = kfd_call(memory->gpu->kfd, AMDKFD_IOC_IMPORT_DMABUF, &import);
+    int r = kfd_ioctl(memory->gpu->kfd, AMDKFD_IOC_IMPORT_DMABUF, &import);
 
     if (r < 0)
         return r;
@@ -151,7 +148,8 @@ static int obtain(struct memory *memory, int fd)
     return dmabuf < 0 ? dmabuf : adopt_dmabuf(memory, dmabuf);
 }
 
-/* Our own rings stay out of reach of the other GPUs' queues, which are not paused while we use them. */
+/* MEMORY_CONTROL is mapped on its own GPU only. That keeps the worker's rings out of reach of the client's queues on
+ * other GPUs, which are not paused while those rings are in use. */
 static int set_up(struct memory *memory, int fd, struct error *error)
 {
     const char *name = memory->kind == MEMORY_VRAM   ? "VRAM"
@@ -174,6 +172,8 @@ static int set_up(struct memory *memory, int fd, struct error *error)
 int memory_import(struct memory *memory, struct kfd_gpu *gpu, enum memory_kind kind, uint64_t size, int fd,
                   struct error *error)
 {
+    assert(kind != MEMORY_HOST || fd >= 0);
+
     int r = -ESTALE;
 
     for (int tries = 0; r == -ESTALE && tries < TRIES; tries++) {
@@ -189,6 +189,20 @@ int memory_allocate(struct memory *memory, struct kfd_gpu *gpu, enum memory_kind
                     struct error *error)
 {
     return memory_import(memory, gpu, kind, size, -1, error);
+}
+
+int memory_query_dmabuf(const struct kfd *kfd, int dmabuf, struct dmabuf_info *info)
+{
+    /* The driver refuses a buffer whose metadata would not fit, and amdgpu_gem_metadata_ioctl allows this much. */
+    uint32_t metadata[64];
+    struct kfd_ioctl_get_dmabuf_info_args query = {
+        .metadata_ptr = (uintptr_t)metadata, .metadata_size = sizeof(metadata), .dmabuf_fd = (uint32_t)dmabuf};
+    int r = kfd_ioctl(kfd, AMDKFD_IOC_GET_DMABUF_INFO, &query);
+
+    *info = (struct dmabuf_info){.kind = query.flags & KFD_IOC_ALLOC_MEM_FLAGS_VRAM ? MEMORY_VRAM : MEMORY_GTT,
+                                 .size = query.size,
+                                 .gpu_id = query.gpu_id};
+    return r;
 }
 
 int memory_export(const struct memory *memory, struct error *error)
@@ -210,8 +224,8 @@ static int release(const struct memory *memory)
                                                              list_gpus(memory->gpu->kfd, memory->mapped_gpus, ids)};
     struct kfd_ioctl_free_memory_of_gpu_args release = {.handle = memory->handle};
 
-    int r = unmap.n_devices > 0 ? kfd_call(memory->gpu->kfd, AMDKFD_IOC_UNMAP_MEMORY_FROM_GPU, &unmap) : 0;
-    return r < 0 ? r : kfd_call(memory->gpu->kfd, AMDKFD_IOC_FREE_MEMORY_OF_GPU, &release);
+    int r = unmap.n_devices > 0 ? kfd_ioctl(memory->gpu->kfd, AMDKFD_IOC_UNMAP_MEMORY_FROM_GPU, &unmap) : 0;
+    return r < 0 ? r : kfd_ioctl(memory->gpu->kfd, AMDKFD_IOC_FREE_MEMORY_OF_GPU, &release);
 }
 
 void memory_free(struct memory *memory)

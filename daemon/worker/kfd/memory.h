@@ -1,4 +1,6 @@
-/* GPU memory. A GPU address is also reserved in this process, where the driver expects to find a queue's pointers. */
+/* GPU memory, allocated or imported, and mapped for the GPU. Each GPU address range is also reserved in this process,
+ * because the driver looks for a queue's pointers at the same address here. No buffer is returned before handles.h has
+ * confirmed that it is ours. */
 #pragma once
 
 #include "daemon/worker/kfd/kfd.h"
@@ -17,9 +19,15 @@ struct memory {
     uint64_t address;
     void *bytes; /* the same address, for MEMORY_CONTROL */
     uint64_t handle;
-    uint64_t mapped_gpus; /* a bit for each */
+    uint64_t mapped_gpus; /* bit N is kfd->gpus[N] */
     void *reservation;
     size_t reservation_size;
+};
+
+struct dmabuf_info {
+    enum memory_kind kind;
+    uint64_t size;
+    uint32_t gpu_id;
 };
 
 /* Rounds up to whole pages. `size` must be far from overflow. */
@@ -33,8 +41,11 @@ int memory_allocate(struct memory *memory, struct kfd_gpu *gpu, enum memory_kind
 int memory_import(struct memory *memory, struct kfd_gpu *gpu, enum memory_kind kind, uint64_t size, int fd,
                   struct error *error);
 
-/* Maps it on more of our GPUs: a bit for each. */
+/* Maps the memory on more GPUs. Bit N of `gpus` is kfd->gpus[N]. */
 int memory_map_on(struct memory *memory, uint64_t gpus);
+
+/* Fails for anything but a dma-buf of an AMD GPU's VRAM or GTT. */
+int memory_query_dmabuf(const struct kfd *kfd, int dmabuf, struct dmabuf_info *info);
 
 /* Returns a dma-buf. */
 int memory_export(const struct memory *memory, struct error *error);

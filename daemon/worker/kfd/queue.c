@@ -1,16 +1,20 @@
 #include "daemon/worker/kfd/queue.h"
 
-#include "daemon/worker/kfd/direct.h"
+#include "common/base/backoff.h"
+#include "common/base/scope.h"
+#include "daemon/worker/kfd/drm_abi.h"
+#include "daemon/worker/kfd/gem.h"
 #include "daemon/worker/kfd/kfd_abi.h"
 
+#include <assert.h>
 #include <errno.h>
-#include <poll.h>
 #include <sys/mman.h>
 
 enum {
     NORMAL_PRIORITY = 7,
     STALL_MS = 20000, /* longer than the 9 s for which another process's failed preemption can hold up the GPU */
-    LAST_PAUSE_MS = 4096,
+    FREE_QUEUE_WAIT_MS = 12000,
+    LONGEST_PAUSE_MS = 1024,
 };
 
 static int map_doorbell(struct queue *queue, uint64_t offset, struct error *error)
@@ -28,15 +32,16 @@ static int map_doorbell(struct queue *queue, uint64_t offset, struct error *erro
     return 0;
 }
 
-/* ENOMEM may be other workers having the spare SDMA queues for a moment. Nothing tells when one is free. */
+/* ENOMEM may mean that other workers have the spare SDMA queues for a moment. No event says when one is free. */
 static int create_when_free(const struct queue *queue, struct kfd_ioctl_create_queue_args *create)
 {
-    for (int pause_ms = 1;; pause_ms += 1 + pause_ms / 2) {
-        int r = kfd_call(queue->gpu->kfd, AMDKFD_IOC_CREATE_QUEUE, create);
-        if (r != -ENOMEM || create->queue_type != KFD_IOC_QUEUE_TYPE_SDMA || pause_ms > LAST_PAUSE_MS)
-            return r;
-        poll(NULL, 0, pause_ms);
-    }
+    struct backoff backoff = backoff_start(FREE_QUEUE_WAIT_MS, LONGEST_PAUSE_MS);
+    int r;
+
+    do
+        r = kfd_ioctl(queue->gpu->kfd, AMDKFD_IOC_CREATE_QUEUE, create);
+    while (r == -ENOMEM && create->queue_type == KFD_IOC_QUEUE_TYPE_SDMA && backoff_wait(&backoff));
+    return r;
 }
 
 int queue_start(struct queue *queue, struct kfd_ioctl_create_queue_args *create, struct error *error)
@@ -56,6 +61,51 @@ int queue_start(struct queue *queue, struct kfd_ioctl_create_queue_args *create,
     return map_doorbell(queue, create->doorbell_offset, error);
 }
 
+static int make_doorbell(struct queue *queue)
+{
+    int r = gem_create(queue->gpu, DRM_DOMAIN_DOORBELL, 0, memory_round(1), &queue->doorbell_handle);
+    AUTO_CLOSE int dmabuf = r < 0 ? r : gem_export(queue->gpu, queue->doorbell_handle);
+
+    if (dmabuf < 0)
+        return dmabuf;
+    void *page = mmap(NULL, memory_round(1), PROT_READ | PROT_WRITE, MAP_SHARED, dmabuf, 0);
+    if (page == MAP_FAILED)
+        return -errno;
+    queue->doorbell = page;
+    return 0;
+}
+
+/* Gives the driver a DRM user queue, with a doorbell page that no earlier queue has had. */
+static int start_direct(struct queue *queue, struct error *error)
+{
+    /* SDMA 6 saves 32 bytes, and wants a buffer of their own for them. */
+    int r = memory_allocate(&queue->save_area, queue->gpu, MEMORY_CONTROL, 1, error);
+
+    if (r < 0)
+        return r;
+    r = make_doorbell(queue);
+    if (r < 0)
+        return error_set(error, r, "cannot get a doorbell page: %m");
+    union user_queue_call create = {
+        .in = {
+            .operation = USER_QUEUE_CREATE,
+            .engine = AMDGPU_HW_IP_DMA,
+            .doorbell_handle = queue->doorbell_handle,
+            .ring_address = queue->ring_memory.address,
+            .ring_size = queue->ring_memory.size,
+            .read_pointer_address = queue->pointers_memory.address + offsetof(struct sdma_pointers, read),
+            .write_pointer_address = queue->pointers_memory.address + offsetof(struct sdma_pointers, write),
+            .descriptor = (uintptr_t)&queue->save_area.address,
+            .descriptor_size = sizeof(queue->save_area.address),
+        }};
+    r = render_ioctl(queue->gpu, DRM_CALL_USER_QUEUE, &create);
+    if (r < 0)
+        return error_set(error, r, "the driver refused a user queue: %m");
+    queue->created = true;
+    queue->id = create.created_id;
+    return 0;
+}
+
 static int start(struct queue *queue, uint32_t ring_size, bool direct, struct error *error)
 {
     struct kfd_ioctl_create_queue_args create = {
@@ -73,13 +123,13 @@ static int start(struct queue *queue, uint32_t ring_size, bool direct, struct er
         .mailbox_address = queue->event.mailbox_address,
         .event_id = queue->event.id,
     };
-    return direct ? direct_start(queue, error) : queue_start(queue, &create, error);
+    return direct ? start_direct(queue, error) : queue_start(queue, &create, error);
 }
 
 static int create_sdma(struct queue *queue, struct kfd_gpu *gpu, uint32_t ring_size, bool direct, struct error *error)
 {
     *queue = (struct queue){.gpu = gpu};
-    int r = kfd_require_copies(gpu, error);
+    int r = kfd_require_sdma(gpu, error);
     /* The driver wants the ring to be one whole mapping, and the pointers to lie in a mapping of one page. */
     if (r == 0)
         r = memory_allocate(&queue->ring_memory, gpu, MEMORY_CONTROL, ring_size, error);
@@ -106,6 +156,8 @@ int queue_create_direct(struct queue *queue, struct kfd_gpu *gpu, uint32_t ring_
 
 int queue_set_running(struct queue *queue, bool running, struct error *error)
 {
+    assert(!queue->doorbell_handle);
+
     struct kfd_ioctl_update_queue_args update = {
         .ring_base_address = queue->ring_memory.address,
         .queue_id = queue->id,
@@ -113,7 +165,7 @@ int queue_set_running(struct queue *queue, bool running, struct error *error)
         .queue_percentage = running ? KFD_MAX_QUEUE_PERCENTAGE : 0,
         .queue_priority = NORMAL_PRIORITY,
     };
-    int r = kfd_call(queue->gpu->kfd, AMDKFD_IOC_UPDATE_QUEUE, &update);
+    int r = kfd_ioctl(queue->gpu->kfd, AMDKFD_IOC_UPDATE_QUEUE, &update);
 
     return r < 0 ? error_set(error, r, "cannot %s a queue: %m", running ? "resume" : "pause") : 0;
 }
@@ -130,6 +182,7 @@ int queue_wait(struct queue *queue, uint64_t ticket, struct error *error)
 
 int queue_run(struct queue *queue, struct sdma_job job, struct error *error)
 {
+    assert(queue->ring.pointers);
     do {
         if (!sdma_write_batch(&queue->ring, &job))
             return error_set(error, -EIO, "the GPU completes work but does not advance its read pointer");
@@ -144,11 +197,32 @@ int queue_run(struct queue *queue, struct sdma_job job, struct error *error)
 
 int queue_remove(struct queue *queue)
 {
+    assert(!queue->doorbell_handle);
+
     struct kfd_ioctl_destroy_queue_args destroy = {.queue_id = queue->id};
-    int r = queue->created ? kfd_call(queue->gpu->kfd, AMDKFD_IOC_DESTROY_QUEUE, &destroy) : 0;
+    int r = queue->created ? kfd_ioctl(queue->gpu->kfd, AMDKFD_IOC_DESTROY_QUEUE, &destroy) : 0;
 
     queue->created = false;
     return r;
+}
+
+int queue_remove_direct(struct queue *queue)
+{
+    assert(queue->doorbell_handle);
+
+    union user_queue_call destroy = {.in = {.operation = USER_QUEUE_FREE, .queue_id = queue->id}};
+    int r = queue->created ? render_ioctl(queue->gpu, DRM_CALL_USER_QUEUE, &destroy) : 0;
+
+    if (r == 0)
+        queue->created = false;
+    return r;
+}
+
+static void drop_direct_doorbell(struct queue *queue)
+{
+    if (queue->doorbell)
+        munmap((void *)(uintptr_t)queue->doorbell, memory_round(1)); // NOLINT(performance-no-int-to-ptr)
+    gem_close(queue->gpu, queue->doorbell_handle);
 }
 
 int queue_destroy(struct queue *queue)
@@ -156,8 +230,8 @@ int queue_destroy(struct queue *queue)
     int r;
 
     if (queue->doorbell_handle) {
-        r = direct_halt(queue);
-        direct_drop_doorbell(queue);
+        r = queue_remove_direct(queue);
+        drop_direct_doorbell(queue);
     } else {
         r = queue_remove(queue);
     }

@@ -54,9 +54,9 @@ static int make_socket(int *reader, int *writer)
         return -errno;
     *reader = ends[0];
     *writer = ends[1];
-    /* As small as it gets, since nobody need read it. */
+    /* The smallest buffer, since the client need never read the socket. */
     (void)setsockopt(*writer, SOL_SOCKET, SO_SNDBUF, &(int){1}, sizeof(int));
-    /* Or the client could leave descriptors in it for us to close. */
+    /* Otherwise the client could send descriptors through the socket, which the worker would have to close. */
     return shutdown(*writer, SHUT_RD) < 0 ? -errno : 0;
 }
 

@@ -1,4 +1,4 @@
-/* A thread that turns a queue's interrupts into something that a client can poll, which /dev/kfd is not. After a fault
+/* A thread that turns a queue's interrupts into bytes on sockets, because a client cannot poll /dev/kfd. After a fault
  * or a reset it writes the cause to the doorbell page, wakes the client once more, and ends. */
 #pragma once
 
@@ -17,7 +17,7 @@ struct notifier {
     const struct queue *queue;
     struct doorbell_page *page;
     int sockets[NOTIFIER_SOCKETS];
-    int failure_fd; /* an eventfd, for the thread that can stop the queue */
+    int failure_fd; /* an eventfd that wakes the main thread, which stops the failed queue */
     atomic_bool stopping;
     atomic_bool failed;
     bool running;
@@ -28,7 +28,7 @@ struct notifier {
 int notifier_start(struct notifier *notifier, const struct queue *queue, struct doorbell_page *page, int failure_fd,
                    int readers[NOTIFIER_SOCKETS], struct error *error);
 
-/* Tells the client that the queue has stopped for good. From any thread; the first cause stays. */
+/* Tells the client that the queue has stopped for good. Any thread may call it; only the first cause is kept. */
 void notifier_fail(struct notifier *notifier, int r, const struct error *cause);
 
 /* Accepts a zeroed notifier. */

@@ -5,6 +5,7 @@
 #include "common/base/spin.h"
 #include "daemon/worker/kfd/queue.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -37,7 +38,7 @@ static void *run(void *argument)
         if (value != last) {
             hardware_doorbell_write(relay->doorbell, value);
             if (relay->watchdog)
-                watchdog_rung(relay->watchdog, relay->progress);
+                watchdog_doorbell_rung(relay->watchdog, relay->progress);
             last = value;
             awake_until_ns = monotonic_ns() + SPIN_NS;
         } else if (!spin(awake_until_ns)) {
@@ -72,6 +73,7 @@ static int make_waker(int epoll_fd, int *fd)
 
 int relay_start(struct relay *relay, volatile uint64_t *doorbell, struct error *error)
 {
+    assert(doorbell);
     *relay = (struct relay){.page_fd = -1, .kick_fd = -1, .stop_fd = -1};
     relay->doorbell = doorbell;
     relay->epoll_fd = epoll_create1(EPOLL_CLOEXEC);

@@ -1,4 +1,5 @@
-/* A thread that passes a client's doorbell page on to the hardware's doorbell. */
+/* A thread that copies each value that a client writes to its doorbell page to the hardware's doorbell, which only this
+ * process can map. It spins briefly after a ring, and otherwise sleeps until the client writes to `kick_fd`. */
 #pragma once
 
 #include "common/base/error.h"

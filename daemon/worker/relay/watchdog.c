@@ -7,7 +7,7 @@
 #include <sys/eventfd.h>
 
 enum {
-    LOOKS_PER_LIMIT = 8,
+    CHECKS_PER_LIMIT = 8,
     PERIOD_MIN_MS = 10,
     PERIOD_MAX_MS = 1000,
 };
@@ -18,7 +18,7 @@ int watchdog_open(struct watchdog *watchdog, struct error *error)
     return watchdog->wake_fd < 0 ? error_set(error, -errno, "cannot start to watch for hangs: %m") : 0;
 }
 
-void watchdog_rung(const struct watchdog *watchdog, struct progress *progress)
+void watchdog_doorbell_rung(const struct watchdog *watchdog, struct progress *progress)
 {
     if (!atomic_load(&progress->watched) && !atomic_exchange(&progress->watched, true))
         (void)eventfd_write(watchdog->wake_fd, 1);
@@ -37,19 +37,20 @@ struct queue_sample queue_take_sample(const struct queue *queue)
 
 static int period_of(const struct watchdog *watchdog)
 {
-    uint64_t period = watchdog->limit_ms / LOOKS_PER_LIMIT;
+    uint64_t period = watchdog->limit_ms / CHECKS_PER_LIMIT;
 
     if (period > PERIOD_MAX_MS)
         return PERIOD_MAX_MS;
     return period < PERIOD_MIN_MS ? PERIOD_MIN_MS : (int)period;
 }
 
-int watchdog_look(const struct watchdog *watchdog, struct progress *progress, const struct queue *queue,
-                  uint64_t now_ms, int *timeout_ms, struct error *error)
+int watchdog_check(const struct watchdog *watchdog, struct progress *progress, const struct queue *queue,
+                   uint64_t now_ms, int *timeout_ms, struct error *error)
 {
     if (watchdog->limit_ms == UINT64_MAX || !atomic_load(&progress->watched))
         return 0;
-    /* Before the sample: either it shows the work of a ring, or that ring wakes us. */
+    /* Cleared before the sample is taken, so that a concurrent ring either shows in the sample or wakes the
+     * watchdog. */
     atomic_store(&progress->watched, false);
     struct queue_sample sample = queue_take_sample(queue);
     bool moved = sample.read != progress->read || sample.completed != progress->completed;
@@ -59,8 +60,8 @@ int watchdog_look(const struct watchdog *watchdog, struct progress *progress, co
     progress->had_work = sample.has_work;
     progress->read = sample.read;
     progress->completed = sample.completed;
-    /* One that has just finished is looked at once more, so that a stream of short jobs does not wake us for each.
-     * A direct doorbell wakes nobody, so its queue is always watched. */
+    /* A queue that has just finished is checked once more, so that a stream of short jobs does not cause a wake-up for
+     * each. A direct doorbell wakes nobody, so its queue is always watched. */
     if (!sample.has_work && !moved && !queue->doorbell_handle)
         return 0;
     atomic_store(&progress->watched, true);

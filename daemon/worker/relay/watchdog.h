@@ -1,5 +1,6 @@
-/* Notices a queue that has work and makes no progress. It looks only while there is work: the relay wakes it. What it
- * reads a client can forge, which spares only that client's own queues. */
+/* Detects a queue that has work and makes no progress. It polls only while a queue has work; the relay wakes it at the
+ * first ring. A client can forge the pointers that it reads, but that only keeps the client's own hung queues
+ * running. */
 #pragma once
 
 #include "daemon/worker/kfd/queue.h"
@@ -31,12 +32,13 @@ struct queue_sample queue_take_sample(const struct queue *queue);
 int watchdog_open(struct watchdog *watchdog, struct error *error);
 
 /* From any thread, after a doorbell. It makes a system call only when the queue was idle. */
-void watchdog_rung(const struct watchdog *watchdog, struct progress *progress);
+void watchdog_doorbell_rung(const struct watchdog *watchdog, struct progress *progress);
 
 /* -EDEADLK once the queue has stood still for the limit. Otherwise lowers `timeout_ms`, where -1 is none, to when it
  * must be called again. */
-int watchdog_look(const struct watchdog *watchdog, struct progress *progress, const struct queue *queue,
-                  uint64_t now_ms, int *timeout_ms, struct error *error);
+int watchdog_check(const struct watchdog *watchdog, struct progress *progress, const struct queue *queue,
+                   uint64_t now_ms, int *timeout_ms, struct error *error);
 
-/* Sleeps until `fd` is readable, which gives 1, or until it is time to look, as when `other_fd` is readable. */
+/* Returns 1 when `fd` is readable. Returns 0 when the queues should be checked: on a wake-up, at the timeout, or when
+ * `other_fd` is readable. */
 int watchdog_sleep(const struct watchdog *watchdog, int fd, int other_fd, int timeout_ms);

@@ -14,10 +14,10 @@
 
 /* libseccomp leaves out a call that this architecture lacks. */
 static const int plain_calls[] = {
-    /* Descriptors that it has. */
+    /* On descriptors that are already open. */
     CALL(read), CALL(pread64), CALL(write), CALL(pwrite64), CALL(writev), CALL(lseek), CALL(fstat), CALL(fstatfs),
     CALL(ftruncate), CALL(shutdown), CALL(close),
-    /* New ones that reach nothing outside. */
+    /* New descriptors that reach nothing outside the process. */
     CALL(memfd_create), CALL(eventfd2), CALL(epoll_create1), CALL(timerfd_create),
     /* Waiting, and time. */
     CALL(epoll_ctl), CALL(epoll_wait), CALL(epoll_pwait), CALL(poll), CALL(ppoll), CALL(timerfd_settime), CALL(futex),
@@ -81,20 +81,20 @@ static void allow_messages(struct filter *filter, int socket)
     allow_masked(filter, CALL(sendmsg), 0, UINT32_MAX, (uint64_t)socket);
 }
 
-static void add_rules(struct filter *filter, const struct sandbox *sandbox)
+static void add_rules(struct filter *filter, const struct syscall_filter *syscall_filter)
 {
     for (size_t i = 0; i < COUNT_OF(plain_calls); i++)
         add(filter, SCMP_ACT_ALLOW, plain_calls[i], NULL);
     allow_values(filter, CALL(ioctl), 1, kfd_requests, COUNT_OF(kfd_requests));
     allow_values(filter, CALL(ioctl), 1, drm_requests, COUNT_OF(drm_requests));
-    if (sandbox->user_queues)
+    if (syscall_filter->user_queues)
         allow_values(filter, CALL(ioctl), 1, user_queue_requests, COUNT_OF(user_queue_requests));
     allow_values(filter, CALL(fcntl), 1, fcntl_commands, COUNT_OF(fcntl_commands));
     allow_values(filter, CALL(madvise), 2, memory_advice, COUNT_OF(memory_advice));
-    if (sandbox->socket >= 0)
-        allow_messages(filter, sandbox->socket);
-    if (sandbox->screen > 0)
-        allow_messages(filter, sandbox->screen);
+    if (syscall_filter->socket >= 0)
+        allow_messages(filter, syscall_filter->socket);
+    if (syscall_filter->fd_filter > 0)
+        allow_messages(filter, syscall_filter->fd_filter);
     allow_masked(filter, CALL(socketpair), 0, UINT32_MAX, AF_UNIX);
     allow_masked(filter, CALL(setsockopt), 2, UINT32_MAX, SO_SNDBUF);
     allow_masked(filter, CALL(mmap), 2, PROT_EXEC, 0);
@@ -107,7 +107,7 @@ static void add_rules(struct filter *filter, const struct sandbox *sandbox)
     add(filter, SCMP_ACT_ERRNO(ENOSYS), CALL(clone3), NULL);
 }
 
-int sandbox_close(const struct sandbox *sandbox, struct error *error)
+int syscall_filter_install(const struct syscall_filter *syscall_filter, struct error *error)
 {
     static const enum scmp_filter_attr options[] = {SCMP_FLTATR_API_SYSRAWRC, SCMP_FLTATR_CTL_TSYNC,
                                                     SCMP_FLTATR_CTL_LOG};
@@ -117,7 +117,7 @@ int sandbox_close(const struct sandbox *sandbox, struct error *error)
         return error_set(error, -ENOMEM, "cannot prepare the worker's system call filter");
     for (size_t i = 0; i < COUNT_OF(options) && filter.result == 0; i++)
         filter.result = seccomp_attr_set(filter.rules, options[i], 1);
-    add_rules(&filter, sandbox);
+    add_rules(&filter, syscall_filter);
     int r = filter.result < 0 ? filter.result : seccomp_load(filter.rules);
     seccomp_release(filter.rules);
     return r < 0 ? error_set(error, r, "cannot filter the worker's system calls: %m; it needs CONFIG_SECCOMP_FILTER")

@@ -1,15 +1,17 @@
-/* The system calls that are left to a worker once it has its devices. */
+/* The seccomp filter that a worker installs once its devices are open. It leaves the calls that serving a client needs;
+ * the worker can then open no file, start no process and map no code. */
 #pragma once
 
 #include "common/base/error.h"
 
 #include <stdbool.h>
 
-struct sandbox {
+struct syscall_filter {
     int socket;       /* the client's; -1 for none */
-    int screen;       /* the only other one that may carry messages, see screen.h; 0 for none */
+    int fd_filter;    /* the socket of fd_filter.h, the only other one that may carry messages; 0 for none */
     bool user_queues; /* the DRM calls for direct doorbells */
 };
 
-/* For every thread, and for good. Any other call then fails with EPERM, and the kernel's audit log records it. */
-int sandbox_close(const struct sandbox *sandbox, struct error *error);
+/* Applies to every thread, and cannot be undone. Any other call then fails with EPERM, and the kernel's audit log
+ * records it. */
+int syscall_filter_install(const struct syscall_filter *syscall_filter, struct error *error);

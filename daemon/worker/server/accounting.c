@@ -2,6 +2,7 @@
 
 #include "common/base/scope.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -9,30 +10,30 @@
 
 enum {
     HOST_ACCOUNT = 0,
-    STALE_PART = 64, /* of the bytes may have been freed before many buffers are counted afresh */
+    STALE_PART = 64, /* with many buffers, recount only once 1/64 of the bytes has been freed */
 };
 
-int ledger_open(struct ledger *ledger, const struct kfd *kfd, struct error *error)
+int accounting_open(struct accounting *accounting, const struct kfd *kfd, struct error *error)
 {
     char path[64];
 
-    memset(ledger, 0, sizeof(*ledger));
-    ledger->watch_fd = epoll_create1(EPOLL_CLOEXEC);
-    if (ledger->watch_fd < 0)
+    memset(accounting, 0, sizeof(*accounting));
+    accounting->watch_fd = epoll_create1(EPOLL_CLOEXEC);
+    if (accounting->watch_fd < 0)
         return error_set(error, -errno, "cannot start to count memory: %m");
-    TEXT_FORMAT(path, "/proc/self/fdinfo/%d", ledger->watch_fd);
-    ledger->watched = fopen(path, "re");
-    if (!ledger->watched)
+    TEXT_FORMAT(path, "/proc/self/fdinfo/%d", accounting->watch_fd);
+    accounting->watched = fopen(path, "re");
+    if (!accounting->watched)
         return error_set(error, -errno, "cannot count memory through %s: %m", path);
-    int r = quota_read(&ledger->quota, kfd, error);
-    if (r < 0 || !ledger->quota.usage_row)
+    int r = quota_read(&accounting->quota, kfd, error);
+    if (r < 0 || !accounting->quota.usage_row)
         return r;
-    return share_open(&ledger->share, USAGE_TABLE_FD, ledger->quota.usage_row - 1, error);
+    return usage_view_open(&accounting->usage_view, USAGE_TABLE_FD, accounting->quota.usage_row - 1, error);
 }
 
-static size_t account_of(const struct ledger *ledger, const struct kfd_gpu *gpu, enum memory_kind kind)
+static size_t account_of(const struct accounting *accounting, const struct kfd_gpu *gpu, enum memory_kind kind)
 {
-    return kind == MEMORY_VRAM && !ledger->quota.vram_is_gtt ? 1 + (size_t)(gpu - gpu->kfd->gpus) : HOST_ACCOUNT;
+    return kind == MEMORY_VRAM && !accounting->quota.vram_is_gtt ? 1 + (size_t)(gpu - gpu->kfd->gpus) : HOST_ACCOUNT;
 }
 
 static enum resource resource_of(size_t account)
@@ -46,13 +47,14 @@ static void charge(struct usage *usage, size_t account, uint64_t size)
     usage->buffers++;
 }
 
-static uint64_t bytes_in_use(const struct ledger *ledger, size_t account)
+static uint64_t bytes_in_use(const struct accounting *accounting, size_t account)
 {
-    return ledger->exported.bytes[account] + ledger->imported.bytes[account] + ledger->admitted.bytes[account];
+    return accounting->exported.bytes[account] + accounting->imported.bytes[account] +
+           accounting->reserved.bytes[account];
 }
 
-/* An epoll set holds no reference to its files, and lists each until its last one is gone, in whatever process.
- * Without the flush, the seek could stay within what was read last time. */
+/* An epoll set holds no reference to its files, and its fdinfo lists each file until the last reference in any process
+ * is gone. Without the flush, stdio could serve the seek from its stale buffer. */
 static int rewind_list(FILE *list)
 {
     return fflush(list) != 0 || fseek(list, 0, SEEK_SET) != 0 ? -errno : 0;
@@ -65,199 +67,203 @@ static uint64_t field_of(const char *line, const char *name)
     return found ? strtoull(found + strlen(name), NULL, 16) : 0;
 }
 
-static int recount(struct ledger *ledger)
+static int recount(struct accounting *accounting)
 {
     bool exists[MEMORY_RECORD_ENTRIES] = {false};
     char line[256];
-    int r = rewind_list(ledger->watched);
+    int r = rewind_list(accounting->watched);
 
     if (r < 0)
         return r;
-    while (fgets(line, sizeof(line), ledger->watched))
+    while (fgets(line, sizeof(line), accounting->watched))
         if (strstr(line, " data:"))
             exists[field_of(line, " data:") % MEMORY_RECORD_ENTRIES] = true;
-    if (ferror(ledger->watched))
+    if (ferror(accounting->watched))
         return -EIO;
-    ledger->exported = (struct usage){0};
-    ledger->freed_bytes = 0;
+    accounting->exported = (struct usage){0};
+    accounting->freed_bytes = 0;
     for (size_t i = 0; i < MEMORY_RECORD_ENTRIES; i++)
         if (exists[i])
-            charge(&ledger->exported, ledger->accounts[i], ledger->book[i].size);
+            charge(&accounting->exported, accounting->accounts[i], accounting->record[i].size);
         else
-            ledger->book[i].inode = 0;
+            accounting->record[i].inode = 0;
     return 0;
 }
 
-bool ledger_still_exists(struct ledger *ledger, uint64_t inode)
+bool accounting_still_exists(struct accounting *accounting, uint64_t inode)
 {
     char line[256];
 
-    if (rewind_list(ledger->watched) < 0)
+    if (rewind_list(accounting->watched) < 0)
         return true;
-    while (fgets(line, sizeof(line), ledger->watched))
+    while (fgets(line, sizeof(line), accounting->watched))
         if (field_of(line, " ino:") == inode)
             return true;
-    return ferror(ledger->watched);
+    return ferror(accounting->watched);
 }
 
-/* `used` is all of the user's. */
-struct room {
+/* `used` is the sum over all of the user's leases. */
+struct allowance {
     uint64_t limit, used;
 };
 
-static bool fits(const struct ledger *ledger, const struct kfd_gpu *gpu, enum resource resource, uint64_t own,
-                 uint64_t more, struct room *room)
+static bool fits(const struct accounting *accounting, const struct kfd_gpu *gpu, enum resource resource, uint64_t own,
+                 uint64_t more, struct allowance *allowance)
 {
-    struct share_use use = share_look(&ledger->share, resource);
+    struct other_usage use = usage_view_others(&accounting->usage_view, resource);
 
-    *room = (struct room){quota_limit(&ledger->quota, gpu, resource, use.strangers), use.user + own};
-    return room->used + more <= room->limit;
+    *allowance =
+        (struct allowance){quota_limit(&accounting->quota, gpu, resource, use.other_users), use.same_user + own};
+    return allowance->used + more <= allowance->limit;
 }
 
-/* Only what fits is published, or asking for too much would lower the neighbours' limits for a moment. */
-static bool claim(const struct ledger *ledger, const struct kfd_gpu *gpu, enum resource resource, uint64_t own,
-                  uint64_t more, struct room *room)
+/* Checks, publishes, and checks again in case another worker has claimed at the same time. The first check keeps a
+ * request that is too large from lowering the neighbours' limits for a moment. */
+static bool claim(const struct accounting *accounting, const struct kfd_gpu *gpu, enum resource resource, uint64_t own,
+                  uint64_t more, struct allowance *allowance)
 {
-    if (!fits(ledger, gpu, resource, own, more, room))
+    if (!fits(accounting, gpu, resource, own, more, allowance))
         return false;
-    share_publish(&ledger->share, resource, own + more);
-    return fits(ledger, gpu, resource, own, more, room);
+    usage_view_publish(&accounting->usage_view, resource, own + more);
+    return fits(accounting, gpu, resource, own, more, allowance);
 }
 
-static int admit(struct ledger *ledger, const struct kfd_gpu *gpu, size_t account, uint64_t size, uint32_t dmabufs,
-                 struct error *error)
+static int reserve(struct accounting *accounting, const struct kfd_gpu *gpu, size_t account, uint64_t size,
+                   uint32_t dmabufs, struct error *error)
 {
     static const char advice[] = "a freed buffer counts until its dma-buf is closed and unmapped everywhere";
-    uint32_t buffers = ledger->exported.buffers + ledger->imported.buffers;
+    uint32_t buffers = accounting->exported.buffers + accounting->imported.buffers;
     uint64_t whole_size = size < QUOTA_MAX ? memory_round(size) : QUOTA_MAX + 1;
-    struct room room;
+    struct allowance allowance;
 
-    if (buffers + dmabufs > LEDGER_DMABUF_MAX)
-        return error_set(error, -EDQUOT, "too many buffers: the limit is %d and %u are in use (%s)", LEDGER_DMABUF_MAX,
-                         buffers, advice);
-    if (!claim(ledger, gpu, resource_of(account), bytes_in_use(ledger, account), whole_size, &room))
+    if (buffers + dmabufs > ACCOUNTING_DMABUF_MAX)
+        return error_set(error, -EDQUOT, "too many buffers: the limit is %d and %u are in use (%s)",
+                         ACCOUNTING_DMABUF_MAX, buffers, advice);
+    if (!claim(accounting, gpu, resource_of(account), bytes_in_use(accounting, account), whole_size, &allowance))
         return error_set(error, -EDQUOT,
                          "cannot allocate %" PRIu64 " bytes of %s: the limit is %" PRIu64 " bytes and %" PRIu64
                          " are in use by this user's leases, ended ones too (%s)",
-                         size, account == HOST_ACCOUNT ? "GTT or host memory" : "VRAM", room.limit, room.used, advice);
-    charge(&ledger->admitted, account, whole_size);
+                         size, account == HOST_ACCOUNT ? "GTT or host memory" : "VRAM", allowance.limit, allowance.used,
+                         advice);
+    charge(&accounting->reserved, account, whole_size);
     return 0;
 }
 
-int ledger_admit(struct ledger *ledger, const struct kfd_gpu *gpu, enum memory_kind kind, uint64_t size,
-                 uint32_t dmabufs, struct error *error)
+int accounting_reserve(struct accounting *accounting, const struct kfd_gpu *gpu, enum memory_kind kind, uint64_t size,
+                       uint32_t dmabufs, struct error *error)
 {
-    if (admit(ledger, gpu, account_of(ledger, gpu, kind), size, dmabufs, error) == 0)
+    if (reserve(accounting, gpu, account_of(accounting, gpu, kind), size, dmabufs, error) == 0)
         return 0;
-    int r = recount(ledger);
+    int r = recount(accounting);
     if (r < 0)
         return error_set(error, r, "cannot count the memory in use through /proc/self/fdinfo: %m");
-    return admit(ledger, gpu, account_of(ledger, gpu, kind), size, dmabufs, error);
+    return reserve(accounting, gpu, account_of(accounting, gpu, kind), size, dmabufs, error);
 }
 
-int ledger_admit_queue(struct ledger *ledger, const struct kfd_gpu *gpu, enum resource engine, uint64_t count,
-                       struct error *error)
+int accounting_reserve_queue(struct accounting *accounting, const struct kfd_gpu *gpu, enum resource engine,
+                             uint64_t count, struct error *error)
 {
-    struct room room;
+    struct allowance allowance;
 
-    if (claim(ledger, gpu, engine, count, 1, &room))
+    if (claim(accounting, gpu, engine, count, 1, &allowance))
         return 0;
     return error_set(error, -EDQUOT,
                      "too many queues on this GPU: the limit is %" PRIu64 " and %" PRIu64
                      " are in use by this user's leases",
-                     room.limit, room.used);
+                     allowance.limit, allowance.used);
 }
 
-void ledger_note_free(struct ledger *ledger, uint64_t size)
+void accounting_note_free(struct accounting *accounting, uint64_t size)
 {
-    ledger->freed_bytes += size;
+    accounting->freed_bytes += size;
 }
 
-/* A count reads a line for each buffer, which after every free of thousands would take seconds. */
-static bool count_is_stale(const struct ledger *ledger)
+/* A recount reads a line for each buffer. With thousands of buffers, one after every free would take seconds. */
+static bool count_is_stale(const struct accounting *accounting)
 {
     uint64_t bytes = 0;
 
-    for (size_t account = 0; account < LEDGER_ACCOUNTS; account++)
-        bytes += ledger->exported.bytes[account];
-    return ledger->freed_bytes > (ledger->exported.buffers > STALE_PART ? bytes / STALE_PART : 0);
+    for (size_t account = 0; account < ACCOUNTING_ACCOUNTS; account++)
+        bytes += accounting->exported.bytes[account];
+    return accounting->freed_bytes > (accounting->exported.buffers > STALE_PART ? bytes / STALE_PART : 0);
 }
 
-void ledger_publish(struct ledger *ledger)
+void accounting_publish(struct accounting *accounting)
 {
-    if (count_is_stale(ledger))
-        (void)recount(ledger);
-    ledger->admitted = (struct usage){0};
-    /* The others heed the VRAM of a shared lease only, which has one GPU. */
+    if (count_is_stale(accounting))
+        (void)recount(accounting);
+    accounting->reserved = (struct usage){0};
+    /* Other workers read the VRAM only of a shared lease, which has one GPU. */
     for (size_t account = 0; account <= 1; account++)
-        share_publish(&ledger->share, resource_of(account), bytes_in_use(ledger, account));
+        usage_view_publish(&accounting->usage_view, resource_of(account), bytes_in_use(accounting, account));
 }
 
-static int find_free_entry(const struct ledger *ledger)
+static int find_free_entry(const struct accounting *accounting)
 {
     for (int i = 0; i < MEMORY_RECORD_ENTRIES; i++)
-        if (ledger->book[i].inode == 0)
+        if (accounting->record[i].inode == 0)
             return i;
     return -ENOSPC;
 }
 
-static int watch(struct ledger *ledger, int dmabuf, size_t account, struct memory_entry entry)
+static int watch(struct accounting *accounting, int dmabuf, size_t account, struct memory_entry entry)
 {
-    int index = find_free_entry(ledger);
+    int index = find_free_entry(accounting);
     struct stat file;
 
-    if (index < 0 && recount(ledger) == 0)
-        index = find_free_entry(ledger);
+    if (index < 0 && recount(accounting) == 0)
+        index = find_free_entry(accounting);
     if (index < 0 || fstat(dmabuf, &file) < 0)
         return index < 0 ? index : -errno;
     entry.inode = file.st_ino;
     entry.resource = resource_of(account);
-    if (ledger->quota.usage_row &&
+    if (accounting->quota.usage_row &&
         pwrite(MEMORY_RECORD_FD, &entry, sizeof(entry), (off_t)index * (off_t)sizeof(entry)) != sizeof(entry))
         return -ENOSPC;
     /* No events: polling a dma-buf for any would wait on its fences, which evicts our queues. */
-    if (epoll_ctl(ledger->watch_fd, EPOLL_CTL_ADD, dmabuf, &(struct epoll_event){.data.u64 = (uint64_t)index}) < 0)
+    if (epoll_ctl(accounting->watch_fd, EPOLL_CTL_ADD, dmabuf, &(struct epoll_event){.data.u64 = (uint64_t)index}) < 0)
         return -errno;
-    ledger->book[index] = entry;
-    ledger->accounts[index] = (uint8_t)account;
-    charge(&ledger->exported, account, entry.size);
+    accounting->record[index] = entry;
+    accounting->accounts[index] = (uint8_t)account;
+    charge(&accounting->exported, account, entry.size);
     return 0;
 }
 
-int ledger_watch(struct ledger *ledger, int dmabuf)
+int accounting_watch(struct accounting *accounting, int dmabuf)
 {
-    return watch(ledger, dmabuf, HOST_ACCOUNT, (struct memory_entry){0});
+    return watch(accounting, dmabuf, HOST_ACCOUNT, (struct memory_entry){0});
 }
 
-int ledger_export(struct ledger *ledger, const struct memory *memory, struct error *error)
+int accounting_export(struct accounting *accounting, const struct memory *memory, struct error *error)
 {
     AUTO_CLOSE int dmabuf = memory_export(memory, error);
 
     if (dmabuf < 0)
         return dmabuf;
     int r =
-        watch(ledger, dmabuf, account_of(ledger, memory->gpu, memory->kind),
+        watch(accounting, dmabuf, account_of(accounting, memory->gpu, memory->kind),
               (struct memory_entry){.size = memory->size, .gpu_id = memory->kind == MEMORY_VRAM ? memory->gpu->id : 0});
     if (r < 0)
         return error_set(error, r, "cannot keep count of a dma-buf: %m%s", r == -ENOSPC ? "; is /run full?" : "");
     return fd_take(&dmabuf);
 }
 
-void ledger_hold(struct ledger *ledger, const struct memory *memory)
+void accounting_add_import(struct accounting *accounting, const struct memory *memory)
 {
-    charge(&ledger->imported, account_of(ledger, memory->gpu, memory->kind), memory->size);
+    charge(&accounting->imported, account_of(accounting, memory->gpu, memory->kind), memory->size);
 }
 
-void ledger_let_go(struct ledger *ledger, const struct memory *memory)
+void accounting_remove_import(struct accounting *accounting, const struct memory *memory)
 {
-    ledger->imported.bytes[account_of(ledger, memory->gpu, memory->kind)] -= memory->size;
-    ledger->imported.buffers--;
+    assert(accounting->imported.buffers > 0);
+    accounting->imported.bytes[account_of(accounting, memory->gpu, memory->kind)] -= memory->size;
+    accounting->imported.buffers--;
 }
 
 /* KFD keeps a buffer's dma-buf for as long as the buffer. */
-int ledger_count(struct ledger *ledger, const struct memory *memory, struct error *error)
+int accounting_count(struct accounting *accounting, const struct memory *memory, struct error *error)
 {
-    AUTO_CLOSE int dmabuf = ledger_export(ledger, memory, error);
+    AUTO_CLOSE int dmabuf = accounting_export(accounting, memory, error);
 
     return dmabuf < 0 ? dmabuf : 0;
 }

@@ -1,27 +1,29 @@
-/* A client's code objects: loading them into VRAM, and describing their kernels. */
-#include "common/base/scope.h"
-#include "daemon/worker/kfd/compute_queue.h"
-#include "daemon/worker/server/client.h"
+#include "daemon/worker/server/code.h"
 
+#include "common/base/scope.h"
+#include "daemon/worker/code/kernel.h"
+#include "daemon/worker/kfd/compute_queue.h"
+
+#include <assert.h>
 #include <inttypes.h>
 #include <sys/mman.h>
 
-static int open_from_buffer(const struct session *session, const Worker__LoadCode *request, const struct kfd_gpu *gpu,
+static int open_from_buffer(const struct client *client, const Worker__LoadCode *request, const struct kfd_gpu *gpu,
                             struct code_object *object, struct error *error)
 {
     const struct client_buffer *buffer;
 
-    LIST_FOREACH(buffer, &session->buffers, link)
+    LIST_FOREACH(buffer, &client->buffers, link)
         if (buffer->id == request->buffer)
             break;
     if (!buffer || buffer->imported || buffer->memory.kind != MEMORY_GTT || request->size > buffer->memory.size)
         return error_set(error, -EINVAL, "there is no GTT buffer %" PRIu64 " that holds %" PRIu64 " bytes",
                          request->buffer, request->size);
-    if (request->size > CODE_SIZE_MAX - session->code_bytes)
+    if (request->size > CODE_SIZE_MAX - client->code_bytes)
         return error_set(error, -EDQUOT,
                          "cannot load a code object of %" PRIu64 " bytes: the limit is %d bytes and %" PRIu64
                          " are in use",
-                         request->size, CODE_SIZE_MAX, session->code_bytes);
+                         request->size, CODE_SIZE_MAX, client->code_bytes);
     AUTO_CLOSE int dmabuf = memory_export(&buffer->memory, error);
     if (dmabuf < 0)
         return dmabuf;
@@ -33,7 +35,8 @@ static int open_from_buffer(const struct session *session, const Worker__LoadCod
     return r;
 }
 
-/* The copy covers every page, so the VRAM needs no clearing. As for that, the client's queues are paused. */
+/* The copy covers every page, so the VRAM needs no clearing. The caller pauses the client's queues, as for
+ * clear_allocate_vram. */
 static int upload(struct client_code *code, struct kfd_gpu *gpu, struct error *error)
 {
     struct memory staging;
@@ -59,24 +62,24 @@ static int upload(struct client_code *code, struct kfd_gpu *gpu, struct error *e
     return r;
 }
 
-static int load(struct session *session, struct client_code *code, struct kfd_gpu *gpu, struct error *error)
+static int load(struct client *client, struct client_code *code, struct kfd_gpu *gpu, struct error *error)
 {
-    int r = ledger_admit(&session->ledger, gpu, MEMORY_VRAM, code->object.image_size, 1, error);
+    int r = accounting_reserve(&client->accounting, gpu, MEMORY_VRAM, code->object.image_size, 1, error);
 
-    /* For the copy that is uploaded. */
+    /* For the staging buffer. */
     if (r == 0)
-        r = ledger_admit(&session->ledger, gpu, MEMORY_CONTROL, code->object.image_size, 0, error);
+        r = accounting_reserve(&client->accounting, gpu, MEMORY_CONTROL, code->object.image_size, 0, error);
     if (r < 0)
         return r;
-    share_await_turn(&session->ledger.share);
-    r = session_set_running(session, gpu, false, error);
+    usage_view_await_turn(&client->accounting.usage_view);
+    r = client_set_running(client, gpu, false, error);
     if (r < 0)
         return r;
     r = upload(code, gpu, error);
-    int resumed = session_set_running(session, gpu, true, error);
+    int resumed = client_set_running(client, gpu, true, error);
     if (r < 0 || resumed < 0)
         return resumed < 0 ? resumed : r;
-    return ledger_count(&session->ledger, &code->image, error);
+    return accounting_count(&client->accounting, &code->image, error);
 }
 
 static void drop(struct client_code *code)
@@ -86,11 +89,10 @@ static void drop(struct client_code *code)
     free(code);
 }
 
-int session_load_code(struct session *session, const Worker__LoadCode *request, Worker__Code *reply,
-                      struct error *error)
+int client_load_code(struct client *client, const Worker__LoadCode *request, Worker__Code *reply, struct error *error)
 {
     struct kfd_gpu *gpu;
-    int r = session_gpu(session, request->gpu, &gpu, error);
+    int r = client_gpu(client, request->gpu, &gpu, error);
 
     if (r == 0)
         r = compute_queue_possible(gpu, error);
@@ -99,34 +101,34 @@ int session_load_code(struct session *session, const Worker__LoadCode *request, 
     struct client_code *code = calloc(1, sizeof(*code));
     if (!code)
         return error_set(error, -ENOMEM, "the worker is out of memory");
-    r = open_from_buffer(session, request, gpu, &code->object, error);
+    r = open_from_buffer(client, request, gpu, &code->object, error);
     if (r == 0)
-        r = load(session, code, gpu, error);
+        r = load(client, code, gpu, error);
     if (r < 0) {
         drop(code);
         return r;
     }
-    reply->id = code->id = ++session->last_id;
-    session->code_bytes += code->object.file_size;
-    LIST_INSERT_HEAD(&session->codes, code, link);
+    reply->id = code->id = ++client->last_id;
+    client->code_bytes += code->object.file_size;
+    LIST_INSERT_HEAD(&client->codes, code, link);
     return 0;
 }
 
-static struct client_code *find(const struct session *session, uint64_t id, struct error *error)
+static struct client_code *find(const struct client *client, uint64_t id, struct error *error)
 {
     struct client_code *code;
 
-    LIST_FOREACH(code, &session->codes, link)
+    LIST_FOREACH(code, &client->codes, link)
         if (code->id == id)
             return code;
     (void)error_set(error, -ENOENT, "there is no code object %" PRIu64, id);
     return NULL;
 }
 
-int session_find_kernel(struct session *session, const Worker__FindKernel *request, struct aql_kernel *kernel,
-                        Worker__Kernel *reply, struct error *error)
+int client_find_kernel(struct client *client, const Worker__FindKernel *request, struct aql_kernel *kernel,
+                       Worker__Kernel *reply, struct error *error)
 {
-    const struct client_code *code = find(session, request->code, error);
+    const struct client_code *code = find(client, request->code, error);
     int r = code ? code_object_kernel(&code->object, code->image.address, request->name, kernel, error) : -ENOENT;
 
     if (r < 0)
@@ -146,14 +148,15 @@ int session_find_kernel(struct session *session, const Worker__FindKernel *reque
     return 0;
 }
 
-int session_unload_code(struct session *session, uint64_t id, struct error *error)
+int client_unload_code(struct client *client, uint64_t id, struct error *error)
 {
-    struct client_code *code = find(session, id, error);
+    struct client_code *code = find(client, id, error);
 
     if (!code)
         return -ENOENT;
-    session->code_bytes -= code->object.file_size;
-    ledger_note_free(&session->ledger, code->image.size);
+    assert(client->code_bytes >= code->object.file_size);
+    client->code_bytes -= code->object.file_size;
+    accounting_note_free(&client->accounting, code->image.size);
     LIST_REMOVE(code, link);
     drop(code);
     return 0;

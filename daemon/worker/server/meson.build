@@ -7,9 +7,10 @@ worker_server_lib = static_library('worker_server',
   'code.c',
   'doorbells.c',
   'monitor.c',
+  'queues.c',
   'quota.c',
   'requests.c',
   'timeslice.c',
-  'usage_table.c',
+  'usage_view.c',
   c_args: strict, dependencies: uses)
 worker_server = declare_dependency(link_with: worker_server_lib, dependencies: uses)

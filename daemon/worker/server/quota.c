@@ -6,24 +6,20 @@
 #include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/param.h>
 #include <sys/sysinfo.h>
 
 enum {
     DEFAULT_QUEUES = 8,
     SCRUB_BYTES = 256 << 20,    /* of GTT, on the largest GPUs: mostly its queue's save area */
-    SCRUB_OWN_BYTES = 16 << 20, /* all but that queue */
+    SCRUB_OWN_BYTES = 16 << 20, /* what a scrub needs besides that queue */
     KEPT_PART_OF_VRAM = 16,     /* for the driver, and for the page tables of tenants and of a scrub */
     DRIVER_KEEPS_MIB = 3 * 512, /* of the host's memory */
 };
 
-static uint64_t smaller(uint64_t a, uint64_t b)
+static uint64_t subtract_or_zero(uint64_t amount, uint64_t taken)
 {
-    return a < b ? a : b;
-}
-
-static uint64_t less(uint64_t amount, uint64_t taken)
-{
-    return amount - smaller(amount, taken);
+    return amount - MIN(amount, taken);
 }
 
 /* 0 stands for the default too. */
@@ -38,12 +34,12 @@ static int read_number(const char *name, uint64_t *number, struct error *error)
     if (!isdigit((unsigned char)text[0]) || *end != '\0')
         return error_set(error, -EINVAL, "%s=%s is not a number", name, text);
     if (value != 0)
-        *number = smaller(value, QUOTA_MAX);
+        *number = MIN(value, QUOTA_MAX);
     return 0;
 }
 
 /* As amdgpu_amdkfd_gpuvm_init_mem_limits: the lower of its limits on all system memory and on GTT. */
-static uint64_t drivers_limit(uint64_t ram)
+static uint64_t driver_limit(uint64_t ram)
 {
     const uint64_t kept = (uint64_t)DRIVER_KEEPS_MIB << 20;
     uint64_t system = ram - ram / 64;
@@ -53,16 +49,17 @@ static uint64_t drivers_limit(uint64_t ram)
                  file_read(text, sizeof(text), "/sys/module/ttm/parameters/pages_limit") >= 0;
     uint64_t gtt = known ? strtoull(text, NULL, 10) * memory_round(1) : ram / 2;
 
-    return smaller(gtt, system < 2 * kept ? system / 2 : system - kept);
+    return MIN(gtt, system < 2 * kept ? system / 2 : system - kept);
 }
 
-/* For a scrub on every GPU at once. A small host keeps a quarter, but never too little for one of ours. */
+/* The GTT to keep free for a scrub on every GPU at once. On a small host that is capped at a quarter, but is always
+ * enough for one scrub of this lease's GPUs. */
 static uint64_t cleaning_needs(const struct kfd *kfd, uint64_t host_gpus, uint64_t limit)
 {
-    uint64_t bytes = smaller(smaller(host_gpus, KFD_GPU_MAX) * SCRUB_BYTES, limit / 4);
+    uint64_t bytes = MIN(MIN(host_gpus, KFD_GPU_MAX) * SCRUB_BYTES, limit / 4);
 
     for (size_t i = 0; i < kfd->gpu_count; i++)
-        bytes += less(compute_queue_extra_size(&kfd->gpus[i]) + SCRUB_OWN_BYTES, bytes);
+        bytes += subtract_or_zero(compute_queue_extra_size(&kfd->gpus[i]) + SCRUB_OWN_BYTES, bytes);
     return bytes;
 }
 
@@ -91,10 +88,10 @@ int quota_read(struct quota *quota, const struct kfd *kfd, struct error *error)
         if (r < 0)
             return r;
     }
-    uint64_t limit = drivers_limit((uint64_t)system.totalram * system.mem_unit);
-    quota->host_pool = less(limit, cleaning_needs(kfd, host_gpus, limit));
+    uint64_t limit = driver_limit((uint64_t)system.totalram * system.mem_unit);
+    quota->host_pool = subtract_or_zero(limit, cleaning_needs(kfd, host_gpus, limit));
     /* An admin may allow more: a memfd's pages are no GTT. */
-    quota->host_pool += less(quota->host_bytes, quota->host_pool);
+    quota->host_pool += subtract_or_zero(quota->host_bytes, quota->host_pool);
     quota->shared = shared;
     quota->vram_is_gtt = shared && integrated;
     quota->client_limited = client_limited;
@@ -103,28 +100,30 @@ int quota_read(struct quota *quota, const struct kfd *kfd, struct error *error)
 
 static uint64_t memory_limit(uint64_t configured, uint64_t left)
 {
-    return configured ? smaller(configured, left) : left / 2 / memory_round(1) * memory_round(1);
+    return configured ? MIN(configured, left) : left / 2 / memory_round(1) * memory_round(1);
 }
 
-/* One of the hardware's always stays free, for workers' own use. They are few, so a user gets a third. */
-static uint64_t sdma_limit(const struct quota *quota, const struct kfd_gpu *gpu, uint64_t strangers)
+/* One SDMA queue always stays free, for workers to zero VRAM and load code with. The hardware has few, so on a shared
+ * GPU a user gets a third of those that are left. */
+static uint64_t sdma_limit(const struct quota *quota, const struct kfd_gpu *gpu, uint64_t other_users)
 {
-    uint64_t left = less(gpu->sdma_queues, 1 + strangers);
+    uint64_t left = subtract_or_zero(gpu->sdma_queues, 1 + other_users);
 
-    return smaller(quota->queues, quota->shared ? (left + 2) / 3 : left);
+    return MIN(quota->queues, quota->shared ? (left + 2) / 3 : left);
 }
 
-uint64_t quota_limit(const struct quota *quota, const struct kfd_gpu *gpu, enum resource resource, uint64_t strangers)
+uint64_t quota_limit(const struct quota *quota, const struct kfd_gpu *gpu, enum resource resource, uint64_t other_users)
 {
     switch (resource) {
     case RESOURCE_HOST_MEMORY:
-        return memory_limit(quota->host_bytes, less(quota->host_pool, strangers));
+        return memory_limit(quota->host_bytes, subtract_or_zero(quota->host_pool, other_users));
     case RESOURCE_VRAM:
         if (!quota->shared)
-            return smaller(quota->vram_bytes ? quota->vram_bytes : QUOTA_MAX, gpu->vram_bytes);
-        return memory_limit(quota->vram_bytes, less(gpu->vram_bytes, gpu->vram_bytes / KEPT_PART_OF_VRAM + strangers));
+            return MIN(quota->vram_bytes ? quota->vram_bytes : QUOTA_MAX, gpu->vram_bytes);
+        return memory_limit(quota->vram_bytes,
+                            subtract_or_zero(gpu->vram_bytes, gpu->vram_bytes / KEPT_PART_OF_VRAM + other_users));
     case RESOURCE_SDMA_QUEUES:
-        return sdma_limit(quota, gpu, strangers);
+        return sdma_limit(quota, gpu, other_users);
     default:
         return quota->queues;
     }

@@ -1,9 +1,9 @@
-/* How much one user may have, from the terms that the daemon passes in the environment. Memory cannot be taken back, so
- * where others draw on the same store a user gets only a part of what those have left. */
+/* Computes how much memory and how many queues one user may have. Memory cannot be taken back, so where several users
+ * draw on one pool, each gets by default half of what the others have left. */
 #pragma once
 
 #include "daemon/worker/kfd/kfd.h"
-#include "daemon/worker/server/usage_table.h"
+#include "daemon/worker/server/usage_view.h"
 
 /* Far enough from overflow for the sum of several. */
 #define QUOTA_MAX (UINT64_C(1) << 60)
@@ -14,13 +14,14 @@ struct quota {
     uint64_t queues;     /* of each engine on each GPU */
     uint64_t host_pool;  /* what the driver gives all processes together, less what cleaning needs */
     bool shared;         /* other users may come to the GPU */
-    bool vram_is_gtt;    /* and it is an APU */
-    bool client_limited; /* by its cgroup, in memory or CPU */
+    bool vram_is_gtt;    /* the GPU is a shared APU, so its VRAM counts as host memory */
+    bool client_limited; /* the client's cgroup limits its memory or CPU */
     uint64_t usage_row;  /* counted from 1; 0 without a table and a book */
 };
 
 /* What the environment leaves out gets its default. */
 int quota_read(struct quota *quota, const struct kfd *kfd, struct error *error);
 
-/* For all of the user's leases together, while other users have that much. */
-uint64_t quota_limit(const struct quota *quota, const struct kfd_gpu *gpu, enum resource resource, uint64_t strangers);
+/* The limit for all of the user's leases together, given the amount that other users hold. */
+uint64_t quota_limit(const struct quota *quota, const struct kfd_gpu *gpu, enum resource resource,
+                     uint64_t other_users);

@@ -1,6 +1,10 @@
 #include "daemon/worker/server/requests.h"
 
 #include "daemon/worker/sandbox/fd_filter.h"
+#include "daemon/worker/server/buffers.h"
+#include "daemon/worker/server/code.h"
+#include "daemon/worker/server/monitor.h"
+#include "daemon/worker/server/queues.h"
 #include "proto/message.h"
 
 #include <errno.h>
@@ -39,37 +43,37 @@ static int receive(int socket, struct arena *arena, Worker__Request **request, s
     return 0;
 }
 
-static int perform(struct session *session, const Worker__Request *request, const struct frame_fds *given,
+static int perform(struct client *client, const Worker__Request *request, const struct frame_fds *given,
                    struct answer *answer, struct error *error)
 {
     switch (request->body_case) {
     case WORKER__REQUEST__BODY_ALLOCATE:
         answer->reply.buffer = &answer->buffer;
-        return session_allocate(session, request->allocate, &answer->buffer, &answer->fds, error);
+        return client_allocate_buffer(client, request->allocate, &answer->buffer, &answer->fds, error);
     case WORKER__REQUEST__BODY_FREE_BUFFER:
-        return session_free_buffer(session, request->free_buffer, error);
+        return client_free_buffer(client, request->free_buffer, error);
     case WORKER__REQUEST__BODY_CREATE_QUEUE:
         answer->reply.queue = &answer->queue;
-        return session_create_queue(session, request->create_queue, &answer->queue, &answer->fds, error);
+        return client_create_queue(client, request->create_queue, &answer->queue, &answer->fds, error);
     case WORKER__REQUEST__BODY_DESTROY_QUEUE:
-        return session_destroy_queue(session, request->destroy_queue, error);
+        return client_destroy_queue(client, request->destroy_queue, error);
     case WORKER__REQUEST__BODY_LOAD_CODE:
         answer->code = (Worker__Code)WORKER__CODE__INIT;
         answer->reply.code = &answer->code;
-        return session_load_code(session, request->load_code, &answer->code, error);
+        return client_load_code(client, request->load_code, &answer->code, error);
     case WORKER__REQUEST__BODY_FIND_KERNEL:
         answer->kernel = (Worker__Kernel)WORKER__KERNEL__INIT;
         answer->reply.kernel = &answer->kernel;
-        return session_find_kernel(session, request->find_kernel, &answer->found, &answer->kernel, error);
+        return client_find_kernel(client, request->find_kernel, &answer->found, &answer->kernel, error);
     case WORKER__REQUEST__BODY_UNLOAD_CODE:
-        return session_unload_code(session, request->unload_code, error);
+        return client_unload_code(client, request->unload_code, error);
     case WORKER__REQUEST__BODY_SET_HANG_LIMIT:
-        return session_set_hang_limit(session, request->set_hang_limit, error);
+        return monitor_set_hang_limit(client, request->set_hang_limit, error);
     case WORKER__REQUEST__BODY_IMPORT:
         answer->reply.buffer = &answer->buffer;
-        return session_import(session, given->fd[0], &answer->buffer, error);
+        return client_import_buffer(client, given->fd[0], &answer->buffer, error);
     case WORKER__REQUEST__BODY_SHARE:
-        return session_share(session, request->share, error);
+        return client_share_buffer(client, request->share, error);
     default:
         return error_set(error, -EOPNOTSUPP,
                          "this worker, of gpuvalet " GPUVALET_VERSION ", does not know that request");
@@ -87,7 +91,7 @@ static int send_failure(int socket, int r, struct error *error)
     return message_send(socket, &reply.base, NULL);
 }
 
-static int serve_one(struct session *session, int source, int socket, struct error *error)
+static int serve_one(struct client *client, int source, int socket, struct error *error)
 {
     struct answer answer = {.reply = WORKER__REPLY__INIT, .buffer = WORKER__BUFFER__INIT, .queue = WORKER__QUEUE__INIT};
     struct arena arena = ARENA(REQUEST_MEMORY_MAX);
@@ -96,36 +100,36 @@ static int serve_one(struct session *session, int source, int socket, struct err
     int r = receive(source, &arena, &request, &given, error);
 
     if (request)
-        r = perform(session, request, &given, &answer, error);
+        r = perform(client, request, &given, &answer, error);
     frame_fds_close(&given);
-    session_publish(session);
+    client_publish_usage(client);
     int sent = r < 0 ? send_failure(socket, r, error) : message_send(socket, &answer.reply.base, &answer.fds);
     frame_fds_close(&answer.fds);
     arena_free(&arena);
-    if (!request || session->broken)
+    if (!request || client->broken)
         return r;
     return sent < 0 ? error_set(error, sent, "cannot reply to the client: %m") : 0;
 }
 
 /* Returns the socket that has the next request. */
-static int await_request(struct session *session, int socket, int screen, struct error *error)
+static int await_request(struct client *client, int socket, int fd_filter, struct error *error)
 {
-    int r = session_watch(session, socket, error);
+    int r = monitor_until_request(client, socket, error);
 
     if (r < 0 || !frame_next_has_fds(socket))
         return r < 0 ? r : socket;
-    r = screen_ask(screen);
+    r = fd_filter_ask(fd_filter);
     if (r < 0)
-        return error_set(error, -EIO, "the process that screens descriptors has gone");
-    r = session_watch(session, screen, error);
-    return r < 0 ? r : screen;
+        return error_set(error, -EIO, "the process that filters descriptors has gone");
+    r = monitor_until_request(client, fd_filter, error);
+    return r < 0 ? r : fd_filter;
 }
 
-int serve(struct session *session, int socket, int screen, struct error *error)
+int requests_serve(struct client *client, int socket, int fd_filter, struct error *error)
 {
     int r;
 
-    while ((r = await_request(session, socket, screen, error)) >= 0 && (r = serve_one(session, r, socket, error)) == 0)
+    while ((r = await_request(client, socket, fd_filter, error)) >= 0 && (r = serve_one(client, r, socket, error)) == 0)
         continue;
     return r == -ECONNRESET || r == -EPIPE ? 0 : r;
 }

@@ -1,45 +1,44 @@
-/* Time slicing: the worker pauses its client's queues on the daemon's orders, and says whether they have work. */
+#include "daemon/worker/server/timeslice.h"
+
 #include "common/base/clock.h"
-#include "common/base/spin.h"
-#include "daemon/worker/server/client.h"
 
 #include <fcntl.h>
 #include <unistd.h>
 
 enum {
     IDLE_AFTER_MS = 200, /* a program that computes on the CPU between kernels keeps its slice */
-    LOOK_EVERY_MS = 50,
+    CHECK_EVERY_MS = 50,
     REQUESTS_WHILE_PAUSED = 16,
 };
 
-void session_pace_open(struct session *session)
+void timeslice_open(struct client *client)
 {
-    session->pace.paced = session->pace.paused = fcntl(TIMESLICE_COMMANDS_FD, F_GETFD) >= 0;
+    client->timeslice.enabled = client->timeslice.paused = fcntl(TIMESLICE_COMMANDS_FD, F_GETFD) >= 0;
 }
 
 /* A sliced lease has one GPU. */
-static int obey(struct session *session, bool run, struct error *error)
+static int apply_command(struct client *client, bool run, struct error *error)
 {
-    struct session_pace *pace = &session->pace;
+    struct client_timeslice *timeslice = &client->timeslice;
     int r = 0;
 
-    if (run != pace->paused)
+    if (run != timeslice->paused)
         return 0;
-    pace->paused = pace->request_waits = false;
-    pace->requests = 0;
-    if (!session->hung)
-        r = session_set_running(session, &session->kfd.gpus[0], run, error);
-    pace->paused = !run;
+    timeslice->paused = timeslice->request_waits = false;
+    timeslice->requests = 0;
+    if (!client->hung)
+        r = client_set_running(client, &client->kfd.gpus[0], run, error);
+    timeslice->paused = !run;
     return r;
 }
 
-static bool has_work(struct session *session)
+static bool has_work(struct client *client)
 {
     struct client_queue *queue;
     uint64_t position = 0;
     bool found = false;
 
-    LIST_FOREACH(queue, &session->queues, link) {
+    LIST_FOREACH(queue, &client->queues, link) {
         struct queue_sample sample = queue_take_sample(&queue->queue);
         position += sample.read + sample.completed;
         if (queue->halted ||
@@ -48,57 +47,58 @@ static bool has_work(struct session *session)
         atomic_store(&queue->progress.watched, true);
         found = true;
     }
-    found |= position != session->pace.position && !session->pace.paused;
-    session->pace.position = position;
-    return found && !session->hung;
+    found |= position != client->timeslice.position && !client->timeslice.paused;
+    client->timeslice.position = position;
+    return found && !client->hung;
 }
 
-static bool is_busy(struct session *session)
+static bool is_busy(struct client *client)
 {
-    struct session_pace *pace = &session->pace;
-    uint64_t now_ms = monotonic_ns() / 1000000;
+    struct client_timeslice *timeslice = &client->timeslice;
+    uint64_t now_ms = monotonic_ms();
     struct client_queue *queue;
 
-    if (has_work(session) || pace->request_waits) {
-        pace->worked_at_ms = now_ms;
+    if (has_work(client) || timeslice->request_waits) {
+        timeslice->worked_at_ms = now_ms;
         return true;
     }
-    if (!pace->paused && now_ms - pace->worked_at_ms < IDLE_AFTER_MS)
+    if (!timeslice->paused && now_ms - timeslice->worked_at_ms < IDLE_AFTER_MS)
         return true;
-    /* Before the second look: either that shows the work of a ring, or the ring wakes us. */
-    LIST_FOREACH(queue, &session->queues, link)
+    /* Cleared before the second check, so that a concurrent ring either shows in that check or wakes this thread. */
+    LIST_FOREACH(queue, &client->queues, link)
         atomic_store(&queue->progress.watched, false);
-    return has_work(session);
+    return has_work(client);
 }
 
-/* A request may make a queue, which on an Instinct GPU preempts whoever has the slice. So only a few are free. */
-bool session_pace_admit(struct session *session)
+/* A request may create a queue, which on an Instinct GPU preempts whoever has the slice. So a paused client is served
+ * only a few requests. */
+bool timeslice_admit_request(struct client *client)
 {
-    struct session_pace *pace = &session->pace;
+    struct client_timeslice *timeslice = &client->timeslice;
 
-    if (!pace->paused)
-        pace->worked_at_ms = monotonic_ns() / 1000000;
-    pace->request_waits = pace->paused && pace->requests++ >= REQUESTS_WHILE_PAUSED;
-    return !pace->request_waits;
+    if (!timeslice->paused)
+        timeslice->worked_at_ms = monotonic_ms();
+    timeslice->request_waits = timeslice->paused && timeslice->requests++ >= REQUESTS_WHILE_PAUSED;
+    return !timeslice->request_waits;
 }
 
-int session_pace_look(struct session *session, int *timeout_ms, struct error *error)
+int timeslice_update(struct client *client, int *timeout_ms, struct error *error)
 {
-    struct session_pace *pace = &session->pace;
-    struct timeslice_report report = pace->report;
-    struct timeslice_command order = {report.obeyed, !pace->paused};
+    struct client_timeslice *timeslice = &client->timeslice;
+    struct timeslice_report report = timeslice->report;
+    struct timeslice_command command = {report.obeyed, !timeslice->paused};
 
     for (struct timeslice_command next; read(TIMESLICE_COMMANDS_FD, &next, sizeof(next)) == sizeof(next);)
-        order = next;
-    int r = obey(session, order.run, error);
+        command = next;
+    int r = apply_command(client, command.run, error);
     if (r < 0)
         return r;
-    report = (struct timeslice_report){order.serial, is_busy(session)};
-    if (report.busy && !pace->paused)
-        *timeout_ms = LOOK_EVERY_MS;
-    /* The pipe fills only while the daemon is away, and the next one asks anew. */
-    if ((report.obeyed != pace->report.obeyed || report.busy != pace->report.busy) &&
+    report = (struct timeslice_report){command.serial, is_busy(client)};
+    if (report.busy && !timeslice->paused)
+        *timeout_ms = CHECK_EVERY_MS;
+    /* The pipe fills only while the daemon is down, and the next daemon sends a new command. */
+    if ((report.obeyed != timeslice->report.obeyed || report.busy != timeslice->report.busy) &&
         write(TIMESLICE_REPORTS_FD, &report, sizeof(report)) == sizeof(report))
-        pace->report = report;
+        timeslice->report = report;
     return 0;
 }

@@ -1,5 +1,5 @@
-/* Each wave looks for one word in all that it was allocated, and fills that with another. With zero that is the scrub,
- * and with a random word the canary. No workgroup waits for another. */
+/* Each wave counts the word `sought` in all the LDS and registers that it was allocated, and then fills them with
+ * `word`. Filling with zero is the scrub, and with a random word the canary. No workgroup waits for another. */
 #include "scrub_abi.h"
 #include "shader.h"
 
@@ -9,7 +9,7 @@
 #define TEXT(value) TEXT_OF(value)
 #define INLINE static inline __attribute__((always_inline))
 
-/* A SIMD's vector registers, shared out among the waves that one workgroup of sweep_unit has there. */
+/* A SIMD's vector registers, shared out among the waves that one workgroup of scrub_unit has there. */
 #if defined(__gfx1250__)
 #define VECTORS 128
 #define LAST_VECTORS "v127"
@@ -66,7 +66,7 @@
 #endif
 
 #define GPR_ALLOC 5
-#define SMALL_ITEMS (SWEEP_SMALL_WAVES * LANES)
+#define SMALL_ITEMS (SCRUB_SMALL_WAVES * LANES)
 #define FIELD(id, low, width) ((id) | (low) << 6 | ((width)-1) << 11)
 
 /* The assembler repeats `code` for each n below `end`. */
@@ -84,13 +84,13 @@ enum {
 
 typedef uint32_t four_words __attribute__((ext_vector_type(4)));
 
-struct share {
+struct wave_resources {
     uint32_t items, scalars, vectors, accumulators;
 };
 
-/* It only reads them, so the compiler need not know which. What the launch and the compiler have written by now, the
- * first few of each kind, is lost to it. */
-INLINE void look_in_registers(struct share share, uint32_t word, struct sweep_wave *found)
+/* The assembly only reads the registers, so it declares no clobbers. The first few of each kind cannot be searched: the
+ * launch and the compiler have already written them. */
+INLINE void look_in_registers(struct wave_resources resources, uint32_t word, struct scrub_wave *found)
 {
     uint32_t spare, copy;
 
@@ -100,43 +100,44 @@ INLINE void look_in_registers(struct share share, uint32_t word, struct sweep_wa
                      FOR_N(0, "%[accumulators]", 1, "v_accvgpr_read_b32 %[copy], a[n]\n" COUNT_VECTOR("%[copy]"))
                      : [in_scalars] "+&s"(found->scalars_found), [in_vectors] "+&s"(found->vectors_found),
                        [spare] "=&s"(spare), [copy] "=&v"(copy)
-                     : [word] "s"(word), [scalars] "n"(share.scalars), [vectors] "n"(share.vectors),
-                       [accumulators] "n"(share.accumulators)
+                     : [word] "s"(word), [scalars] "n"(resources.scalars), [vectors] "n"(resources.vectors),
+                       [accumulators] "n"(resources.accumulators)
                      : "vcc", "scc", "memory");
 }
 
 /* Ends the wave, since it leaves the compiler no register. The ids are read after the fill: a wave that is preempted
  * takes its registers along, so wherever it then is has been filled. */
-INLINE void fill_registers_and_end(struct share share, uint32_t word, GLOBAL struct sweep_wave *report)
+INLINE void fill_registers_and_end(struct wave_resources resources, uint32_t word, GLOBAL struct scrub_wave *report)
 {
-    __asm__ volatile(AWAIT_STORE ""                                                 //
-                     FOR_N(2, "%[vectors]", 1, "v_mov_b32 v[n], %[word]")           //
-                     FOR_N(0, "%[accumulators]", 1, "v_accvgpr_write_b32 a[n], v5") //
-                     "s_sub_u32 vcc_lo, 0, %[word]\n"
-                     "s_mov_b32 vcc_hi, vcc_lo\n"
-                     "s_mov_b32 m0, vcc_lo\n"                               //
-                     FOR_N(0, "%[scalars]", 2, "s_mov_b64 s[n:n + 1], vcc") //
-                     "s_getreg_b32 s0, hwreg(%[id])\n"
-                     "s_getreg_b32 s1, hwreg(%[allocation])\n" READ_XCC //
-                     "v_mov_b32 v2, s0\n"
-                     "v_mov_b32 v3, s1\n"
-                     "v_mov_b32 v4, s2\n" SET_LANES "1\n"
-                     "global_store_dwordx3 v[0:1], v[2:4], off\n" AWAIT_STORE SET_LANES "-1\n" //
-                     FOR_N(0, "4", 2, "s_mov_b64 s[n:n + 1], vcc")                             //
-                     FOR_N(0, "5", 1, "v_mov_b32 v[n], v5") "s_endpgm"
-                     :
-                     : "{v[0:1]}"(report), [word] "s"(word), [scalars] "n"(share.scalars), [vectors] "n"(share.vectors),
-                       [accumulators] "n"(share.accumulators), [id] "n"(HW_ID), [allocation] "n"(GPR_ALLOC)
-                     : "vcc", "scc", "memory");
+    __asm__ volatile(
+        AWAIT_STORE ""                                                 //
+        FOR_N(2, "%[vectors]", 1, "v_mov_b32 v[n], %[word]")           //
+        FOR_N(0, "%[accumulators]", 1, "v_accvgpr_write_b32 a[n], v5") //
+        "s_sub_u32 vcc_lo, 0, %[word]\n"
+        "s_mov_b32 vcc_hi, vcc_lo\n"
+        "s_mov_b32 m0, vcc_lo\n"                               //
+        FOR_N(0, "%[scalars]", 2, "s_mov_b64 s[n:n + 1], vcc") //
+        "s_getreg_b32 s0, hwreg(%[id])\n"
+        "s_getreg_b32 s1, hwreg(%[allocation])\n" READ_XCC //
+        "v_mov_b32 v2, s0\n"
+        "v_mov_b32 v3, s1\n"
+        "v_mov_b32 v4, s2\n" SET_LANES "1\n"
+        "global_store_dwordx3 v[0:1], v[2:4], off\n" AWAIT_STORE SET_LANES "-1\n" //
+        FOR_N(0, "4", 2, "s_mov_b64 s[n:n + 1], vcc")                             //
+        FOR_N(0, "5", 1, "v_mov_b32 v[n], v5") "s_endpgm"
+        :
+        : "{v[0:1]}"(report), [word] "s"(word), [scalars] "n"(resources.scalars), [vectors] "n"(resources.vectors),
+          [accumulators] "n"(resources.accumulators), [id] "n"(HW_ID), [allocation] "n"(GPR_ALLOC)
+        : "vcc", "scc", "memory");
 }
 
 /* Each lane looks only at what it fills itself. */
-INLINE uint32_t sweep_lds(uint32_t size, uint32_t sought, uint32_t word)
+INLINE uint32_t scrub_lds(uint32_t size, uint32_t sought, uint32_t word)
 {
     uint32_t found = 0;
 
 #pragma nounroll
-    for (uint32_t start = 0; start < size; start += SWEEP_LDS_STRIDE) {
+    for (uint32_t start = 0; start < size; start += SCRUB_LDS_STRIDE) {
         uint32_t offset = start + __builtin_amdgcn_workitem_id_x() * sizeof(four_words);
         // NOLINTNEXTLINE(performance-no-int-to-ptr): the launch gives all of the LDS, which starts at 0
         volatile LDS four_words *words = (LDS four_words *)(uintptr_t)offset;
@@ -172,23 +173,23 @@ INLINE void stay(GLOBAL uint32_t *release)
 }
 
 // NOLINTBEGIN(performance-no-int-to-ptr): the arguments are the host's structure
-INLINE void sweep(struct share share, bool may_stay)
+INLINE void scrub(struct wave_resources resources, bool may_stay)
 {
     begin_kernel();
-    const CONSTANT struct sweep_arguments *arguments = __builtin_amdgcn_kernarg_segment_ptr();
+    const CONSTANT struct scrub_arguments *arguments = __builtin_amdgcn_kernarg_segment_ptr();
     uint32_t sought = arguments->sought;
-    struct sweep_wave found = {0};
+    struct scrub_wave found = {0};
 
     if (sought)
-        look_in_registers(share, sought, &found);
+        look_in_registers(resources, sought, &found);
     /* Keeps the other arguments out of the registers until those have been searched. */
     __asm__ volatile("" : "+s"(arguments));
     uint32_t item = __builtin_amdgcn_workitem_id_x();
-    GLOBAL struct sweep_wave *report =
-        (GLOBAL struct sweep_wave *)arguments->waves + (__builtin_amdgcn_workgroup_id_x() * share.items + item) / LANES;
+    GLOBAL struct scrub_wave *report = (GLOBAL struct scrub_wave *)arguments->waves +
+                                       (__builtin_amdgcn_workgroup_id_x() * resources.items + item) / LANES;
 
-    if (share.items == SWEEP_UNIT_ITEMS)
-        found.lds_found = sweep_lds(arguments->lds_size, sought, arguments->word);
+    if (resources.items == SCRUB_UNIT_ITEMS)
+        found.lds_found = scrub_lds(arguments->lds_size, sought, arguments->word);
     /* The pause makes the dispatcher turn to other compute units. Past the barrier, no two waves can share a place. */
     __builtin_amdgcn_s_sleep(127);
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
@@ -197,43 +198,43 @@ INLINE void sweep(struct share share, bool may_stay)
         report->lds_found = found.lds_found;
         report->vectors_found = found.vectors_found;
         report->scalars_found = found.scalars_found;
-        report->vectors = share.vectors + share.accumulators;
-        __atomic_store_n(&report->scalars, share.scalars + NAMED_APART, __ATOMIC_RELAXED);
+        report->vectors = resources.vectors + resources.accumulators;
+        __atomic_store_n(&report->scalars, resources.scalars + NAMED_APART, __ATOMIC_RELAXED);
     }
     if (may_stay) {
         if (item == 0 && scalar_place() < arguments->height)
             stay((GLOBAL uint32_t *)arguments->release);
         __builtin_amdgcn_s_barrier();
     }
-    fill_registers_and_end(share, arguments->word, report);
+    fill_registers_and_end(resources, arguments->word, report);
 }
 // NOLINTEND(performance-no-int-to-ptr)
 
 /* Takes all of a compute unit's LDS and vector registers, and on most GPUs from gfx10 on all of its wave slots. */
-KERNEL sweep_unit(__attribute__((unused)) struct sweep_arguments arguments)
+KERNEL scrub_unit(__attribute__((unused)) struct scrub_arguments arguments)
 {
-    sweep((struct share){SWEEP_UNIT_ITEMS, SCALARS, VECTORS, ACCUMULATORS}, false);
+    scrub((struct wave_resources){SCRUB_UNIT_ITEMS, SCALARS, VECTORS, ACCUMULATORS}, false);
     __asm__ volatile("" : : : LAST_SCALAR, LAST_VECTORS);
 }
 
 #ifdef __GFX9__
-/* Keeps the low end of the scalar file taken, so that sweep_high is placed above it. */
-KERNEL sweep_low(__attribute__((unused)) struct sweep_arguments arguments)
+/* Keeps the low end of the scalar file taken, so that scrub_high is placed above it. */
+KERNEL scrub_low(__attribute__((unused)) struct scrub_arguments arguments)
 {
-    sweep((struct share){SMALL_ITEMS, SCALARS - SWEEP_GRANULE, 16, 0}, true);
+    scrub((struct wave_resources){SMALL_ITEMS, SCALARS - SCRUB_GRANULE, 16, 0}, true);
     __asm__ volatile("" : : : "s69", "v15");
 }
 
-KERNEL sweep_high(__attribute__((unused)) struct sweep_arguments arguments)
+KERNEL scrub_high(__attribute__((unused)) struct scrub_arguments arguments)
 {
-    sweep((struct share){SMALL_ITEMS, SCALARS, 16, 0}, false);
+    scrub((struct wave_resources){SMALL_ITEMS, SCALARS, 16, 0}, false);
     __asm__ volatile("" : : : LAST_SCALAR, "v15");
 }
 #else
 /* Keeps the low wave slots taken, so that its later workgroups get the high ones. */
-KERNEL sweep_low(__attribute__((unused)) struct sweep_arguments arguments)
+KERNEL scrub_low(__attribute__((unused)) struct scrub_arguments arguments)
 {
-    sweep((struct share){SMALL_ITEMS, SCALARS, 16, 0}, true);
+    scrub((struct wave_resources){SMALL_ITEMS, SCALARS, 16, 0}, true);
     __asm__ volatile("" : : : LAST_SCALAR, "v15");
 }
 #endif

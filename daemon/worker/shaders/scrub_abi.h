@@ -1,17 +1,18 @@
-/* Between the sweep shader and the code that launches it. */
+/* Between the scrub shader and the code that launches it. */
 #pragma once
 
 #include <stdint.h>
 
 enum {
-    SWEEP_UNIT_ITEMS = 1024, /* of sweep_unit, whose one workgroup takes a whole compute unit */
-    SWEEP_SMALL_WAVES = 8,   /* in a workgroup of sweep_low or sweep_high */
-    SWEEP_LDS_STRIDE = SWEEP_UNIT_ITEMS * 16,
-    SWEEP_GRANULE = 16, /* scalar registers that gfx9 allocates together */
+    SCRUB_UNIT_ITEMS = 1024, /* of scrub_unit, whose one workgroup takes a whole compute unit */
+    SCRUB_SMALL_WAVES = 8,   /* in a workgroup of scrub_low or scrub_high */
+    SCRUB_LDS_STRIDE = SCRUB_UNIT_ITEMS * 16,
+    SCRUB_GRANULE = 16, /* scalar registers that gfx9 allocates together */
 };
 
-/* Scalar registers get, and are searched for, the word negated. So no copy that a search holds can pass for a find. */
-struct sweep_arguments {
+/* Scalar registers are filled with, and searched for, the negated word. Otherwise the search would count its own copy
+ * of `sought`. */
+struct scrub_arguments {
     uint32_t sought; /* 0 for no search */
     uint32_t word;
     uint32_t lds_size;
@@ -20,7 +21,7 @@ struct sweep_arguments {
     uint64_t release; /* the address of a word */
 };
 
-struct sweep_wave {
+struct scrub_wave {
     /* These three are read after the registers were filled. */
     uint32_t hardware_id, allocation; /* HW_ID or HW_ID1, and GPR_ALLOC */
     uint32_t xcc;                     /* XCC_ID, or on gfx1250 the message that names the engine and the XCC */

@@ -4,13 +4,17 @@
 #include "daemon/worker/kfd/clear.h"
 #include "daemon/worker/kfd/queue.h"
 #include "daemon/worker/relay/relay.h"
-#include "daemon/worker/smoke/steps.h"
+#include "daemon/worker/smoke/scrub.h"
+#include "daemon/worker/smoke/vector_add.h"
 
 #include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sysexits.h>
+
+/* A step that passes leaves what it found in `error`. */
+#define FOUND(error, ...) (TEXT_FORMAT((error)->text, __VA_ARGS__), 0)
 
 enum {
     SIZE = SDMA_PACKET_SPAN + (64 << 10), /* more than one packet */

@@ -1,7 +1,7 @@
-/* kfd-smoke's canary and scrub. Each sweep runs in a child, since a KFD context belongs to one process. */
+#include "daemon/worker/smoke/scrub.h"
+
 #include "daemon/worker/clean/scrub_shader.h"
 #include "daemon/worker/kfd/events.h"
-#include "daemon/worker/smoke/steps.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -11,11 +11,11 @@
 
 struct answer {
     int status;
-    struct sweep_result result;
+    struct scrub_result result;
     struct error error;
 };
 
-static int sweep_afresh(uint32_t gpu_id, enum scrub_command mode, uint32_t pattern, struct answer *answer)
+static int run_in_new_context(uint32_t gpu_id, enum scrub_command mode, uint32_t pattern, struct answer *answer)
 {
     static struct kfd kfd;
     int r = kfd_add_gpu(&kfd, gpu_id, &answer->error);
@@ -26,11 +26,11 @@ static int sweep_afresh(uint32_t gpu_id, enum scrub_command mode, uint32_t patte
         r = kfd_acquire_gpus(&kfd, &answer->error);
     if (r == 0)
         r = events_open(&kfd, &answer->error);
-    return r < 0 ? r : sweep_run(&kfd.gpus[0], mode, pattern, &answer->result, &answer->error);
+    return r < 0 ? r : scrub_shader_run(&kfd.gpus[0], mode, pattern, &answer->result, &answer->error);
 }
 
-static int sweep_in_child(const struct kfd_gpu *gpu, enum scrub_command mode, uint32_t pattern,
-                          struct sweep_result *result, struct error *error)
+static int run_in_child(const struct kfd_gpu *gpu, enum scrub_command mode, uint32_t pattern,
+                        struct scrub_result *result, struct error *error)
 {
     struct answer *answer = mmap(NULL, sizeof(*answer), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 
@@ -39,7 +39,7 @@ static int sweep_in_child(const struct kfd_gpu *gpu, enum scrub_command mode, ui
     answer->status = error_set(&answer->error, -ECHILD, "the process that runs the shader died");
     pid_t child = fork();
     if (child == 0) {
-        answer->status = sweep_afresh(gpu->id, mode, pattern, answer);
+        answer->status = run_in_new_context(gpu->id, mode, pattern, answer);
         _exit(0);
     }
     if (child < 0 || waitpid(child, NULL, 0) < 0)
@@ -51,7 +51,7 @@ static int sweep_in_child(const struct kfd_gpu *gpu, enum scrub_command mode, ui
     return r;
 }
 
-static void describe(const char *verdict, const struct sweep_result *result, struct error *error)
+static void describe(const char *verdict, const struct scrub_result *result, struct error *error)
 {
     TEXT_FORMAT(error->text,
                 "%s found in %" PRIu64 " of %" PRIu64 " words of LDS, %" PRIu64 " of %" PRIu64
@@ -60,20 +60,20 @@ static void describe(const char *verdict, const struct sweep_result *result, str
                 result->found.scalars, result->all.scalars);
 }
 
-static int write_and_find(const struct kfd_gpu *gpu, uint32_t *pattern, struct sweep_result *result,
+static int write_and_find(const struct kfd_gpu *gpu, uint32_t *pattern, struct scrub_result *result,
                           struct error *error)
 {
     int r = canary_new_pattern(pattern);
 
     if (r < 0)
         return error_set(error, r, "cannot get a random pattern: %m");
-    r = sweep_in_child(gpu, SCRUB_CANARY_WRITE, *pattern, result, error);
-    return r < 0 ? r : sweep_in_child(gpu, SCRUB_CANARY_RENEW, *pattern, result, error);
+    r = run_in_child(gpu, SCRUB_CANARY_WRITE, *pattern, result, error);
+    return r < 0 ? r : run_in_child(gpu, SCRUB_CANARY_RENEW, *pattern, result, error);
 }
 
 int smoke_canary(struct kfd_gpu *gpu, struct error *error)
 {
-    struct sweep_result result = {0};
+    struct scrub_result result = {0};
     uint32_t pattern;
     int r = write_and_find(gpu, &pattern, &result, error);
 
@@ -87,22 +87,22 @@ int smoke_canary(struct kfd_gpu *gpu, struct error *error)
 
 int smoke_scrub(struct kfd_gpu *gpu, struct error *error)
 {
-    struct sweep_result control = {0};
-    struct sweep_result after = {0};
+    struct scrub_result control = {0};
+    struct scrub_result after = {0};
     uint32_t pattern;
     int r = write_and_find(gpu, &pattern, &control, error);
 
     if (r == 0)
-        r = sweep_in_child(gpu, SCRUB_CLEAN, 0, &after, error);
+        r = run_in_child(gpu, SCRUB_CLEAN, 0, &after, error);
     if (r == 0)
-        r = sweep_in_child(gpu, SCRUB_CANARY_SEARCH, pattern, &after, error);
+        r = run_in_child(gpu, SCRUB_CANARY_SEARCH, pattern, &after, error);
     if (r < 0)
         return r;
     if (after.found.lds || after.found.vectors || after.found.scalars) {
         describe("the canary survived:", &after, error);
         return -EIO;
     }
-    describe(sweep_found_most(&control) ? "verified: gone after the scrub, and before it"
+    describe(scrub_found_most(&control) ? "verified: gone after the scrub, and before it"
                                         : "inconclusive: gone after the scrub, but before it only",
              &control, error);
     return 0;

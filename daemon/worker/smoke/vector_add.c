@@ -1,5 +1,6 @@
+#include "daemon/worker/smoke/vector_add.h"
+
 #include "daemon/worker/code/runner.h"
-#include "daemon/worker/smoke/steps.h"
 
 #include <errno.h>
 #include <inttypes.h>
