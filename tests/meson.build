@@ -1,10 +1,9 @@
-subdir('shader')
-subdir('kernels')
+subdir('emulator/shader')
+subdir('support')
 subdir('unit')
 subdir('fuzz')
 subdir('bench')
-subdir('native')
-subdir('guest')
+subdir('native/programs')
 subdir('guest/programs')
 if get_option('driver_headers') != ''
   subdir('emulator')

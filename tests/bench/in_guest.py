@@ -9,10 +9,9 @@ import subprocess
 import sys
 import time
 
-sys.path.append("/opt/gpuvalet/tests/guest")
 
-import cluster
-from figures import Timing, compare, measure, report
+from tests.bench.figures import Timing, compare, measure, report
+from tests.support.guest import cluster
 
 UNITS = 64
 

@@ -14,12 +14,10 @@ import time
 
 
 TOP = pathlib.Path(__file__).resolve().parents[2]
-sys.path += [str(TOP / "tests/native"), str(TOP / "tests/tools")]
 
-import busy_year
-import trees
-import wire
-from figures import Timing, compare, measure, report
+from tests.bench import busy_year
+from tests.bench.figures import Timing, compare, measure, report
+from tests.support import trees, wire
 
 BUILD = TOP / "build/default"
 PROGRAMS = BUILD / "tests/bench"

@@ -10,13 +10,9 @@ import subprocess
 import sys
 
 HERE = pathlib.Path(__file__).resolve().parent
-sys.path.append(str(HERE.parent / "guest/machine"))
-sys.path.append(str(HERE.parent / "guest"))
 
-import figures
-import guest
-import in_guest
-import native
+from tests.bench import figures, in_guest, native
+from tests.guest.machine import guest
 
 NATIVE_TIMEOUT, GUEST_TIMEOUT = 300, 1200
 

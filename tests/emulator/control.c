@@ -1,5 +1,5 @@
 /* The log goes out, and commands come in. Each command is answered by a `done` in the log. */
-#include "control.h"
+#include "tests/emulator/control.h"
 
 #include <err.h>
 #include <event2/buffer.h>
@@ -11,9 +11,9 @@
 #include <string.h>
 #include <sys/un.h>
 
-#include "log.h"
-#include "memory.h"
-#include "queue.h"
+#include "tests/emulator/log.h"
+#include "tests/emulator/memory.h"
+#include "tests/emulator/queues/queue.h"
 
 #define MOST_WORDS 4
 

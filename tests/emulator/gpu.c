@@ -1,16 +1,16 @@
 /* The GPU as a whole: power-on and reset. */
-#include "gpu.h"
+#include "tests/emulator/gpu.h"
 
 #include <err.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-#include "memory.h"
-#include "pci.h"
-#include "queue.h"
-#include "registers.h"
-#include "tables.h"
+#include "tests/emulator/blocks/tables.h"
+#include "tests/emulator/memory.h"
+#include "tests/emulator/pci.h"
+#include "tests/emulator/queues/queue.h"
+#include "tests/emulator/registers.h"
 
 struct gpu *gpus[MOST_GPUS];
 unsigned gpu_count;

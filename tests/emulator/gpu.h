@@ -7,7 +7,7 @@
 #include <stdint.h>
 #include <sys/queue.h>
 
-#include "tests/shader/interpreter.h"
+#include "tests/emulator/shader/interpreter.h"
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define KIB (1ULL << 10)

@@ -1,12 +1,12 @@
-#include "log.h"
+#include "tests/emulator/log.h"
 
 #include <event2/buffer.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "memory.h"
-#include "queue.h"
+#include "tests/emulator/memory.h"
+#include "tests/emulator/queues/queue.h"
 
 #define PLACE_BYTES 128
 #define PCI_KEY " pci=0000:%02x:00.0"

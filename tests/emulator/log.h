@@ -2,7 +2,7 @@
 #ifndef EMULATOR_LOG_H
 #define EMULATOR_LOG_H
 
-#include "gpu.h"
+#include "tests/emulator/gpu.h"
 
 struct evbuffer;
 

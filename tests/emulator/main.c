@@ -14,11 +14,11 @@
 #include <sysexits.h>
 #include <unistd.h>
 
-#include "control.h"
-#include "gpu.h"
-#include "mi300x/mi300x.h"
-#include "rx7900xtx/rx7900xtx.h"
-#include "vfio_user.h"
+#include "tests/emulator/control.h"
+#include "tests/emulator/gpu.h"
+#include "tests/emulator/mi300x/mi300x.h"
+#include "tests/emulator/rx7900xtx/rx7900xtx.h"
+#include "tests/emulator/vfio_user.h"
 
 static const struct chip *find_chip(const char *name)
 {

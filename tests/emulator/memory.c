@@ -1,5 +1,5 @@
 /* Every access walks the driver's page tables: there is no TLB and no cache. */
-#include "memory.h"
+#include "tests/emulator/memory.h"
 
 #include <err.h>
 #include <inttypes.h>
@@ -8,8 +8,8 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "log.h"
-#include "vfio_user.h"
+#include "tests/emulator/log.h"
+#include "tests/emulator/vfio_user.h"
 
 /* As in amdgpu_vm.h, which only the kernel can include. */
 #define PTE_VALID (1ULL << 0)

@@ -2,7 +2,7 @@
 #ifndef EMULATOR_MEMORY_H
 #define EMULATOR_MEMORY_H
 
-#include "gpu.h"
+#include "tests/emulator/gpu.h"
 
 #define PAGE_BYTES 4096
 

@@ -1,12 +1,12 @@
 /* The configuration space, and where an access to each BAR goes. QEMU itself keeps the BARs' addresses and MSI's. */
-#include "pci.h"
+#include "tests/emulator/pci.h"
 
 #include <linux/pci_regs.h>
 #include <linux/vfio.h>
 #include <string.h>
 
-#include "queue.h"
-#include "registers.h"
+#include "tests/emulator/queues/queue.h"
+#include "tests/emulator/registers.h"
 
 #define MSI_CAPABILITY 0xa0
 #define CLASS_VGA 0x030000

@@ -2,7 +2,7 @@
 #ifndef EMULATOR_PCI_H
 #define EMULATOR_PCI_H
 
-#include "gpu.h"
+#include "tests/emulator/gpu.h"
 
 enum {
     VRAM_REGION = 0,

@@ -1,10 +1,10 @@
-#include "registers.h"
+#include "tests/emulator/registers.h"
 
 #include <err.h>
 #include <inttypes.h>
 #include <search.h>
 
-#include "log.h"
+#include "tests/emulator/log.h"
 
 #define SUSPICIOUS_READS 1000
 

@@ -2,7 +2,7 @@
 #ifndef EMULATOR_REGISTERS_H
 #define EMULATOR_REGISTERS_H
 
-#include "gpu.h"
+#include "tests/emulator/gpu.h"
 
 #include "soc15_hw_ip.h"
 

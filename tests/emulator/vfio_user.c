@@ -2,7 +2,7 @@
  * The server's side of the vfio-user protocol (docs/interop/vfio-user.rst in QEMU), whose messages are mostly those of
  * the kernel's VFIO. The guest's processor waits for each reply, so what a write starts is done when the write returns.
  */
-#include "vfio_user.h"
+#include "tests/emulator/vfio_user.h"
 
 #include <err.h>
 #include <errno.h>
@@ -17,7 +17,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "pci.h"
+#include "tests/emulator/pci.h"
 
 #define MOST_DATA_BYTES 4096
 #define CAPABILITIES "{\"capabilities\": {\"max_msg_fds\": 1, \"max_data_xfer_size\": 4096}}"

@@ -2,7 +2,7 @@
 #ifndef EMULATOR_VFIO_USER_H
 #define EMULATOR_VFIO_USER_H
 
-#include "gpu.h"
+#include "tests/emulator/gpu.h"
 
 void vfio_user_listen(struct gpu *gpu, struct event_base *loop);
 

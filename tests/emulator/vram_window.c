@@ -1,7 +1,7 @@
 /* Three registers that reach all of VRAM. The driver reads the discovery table through them before it has mapped any
  * (amdgpu_device_mm_access). */
-#include "blocks.h"
-#include "registers.h"
+#include "tests/emulator/blocks/blocks.h"
+#include "tests/emulator/registers.h"
 
 #include "nbio/nbio_7_9_0_offset.h"
 

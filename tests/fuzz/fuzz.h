@@ -1,7 +1,7 @@
 /* What the fuzz targets share. driver.c calls a target's fuzz_start once, and its fuzz_one for each input. */
 #pragma once
 
-#include "tests/unit/mock.h"
+#include "tests/support/mock.h"
 
 #include <protobuf-c/protobuf-c.h>
 #include <stdbool.h>

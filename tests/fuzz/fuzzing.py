@@ -11,8 +11,7 @@ import sys
 import tempfile
 
 TOP = pathlib.Path(__file__).resolve().parents[2]
-sys.path[1:1] = [str(TOP / "tests/tools"), str(TOP / "tests/native")]
-import seeds
+from tests.fuzz import seeds
 
 # `runs` is for ./dev test, which wants that share of the lines in `files` reached.
 Target = collections.namedtuple("Target", "runs percent files")

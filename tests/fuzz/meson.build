@@ -11,7 +11,7 @@ in_daemon = {
             'config_load', 'kill', 'poll', 'process_open', 'process_signal', 'spawn', 'task_start', 'task_start_with'],
 }
 
-# NAME is built from NAME.c. fuzzing.py and seeds.py have an entry for each too.
+# NAME is built from targets/NAME.c. fuzzing.py and seeds.py have an entry for each too.
 fuzz_targets = {
   'daemon_requests': in_daemon,
   'stored_state': in_daemon,
@@ -37,7 +37,7 @@ foreach name, target : fuzz_targets
   foreach mock : everywhere + target.get('mocks', [])
     link_args += '-Wl,--wrap=' + mock
   endforeach
-  fuzzers += executable(name, name + '.c', 'driver.c', 'users.c', target.get('with', []),
+  fuzzers += executable(name, 'targets' / name + '.c', 'driver.c', 'users.c', target.get('with', []),
     objects: target.get('objects', []), dependencies: [proto, target['uses']], link_args: link_args,
     build_by_default: false)
 endforeach

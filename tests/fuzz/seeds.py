@@ -3,8 +3,7 @@
 import json
 import pathlib
 
-import schema
-import trees
+from tests.support import schema, trees
 
 BUILD = schema.TOP / "build/fuzz"
 encode = schema.Schema().encode

@@ -3,8 +3,8 @@
 import re
 import unittest
 
-import fuzzing
-import testkit
+from tests.fuzz import fuzzing
+from tests.support import testkit
 
 # A command exits when memory runs out, and the last allocates nothing of its own.
 WITHOUT_ALLOCATIONS = ("history", "slurm_configuration", "container_configuration", "engine_command", "subordinate_uids")

@@ -9,9 +9,8 @@ import signal
 import sys
 import textwrap
 
-sys.path[:0] = ["/opt/gpuvalet/tests/guest", "/opt/gpuvalet/tests/tools"]
-import harness
-import leftovers
+from tests.guest import harness
+from tests.guest.programs import leftovers
 
 FILE = pathlib.Path("/usr/bin/bash")
 COPY = pathlib.Path("/home/tenant1/bash.copy")

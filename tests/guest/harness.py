@@ -11,9 +11,9 @@ import shutil
 import signal
 import time
 
-import gpu_log
-import testkit
-from testkit import TIMEOUT
+from tests.support import testkit
+from tests.support.guest import gpu_log
+from tests.support.testkit import TIMEOUT
 
 CONFIG = pathlib.Path("/etc/gpuvalet/gpuvalet.conf")
 STATE = pathlib.Path("/run/gpuvalet/state")

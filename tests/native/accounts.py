@@ -7,8 +7,8 @@ import subprocess
 import time
 import unittest
 
-import harness
-from testkit import TIMEOUT
+from tests.native import harness
+from tests.support.testkit import TIMEOUT
 
 ADA, BRIAN, CLEO, DIRK = 61001, 61002, 61003, 61004  # the first two are local
 STAFF, STUDENTS = 62001, 62002  # likewise the first

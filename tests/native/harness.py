@@ -10,9 +10,8 @@ import signal
 import socket
 import tempfile
 
-import testkit
-import trees
-from testkit import TIMEOUT
+from tests.support import testkit, trees
+from tests.support.testkit import TIMEOUT
 
 BUILD = pathlib.Path(os.environ.get("GPUVALET_BUILD", trees.TOP / "build/sanitize"))
 PATH = f"{BUILD}/daemon/server:{BUILD}/client/cli:{os.environ['PATH']}"

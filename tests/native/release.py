@@ -14,10 +14,9 @@ import sys
 import time
 import unittest
 
-sys.path.insert(1, str(pathlib.Path(__file__).resolve().parents[1] / "tools"))
-import harness
-import schema
-from test_reliability import ADA, BRIAN, ReliabilityTest
+from tests.native import harness
+from tests.native.daemon.test_reliability import ADA, BRIAN, ReliabilityTest
+from tests.support import schema
 
 RELEASES = pathlib.Path(__file__).resolve().parent / "releases"
 RECORD_SIZE = 2048

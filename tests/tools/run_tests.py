@@ -12,10 +12,7 @@ import threading
 import time
 
 TOP = pathlib.Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(TOP / "tests/guest/machine"))
-import guest
-import image
-import machines
+from tests.guest.machine import guest, image, machines
 
 SUITES = ("unit", "native", "fuzz", "guest")
 SANITIZED = TOP / "build/sanitize"

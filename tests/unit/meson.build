@@ -1,42 +1,34 @@
-cmocka = dependency('cmocka')
-
-tree = declare_dependency(dependencies: probe, link_with: static_library('tree', 'tree.c', dependencies: [probe, cmocka],
-  c_args: '-DDEFAULT_RECORDINGS="@0@"'.format(meson.project_source_root() / '../shared/sysfs')))
-
-mock_kfd = declare_dependency(sources: files('mock_kfd.c'), dependencies: worker_server,
-  link_args: ['-Wl,--wrap=ioctl,--wrap=mmap64,--wrap=epoll_ctl',
-              '-Wl,--wrap=drmIoctl,--wrap=drmPrimeFDToHandle,--wrap=drmCloseBufferHandle'])
-
-# NAME is built from NAME_test.c.
+# FOLDER/NAME is built from FOLDER/NAME_test.c. The folders follow the source.
 unit_tests = {
-  'broker': [client, mock_kfd],
-  'frame': [proto],
-  'history': [history],
-  'ledger': [worker_server, host],
-  'line': [policy],
-  'sharing': [policy],
-  'control': [host, tree],
-  'power': [host, tree],
-  'probe': [tree],
-  'recordings': [tree],
-  'code_object': [worker_code, test_kernels],
-  'compute': [worker_relay, tree],
-  'config': [config],
-  'quantity': [proto],
-  'relay': [worker_relay],
-  'sandbox': [worker_sandbox],
-  'sdma': [proto],
-  'shader': [interpreter, samples],
-  'sweep': [worker_clean, interpreter, declare_dependency(sources: 'sweep_bench.c')],
+  'client/broker': [client, mock_kfd],
+  'proto/frame': [proto],
+  'store/history': [history],
+  'worker/memory_accounting': [worker_server, host],
+  'policy/waitlist': [policy],
+  'policy/sharing': [policy],
+  'host/control': [host, tree],
+  'host/power': [host, tree],
+  'probe/probe': [tree],
+  'probe/recordings': [tree],
+  'worker/code_object': [worker_code, test_kernels],
+  'worker/compute': [worker_relay, tree],
+  'config/config': [config],
+  'base/quantity': [proto],
+  'worker/relay': [worker_relay],
+  'worker/sandbox': [worker_sandbox],
+  'proto/sdma': [proto],
+  'emulator/shader': [interpreter, samples],
+  'worker/scrub': [worker_clean, interpreter, declare_dependency(sources: 'worker/scrub_rig.c')],
 }
 
 # They run under the sanitizers. Elsewhere they are known to the linter, and not built.
 sanitized = get_option('b_sanitize') != 'none'
-foreach name, dependencies : unit_tests
-  program = executable(name + '_test', name + '_test.c', include_directories: top, dependencies: [cmocka, dependencies],
+foreach path, dependencies : unit_tests
+  name = path.split('/')[1]
+  program = executable(name + '_test', path + '_test.c', include_directories: top, dependencies: [cmocka, dependencies],
     build_by_default: sanitized)
   if sanitized
-    test(name, program)
+    test(path, program)
   endif
 endforeach
 

@@ -1,7 +1,7 @@
 /* The registers of each XCC: its shape, its clock, and its slots for compute queues (HQDs). */
 #include "mi300x.h"
 #include "tests/emulator/log.h"
-#include "tests/emulator/queue.h"
+#include "tests/emulator/queues/queue.h"
 #include "tests/emulator/registers.h"
 
 #include "gc/gc_9_4_3_offset.h"

@@ -5,7 +5,7 @@
 #include "mi300x.h"
 #include "tests/emulator/log.h"
 #include "tests/emulator/memory.h"
-#include "tests/emulator/queue.h"
+#include "tests/emulator/queues/queue.h"
 #include "tests/emulator/registers.h"
 
 #include "kfd_pm4_headers_ai.h"

@@ -1,10 +1,10 @@
 /* An Instinct MI300X, with 48 compute units for the real one's 304. Like the real one's, its engines are uneven. */
 #include "mi300x.h"
 
-#include "tests/emulator/blocks.h"
-#include "tests/emulator/queue.h"
+#include "tests/emulator/blocks/blocks.h"
+#include "tests/emulator/blocks/tables.h"
+#include "tests/emulator/queues/queue.h"
 #include "tests/emulator/registers.h"
-#include "tests/emulator/tables.h"
 
 #include "amdgpu_ucode.h"
 #include "discovery.h"

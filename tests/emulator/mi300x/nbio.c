@@ -1,6 +1,6 @@
 /* The bus interface: a window on the registers beyond the BAR, and how the GPU is partitioned. */
 #include "mi300x.h"
-#include "tests/emulator/blocks.h"
+#include "tests/emulator/blocks/blocks.h"
 #include "tests/emulator/registers.h"
 
 #include "nbio/nbio_7_9_0_offset.h"

@@ -1,6 +1,6 @@
 /* The copy engines' registers, through which the kernel starts and stops its own rings. */
 #include "mi300x.h"
-#include "tests/emulator/queue.h"
+#include "tests/emulator/queues/queue.h"
 #include "tests/emulator/registers.h"
 
 #include "sdma/sdma_4_4_2_offset.h"

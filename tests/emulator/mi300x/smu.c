@@ -1,6 +1,6 @@
 /* The power controller: clock limits, which slow nothing, and the GPU's reset. Clocks are in MHz. */
 #include "mi300x.h"
-#include "tests/emulator/blocks.h"
+#include "tests/emulator/blocks/blocks.h"
 #include "tests/emulator/memory.h"
 
 #include "smu_v13_0_6_pmfw.h"

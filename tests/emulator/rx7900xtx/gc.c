@@ -2,7 +2,7 @@
 #include <sys/param.h>
 
 #include "rx7900xtx.h"
-#include "tests/emulator/queue.h"
+#include "tests/emulator/queues/queue.h"
 #include "tests/emulator/registers.h"
 
 #include "gc/gc_11_0_0_offset.h"

@@ -1,6 +1,6 @@
 /* The scheduler's second pipe, which speaks PM4. It maps the scheduler's own ring, and for Linux 6.1 all the others. */
 #include "rx7900xtx.h"
-#include "tests/emulator/queue.h"
+#include "tests/emulator/queues/queue.h"
 
 #include "nvd.h"
 

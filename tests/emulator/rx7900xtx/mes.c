@@ -2,7 +2,7 @@
 #include "rx7900xtx.h"
 #include "tests/emulator/log.h"
 #include "tests/emulator/memory.h"
-#include "tests/emulator/queue.h"
+#include "tests/emulator/queues/queue.h"
 #include "tests/emulator/registers.h"
 
 #include "mes_v11_api_def.h"

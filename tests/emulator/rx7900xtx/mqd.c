@@ -1,7 +1,7 @@
 /* The descriptors (MQDs) of graphics and SDMA queues. A compute queue's is laid out as on the MI300X. */
 #include "rx7900xtx.h"
 #include "tests/emulator/memory.h"
-#include "tests/emulator/queue.h"
+#include "tests/emulator/queues/queue.h"
 #include "tests/emulator/registers.h"
 
 #include "gc/gc_11_0_0_sh_mask.h"

@@ -1,6 +1,6 @@
 /* The bus interface: the size of VRAM, and the window on the registers beyond the BAR. */
 #include "rx7900xtx.h"
-#include "tests/emulator/blocks.h"
+#include "tests/emulator/blocks/blocks.h"
 #include "tests/emulator/registers.h"
 
 #include "nbio/nbio_4_3_0_offset.h"

@@ -5,10 +5,10 @@
 #include <err.h>
 #include <sysexits.h>
 
-#include "tests/emulator/blocks.h"
-#include "tests/emulator/queue.h"
+#include "tests/emulator/blocks/blocks.h"
+#include "tests/emulator/blocks/tables.h"
+#include "tests/emulator/queues/queue.h"
 #include "tests/emulator/registers.h"
-#include "tests/emulator/tables.h"
 
 #include "amdgpu_ucode.h"
 #include "discovery.h"

@@ -1,6 +1,6 @@
 /* The copy engines' registers, through which the kernel starts and stops its own rings. */
 #include "rx7900xtx.h"
-#include "tests/emulator/queue.h"
+#include "tests/emulator/queues/queue.h"
 #include "tests/emulator/registers.h"
 
 #include "gc/gc_11_0_0_offset.h"

@@ -2,7 +2,7 @@
 #include <sys/param.h>
 
 #include "rx7900xtx.h"
-#include "tests/emulator/blocks.h"
+#include "tests/emulator/blocks/blocks.h"
 #include "tests/emulator/log.h"
 #include "tests/emulator/memory.h"
 #include "tests/emulator/registers.h"

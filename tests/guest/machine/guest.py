@@ -18,9 +18,9 @@ import tempfile
 import threading
 import time
 
-import image
-from image import BUILD, HERE, TOP
-from machines import KERNELS, MACHINES
+from tests.guest.machine import image
+from tests.guest.machine.image import BUILD, HERE, TOP
+from tests.guest.machine.machines import KERNELS, MACHINES
 
 BOOT_TIMEOUT = 300
 MEMORY = "2G"

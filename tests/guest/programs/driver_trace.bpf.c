@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-/* Records who calls the driver, which a GPU cannot know. tests/guest/driver_trace.py loads it and reads the records. */
+/* Records who calls the driver, which a GPU cannot know. tests/support/guest/driver_trace.py loads it and reads the
+ * records. */
 #include <linux/bpf.h>
 #include <linux/ioctl.h>
 #include <stdbool.h>

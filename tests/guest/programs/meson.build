@@ -7,3 +7,7 @@ executable('gpu-holder', 'gpu_holder.c', include_directories: '../../../daemon/w
 executable('kill-at', 'kill_at.c')
 custom_target('driver_trace.bpf.o', input: 'driver_trace.bpf.c', output: 'driver_trace.bpf.o', build_by_default: true,
   command: [clangs[0], '-target', 'bpf', '-O2', '-g', '-Wall', gate_include_flags, '-c', '@INPUT@', '-o', '@OUTPUT@'])
+executable('broker-client', 'broker_client.c', dependencies: [libgpuvalet, threads])
+executable('compute-client', 'compute_client.c', dependencies: [libgpuvalet, test_kernels, threads])
+executable('sharing-client', 'sharing_client.c', dependencies: [libgpuvalet, test_kernels])
+executable('memory-client', 'memory_client.c', dependencies: libgpuvalet)

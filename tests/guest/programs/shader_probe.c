@@ -5,9 +5,9 @@
 #include <time.h>
 
 #include "raw_kfd.h"
-#include "tests/shader/interpreter.h"
-#include "tests/shader/samples/code.h"
-#include "tests/shader/samples/samples.h"
+#include "tests/emulator/shader/interpreter.h"
+#include "tests/emulator/shader/samples/code.h"
+#include "tests/emulator/shader/samples/samples.h"
 
 #define WORDS 4096
 #define KERNEL_DISPATCH 2

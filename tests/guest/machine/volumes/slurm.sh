@@ -1,5 +1,5 @@
 #!/bin/bash
-# Prints a directory with Debian's Slurm and MUNGE, unpacked and unchanged. tests/guest/cluster.py sets them up.
+# Prints a directory with Debian's Slurm and MUNGE, unpacked and unchanged. tests/support/guest/cluster.py sets them up.
 set -euo pipefail
 # shellcheck source=tests/guest/machine/cache.sh
 source "$(dirname "$0")/../cache.sh"

@@ -1,0 +1,128 @@
+"""The daemon fails closed and stays up, whatever the host does."""
+
+import contextlib
+import os
+import pathlib
+import select
+import signal
+import socket
+
+from tests.guest import harness
+from tests.support import testkit, wire
+from tests.support.guest.tenants import GPU1, TenantTest, is_running
+from tests.support.wire import field
+
+REVOKE = 4
+CGROUPS = pathlib.Path("/sys/fs/cgroup")
+TASKS = CGROUPS / "gpuvalet.helpers/tasks"
+
+
+class Cgroups(TenantTest):
+    def cgroup(self, path):
+        path.mkdir()
+        self.addCleanup(path.rmdir)
+        self.addCleanup(self.wait_state, 0, "ready")
+        self.addCleanup(self.end_tenants)
+        os.chown(path, harness.UIDS["tenant1"], -1)
+        return path
+
+    def start_in(self, cgroup, *command):
+        shell = self.spawn(["sh", "-c", 'read -r _; exec "$@"', "sh", *command], user="tenant1")
+        (cgroup / "cgroup.procs").write_text(str(shell.pid))
+        shell.send_line()
+        return shell
+
+    def test_a_job_stays_below_its_caller_and_in_a_cgroup_of_its_own(self):
+        box = self.cgroup(CGROUPS / "box")
+        show = ("gpuvalet", "run", "-g", "0", "--", "cat", "/proc/self/cgroup")
+        lease = int(self.start_in(self.cgroup(box / ".. "), *show).expect(r"^0::/box/\.\. /gpuvalet-job-(\d+)\n")[1])
+        stranger = self.start_in(self.cgroup(box / f"gpuvalet-job-{lease + 1}"), "cat")
+        refused = self.start_in(box, *show)
+        self.assertEqual(refused.finish(), os.EX_UNAVAILABLE)
+        self.assertIn("in use", refused.output)
+        self.start_in(self.cgroup(box / f"gpuvalet-job-{lease + 2}"), *show).expect(f"(/gpuvalet-job-{lease + 2}){{2}}\n")
+        self.assertEqual(stranger.finish(), 0)
+
+
+class Holders(TenantTest):
+    def test_a_holder_is_found_through_any_of_its_threads(self):
+        for step in ("main-exits", "own-files"):
+            with self.subTest(step):
+                self.gpuvalet("reserve", "-g", "0", user="tenant1")
+                holder = self.holder(0, step, user="tenant1")
+                self.gpuvalet("revoke", "0")
+                self.assertEqual(holder.wait(harness.TIMEOUT), -signal.SIGTERM)
+                self.wait_state(0, "ready")
+
+    def test_revoke_returns_when_the_job_is_gone_however_many_wait(self):
+        self.reconfigure("[Daemon]\nKillGrace=1h\n")
+        job = self.job_holding(0, "deaf")
+        lease = self.unit(0)["leases"][0]["id"]
+        waiters = []
+        for kind, body in ((wire.ADMIN, field(1, REVOKE) + field(3, lease)), (wire.RELEASE, field(1, lease)),
+                           (wire.ADMIN, field(1, REVOKE) + field(2, b"0"))):
+            waiters.append(self.enterContext(wire.Connection("/run/gpuvalet/socket")))
+            waiters[-1].send(wire.request(kind, body))
+            self.assertEqual(self.unit(0)["state"], "draining")
+        self.assertEqual(select.select(waiters, [], [], 0)[0], [])
+        job.kill()
+        self.assertEqual([b"revoked" in waiter.recv(1 << 16) for waiter in waiters][::2], [True, True])
+
+    @testkit.slow
+    def test_without_the_host_s_debugfs_the_daemon_has_its_own_and_without_any_it_hands_nothing_over(self):
+        self.execute(["umount", "/sys/kernel/debug"])
+        self.addCleanup(self.execute, ["mount", "-t", "debugfs", "debugfs", "/sys/kernel/debug"])
+        self.restart()
+        ours, theirs = map(self.enterContext, socket.socketpair())
+        self.job_holding(0, f"park={theirs.fileno()}", pass_fds=[theirs.fileno()]).finish()
+        self.wait_reason(0, "parked in a socket")
+        inside = ["nsenter", "--mount", f"--target={self.daemon_pid()}"]
+        self.execute([*inside, "mount", "-t", "tmpfs", "nothing", "/sys/kernel/debug"])
+        ours.close()
+        self.assertEqual(self.wait_reason(0, "debugfs")["state"], "occupied")
+        self.execute([*inside, "umount", "/sys/kernel/debug"])
+        self.gpuvalet("clean", "0")
+
+
+class Shortages(TenantTest):
+    def test_a_lease_that_ends_while_nothing_can_fork_is_ended_afterwards(self):
+        job = self.spawn(["gpuvalet", "run", "-g", "0", "--", "sh", "-c", "sleep 999 & echo $!; read -r _"], user="tenant1")
+        child = int(job.read_line())
+        (TASKS.parent / "cgroup.subtree_control").write_text("+pids")
+        self.addCleanup((TASKS / "pids.max").write_text, "max")
+        (TASKS / "pids.max").write_text("0")
+        job.send_line()
+        self.wait_journal("cannot start a helper process for ending the lease")
+        (TASKS / "pids.max").write_text("max")
+        self.wait_state(0, "ready")
+        self.assertFalse(is_running(child))
+
+    def test_a_clean_whose_helper_is_killed_is_done_again(self):
+        job = self.job_holding(1)
+        self.log.fault(GPU1, "cleaner_hang")
+        since = self.log.mark()
+        job.finish()
+        self.log.wait("clean_start", after=since, pci=GPU1)
+        helpers = (TASKS / "cgroup.procs").read_text().split()
+        for pid in self.daemon_pid(), helpers[0]:
+            self.assertEqual(pathlib.Path(f"/proc/{pid}/oom_score_adj").read_text(), "-1000\n")
+        (TASKS / "cgroup.kill").write_text("1")
+        self.clear_faults()
+        self.wait_journal("the helper process for cleaning died")
+        self.job_holding(1, user="tenant2")
+        self.assert_cleaned_between(GPU1, "tenant1", "tenant2")
+
+    def test_leases_expire_while_the_journal_reads_nothing_and_it_hears_of_them_later(self):
+        journald = int(self.systemctl("show", "--value", "--property=MainPID", "systemd-journald").stdout)
+        os.kill(journald, signal.SIGSTOP)
+        try:
+            with contextlib.suppress(BlockingIOError):
+                while True:
+                    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as filler:
+                        filler.sendto(b"", "/run/systemd/journal/socket")
+            self.gpuvalet("reserve", "-g", "0", "--for", "1s", user="tenant3")
+            self.wait_state(0, "ready")
+            self.assertFalse(self.can_open(self.nodes[0], "tenant3"))
+        finally:
+            os.kill(journald, signal.SIGCONT)
+        self.wait_journal("its time ran out")

@@ -1,8 +1,0 @@
-"""The demo is a test too, so that it cannot rot."""
-
-import demo
-
-
-class Demo(demo.Demo):
-    def say(self, text):
-        pass

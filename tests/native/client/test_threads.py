@@ -1,0 +1,39 @@
+"""The cases that have threads, again under ThreadSanitizer: the library's, the worker's, and the history's writer."""
+
+from tests.native import harness
+from tests.native.client import test_library
+from tests.support import testkit
+from tests.support.lease_driver import LeaseDriver
+from tests.support.trees import TOP
+
+BUILD = TOP / "build/thread"
+OPTIONS = {"TSAN_OPTIONS": "halt_on_error=1"}
+
+
+class Sanitized(harness.DaemonTest):
+    def program(self, path):
+        self.execute([TOP / "tests/tools/build.sh", "thread"], timeout=900)
+        self.assertIn("__tsan_init", self.execute(["nm", BUILD / path]).stdout)
+        # gcc 12's runtime cannot start where the kernel spreads addresses over more than 28 bits.
+        fixed = ["setarch", "--addr-no-randomize"]
+        return [*fixed, BUILD / path] if self.execute([*fixed, "true"], status=None).returncode == 0 else [BUILD / path]
+
+
+@testkit.slow
+class Library(Sanitized, test_library.Threads):
+    def driver(self):
+        driver = LeaseDriver(self, self.program("tests/native/lease-driver"), env=OPTIONS)
+        self.addCleanup(self.finish_quietly, driver.process)
+        return driver
+
+
+@testkit.slow
+class Units(Sanitized):
+    def test_the_library_against_a_worker(self):
+        self.execute(self.program("tests/unit/broker_test"), env=OPTIONS)
+
+    def test_the_relay(self):
+        self.execute(self.program("tests/unit/relay_test"), env=OPTIONS)
+
+    def test_the_history_s_writer(self):
+        self.execute(self.program("tests/unit/history_test"), env=OPTIONS)

@@ -1,0 +1,34 @@
+"""Users take turns at the daemon. How long that makes them wait is for `./dev bench flood`."""
+
+import os
+import signal
+import unittest
+
+from tests.native import harness
+from tests.support import wire
+from tests.support.wire import field
+
+
+@unittest.skipUnless(os.geteuid() == 0, "only root can connect as two users")
+class Turns(harness.DaemonTest):
+    def connect_as(self, uid):
+        os.seteuid(uid)
+        try:
+            return self.enterContext(wire.Connection(self.socket))
+        finally:
+            os.seteuid(0)
+
+    def test_a_user_waits_for_few_of_another_s_many_connections(self):
+        self.start_daemon()
+        connections = [self.connect_as(61001) for _ in range(100)] + [self.connect_as(61002)]
+        self.daemon.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.daemon.pid, os.WSTOPPED)
+        for connection in connections:
+            gpu = b"1" if connection is connections[-1] else b"0"
+            connection.send(wire.request(wire.ACQUIRE, field(1, 1) + field(3, gpu)))
+        self.daemon.send_signal(signal.SIGCONT)
+        for connection in connections:
+            self.assertTrue(connection.recv(1 << 16))
+        # Ids are given in the order of reading, and libevent needs a few polls to see so many sockets.
+        self.assertLess(self.unit(1)["leases"][0]["id"], 10)
+        self.assertEqual(len(self.status()["waiting"]), 99)

@@ -1,0 +1,24 @@
+"""The policy under random events; tests/unit/policy has the model."""
+
+import re
+
+from tests.native import harness
+from tests.support import testkit
+
+MODEL = harness.BUILD / "tests/unit/policy/policy-model"
+
+
+class Model(testkit.TestCase):
+    def test_a_million_random_events_break_no_promise(self):
+        summary = self.execute([MODEL, 1, 1000000], timeout=600).stdout
+        events, *happenings = map(int, re.findall(r"\d+", summary))
+        self.assertEqual(events, 1000000)
+        self.assertTrue(all(count > 1000 for count in happenings), summary)
+
+    def test_it_catches_a_step_taken_out_of_the_hand_over(self):
+        for step, promise in (("clean", "a ready GPU is clean"), ("holder-check", "last tenant holds it|no dirty"),
+                              ("restore", "the previous power level comes back"),
+                              ("slice-clean", "a clean comes between slices"),
+                              ("wait-for-stop", "nobody runs during a clean")):
+            with self.subTest(step):
+                self.assertRegex(self.execute([f"{MODEL}-without-{step}", 1, 100000], status=1).stdout, promise)

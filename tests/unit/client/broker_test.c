@@ -1,0 +1,217 @@
+/* The library's threads against the worker's, in one process, which is where ThreadSanitizer can see both. */
+#include "client/lib/lease/lease.h"
+#include "tests/support/mock_kfd.h"
+#include "tests/support/tree.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum {
+    THREADS = 4,
+    ROUNDS = 20,
+    SIZE = 4096
+};
+
+static struct client client;
+static pthread_t worker;
+static int worker_socket, silent_daemon;
+static struct gpuvalet_lease *lease;
+static struct gpuvalet_queue *shared_queue;
+
+static void *run_worker(void *unused)
+{
+    struct error error;
+
+    (void)unused;
+    return mock_serve(&client, worker_socket, &error) == 0 ? NULL : &client;
+}
+
+static int start_worker(void **state)
+{
+    int ends[2];
+
+    (void)state;
+    mock_client_open(&client, "", 0);
+    assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
+    silent_daemon = ends[1];
+    assert_int_equal(lease_adopt(&(struct lease_key){.id = 1}, ends[0], &lease), 0);
+    assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
+    lease->worker_socket = ends[0];
+    worker_socket = ends[1];
+    assert_int_equal(pthread_create(&worker, NULL, run_worker, NULL), 0);
+    return gpuvalet_queue_new(lease, 0, GPUVALET_SDMA, SIZE, &shared_queue);
+}
+
+static int stop_worker(void **state)
+{
+    void *failure;
+
+    (void)state;
+    lease_abandon(lease);
+    pthread_join(worker, &failure);
+    mock_client_close(&client);
+    close(worker_socket);
+    close(silent_daemon);
+    return failure != NULL;
+}
+
+static bool fills(struct gpuvalet_queue *queue, enum gpuvalet_memory memory, uint8_t value)
+{
+    struct gpuvalet_buffer *buffer;
+    uint8_t found[SIZE], expected[SIZE];
+    uint64_t ticket;
+
+    memset(expected, value, SIZE);
+    bool done = gpuvalet_buffer_new(lease, 0, memory, SIZE, &buffer) == 0 &&
+                gpuvalet_queue_fill(queue, buffer, 0, value * 0x01010101U, SIZE, &ticket) == 0 &&
+                gpuvalet_queue_wait(queue, ticket, 60000) == 0 && gpuvalet_buffer_read(buffer, 0, found, SIZE) == 0;
+    gpuvalet_buffer_free(buffer);
+    return done && memcmp(found, expected, SIZE) == 0;
+}
+
+static void *fill_on_the_shared_queue(void *successes)
+{
+    for (int round = 1; round <= ROUNDS; round++)
+        *(int *)successes += fills(shared_queue, round % 2 ? GPUVALET_GTT : GPUVALET_VRAM, round);
+    return NULL;
+}
+
+static void *fill_on_new_queues(void *successes)
+{
+    for (int round = 1; round <= ROUNDS; round++) {
+        struct gpuvalet_queue *queue;
+        *(int *)successes +=
+            gpuvalet_queue_new(lease, 0, GPUVALET_SDMA, SIZE, &queue) == 0 && fills(queue, GPUVALET_GTT, round);
+        gpuvalet_queue_free(queue);
+    }
+    return NULL;
+}
+
+static void all_succeed(void *(*work)(void *))
+{
+    pthread_t threads[THREADS];
+    int successes[THREADS] = {0};
+
+    for (size_t i = 0; i < THREADS; i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, work, &successes[i]), 0);
+    for (size_t i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+    for (size_t i = 0; i < THREADS; i++)
+        assert_int_equal(successes[i], ROUNDS);
+}
+
+static void threads_share_a_queue_and_the_staging_buffer(void **state)
+{
+    (void)state;
+    all_succeed(fill_on_the_shared_queue);
+}
+
+static void queues_come_and_go_beside_each_other(void **state)
+{
+    (void)state;
+    all_succeed(fill_on_new_queues);
+}
+
+static void *wait_for_a_hang(void *successes)
+{
+    uint64_t ticket;
+    int r = gpuvalet_queue_submit(shared_queue, NULL, 0, &ticket);
+
+    if ((r < 0 ? r : gpuvalet_queue_wait(shared_queue, ticket, 60000)) == -EDEADLK)
+        *(int *)successes = ROUNDS;
+    return NULL;
+}
+
+/* The mock runs no AQL packet. */
+static void a_hang_wakes_every_waiter(void **state)
+{
+    (void)state;
+    assert_int_equal(gpuvalet_queue_new(lease, 0, GPUVALET_AQL, 0, &shared_queue), 0);
+    assert_int_equal(gpuvalet_lease_set_hang_limit(lease, 20), 0);
+    all_succeed(wait_for_a_hang);
+}
+
+static void a_client_is_never_given_the_buffer_that_the_driver_mistook_for_its_own(void **state)
+{
+    struct gpuvalet_buffer *buffer;
+
+    (void)state;
+    mock_mistake_exports(3);
+    assert_true(fills(shared_queue, GPUVALET_GTT, 7));
+    mock_mistake_exports(UINT32_MAX);
+    assert_int_equal(gpuvalet_buffer_new(lease, 0, GPUVALET_GTT, SIZE, &buffer), -ESTALE);
+}
+
+static void *splice_completions(void *full_socket)
+{
+    int fd = gpuvalet_queue_fd(shared_queue);
+
+    (void)splice(fd, NULL, *(int *)full_socket, NULL, 1, 0);
+    return NULL;
+}
+
+/* A splice from a pipe keeps the pipe's lock for as long as it waits. */
+static void a_client_s_use_of_a_queue_s_descriptor_does_not_block_the_worker(void **state)
+{
+    static const char filling[SIZE];
+    struct pollfd completion = {.fd = gpuvalet_queue_fd(shared_queue), .events = POLLIN};
+    pthread_t splicer;
+    int ends[2];
+
+    (void)state;
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+    while (send(ends[0], filling, sizeof(filling), MSG_DONTWAIT) > 0)
+        continue;
+    assert_true(fills(shared_queue, GPUVALET_GTT, 1));
+    assert_int_equal(poll(&completion, 1, 60000), 1);
+    assert_int_equal(pthread_create(&splicer, NULL, splice_completions, &ends[0]), 0);
+    for (int round = 1; round <= ROUNDS; round++)
+        assert_true(fills(shared_queue, GPUVALET_GTT, round));
+    assert_true(send(completion.fd, "", 1, MSG_NOSIGNAL) < 0 && errno == EPIPE);
+    close(ends[1]);
+    pthread_join(splicer, NULL);
+    close(ends[0]);
+}
+
+static void a_direct_doorbell_is_let_go_when_the_worker_ends(void **state)
+{
+    struct direct_doorbell doorbell = {0};
+    int page = memfd_create("doorbell", 0);
+    int ends[2] = {-1, -1};
+    uint64_t rung = 0;
+
+    (void)state;
+    assert_true(ftruncate(page, SIZE) == 0 && pipe(ends) == 0);
+    direct_doorbell_open(&doorbell, page, ends[0]);
+    direct_doorbell_ring(&doorbell, 7);
+    close(ends[1]);
+    direct_doorbell_close(&doorbell);
+    assert_int_equal(read(page, &rung, sizeof(rung)), sizeof(rung));
+    assert_int_equal(rung, 7);
+    assert_null(doorbell.page);
+    close(ends[0]);
+    close(page);
+}
+
+#define WITH_WORKER(test) cmocka_unit_test_setup_teardown(test, start_worker, stop_worker)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        WITH_WORKER(threads_share_a_queue_and_the_staging_buffer),
+        WITH_WORKER(queues_come_and_go_beside_each_other),
+        WITH_WORKER(a_hang_wakes_every_waiter),
+        WITH_WORKER(a_client_is_never_given_the_buffer_that_the_driver_mistook_for_its_own),
+        WITH_WORKER(a_client_s_use_of_a_queue_s_descriptor_does_not_block_the_worker),
+        cmocka_unit_test(a_direct_doorbell_is_let_go_when_the_worker_ends),
+    };
+
+    signal(SIGPIPE, SIG_IGN); /* as the worker's main does */
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
