@@ -5,6 +5,8 @@ subdir('fuzz')
 subdir('bench')
 subdir('native/programs')
 subdir('guest/programs')
+# What runs again under ThreadSanitizer.
+alias_target('threaded', lease_driver, threaded_tests)
 if get_option('driver_headers') != ''
   subdir('emulator')
 endif

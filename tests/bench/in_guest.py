@@ -9,7 +9,6 @@ import subprocess
 import sys
 import time
 
-
 from tests.bench.figures import Timing, compare, measure, report
 from tests.support.guest import cluster
 

@@ -12,15 +12,10 @@ import subprocess
 import sys
 import time
 
-
-TOP = pathlib.Path(__file__).resolve().parents[2]
-
 from tests.bench import busy_year
 from tests.bench.figures import Timing, compare, measure, report
-from tests.support import trees, wire
+from tests.support import paths, trees, wire
 
-BUILD = TOP / "build/default"
-PROGRAMS = BUILD / "tests/bench"
 RUN = pathlib.Path("/run")
 CORES = sorted(os.sched_getaffinity(0))[:2]
 PLACEMENTS = {"one core": CORES[0], "two cores": CORES[-1]}  # of the client; servers are on the first
@@ -54,14 +49,14 @@ def isolate():
         pathlib.Path("/proc/self/autogroup").write_text(str(os.nice(0)))
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
-    subprocess.Popen([PROGRAMS / "bench-server", "sink"], stdin=bound(RUN / "systemd/journal/socket", socket.SOCK_DGRAM))
+    subprocess.Popen([paths.built("bench-server", "default"), "sink"], stdin=bound(RUN / "systemd/journal/socket", socket.SOCK_DGRAM))
 
 
 def start_peers(peers):
     """They last as long as the namespace."""
     pinned = on_core(CORES[0])
     for mode in ("echo", "polled", "stored"):
-        subprocess.Popen([PROGRAMS / "bench-server", mode], stdin=bound(RUN / mode, socket.SOCK_SEQPACKET),
+        subprocess.Popen([paths.built("bench-server", "default"), mode], stdin=bound(RUN / mode, socket.SOCK_SEQPACKET),
                          stdout=open(RUN / f"{mode}.records", "w"), **pinned)
 
     ready, announce = os.pipe()
@@ -99,7 +94,7 @@ class Daemon(contextlib.AbstractContextManager):
     def start(self):
         stderr = os.fstat(sys.stderr.fileno())
         self.process = subprocess.Popen(
-            [BUILD / "daemon/server/gpuvaletd", "--config", self.directory / "conf", "--socket", self.socket,
+            [paths.built("gpuvaletd", "default"), "--config", self.directory / "conf", "--socket", self.socket,
              "--state-dir", self.directory / "state", "--root", self.directory / "root"],
             env={"NOTIFY_SOCKET": self.directory / "notify", "WATCHDOG_USEC": "30000000",
                  "JOURNAL_STREAM": f"{stderr.st_dev}:{stderr.st_ino}"})
@@ -135,14 +130,14 @@ class Daemon(contextlib.AbstractContextManager):
             self.start()
             for number in range(users):
                 self.ask(FIRST_CROWD_UID + number, taken[(number + turn) % len(taken)])
-        status = subprocess.run([BUILD / "client/cli/gpuvalet", "status", "--json"], env={"GPUVALET_SOCKET": self.socket},
+        status = subprocess.run([paths.built("gpuvalet", "default"), "status", "--json"], env={"GPUVALET_SOCKET": self.socket},
                                 stdout=subprocess.PIPE, check=True).stdout
         if (waiting := len(json.loads(status)["waiting"])) != users * waiting_each:
             sys.exit(f"{waiting} requests wait, and {users * waiting_each} should")
 
 
 def requests(core, *contenders):
-    return measure(PROGRAMS / "bench-requests", *contenders, **on_core(core))
+    return measure(paths.built("bench-requests", "default"), *contenders, **on_core(core))
 
 
 def request():
@@ -183,14 +178,14 @@ def flood():
     for kind, words in (("50", "status on 50 connections"), ("1000", "status on 1,000 connections"),
                         ("leases", "leases and releases"), ("connections", "connections that wait for no answer")):
         with Daemon(f"flood-{kind}") as daemon:
-            status, revoke, flooded_status, flooded_revoke, rate = measure(PROGRAMS / "bench-flood", daemon.socket, kind,
+            status, revoke, flooded_status, flooded_revoke, rate = measure(paths.built("bench-flood", "default"), daemon.socket, kind,
                                                                            **on_core(CORES[1]))
         compare(f"`status` in a flood of {words} ({rate:,} a second)", flooded_status, "In quiet", status, 2, "p99")
         compare("`revoke` in the same", flooded_revoke, "In quiet", revoke, 2, "p99")
 
 
 def doorbell():
-    program = PROGRAMS / "bench-doorbell"
+    program = paths.built("bench-doorbell", "default")
     relay, line = measure(program, "awake")
     compare("A relayed doorbell, relay awake", relay, "One cache line, one way", line, 1.5)
     calls, = measure(program, "calls")
@@ -210,7 +205,7 @@ def run_history(daemon, options, uid):
 
 
 def history():
-    shutil.copy(BUILD / "client/cli/gpuvalet", RUN)  # where another user can run it
+    shutil.copy(paths.built("gpuvalet", "default"), RUN)  # where another user can run it
     with Daemon("history") as daemon:
         daemon.stop()
         files = busy_year.write(daemon.directory / "state", 10**6)

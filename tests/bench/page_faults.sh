@@ -1,17 +1,15 @@
 #!/bin/bash
-# page_faults.sh [BUILD_DIRECTORY]: page faults and CPU time without and with the library of `run --align-2m`.
+# page_faults.sh: page faults and CPU time without and with the library of `run --align-2m`.
 # Each figure is the median of five runs.
 set -euo pipefail
-build=$(realpath "${1:-$(dirname "$0")/../../build/default}")
-library=$build/client/cli/libgpuvalet-align.so
-if [[ ! -e $library ]]; then
-    echo "There is no $library: run ./dev build first." >&2
-    exit 69
-fi
+cd "$(dirname "$0")/../.."
+./dev build >&2
+library=$(python3 -m tests.support.paths default libgpuvalet-align.so)
+program=$(python3 -m tests.support.paths default page-faults)
 
 medians() {
     local runs column
-    runs=$(for _ in 1 2 3 4 5; do LD_PRELOAD=$1 "$build/tests/bench/page-faults" "$2" || exit; done) || exit
+    runs=$(for _ in 1 2 3 4 5; do LD_PRELOAD=$1 "$program" "$2" || exit; done) || exit
     for column in 1 2; do
         cut -d' ' -f"$column" <<<"$runs" | sort -n | sed -n 3p
     done | xargs printf '%10s'

@@ -13,6 +13,7 @@ HERE = pathlib.Path(__file__).resolve().parent
 
 from tests.bench import figures, in_guest, native
 from tests.guest.machine import guest
+from tests.support import paths
 
 NATIVE_TIMEOUT, GUEST_TIMEOUT = 300, 1200
 
@@ -42,7 +43,8 @@ def run_native(rows):
     # The namespace ends with its first process. native.py cannot be that: changing uid cancels --kill-child.
     command = [*(["sudo"] if os.geteuid() else []), "setpriv", "--pdeathsig", "KILL", "nice", "-n", "-20",
                "unshare", "--mount", "--pid", "--kill-child", "--mount-proc", "timeout", str(NATIVE_TIMEOUT),
-               sys.executable, "-B", HERE / "native.py", guest.output_of(HERE / "peers.sh"), *rows]
+               "env", f"PYTHONPATH={paths.TOP}", sys.executable, "-B", HERE / "native.py",
+               guest.output_of(HERE / "peers.sh"), *rows]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         lines = print_table(f"Natively: {describe_host()}.", process.stdout)
     if process.returncode:
@@ -51,8 +53,8 @@ def run_native(rows):
 
 
 def run_in_guest(rows):
-    script = f"python3 -B /mnt/bench/in_guest.py {' '.join(rows)}".encode()
-    volumes = {"bench": HERE, **({"slurm": guest.volume("slurm")} if "run" in rows else {})}
+    script = f"python3 -m tests.bench.in_guest {' '.join(rows)}".encode()
+    volumes = {"slurm": guest.volume("slurm")} if "run" in rows else {}
     with guest.Guest("mi300x-8", None, script, volumes=volumes, capture=True, timeout=GUEST_TIMEOUT) as machine:
         how = "**emulated** by QEMU" if machine.accelerator == "tcg" else "under KVM"
         lines = print_table(f"In the guest, {how}, on emulated GPUs: {describe_host()}.", machine.output)

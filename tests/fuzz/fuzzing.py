@@ -10,8 +10,8 @@ import subprocess
 import sys
 import tempfile
 
-TOP = pathlib.Path(__file__).resolve().parents[2]
 from tests.fuzz import seeds
+from tests.support import paths
 
 # `runs` is for ./dev test, which wants that share of the lines in `files` reached.
 Target = collections.namedtuple("Target", "runs percent files")
@@ -50,7 +50,7 @@ def prepared(name):
 
 def run(name, directory, *arguments, **variables):
     """Returns its status and what it said. An input that fails is kept as build/fuzz/NAME-crash-* or the like."""
-    done = subprocess.run([seeds.BUILD / "tests/fuzz" / name, "-timeout=60", f"-artifact_prefix={seeds.BUILD}/{name}-",
+    done = subprocess.run([paths.built(name, "fuzz"), "-timeout=60", f"-artifact_prefix={seeds.BUILD}/{name}-",
                            *arguments], text=True, errors="replace", stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
                           env={**os.environ, "GPUVALET_FUZZ_DIRECTORY": str(directory), "ASAN_OPTIONS": "handle_abort=1",
                                "UBSAN_OPTIONS": "print_stacktrace=1", "LLVM_PROFILE_FILE": str(directory / "profile"),
@@ -63,13 +63,19 @@ def fuzz(name, directory, corpus, *arguments):
                corpus, directory / "seeds")
 
 
+def sources(pattern):
+    if not (found := list(paths.TOP.glob(pattern))):
+        raise LookupError(f"{pattern} matches no file. Correct it in TARGETS, in tests/fuzz/fuzzing.py")
+    return found
+
+
 def reach(name, directory):
     """The lines of the target's files that the last run reached, and all that they have. The profile is kept."""
     profile = seeds.BUILD / f"{name}.profdata"
     subprocess.run(["llvm-profdata", "merge", "-o", profile, directory / "profile"], check=True)
-    wanted = {path for pattern in TARGETS[name].files.split() for path in TOP.glob(pattern)}
+    wanted = {path for pattern in TARGETS[name].files.split() for path in sources(pattern)}
     report = subprocess.check_output(["llvm-cov", "export", "-summary-only", f"-instr-profile={profile}",
-                                      seeds.BUILD / "tests/fuzz" / name])
+                                      paths.built(name, "fuzz")])
     counts = [file["summary"]["lines"] for file in json.loads(report)["data"][0]["files"]
               if (seeds.BUILD / file["filename"]).resolve() in wanted]
     return sum(lines["covered"] for lines in counts), sum(lines["count"] for lines in counts)
@@ -80,7 +86,7 @@ def main(arguments):
     if not set(arguments) <= set(TARGETS):
         print(f"Usage: ./dev fuzz [SECONDS] [TARGET]...\nThe targets are {', '.join(TARGETS)}.", file=sys.stderr)
         return os.EX_USAGE
-    subprocess.run([TOP / "tests/tools/build.sh", "fuzz"], check=True)
+    subprocess.run([paths.TOP / "tests/tools/build.sh", "fuzz"], check=True)
     failed = False
     for name in arguments or TARGETS:
         corpus = seeds.BUILD / "corpus" / name

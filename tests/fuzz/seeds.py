@@ -3,9 +3,9 @@
 import json
 import pathlib
 
-from tests.support import schema, trees
+from tests.support import paths, schema, trees
 
-BUILD = schema.TOP / "build/fuzz"
+BUILD = paths.build_directory("fuzz")
 encode = schema.Schema().encode
 TOKEN = b"t" * 16
 NEVER = 2**64 - 1
@@ -186,7 +186,7 @@ def worker_requests(_):
     def ask(tag=0, **body):
         return piece(tag, encode("worker.Request", body))
 
-    code_size = (BUILD / "tests/kernels/example_gfx942.co").stat().st_size
+    code_size = paths.built("example_gfx942.co", "fuzz").stat().st_size
     return [
         ask(allocate={"memory": "VRAM", "size": 4096}) + ask(share={"buffer": 1, "gpu": 1}) + ask(free_buffer=1),
         ask(create_queue={"engine": "SDMA", "ring_size": 4096, "direct": True}) + ask(set_hang_limit=5) +
@@ -220,11 +220,11 @@ def worker_replies(_):
 
 
 def code_object(_):
-    return [path.read_bytes() for path in sorted((BUILD / "tests/kernels").glob("*.co"))]
+    return [path.read_bytes() for path in sorted(paths.built("example_gfx942.co", "fuzz").parent.glob("*.co"))]
 
 
 def configuration(_):
-    shipped = (schema.TOP / "systemd/gpuvalet.conf").read_text()
+    shipped = (paths.TOP / "systemd/gpuvalet.conf").read_text()
     return [text.encode() for text in (
         CONFIG,
         "".join(line[1:] for line in shipped.splitlines(True) if line[1:2].isupper() or line[1:2] == "["),

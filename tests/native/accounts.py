@@ -8,6 +8,7 @@ import time
 import unittest
 
 from tests.native import harness
+from tests.support import paths
 from tests.support.testkit import TIMEOUT
 
 ADA, BRIAN, CLEO, DIRK = 61001, 61002, 61003, 61004  # the first two are local
@@ -41,7 +42,8 @@ class AccountsTest(harness.DaemonTest):
 
     def with_accounts(self, *command):
         return ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc && exec "$@"', self.etc, "env",
-                f"TEST_DIRECTORY={self.server}", f"LD_LIBRARY_PATH={harness.BUILD}/tests/native", *command]
+                f"TEST_DIRECTORY={self.server}", f"LD_LIBRARY_PATH={paths.built('libnss_directory.so.2').parent}",
+                *command]
 
     def daemon_command(self):
         return self.with_accounts(*super().daemon_command())

@@ -10,11 +10,10 @@ import signal
 import socket
 import tempfile
 
-from tests.support import testkit, trees
+from tests.support import paths, testkit, trees
 from tests.support.testkit import TIMEOUT
 
-BUILD = pathlib.Path(os.environ.get("GPUVALET_BUILD", trees.TOP / "build/sanitize"))
-PATH = f"{BUILD}/daemon/server:{BUILD}/client/cli:{os.environ['PATH']}"
+PATH = f"{paths.built('gpuvaletd').parent}:{paths.built('gpuvalet').parent}:{os.environ['PATH']}"
 BASE_CONFIG = "[Daemon]\nEnforce=no\nClean=off\n"
 
 

@@ -1,6 +1,6 @@
 """What a release has promised: its schemas, its ABI, and state and history that its daemon wrote.
 
-    python3 tests/native/release.py VERSION    records them in releases/VERSION, as root, after ./dev test native
+    /usr/bin/python3 -m tests.native.release VERSION    records them in releases/VERSION, as root, after ./dev test native
 
 test_compatibility.py holds every later build to all that is recorded, so a recording is never changed afterwards.
 """
@@ -16,7 +16,7 @@ import unittest
 
 from tests.native import harness
 from tests.native.daemon.test_reliability import ADA, BRIAN, ReliabilityTest
-from tests.support import schema
+from tests.support import paths, schema
 
 RELEASES = pathlib.Path(__file__).resolve().parent / "releases"
 RECORD_SIZE = 2048
@@ -26,10 +26,10 @@ CONFIG = "[GPU 04:00.0]\nService=ollama\n[GPU 06:00.0]\nScheduler=yes\n"
 
 def abi():
     """A line for each function, with its symbol's version and its type, and for each constant."""
-    header = schema.TOP / "client/lib/include/gpuvalet.h"
+    header = paths.source("gpuvalet.h")
     tree = subprocess.check_output(["clang", "-fsyntax-only", "-Xclang", "-ast-dump", "-xc", header], text=True)
     types = dict(re.findall(r"FunctionDecl .* (gpuvalet_\w+) '([^']*)'", tree))
-    symbols = subprocess.check_output(["nm", "--dynamic", "--defined-only", harness.BUILD / "client/lib/libgpuvalet.so.0"],
+    symbols = subprocess.check_output(["nm", "--dynamic", "--defined-only", paths.library()],
                                       text=True)
     constants = re.findall(r"(?:^ +|#define )(GPUVALET_\w+) (?:= )?(\w+)", header.read_text(), re.M)
     return [*(f"{name}@{version} {types[name]}" for name, version in re.findall(r" (gpuvalet_\w+)@@?(\S+)", symbols)),

@@ -6,7 +6,7 @@ import shutil
 
 from tests.native import harness
 from tests.support import testkit
-from tests.support.trees import TOP
+from tests.support.paths import TOP
 
 BUILD_TIMEOUT = 900
 

@@ -1,13 +1,12 @@
 """Our .proto files as tables, and their messages as dictionaries. It knows only as much of protobuf as they use."""
 
 import collections
-import pathlib
 import re
 
+from tests.support import paths
 from tests.support.wire import field, varint
 
-TOP = pathlib.Path(__file__).resolve().parents[2]
-FILES = ("proto/gpuvalet.proto", "proto/worker.proto", "daemon/server/state.proto")
+FILES = ("gpuvalet.proto", "worker.proto", "state.proto")
 SCALARS = ("bool", "int32", "int64", "uint32", "uint64", "fixed64", "string", "bytes")
 Field = collections.namedtuple("Field", "number label type")
 
@@ -16,7 +15,7 @@ def listing():
     """A line for each field and each value: "wire.Hello.version 1 required uint32", "wire.Error.Code.BUSY 3"."""
     lines = []
     for name in FILES:
-        text = re.sub(r"//.*", "", (TOP / name).read_text())
+        text = re.sub(r"//.*", "", paths.source(name).read_text())
         scope, entries, types = [], [], set()
         for words in map(str.split, re.findall(r"[^;{}]*[;{}]", re.sub(r"([;{}])", r" \1", text))):
             path = ".".join(filter(None, scope))

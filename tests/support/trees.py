@@ -9,8 +9,9 @@ import subprocess
 import tempfile
 import unittest
 
-TOP = pathlib.Path(__file__).resolve().parents[2]
-RECORDINGS = pathlib.Path(os.environ.get("GPUVALET_RECORDINGS", TOP.parent / "shared/sysfs"))
+from tests.support import paths
+
+RECORDINGS = pathlib.Path(os.environ.get("GPUVALET_RECORDINGS", paths.TOP.parent / "shared/sysfs"))
 TOPOLOGY = "sys/devices/virtual/kfd/kfd/topology"
 
 

@@ -36,7 +36,7 @@ case $flavour in
 default) with_meson ;;
 sanitize) with_meson -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1 -Dwerror=true ;;
 thread)
-    targets=(tests/native/lease-driver tests/unit/{broker,history,relay}_test)
+    targets=(threaded)
     with_meson -Db_sanitize=thread -Db_lundef=false -Doptimization=1
     ;;
 fuzz)

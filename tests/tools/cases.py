@@ -1,9 +1,9 @@
-"""Lists or runs the unittest cases of one directory, and reports each as a line of JSON.
+"""Lists or runs the unittest cases of one suite, and reports each as a line of JSON.
 
-    cases.py DIRECTORY            lists them, with the guests that they ask for
-    cases.py DIRECTORY NAME...    runs those
+    cases.py SUITE            lists those under tests/SUITE, with the guests that they ask for
+    cases.py SUITE NAME...    runs those
 
-It is one process for each directory, on the host or in the guest; run_tests.py reads it.
+It runs on the host or in the guest, and run_tests.py reads its reports.
 """
 
 import json
@@ -11,6 +11,8 @@ import os
 import sys
 import time
 import unittest
+
+from tests.support import paths
 
 # Whatever the cases and their children print must not be taken for a report.
 REPORTS = os.fdopen(os.dup(1), "w", buffering=1)
@@ -73,13 +75,14 @@ def flatten(suite):
         yield from flatten(item) if isinstance(item, unittest.TestSuite) else [item]
 
 
-def main(directory, *names):
-    sys.path.insert(0, directory)
+def main(suite, *names):
     loader = unittest.TestLoader()
     if names:
         loader.loadTestsFromNames(names).run(Result())
         return
-    cases = list(flatten(loader.discover(directory)))
+    files = sorted((paths.TOP / "tests" / suite).rglob("test_*.py"), key=lambda path: path.name)
+    modules = [".".join(path.relative_to(paths.TOP).with_suffix("").parts) for path in files]
+    cases = list(flatten(loader.loadTestsFromNames(modules)))
     if loader.errors:
         sys.exit("\n".join(loader.errors))
     for case in cases:

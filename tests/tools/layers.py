@@ -1,11 +1,10 @@
 """Checks that each folder includes only what its layer may use, and that the event loop calls nothing that stalls."""
 
 import os
-import pathlib
 import re
 import sys
 
-TOP = pathlib.Path(__file__).resolve().parents[2]
+from tests.support.paths import TOP
 
 # The libraries, by how the names of their headers begin.
 LIBRARIES = {

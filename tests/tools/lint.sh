@@ -25,7 +25,7 @@ files() {
 check() {
     case $1 in
     format) files -name '*.[ch]' | xargs -0r clang-format --dry-run --Werror ;;
-    layers) python3 tests/tools/layers.py ;;
+    layers) python3 -m tests.tools.layers ;;
     shell)
         files -true | xargs -0r awk 'FNR == 1 && /^#(!.*[\/ ](ba)?sh$| shellcheck)/ { print FILENAME } { nextfile }' |
             xargs -r shellcheck --external-sources
@@ -33,7 +33,7 @@ check() {
     python) files -name '*.py' | xargs -0r pyflakes3 ;;
     tidy)
         tests/tools/build.sh default && tests/tools/build.sh emulator &&
-            files -name '*.c' | xargs -0r python3 tests/tools/tidy.py
+            files -name '*.c' | xargs -0r python3 -m tests.tools.tidy
         ;;
     esac
 }

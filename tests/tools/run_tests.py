@@ -1,21 +1,22 @@
-"""./dev test: builds, then runs the unit, native, fuzz and guest tests, two jobs at a time, and counts their cases."""
+"""./dev test: builds, then runs the suites under tests/, two jobs at a time, and counts their cases."""
 
 import collections
 import concurrent.futures
 import json
 import os
-import pathlib
 import re
 import subprocess
 import sys
 import threading
 import time
 
-TOP = pathlib.Path(__file__).resolve().parents[2]
-from tests.guest.machine import guest, image, machines
+from tests.guest.machine import guest, machines
+from tests.support import paths
 
-SUITES = ("unit", "native", "fuzz", "guest")
-SANITIZED = TOP / "build/sanitize"
+SUITES = ("unit", "native", "packaging", "fuzz", "guest")
+BUILDS = {"native": "sanitize", "packaging": "sanitize", "fuzz": "fuzz"}  # what each suite runs on the host
+CASES = ("-m", "tests.tools.cases")
+SANITIZED = paths.build_directory("sanitize")
 SANITIZER_OPTIONS = {"UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1"}
 JOBS = int(os.environ.get("GPUVALET_TEST_JOBS", 2))
 JOB_TIMEOUT = 2400
@@ -33,6 +34,7 @@ class Tally:
     def add(self, where, name, outcome, detail=None, seconds=0):
         if outcome == "skipped" and os.environ.get("CI") == "true":
             outcome, detail = "failed", f"CI allows no skip: {detail}"
+        name = re.sub(r"^tests\.\w+\.", "", name)
         line = f"{dict(passed='ok', failed='FAILED', skipped='skip')[outcome]:6} {where}: {name}"
         if seconds >= 1:
             line += f" ({seconds:.0f} s)"
@@ -79,28 +81,33 @@ def run_unit_program(test, pattern):
         tally.add(where, f"exit status {done.returncode}", "failed", done.stdout[-6000:])
 
 
+def run_unit(pattern):
+    guest.build("sanitize")
+    for test in json.loads((SANITIZED / "meson-info/intro-tests.json").read_text()):
+        run_unit_program(test, pattern)
+
+
 def list_cases(suite, pattern, with_slow):
-    listing = guest.output_of(sys.executable, TOP / "tests/tools/cases.py", TOP / "tests" / suite)
-    cases = map(json.loads, listing.splitlines())
-    return [case for case in cases if pattern.search(case["name"]) and (with_slow or not case["slow"])]
-
-
-def run_cases(suite, flavour, pattern, with_slow):
-    if names := [case["name"] for case in list_cases(suite, pattern, with_slow)]:
-        guest.build(flavour)
-        command = ["timeout", str(JOB_TIMEOUT), sys.executable, TOP / "tests/tools/cases.py", TOP / "tests" / suite]
-        with subprocess.Popen(command + names, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
-                              env={**os.environ, **SANITIZER_OPTIONS, "GPUVALET_BUILD": str(SANITIZED)}) as runner:
-            tally.add_reports(suite, names, runner.stdout)
-
-
-def run_native(suites, pattern, with_slow):
-    if "unit" in suites:
+    if BUILDS.get(suite) == "sanitize":  # these modules look programs up as they are imported
         guest.build("sanitize")
-        for test in json.loads((SANITIZED / "meson-info/intro-tests.json").read_text()):
-            run_unit_program(test, pattern)
-    if "native" in suites:
-        run_cases("native", "sanitize", pattern, with_slow)
+    cases = map(json.loads, guest.output_of(sys.executable, *CASES, suite).splitlines())
+    return [{**case, "suite": suite} for case in cases
+            if pattern.search(case["name"].split(".", 2)[2]) and (with_slow or not case["slow"])]
+
+
+def run_on_host(suite, names):
+    guest.build(BUILDS[suite])
+    with subprocess.Popen(["timeout", str(JOB_TIMEOUT), sys.executable, *CASES, suite, *names], stdin=subprocess.DEVNULL,
+                          stdout=subprocess.PIPE, env={**os.environ, **SANITIZER_OPTIONS}) as runner:
+        tally.add_reports(suite, names, runner.stdout)
+
+
+def host_jobs(cases):
+    """One job for each file."""
+    files = collections.defaultdict(list)
+    for case in cases:
+        files[case["suite"], case["name"].rsplit(".", 2)[0]].append(case["name"])
+    return [(suite, run_on_host, suite, names) for (suite, _), names in files.items()]
 
 
 def run_guest(boot, bare, cases):
@@ -118,7 +125,7 @@ def run_guest(boot, bare, cases):
             cases = [case for case in cases if name not in case["volumes"]]
     names = [case["name"] for case in cases]
     if names:
-        script = f"exec python3 {image.HOME}/tests/tools/cases.py {image.HOME}/tests/guest {' '.join(names)}"
+        script = f"exec python3 {' '.join(CASES)} guest {' '.join(names)}"
         with guest.Guest(machine, kernel, script.encode(), bare, volumes, capture=True,
                          timeout=JOB_TIMEOUT) as running:
             tally.add_reports(where, names, running.output)
@@ -135,10 +142,10 @@ def weight(boot, cases):
     return gpus * BOOT_WEIGHT + sum(SLOW_WEIGHT if case["slow"] else 1 for case in cases)
 
 
-def guest_jobs(pattern, with_slow, only):
+def guest_jobs(cases, with_slow, only):
     boots = collections.defaultdict(list)
     # Those without the daemon go together, as each change between the two kinds costs a reset.
-    for case in sorted(list_cases("guest", pattern, with_slow), key=lambda case: (case["last"], not case["daemon"])):
+    for case in sorted(cases, key=lambda case: (case["last"], not case["daemon"])):
         for machine in case["machines"]:
             kernel = machine.partition("@")[2]
             if not (machine in only if only else not kernel or with_slow and kernel != machines.ONLY_BY_NAME):
@@ -166,15 +173,17 @@ def main(arguments):
     try:
         (pattern,) = map(re.compile, arguments or [""])
     except (ValueError, re.error):
-        print("Usage: ./dev test [--all] [--on=MACHINE[@KERNEL]] [unit|native|fuzz|guest] [REGULAR_EXPRESSION]",
+        print("Usage: ./dev test [--all] [--on=MACHINE[@KERNEL]] [unit|native|packaging|fuzz|guest] [REGULAR_EXPRESSION]",
               file=sys.stderr)
         return os.EX_USAGE
     start = time.monotonic()
-    jobs = guarded("guest", guest_jobs, pattern, with_slow, only) or [] if "guest" in suites else []
-    if "fuzz" in suites:
-        jobs.insert(1, ("fuzz", run_cases, "fuzz", "fuzz", pattern, with_slow))
-    if "unit" in suites or "native" in suites:
-        jobs.insert(1, ("native", run_native, suites, pattern, with_slow))
+    cases = [case for suite in suites if suite != "unit"
+             for case in guarded(suite, list_cases, suite, pattern, with_slow) or []]
+    # The host's jobs are short, so they come last and keep both cores busy until the end.
+    jobs = guest_jobs([case for case in cases if case["machines"]], with_slow, only)
+    jobs += host_jobs([case for case in cases if not case["machines"]])
+    if "unit" in suites:
+        jobs.append(("unit", run_unit, pattern))
     with concurrent.futures.ThreadPoolExecutor(JOBS) as pool:
         list(pool.map(lambda job: guarded(*job), jobs))
     if not tally.counts:

@@ -9,7 +9,8 @@ import shlex
 import subprocess
 import sys
 
-TOP = pathlib.Path(__file__).resolve().parents[2]
+from tests.support.paths import TOP
+
 # The analyser's default budget of paths for each function takes ten times as long.
 COMMON_FLAGS = ["-w", "-Xclang", "-analyzer-config", "-Xclang", "max-nodes=20000"]
 

@@ -23,10 +23,14 @@ unit_tests = {
 
 # They run under the sanitizers. Elsewhere they are known to the linter, and not built.
 sanitized = get_option('b_sanitize') != 'none'
+threaded_tests = []
 foreach path, dependencies : unit_tests
   name = path.split('/')[1]
   program = executable(name + '_test', path + '_test.c', include_directories: top, dependencies: [cmocka, dependencies],
     build_by_default: sanitized)
+  if name in ['broker', 'history', 'relay']
+    threaded_tests += program
+  endif
   if sanitized
     test(path, program)
   endif

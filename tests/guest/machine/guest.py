@@ -19,8 +19,9 @@ import threading
 import time
 
 from tests.guest.machine import image
-from tests.guest.machine.image import BUILD, HERE, TOP
+from tests.guest.machine.image import BUILD, HERE
 from tests.guest.machine.machines import KERNELS, MACHINES
+from tests.support import paths
 
 BOOT_TIMEOUT = 300
 MEMORY = "2G"
@@ -75,9 +76,9 @@ def progress(text):
 
 @once
 def build(flavour):
-    if not (TOP / "build" / flavour).exists():
+    if not paths.build_directory(flavour).exists():
         progress(f"Building build/{flavour} (the log is build/{flavour}.log)")
-    if warnings := output_of(TOP / "tests/tools/build.sh", flavour):
+    if warnings := output_of(paths.TOP / "tests/tools/build.sh", flavour):
         progress(warnings)
 
 
@@ -157,8 +158,7 @@ class Guest:
         """Returns once it listens and has written the firmware."""
         gpus = [f"{gpu},bus={bus}" for bus, gpu in self.machine.gpus.items()]
         with open(self.directory / "emulator.log", "w") as log:
-            self.emulator = subprocess.Popen([*DIES_WITH_US, TOP / "build/emulator/tests/emulator/emulator",
-                                              self.directory, *gpus],
+            self.emulator = subprocess.Popen([*DIES_WITH_US, paths.built("emulator", "emulator"), self.directory, *gpus],
                                              stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log)
         with self.emulator.stdout as ready:
             ready.read()

@@ -1,16 +1,16 @@
 """What one boot adds to the cached root file system: an initramfs, and an archive that it unpacks over the root."""
 
 import io
-import json
 import os
 import pathlib
 import shutil
 import subprocess
 import tarfile
 
+from tests.support import paths
+
 HERE = pathlib.Path(__file__).resolve().parent
-TOP = HERE.parents[2]
-BUILD = TOP / "build/default"
+BUILD = paths.build_directory("default")
 HOME = "/opt/gpuvalet"
 
 # They cost seconds of an emulated boot, or would start in the middle of a test.
@@ -64,7 +64,7 @@ class Overlay(tarfile.TarFile):
 
 
 def add_test_programs(overlay):
-    for target in json.loads((BUILD / "meson-info/intro-targets.json").read_text()):
+    for target in paths.targets("default"):
         program = pathlib.Path(target["filename"][0])
         unit_test = program.is_relative_to(BUILD / "tests/unit")
         if target["type"] == "executable" and not target["installed"] and not unit_test and program.exists():
@@ -79,10 +79,11 @@ def write_overlay(path, product, files):
             overlay.link(f"/etc/systemd/system/{unit}", "/dev/null")
         for unit in DISABLED:
             overlay.link(f"/etc/systemd/system/multi-user.target.wants/{unit}", "/dev/null")
-        for directory in ("tests/guest", "tests/tools"):
-            overlay.copy(TOP / directory, f"{HOME}/{directory}")
+        for module in (paths.TOP / "tests").rglob("*.py"):
+            overlay.copy(module, f"{HOME}/{module.relative_to(paths.TOP)}")
+        overlay.put("/usr/lib/python3/dist-packages/gpuvalet-tests.pth", f"{HOME}\n".encode())
         add_test_programs(overlay)
-        overlay.copy(BUILD / "tests/guest/programs/driver_trace.bpf.o", f"{HOME}/driver_trace.bpf.o")
+        overlay.copy(paths.built("driver_trace.bpf.o", "default"), f"{HOME}/driver_trace.bpf.o")
         if product and product.exists():
             overlay.copy(product, "")
             if any(product.rglob("gpuvalet.service")):

@@ -13,7 +13,7 @@ from tests.support.wire import field
 SOCKET = "/run/gpuvalet/socket"
 JOB, BROKERED = 1, 3
 PYTHON = ["python3", "-c"]
-IMPORTS = f"import os, socket, sys; sys.path.insert(0, {os.path.dirname(wire.__file__)!r}); import wire\n"
+IMPORTS = "import os, socket, sys; from tests.support import wire\n"
 
 
 class Descriptors(harness.GuestTest):

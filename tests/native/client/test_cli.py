@@ -9,11 +9,11 @@ import time
 import unicodedata
 
 from tests.native import harness
-from tests.support import testkit, trees
+from tests.support import paths, testkit
 from tests.support.terminal import Terminal
 
 HOSTILE = 'a\x1b[31mb\n"c" \\ \x9b2J \u202e d\u00e9\u6f22'
-COMPLETIONS = trees.TOP / "client/completions"
+COMPLETIONS = paths.source("gpuvalet.bash").parent
 
 
 def columns(line):
@@ -49,7 +49,7 @@ class CliTest(harness.DaemonTest):
 
 class WithoutDaemon(CliTest):
     def test_help_fits_and_the_manual_has_every_command_and_option(self):
-        manual = (trees.TOP / "man/gpuvalet.1").read_text().replace("\\-", "-")
+        manual = (paths.TOP / "man/gpuvalet.1").read_text().replace("\\-", "-")
         self.assertRegex(self.gpuvalet("--version").stdout, r"\Agpuvalet \d+\.\d+\.\d+\n\Z")
         self.assertIn("run", self.commands())
         for command in self.commands():

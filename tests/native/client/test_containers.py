@@ -5,9 +5,10 @@ import os
 import shlex
 
 from tests.native import harness
+from tests.support import paths
 
-HOOK = harness.BUILD / "client/container/gpuvalet-oci-hook"
-WRAPPER = harness.BUILD / "client/container/gpuvalet-runc"
+HOOK = paths.built("gpuvalet-oci-hook")
+WRAPPER = paths.built("gpuvalet-runc")
 MINORS = (128, 136)
 DENY = {"allow": False, "access": "rwm"}
 ALLOW = {"allow": True, "access": "rwm"}

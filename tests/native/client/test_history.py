@@ -7,9 +7,8 @@ import signal
 import socket
 import time
 
-from tests.native import harness
 from tests.native.daemon.test_reliability import ADA, BRIAN, ReliabilityTest, needs_root
-from tests.support import testkit
+from tests.support import paths, testkit
 
 HOUR = 3600 * 1000
 NOTE = 'a "b"\n\x1b[2J\u202e'
@@ -171,7 +170,7 @@ class Users(HistoryTest):
 
     def as_user(self, uid):
         if not (self.directory / "gpuvalet").exists():
-            shutil.copy(harness.BUILD / "client/cli/gpuvalet", self.directory)  # where another user can run it
+            shutil.copy(paths.built("gpuvalet"), self.directory)  # where another user can run it
         return {"user": uid, "group": uid, "extra_groups": [], "env": {"PATH": str(self.directory)}}
 
     def lines_sent_to(self, uid):

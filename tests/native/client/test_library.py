@@ -6,11 +6,11 @@ import re
 import signal
 
 from tests.native import harness
-from tests.support import trees
+from tests.support import paths
 from tests.support.lease_driver import ACTIVE, ENDED, EXPIRED, NATIVE, REFUSED, RELEASED, REVOKED, THREADS, LeaseDriver
 
-HEADER = trees.TOP / "client/lib/include/gpuvalet.h"
-LIBRARY = harness.BUILD / "client/lib/libgpuvalet.so.0"
+HEADER = paths.source("gpuvalet.h")
+LIBRARY = paths.library()
 
 
 class Interface(harness.DaemonTest):
@@ -27,16 +27,16 @@ class Interface(harness.DaemonTest):
     def test_the_header_stands_alone_in_c_and_cxx(self):
         for language in (["-xc", "-std=c99"], ["-xc++", "-std=c++11"]):
             self.execute(["clang", *language, "-Wall", "-Wextra", "-pedantic", "-Werror", "-fsyntax-only", HEADER])
-        self.assertNotIn("protobuf", (harness.BUILD / "meson-private/gpuvalet.pc").read_text())
+        self.assertNotIn("protobuf", (paths.installed("gpuvalet.pc")).read_text())
 
     def test_the_manual_names_every_function(self):
-        manual = set(re.findall(r"gpuvalet_\w+", (trees.TOP / "man/libgpuvalet.3").read_text()))
+        manual = set(re.findall(r"gpuvalet_\w+", (paths.TOP / "man/libgpuvalet.3").read_text()))
         self.assertEqual(self.declared() - manual, set())
 
 
 class LibraryTest(harness.DaemonTest):
     def driver(self):
-        driver = LeaseDriver(self, harness.BUILD / "tests/native/lease-driver")
+        driver = LeaseDriver(self, paths.built("lease-driver"))
         self.addCleanup(self.finish_quietly, driver.process)
         return driver
 

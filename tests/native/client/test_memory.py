@@ -6,9 +6,10 @@ import random
 import sys
 
 from tests.native import harness
+from tests.support import paths
 
-PROBE = harness.BUILD / "tests/native/allocator-probe"
-ALIGNER = harness.BUILD.resolve() / "client/cli/libgpuvalet-align.so"
+PROBE = paths.built("allocator-probe")
+ALIGNER = paths.built("libgpuvalet-align.so")
 RDNA3, MI100, MI200, RENOIR = (11, 0, 0), (9, 4, 1), (9, 4, 2), (9, 3, 0)
 SHOW = ["--", "sh", "-c", "echo $GPUVALET_GPUS ${HSA_XNACK-unset}"]
 

@@ -5,7 +5,7 @@ import subprocess
 
 from tests.native import harness
 from tests.native.daemon.test_server import AS_TENANT
-from tests.support import trees
+from tests.support import paths
 
 NAME = 'a"b\\c\x1b[2J'
 
@@ -26,7 +26,7 @@ class Metrics(harness.DaemonTest):
         return [value for (each, has), value in samples.items() if each == name and has >= labels.items()]
 
     def check_with_promtool(self):
-        fetched = subprocess.run([trees.TOP / "tests/tools/promtool.sh"], capture_output=True, text=True, timeout=600)
+        fetched = subprocess.run([paths.TOP / "tests/tools/promtool.sh"], capture_output=True, text=True, timeout=600)
         if fetched.returncode == os.EX_UNAVAILABLE:
             self.skipTest(f"promtool cannot be fetched: {fetched.stderr}")
         self.assertEqual(fetched.returncode, 0, fetched.stderr)
@@ -146,13 +146,13 @@ class Metrics(harness.DaemonTest):
 
 class Catalog(harness.DaemonTest):
     def test_every_message_id_is_in_the_catalog_and_the_docs(self):
-        ids = re.findall(r"MESSAGE_ID=(\w{32})", (trees.TOP / "daemon/server/audit.c").read_text())
+        ids = re.findall(r"MESSAGE_ID=(\w{32})", (paths.TOP / "daemon/server/audit.c").read_text())
         self.assertGreaterEqual(len(ids), 5)
-        catalog = (trees.TOP / "systemd/gpuvalet.catalog").read_text()
+        catalog = (paths.TOP / "systemd/gpuvalet.catalog").read_text()
         tree = self.tree(0)
         tree.write("usr/lib/systemd/catalog", **{"gpuvalet.catalog": catalog})
         self.execute(["journalctl", "--root", tree.root, "--update-catalog"])
         listed = self.execute(["journalctl", "--root", tree.root, "--list-catalog"]).stdout
         self.assertCountEqual(re.findall(r"(?m)^(\w{32}) gpuvalet: .", listed), ids)
-        docs = (trees.TOP / "docs/operations.md").read_text()
+        docs = (paths.TOP / "docs/operations.md").read_text()
         self.assertEqual([each for each in ids if each not in docs], [])

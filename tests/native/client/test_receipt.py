@@ -7,8 +7,8 @@ import pathlib
 import socket
 import threading
 
-from tests.native import harness
 from tests.native.daemon.test_reliability import ADA, BRIAN, WIRE, ReliabilityTest, needs_root
+from tests.support import paths
 from tests.support.lease_driver import NATIVE, LeaseDriver
 
 GIB = 1 << 30
@@ -145,7 +145,7 @@ class Live(ReceiptTest):
 
     def test_the_library_has_every_field_of_the_json(self):
         self.start_daemon()
-        driver = LeaseDriver(self, harness.BUILD / "tests/native/lease-driver")
+        driver = LeaseDriver(self, paths.built("lease-driver"))
         self.assertEqual(driver.call("receipt", 0), -errno.ENOENT)
         driver.must("acquire", NATIVE)
         lease = driver.show().id

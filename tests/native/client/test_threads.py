@@ -2,27 +2,26 @@
 
 from tests.native import harness
 from tests.native.client import test_library
-from tests.support import testkit
+from tests.support import paths, testkit
 from tests.support.lease_driver import LeaseDriver
-from tests.support.trees import TOP
 
-BUILD = TOP / "build/thread"
 OPTIONS = {"TSAN_OPTIONS": "halt_on_error=1"}
 
 
 class Sanitized(harness.DaemonTest):
-    def program(self, path):
-        self.execute([TOP / "tests/tools/build.sh", "thread"], timeout=900)
-        self.assertIn("__tsan_init", self.execute(["nm", BUILD / path]).stdout)
+    def program(self, name):
+        self.execute([paths.TOP / "tests/tools/build.sh", "thread"], timeout=900)
+        path = paths.built(name, "thread")
+        self.assertIn("__tsan_init", self.execute(["nm", path]).stdout)
         # gcc 12's runtime cannot start where the kernel spreads addresses over more than 28 bits.
         fixed = ["setarch", "--addr-no-randomize"]
-        return [*fixed, BUILD / path] if self.execute([*fixed, "true"], status=None).returncode == 0 else [BUILD / path]
+        return [*fixed, path] if self.execute([*fixed, "true"], status=None).returncode == 0 else [path]
 
 
 @testkit.slow
 class Library(Sanitized, test_library.Threads):
     def driver(self):
-        driver = LeaseDriver(self, self.program("tests/native/lease-driver"), env=OPTIONS)
+        driver = LeaseDriver(self, self.program("lease-driver"), env=OPTIONS)
         self.addCleanup(self.finish_quietly, driver.process)
         return driver
 
@@ -30,10 +29,10 @@ class Library(Sanitized, test_library.Threads):
 @testkit.slow
 class Units(Sanitized):
     def test_the_library_against_a_worker(self):
-        self.execute(self.program("tests/unit/broker_test"), env=OPTIONS)
+        self.execute(self.program("broker_test"), env=OPTIONS)
 
     def test_the_relay(self):
-        self.execute(self.program("tests/unit/relay_test"), env=OPTIONS)
+        self.execute(self.program("relay_test"), env=OPTIONS)
 
     def test_the_history_s_writer(self):
-        self.execute(self.program("tests/unit/history_test"), env=OPTIONS)
+        self.execute(self.program("history_test"), env=OPTIONS)

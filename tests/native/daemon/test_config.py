@@ -3,7 +3,7 @@
 import os
 
 from tests.native import harness
-from tests.support import trees
+from tests.support import paths
 
 
 class Configuration(harness.DaemonTest):
@@ -12,7 +12,7 @@ class Configuration(harness.DaemonTest):
         return self.execute(["gpuvaletd", "--check-config", "--config", self.config], status=status)
 
     def test_the_shipped_file_shows_the_defaults(self):
-        shipped = (trees.TOP / "systemd/gpuvalet.conf").read_text()
+        shipped = (paths.TOP / "systemd/gpuvalet.conf").read_text()
         shown = [line[1:] for line in shipped.splitlines() if line[1:2].isalpha() and line.startswith("#")]
         defaults = self.check(b"").stdout
         self.assertEqual(self.check(shipped.encode()).stdout, defaults)
@@ -24,7 +24,7 @@ class Configuration(harness.DaemonTest):
         keys = {line.split("=")[0] for line in self.check(every).stdout.splitlines() if "=" in line}
         self.assertIn("AllowGroups", keys)
         for page in "docs/configuration.md", "man/gpuvalet.conf.5":
-            self.assertEqual([key for key in keys if key not in (trees.TOP / page).read_text()], [], page)
+            self.assertEqual([key for key in keys if key not in (paths.TOP / page).read_text()], [], page)
 
     def test_a_bad_file_is_refused_with_its_line(self):
         cause = f"{self.config}:3: Clean=maybe is not valid"

@@ -2,10 +2,9 @@
 
 import re
 
-from tests.native import harness
-from tests.support import testkit
+from tests.support import paths, testkit
 
-MODEL = harness.BUILD / "tests/unit/policy/policy-model"
+MODEL = paths.built("policy-model")
 
 
 class Model(testkit.TestCase):
@@ -21,4 +20,4 @@ class Model(testkit.TestCase):
                               ("slice-clean", "a clean comes between slices"),
                               ("wait-for-stop", "nobody runs during a clean")):
             with self.subTest(step):
-                self.assertRegex(self.execute([f"{MODEL}-without-{step}", 1, 100000], status=1).stdout, promise)
+                self.assertRegex(self.execute([paths.built(f"policy-model-without-{step}"), 1, 100000], status=1).stdout, promise)

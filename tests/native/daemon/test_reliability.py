@@ -12,7 +12,7 @@ import time
 import unittest
 
 from tests.native import harness
-from tests.support import schema, testkit, wire
+from tests.support import paths, schema, testkit, wire
 from tests.support.lease_driver import NATIVE, LeaseDriver
 from tests.support.testkit import TIMEOUT
 
@@ -328,7 +328,7 @@ class Daemon(ReliabilityTest):
 
     def test_every_descriptor_of_the_daemon_and_the_library_closes_on_exec(self):
         self.start_daemon()
-        driver = LeaseDriver(self, harness.BUILD / "tests/native/lease-driver")
+        driver = LeaseDriver(self, paths.built("lease-driver"))
         driver.must("acquire", NATIVE)
         self.connect().call(history={})
         self.at_rest()
@@ -386,8 +386,8 @@ class Endurance(ReliabilityTest):
 
     def test_after_100000_leases_it_is_as_after_1000(self):
         # A sanitizer holds freed memory back.
-        self.execute([schema.TOP / "tests/tools/build.sh", "default"], timeout=900)
-        self.start_daemon(self.tree(1), "HistorySize=64K\n", env={"PATH": f"{schema.TOP}/build/default/daemon/server"})
+        self.execute([paths.TOP / "tests/tools/build.sh", "default"], timeout=900)
+        self.start_daemon(self.tree(1), "HistorySize=64K\n", env={"PATH": str(paths.built("gpuvaletd", "default").parent)})
         self.leases(1000)
         descriptors = self.at_rest()
         memory, stored = self.footprint(descriptors)
