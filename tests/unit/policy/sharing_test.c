@@ -404,7 +404,7 @@ static void a_tenant_that_will_not_stop_loses_its_lease_and_the_next_runs(void *
     assert_true(alice->lease.cause == END_REVOKED && bob->running && cleans == 1);
 }
 
-#define CASE(name) cmocka_device_test_teardown(name, stop)
+#define CASE(name) cmocka_unit_test_teardown(name, stop)
 
 static void one_user_s_workers_leave_room_for_another_s(void **state)
 {
