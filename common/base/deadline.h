@@ -1,4 +1,5 @@
-/* A deadline is a time on CLOCK_MONOTONIC, in milliseconds. */
+/* A deadline is a time on CLOCK_MONOTONIC, in milliseconds. Waits that share one deadline cannot add up to more than
+ * the timeout. */
 #pragma once
 
 #include <stdint.h>

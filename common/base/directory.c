@@ -1,6 +1,6 @@
 #include "common/base/directory.h"
 
-#include "common/base/error.h"
+#include "common/base/text.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -22,10 +22,10 @@ int directory_open(DIR **directory, const char *path_format, ...)
     va_list arguments;
 
     va_start(arguments, path_format);
-    int error = format_path(path, path_format, arguments);
+    int r = format_path(path, path_format, arguments);
     va_end(arguments);
-    if (error)
-        return error;
+    if (r)
+        return r;
     *directory = opendir(path);
     if (*directory)
         return 0;
@@ -38,9 +38,9 @@ bool path_exists(const char *path_format, ...)
     va_list arguments;
 
     va_start(arguments, path_format);
-    int error = format_path(path, path_format, arguments);
+    int r = format_path(path, path_format, arguments);
     va_end(arguments);
-    return !error && access(path, F_OK) == 0;
+    return !r && access(path, F_OK) == 0;
 }
 
 int link_name(char *name, size_t size, const char *path_format, ...)
@@ -51,10 +51,10 @@ int link_name(char *name, size_t size, const char *path_format, ...)
 
     name[0] = '\0';
     va_start(arguments, path_format);
-    int error = format_path(path, path_format, arguments);
+    int r = format_path(path, path_format, arguments);
     va_end(arguments);
-    if (error)
-        return error;
+    if (r)
+        return r;
     ssize_t length = readlink(path, target, sizeof(target) - 1);
     if (length < 0)
         return -errno;

@@ -1,4 +1,5 @@
-/* Directories and links of sysfs, by formatted path. */
+/* Directories and symbolic links, such as those of sysfs, by formatted path. A function that returns an int gives 0
+ * or a negative errno. */
 #pragma once
 
 #include <dirent.h>

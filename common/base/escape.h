@@ -1,4 +1,5 @@
-/* Other people's text, made safe to show. */
+/* Makes text that a tenant chose safe to show on a terminal or in a log. The result is valid UTF-8 with no control
+ * character. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,10 +11,10 @@
 /* Returns the length of the first UTF-8 character. A stray byte has length 1 and gives TEXT_INVALID. */
 size_t text_decode(const char *text, uint32_t *character);
 
-/* Whether a terminal would act on it: controls, line separators and changes of direction. */
+/* Whether a terminal would act on the character: controls, line separators and changes of direction. */
 bool text_is_control(uint32_t character);
 
-/* Spells controls and stray bytes as \n, \x1b or \u202e. Doing so twice changes nothing. The first cuts what does not
- * fit; the second allocates, or returns NULL. */
+/* These spell controls and stray bytes as \n, \x1b or \u202e. Escaping twice changes nothing. text_escape cuts what
+ * does not fit; text_escaped allocates, or returns NULL. */
 void text_escape(char *escaped, size_t size, const char *text);
 char *text_escaped(const char *text);

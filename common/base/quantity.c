@@ -90,7 +90,7 @@ static uint64_t fraction_worth(const char *digits, size_t count, uint64_t worth)
     return (numerator * worth + denominator - 1) / denominator;
 }
 
-/* Reads a number and its unit, which must be `*unit` or a later one, and moves both cursors past them. */
+/* Reads a number and its unit, which must be `*unit` or a smaller unit, and moves both cursors past them. */
 static int read_term(const char **text, const struct unit **unit, uint64_t *amount)
 {
     size_t whole_count = strspn(*text, DIGITS);

@@ -1,4 +1,5 @@
-/* Variables that release what they own when their scope ends. */
+/* Variables that release what they own when their scope ends. A negative descriptor and a NULL pointer own nothing,
+ * and fd_take hands a descriptor on. */
 #pragma once
 
 #include <dirent.h>

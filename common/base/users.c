@@ -1,7 +1,7 @@
 #include "common/base/users.h"
 
-#include "common/base/error.h"
 #include "common/base/scope.h"
+#include "common/base/text.h"
 
 #include <ctype.h>
 #include <grp.h>
@@ -12,7 +12,7 @@
 #define USERS_PATH "/etc/passwd"
 #define GROUPS_PATH "/etc/group"
 
-/* A line that begins with one of these stands for users of NIS, and reads as uid 0. */
+/* A line that begins with + or - stands for users of NIS, and reads as uid 0. */
 static bool is_own_entry(const char *name)
 {
     return name[0] != '+' && name[0] != '-';

@@ -1,5 +1,4 @@
-/* What kind of chip a GPU is. */
-#include "common/probe/discovery.h"
+#include "common/probe/chip.h"
 
 #include "common/base/directory.h"
 #include "common/base/file.h"
@@ -54,11 +53,6 @@ static bool is_integrated(const struct gpu *gpu)
             return true;
     }
     return gpu->gc_version / 100 == 1105 || gpu->gc_version / 100 == 1107;
-}
-
-bool gpu_is_mi300_class(const struct gpu *gpu)
-{
-    return gpu->gc_version == 90403 || gpu->gc_version == 90404 || gpu->gc_version == 90500;
 }
 
 void chip_fill(const char *root, const struct kfd_entry *entry, struct gpu *gpu)

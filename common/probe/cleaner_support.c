@@ -1,5 +1,4 @@
-/* Whether a write to run_cleaner_shader would really clean. The write itself never tells. */
-#include "common/probe/discovery.h"
+#include "common/probe/cleaner_support.h"
 
 #include "common/base/directory.h"
 #include "common/base/file.h"
@@ -13,11 +12,6 @@ enum {
     FIRST_MES_GC_VERSION = 110000,
     GC_12_1 = 120100,
 };
-
-static const struct {
-    const char *file;
-    const char *name;
-} firmwares[FIRMWARE_COUNT] = {{"me", "ME"}, {"pfp", "PFP"}, {"mec", "MEC"}, {"mes", "MES"}};
 
 /* From each gfx_v*_sw_init. */
 static const struct requirement {
@@ -54,16 +48,13 @@ static const struct requirement *requirement_for(uint32_t gc_version)
     return NULL;
 }
 
-const char *firmware_name(size_t index)
-{
-    return firmwares[index].name;
-}
-
 static void read_firmware(const char *root, const struct kfd_entry *entry, struct gpu *gpu)
 {
+    static const char *const files[FIRMWARE_COUNT] = {"me", "pfp", "mec", "mes"};
+
     for (size_t i = 0; i < FIRMWARE_COUNT; i++) {
-        uint64_t found = entry && strcmp(firmwares[i].name, "MEC") == 0 ? entry->mec_version : 0;
-        file_read_number(&found, GPU_SYSFS "/fw_version/%s_fw_version", root, gpu->pci, firmwares[i].file);
+        uint64_t found = entry && strcmp(firmware_name(i), "MEC") == 0 ? entry->mec_version : 0;
+        file_read_number(&found, GPU_SYSFS "/fw_version/%s_fw_version", root, gpu->pci, files[i]);
         gpu->firmware[i] = (uint32_t)found;
     }
 }
@@ -72,7 +63,7 @@ static void read_firmware(const char *root, const struct kfd_entry *entry, struc
 static bool firmware_suffices(const struct requirement *requirement, struct gpu *gpu)
 {
     for (size_t i = 0; i < FIRMWARE_COUNT; i++) {
-        const char *name = firmwares[i].name;
+        const char *name = firmware_name(i);
         uint32_t minimum = requirement->minimum[i];
         uint32_t found = gpu->firmware[i];
         if (found >= minimum)
@@ -90,7 +81,7 @@ static bool firmware_suffices(const struct requirement *requirement, struct gpu 
 
 /* Linux 6.12 has the file on every Vega and cleans none. The module parameter was a boolean then; a driver in which it
  * is a number makes the file only for a cleaner that is enabled. */
-static bool vega_file_is_honest(const char *root)
+static bool vega_file_means_cleaner(const char *root)
 {
     char value[16];
 
@@ -99,7 +90,7 @@ static bool vega_file_is_honest(const char *root)
 }
 
 /* The cleaner is a job on a kernel compute ring. From amdgpu_gfx_get_num_kcq and each gfx_v*_early_init. */
-static const char *why_no_ring(const char *root, const struct gpu *gpu)
+static const char *ring_obstacle(const char *root, const struct gpu *gpu)
 {
     char queues[16];
     char rings[16];
@@ -119,7 +110,7 @@ void cleaner_support_fill(const char *root, const struct kfd_entry *entry, struc
 {
     const struct requirement *requirement = requirement_for(gpu->gc_version);
     bool offered = path_exists(GPU_SYSFS "/run_cleaner_shader", root, gpu->pci);
-    const char *no_ring = offered ? why_no_ring(root, gpu) : NULL;
+    const char *no_ring = offered ? ring_obstacle(root, gpu) : NULL;
 
     read_firmware(root, entry, gpu);
     if (no_ring) {
@@ -138,7 +129,7 @@ void cleaner_support_fill(const char *root, const struct kfd_entry *entry, struc
         return;
     }
     if (offered && gpu->gc_version <= 90400)
-        offered = vega_file_is_honest(root);
+        offered = vega_file_means_cleaner(root);
     bool suffices = firmware_suffices(requirement, gpu);
     gpu->cleaner_works = offered && suffices;
     if (!offered)

@@ -1,8 +1,9 @@
-#include "common/probe/discovery.h"
+#include "common/probe/display.h"
 
 #include "common/base/directory.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
+#include "common/probe/gpu.h"
 
 #include <string.h>
 

@@ -1,8 +1,22 @@
-#include "common/probe/machine.h"
+#include "common/probe/gpu.h"
 
 #include "common/base/file.h"
 
+#include <assert.h>
 #include <string.h>
+
+const char *firmware_name(size_t index)
+{
+    static const char *const names[FIRMWARE_COUNT] = {"ME", "PFP", "MEC", "MES"};
+
+    assert(index < FIRMWARE_COUNT);
+    return names[index];
+}
+
+bool gpu_is_mi300_class(const struct gpu *gpu)
+{
+    return gpu->gc_version == 90403 || gpu->gc_version == 90404 || gpu->gc_version == 90500;
+}
 
 bool gpu_is_asleep(const char *root, const struct gpu *gpu)
 {

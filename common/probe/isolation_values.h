@@ -1,6 +1,7 @@
+/* Reads a GPU's enforce_isolation, which has one value for each active partition. */
 #pragma once
 
-#include "common/probe/machine.h"
+#include "common/probe/gpu.h"
 
 /* Of newer drivers' other values, none keeps KFD processes apart or runs the cleaner. */
 enum {

@@ -1,4 +1,4 @@
-#include "common/probe/discovery.h"
+#include "common/probe/kfd_view.h"
 
 #include "common/base/scope.h"
 #include "common/probe/pci.h"
@@ -38,7 +38,7 @@ int kfd_view_read(const char *root, bool unread, struct kfd_view *view, struct e
         int r = unread ? -EPERM : topology_node_read(root, indexes[i], &node);
         if (r == -EPERM || r == -EACCES)
             view->hidden_count++;
-        else if (r == -ENOENT || r == -ENODEV) /* it went during the scan, which the generation shows */
+        else if (r == -ENOENT || r == -ENODEV) /* the node went during the scan, which the generation shows */
             continue;
         else if (r)
             return error_set(error, r, "cannot read node %u of KFD's topology: %m", indexes[i]);

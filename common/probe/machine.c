@@ -3,8 +3,16 @@
 #include "common/base/directory.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
-#include "common/probe/discovery.h"
+#include "common/probe/chip.h"
+#include "common/probe/cleaner_support.h"
+#include "common/probe/display.h"
+#include "common/probe/kfd_view.h"
+#include "common/probe/names.h"
+#include "common/probe/node_slots.h"
+#include "common/probe/partitions.h"
 #include "common/probe/pci.h"
+#include "common/probe/shader_support.h"
+#include "common/probe/shared_memory.h"
 #include "common/probe/topology.h"
 
 #include <stddef.h>
@@ -91,7 +99,7 @@ static void blame_command_line(const char *root, struct gpu *gpu)
     }
 }
 
-static void judge_driver(const char *root, struct node_pair own, struct gpu *gpu)
+static void check_driver(const char *root, struct node_pair own, struct gpu *gpu)
 {
     link_name(gpu->driver, sizeof(gpu->driver), GPU_SYSFS "/driver", root, gpu->pci);
     if (!gpu->driver[0])
@@ -122,7 +130,7 @@ static void describe_gpu(const char *root, const struct kfd_view *view, struct n
     file_read(gpu->serial, sizeof(gpu->serial), GPU_SYSFS "/serial_number", root, gpu->pci);
     if (!gpu->serial[0] || strcmp(gpu->serial, "0") == 0) /* as on a board without its EEPROM */
         file_read(gpu->serial, sizeof(gpu->serial), GPU_SYSFS "/unique_id", root, gpu->pci);
-    judge_driver(root, own, gpu);
+    check_driver(root, own, gpu);
     chip_fill(root, entry, gpu);
     shared_memory_fill(root, entry, gpu);
     gpu->saves_waves =
@@ -156,7 +164,7 @@ static int scan_once(const char *root, struct scan *scan, struct machine *machin
     read_kfd_device(root, machine);
     for (uint32_t i = 0; i < machine->gpu_count; i++)
         describe_gpu(root, &scan->view, &scan->slots[i], &machine->gpus[i]);
-    r = node_slots_add_spares(root, machine, &scan->view, scan->slots, error);
+    r = node_slots_add_spares(root, machine->gpus, machine->gpu_count, &scan->view, scan->slots, error);
     for (uint32_t i = 0; !r && i < machine->gpu_count; i++) {
         list_nodes(&scan->slots[i], &machine->gpus[i]);
         if (machine->gpus[i].usable)

@@ -1,5 +1,4 @@
-/* The name under which a GPU is sold. */
-#include "common/probe/discovery.h"
+#include "common/probe/names.h"
 
 #include "common/base/file.h"
 #include "common/base/scope.h"

@@ -1,6 +1,4 @@
-/* Which GPU each DRM node belongs to. The nodes of partitions 1 to 7 hang on platform devices that sysfs does not link
- * to their GPU, and KFD names only those that are active. */
-#include "common/probe/discovery.h"
+#include "common/probe/node_slots.h"
 
 #include "common/base/directory.h"
 #include "common/base/scope.h"
@@ -68,25 +66,25 @@ static int spares_read(const char *root, struct spares *spares, struct error *er
 }
 
 /* The partitionable GPU with the highest render minor under `limit`. */
-static int gpu_below(const struct machine *machine, const struct node_slots *slots, int limit)
+static int gpu_below(const struct gpu *gpus, uint32_t gpu_count, const struct node_slots *slots, int limit)
 {
     int found = NO_OWNER;
 
-    for (int i = 0; i < (int)machine->gpu_count; i++) {
+    for (int i = 0; i < (int)gpu_count; i++) {
         int render = slots[i].pairs[0].render;
-        if (machine->gpus[i].usable && machine->gpus[i].partitionable && render < limit &&
+        if (gpus[i].usable && gpus[i].partitionable && render < limit &&
             (found == NO_OWNER || render > slots[found].pairs[0].render))
             found = i;
     }
     return found;
 }
 
-static void claim_by_kfd(const struct machine *machine, const struct kfd_view *view, struct spare *spare)
+static void claim_by_kfd(const struct gpu *gpus, uint32_t gpu_count, const struct kfd_view *view, struct spare *spare)
 {
     const struct kfd_entry *entry = kfd_view_find(view, spare->pair.render);
 
-    for (uint32_t i = 0; entry && i < machine->gpu_count; i++) {
-        if (kfd_entry_is_partition_of(entry, &machine->gpus[i]))
+    for (uint32_t i = 0; entry && i < gpu_count; i++) {
+        if (kfd_entry_is_partition_of(entry, &gpus[i]))
             spare->owner = (int)i;
     }
 }
@@ -107,7 +105,7 @@ static void claim_by_order(struct spares *spares, int owner, int own_render)
     }
 }
 
-int node_slots_add_spares(const char *root, const struct machine *machine, const struct kfd_view *view,
+int node_slots_add_spares(const char *root, const struct gpu *gpus, uint32_t gpu_count, const struct kfd_view *view,
                           struct node_slots *slots, struct error *error)
 {
     struct spares spares = {0};
@@ -116,9 +114,9 @@ int node_slots_add_spares(const char *root, const struct machine *machine, const
     if (r)
         return r;
     for (size_t i = 0; i < spares.count; i++)
-        claim_by_kfd(machine, view, &spares.list[i]);
-    for (int gpu = gpu_below(machine, slots, INT32_MAX); gpu != NO_OWNER;
-         gpu = gpu_below(machine, slots, slots[gpu].pairs[0].render))
+        claim_by_kfd(gpus, gpu_count, view, &spares.list[i]);
+    for (int gpu = gpu_below(gpus, gpu_count, slots, INT32_MAX); gpu != NO_OWNER;
+         gpu = gpu_below(gpus, gpu_count, slots, slots[gpu].pairs[0].render))
         claim_by_order(&spares, gpu, slots[gpu].pairs[0].render);
     for (size_t i = 0; i < spares.count; i++) {
         int owner = spares.list[i].owner;

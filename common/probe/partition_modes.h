@@ -1,4 +1,4 @@
-/* How a GPU is split, and how it could be. */
+/* How a GPU is split into partitions, and which modes its driver allows. Nothing here switches a mode. */
 #pragma once
 
 #include "common/probe/machine.h"
@@ -27,18 +27,18 @@ struct partition_offer {
     struct partition_mode current;
     unsigned compute_modes; /* a bit for each */
     unsigned memory_modes;  /* those that the driver can switch to; none on Linux 6.12 */
-    char remark[200];       /* why it cannot be split from here */
+    char remark[200];       /* why the GPU cannot be split from here, or "" */
 };
 
 int partition_mode_parse(const char *text, struct partition_mode *mode);
 const char *compute_mode_name(enum compute_mode mode);
 
-/* It can block while the driver switches. */
+/* This can block while the driver switches modes. */
 void partition_offer_read(const char *root, const struct gpu *gpu, struct partition_offer *offer);
 
 bool partition_modes_combine(const struct gpu *gpu, struct partition_mode mode);
 
-/* Whether the GPU allows that; the halves that are unset stay as they are. */
+/* Fails unless the GPU allows the wanted modes. A half of `wanted` that is unset stays as it is. */
 int partition_mode_check(const struct gpu *gpu, const struct partition_offer *offer, struct partition_mode wanted,
                          struct error *error);
 

@@ -1,5 +1,4 @@
-/* A usable GPU's active partitions: from KFD where it shows them, else from the partition mode. */
-#include "common/probe/discovery.h"
+#include "common/probe/partitions.h"
 
 #include "common/base/directory.h"
 #include "common/base/file.h"
@@ -33,8 +32,9 @@ static uint32_t count_of_mode(const char *root, const struct gpu *gpu)
     return strcmp(mode, "CPX") == 0 ? compute_die_count(root, gpu) : 1;
 }
 
-/* KFD's word holds where the function bits are free for the index; else the order of the nodes decides. */
-static void place_kfd_entries(const struct kfd_view *view, const struct node_slots *slots, const struct gpu *gpu,
+/* KFD's location_id gives a partition's index if the GPU's own PCI function is 0. Otherwise the order of the nodes
+ * decides. */
+static void index_kfd_entries(const struct kfd_view *view, const struct node_slots *slots, const struct gpu *gpu,
                               const struct kfd_entry *entries[PARTITION_MAX])
 {
     bool index_in_location = gpu->pci[strlen(gpu->pci) - 1] == '0';
@@ -109,7 +109,7 @@ void partitions_fill(const char *root, const struct kfd_view *view, const struct
     int value_count = isolation_values_read(root, gpu->pci, isolation);
     uint32_t active_count = value_count > 0 ? (uint32_t)value_count : count_of_mode(root, gpu);
 
-    place_kfd_entries(view, slots, gpu, entries);
+    index_kfd_entries(view, slots, gpu, entries);
     bool kfd_shows_all = entries[0] && view->hidden_count == 0;
     for (uint32_t index = 0; index < PARTITION_MAX; index++) {
         if (entries[index])

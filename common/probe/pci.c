@@ -1,8 +1,9 @@
 #include "common/probe/pci.h"
 
-#include "common/probe/machine.h"
+#include "common/base/text.h"
 
 #include <errno.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -33,12 +34,12 @@ int pci_location_parse(const char *text, struct pci_location *location)
 int pci_address_parse(const char *text, char pci[PCI_ADDRESS_SIZE])
 {
     struct pci_location location;
-    int error = pci_location_parse(text, &location);
+    int r = pci_location_parse(text, &location);
 
-    if (!error)
+    if (!r)
         text_format(pci, PCI_ADDRESS_SIZE, "%04x:%02x:%02x.%x", location.domain, location.bus, location.device,
                     location.function);
-    return error;
+    return r;
 }
 
 /* Only the domain varies in width. */

@@ -1,5 +1,4 @@
-/* Whether this build has our own shaders for a GPU. */
-#include "common/probe/discovery.h"
+#include "common/probe/shader_support.h"
 
 #include <string.h>
 

@@ -2,7 +2,6 @@
 
 #include "common/base/directory.h"
 #include "common/base/file.h"
-#include "common/probe/discovery.h"
 
 #include <string.h>
 

@@ -1,9 +1,9 @@
 /* Whether a kernel on a GPU can touch plain malloc memory. That takes SVM, and retried page faults (XNACK). */
 #pragma once
 
-#include "common/probe/machine.h"
+#include "common/probe/kfd_view.h"
 
-/* In this order they are looked for. */
+/* In the order in which they are checked. */
 enum memory_obstacle {
     OBSTACLE_NONE,
     OBSTACLE_OLD_CHIP,
@@ -15,6 +15,9 @@ enum memory_obstacle {
     OBSTACLE_NO_SVM,
     OBSTACLE_UNKNOWN_CHIP,
 };
+
+/* A step of the probe, after chip_fill. `entry` may be NULL. */
+void shared_memory_fill(const char *root, const struct kfd_entry *entry, struct gpu *gpu);
 
 enum memory_obstacle gpu_memory_obstacle(const struct gpu *gpu);
 

@@ -21,10 +21,10 @@ int topology_list(const char *root, uint32_t indexes[TOPOLOGY_NODE_MAX])
 {
     AUTO_CLOSEDIR DIR *nodes = NULL;
     size_t count = 0;
-    int error = directory_open(&nodes, TOPOLOGY "/nodes", root);
+    int r = directory_open(&nodes, TOPOLOGY "/nodes", root);
 
-    if (error < 0)
-        return error;
+    if (r < 0)
+        return r;
     for (const struct dirent *entry; (entry = readdir(nodes));) {
         uint32_t index;
         if (!name_number(entry->d_name, "", &index))
@@ -76,9 +76,9 @@ int topology_node_read(const char *root, uint32_t index, struct topology_node *n
         file_read(node->properties.text, sizeof(node->properties.text), TOPOLOGY "/nodes/%u/properties", root, index);
     if (length < 0)
         return (int)length;
-    int error = file_read_number(&gpu_id, TOPOLOGY "/nodes/%u/gpu_id", root, index);
-    if (error)
-        return error;
+    int r = file_read_number(&gpu_id, TOPOLOGY "/nodes/%u/gpu_id", root, index);
+    if (r)
+        return r;
     node->gpu_id = (uint32_t)gpu_id;
     node->drm_render_minor = (uint32_t)topology_value(node, "drm_render_minor");
     node->gfx_target_version = (uint32_t)topology_value(node, "gfx_target_version");
@@ -97,10 +97,10 @@ int topology_node_find(const char *root, uint32_t render_minor, struct topology_
     int missing = -ENODEV;
 
     for (int i = 0; i < count; i++) {
-        int error = topology_node_read(root, indexes[i], node);
-        if (error == -EPERM)
-            missing = error;
-        if (!error && node->gpu_id && node->drm_render_minor == render_minor)
+        int r = topology_node_read(root, indexes[i], node);
+        if (r == -EPERM)
+            missing = r;
+        if (!r && node->gpu_id && node->drm_render_minor == render_minor)
             return 0;
     }
     return count < 0 ? count : missing;
@@ -115,9 +115,9 @@ int topology_bank_read(const char *root, const struct topology_node *node, uint3
 
     if (length < 0)
         return (int)length;
-    int error = topology_property(&properties, "heap_type", &heap_type);
-    if (error)
-        return error;
+    int r = topology_property(&properties, "heap_type", &heap_type);
+    if (r)
+        return r;
     result->heap_type = (uint32_t)heap_type;
     return topology_property(&properties, "size_in_bytes", &result->size_in_bytes);
 }

@@ -1,4 +1,5 @@
-/* KFD's topology, and nothing else. The driver answers EPERM for a GPU that the reader's device cgroup denies. */
+/* Reads KFD's topology in sysfs. Functions return a negative errno on failure, and the driver answers EPERM for a
+ * GPU that the reader's device cgroup denies. */
 #pragma once
 
 #include <stdbool.h>
