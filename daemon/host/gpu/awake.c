@@ -1,13 +1,12 @@
 #include "daemon/host/gpu/awake.h"
 
-#include "common/base/clock.h"
+#include "common/base/backoff.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
 #include "daemon/host/gpu/reset.h"
 #include "daemon/host/process/process.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -35,8 +34,9 @@ pid_t awake_begin(const char *root, const struct gpu *gpu, const struct partitio
         _exit(drmSyncobjWait(fd, &never, 1, INT64_MAX, DRM_SYNCOBJ_WAIT_FLAGS_WAIT_FOR_SUBMIT, NULL) != 0);
     if (child < 0)
         return error_set(error, child, "cannot keep the GPU awake: %m");
-    for (uint64_t start = monotonic_ms(); !is_waiting(child) && monotonic_ms() - start < RESET_WAIT_MS;)
-        poll(NULL, 0, 1);
+    for (struct backoff backoff = backoff_start(RESET_WAIT_MS, RESET_PAUSE_MS);
+         !is_waiting(child) && backoff_wait(&backoff);)
+        continue;
     return child;
 }
 

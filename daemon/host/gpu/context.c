@@ -1,6 +1,6 @@
 #include "daemon/host/gpu/context.h"
 
-#include "common/base/clock.h"
+#include "common/base/backoff.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
 #include "daemon/host/gpu/reset.h"
@@ -8,7 +8,6 @@
 
 #include <amdgpu_drm.h>
 #include <fcntl.h>
-#include <poll.h>
 
 #ifndef AMDGPU_CTX_QUERY2_FLAGS_RESET_IN_PROGRESS
 #define AMDGPU_CTX_QUERY2_FLAGS_RESET_IN_PROGRESS (1 << 5)
@@ -51,12 +50,14 @@ void context_await_reset(const char *root, const struct partition *partition)
     AUTO_CONTEXT struct context context = {0};
     uint64_t flags = 0;
     struct error error;
+    struct backoff backoff = backoff_start(RESET_WAIT_MS, RESET_PAUSE_MS);
 
-    for (uint64_t start = monotonic_ms(); monotonic_ms() - start < RESET_WAIT_MS; poll(NULL, 0, RESET_PAUSE_MS))
+    do {
         if ((context.handle || context_open(root, partition, &context, &error) == 0) &&
             (amdgpu_cs_query_reset_state2(context.handle, &flags) != 0 ||
              !(flags & AMDGPU_CTX_QUERY2_FLAGS_RESET_IN_PROGRESS)))
             return;
+    } while (backoff_wait(&backoff));
 }
 
 void context_close(struct context *context)

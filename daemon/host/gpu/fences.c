@@ -1,6 +1,6 @@
 #include "daemon/host/gpu/fences.h"
 
-#include "common/base/clock.h"
+#include "common/base/backoff.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
 #include "common/probe/isolation_values.h"
@@ -149,21 +149,20 @@ int fences_wait(const char *root, const struct gpu *gpu, const struct partition 
 {
     struct rings start;
     int values[PARTITION_MAX];
-    uint64_t began = monotonic_ms();
+    struct backoff backoff = backoff_start(timeout_ms, LONGEST_PAUSE_MS);
     int r = rings_read(root, gpu, &start);
 
     /* The driver's own count, since KFD may list fewer partitions than there are. */
     int partition_count = gpu->partitioned ? isolation_values_read(root, gpu->pci, values) : 1;
     struct rings now = start;
     /* The kernel offers nothing to wait on for another client's fence. */
-    for (unsigned pause_ms = 1; !r; pause_ms = pause_ms * 2 < LONGEST_PAUSE_MS ? pause_ms * 2 : LONGEST_PAUSE_MS) {
+    while (!r) {
         const struct ring *busy = first_unfinished(&start, &now, partition, partition_count);
         if (!busy)
             return 0;
-        if (monotonic_ms() - began >= timeout_ms)
+        if (!backoff_wait(&backoff))
             return error_set(error, -ETIMEDOUT, "earlier work is still running on kernel ring %s; see the kernel's log",
                              busy->name);
-        usleep(pause_ms * 1000);
         r = rings_read(root, gpu, &now);
         if (!r && now.count != start.count)
             r = -ESTALE;

@@ -1,6 +1,6 @@
 #include "daemon/host/gpu/kfd_lock.h"
 
-#include "common/base/clock.h"
+#include "common/base/backoff.h"
 #include "common/base/directory.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
@@ -8,7 +8,6 @@
 #include "daemon/host/process/process.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <signal.h>
 #include <sys/wait.h>
 
@@ -25,22 +24,22 @@ static bool means_locked(int error)
 
 static _Noreturn void open_and_exit(const char *root, uint64_t patience_ms)
 {
-    uint64_t start = monotonic_ms();
+    struct backoff backoff = backoff_start(patience_ms, RESET_PAUSE_MS);
     int fd;
 
     close_range(STDERR_FILENO + 1, ~0U, 0);
-    while (means_locked(-(fd = file_open(O_RDWR, "%s/dev/kfd", root))) && monotonic_ms() - start < patience_ms)
-        poll(NULL, 0, RESET_PAUSE_MS);
+    while (means_locked(-(fd = file_open(O_RDWR, "%s/dev/kfd", root))) && backoff_wait(&backoff))
+        continue;
     _exit(fd < 0 ? -fd : 0);
 }
 
 /* Until KFD lets go, from a work queue, the context looks like a holder of every GPU. */
 static void await_release(const char *root, pid_t pid)
 {
-    uint64_t start = monotonic_ms();
+    struct backoff backoff = backoff_start(SLACK_MS, RELEASE_PAUSE_MS);
 
-    while (path_exists("%s/sys/class/kfd/kfd/proc/%d", root, pid) && monotonic_ms() - start < SLACK_MS)
-        poll(NULL, 0, RELEASE_PAUSE_MS);
+    while (path_exists("%s/sys/class/kfd/kfd/proc/%d", root, pid) && backoff_wait(&backoff))
+        continue;
 }
 
 /* In a child, as the context lasts until its process exits. It is bound to no GPU, so it wakes none. */

@@ -1,6 +1,7 @@
 #include "daemon/host/gpu/partition.h"
 
-#include "common/base/clock.h"
+#include "common/base/backoff.h"
+#include "common/base/deadline.h"
 #include "common/base/directory.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
@@ -68,8 +69,8 @@ static int explain_busy_driver(const char *root, struct error *error)
  * timer, and isolation may have been turned off since. */
 static void outwait_isolation_timer(const struct gpu *gpu)
 {
-    for (uint64_t end = monotonic_ms() + HALT_MS; gpu->has_isolation && monotonic_ms() < end;)
-        poll(NULL, 0, RETRY_MS);
+    for (uint64_t end = deadline_after(HALT_MS); gpu->has_isolation && deadline_left(end) > 0;)
+        poll(NULL, 0, deadline_left(end));
 }
 
 static int try_switch(const char *root, const struct gpu *gpu, enum compute_mode mode, bool *driver_is_busy,
@@ -92,10 +93,10 @@ int partition_switch_compute(const char *root, const struct gpu *gpu, enum compu
     int r;
 
     outwait_isolation_timer(gpu);
-    uint64_t start = monotonic_ms();
+    struct backoff backoff = backoff_start(TEARDOWN_MS, RETRY_MS);
     /* KFD lets go of a process some time after its exit, and tells nobody. */
-    while ((r = try_switch(root, gpu, mode, &driver_is_busy, error)) == -EBUSY && monotonic_ms() - start < TEARDOWN_MS)
-        poll(NULL, 0, RETRY_MS);
+    while ((r = try_switch(root, gpu, mode, &driver_is_busy, error)) == -EBUSY && backoff_wait(&backoff))
+        continue;
     if (r < 0)
         return driver_is_busy ? explain_busy_driver(root, error) : r;
     partition_offer_read(root, gpu, &offer);

@@ -1,13 +1,12 @@
 #include "daemon/host/gpu/power_state.h"
 
-#include "common/base/clock.h"
+#include "common/base/backoff.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
 #include "daemon/host/gpu/awake.h"
 #include "daemon/host/gpu/reset.h"
 #include "daemon/host/process/process.h"
 
-#include <poll.h>
 #include <string.h>
 
 #define LEVEL_FILE GPU_SYSFS "/power_dpm_force_performance_level"
@@ -61,14 +60,14 @@ static bool is_refusal(ssize_t result)
  * a reset or a resume, which they log before it is quite over. */
 static ssize_t read_level(const char *root, const struct gpu *gpu, struct power_state *state, pid_t *waker)
 {
-    uint64_t start = monotonic_ms();
+    struct backoff backoff = backoff_start(RESET_WAIT_MS, RESET_PAUSE_MS);
     ssize_t length;
 
-    while (is_refusal(length = file_read(state->level, sizeof(state->level), LEVEL_FILE, root, gpu->pci)) &&
-           monotonic_ms() - start < RESET_WAIT_MS) {
+    while (is_refusal(length = file_read(state->level, sizeof(state->level), LEVEL_FILE, root, gpu->pci))) {
         if (*waker <= 0 && gpu->partition_count > 0 && gpu_is_asleep(root, gpu))
             *waker = awake_begin(root, gpu, gpu->partitions, &(struct error){0});
-        poll(NULL, 0, RESET_PAUSE_MS);
+        if (!backoff_wait(&backoff))
+            break;
     }
     return length;
 }

@@ -1,6 +1,6 @@
 #include "daemon/host/holders/clients.h"
 
-#include "common/base/clock.h"
+#include "common/base/backoff.h"
 #include "common/base/directory.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
@@ -8,8 +8,11 @@
 
 #include <fcntl.h>
 #include <limits.h>
-#include <poll.h>
 #include <string.h>
+
+enum {
+    LONGEST_PAUSE_MS = 64
+};
 
 bool minor_reaches(const struct gpu *gpu, const struct partition *partition, uint32_t minor)
 {
@@ -35,10 +38,10 @@ static int list_add(struct client_list *list, struct client client)
 
 int kfd_queues_await_gone(const char *root, const struct partition *partition, pid_t pid, uint64_t timeout_ms)
 {
-    uint64_t start = monotonic_ms();
+    struct backoff backoff = backoff_start(timeout_ms, LONGEST_PAUSE_MS);
 
-    /* Nothing announces it. */
-    for (int pause_ms = 1;; pause_ms += pause_ms < 64 ? pause_ms : 0) {
+    /* KFD announces no queue's end. */
+    do {
         struct client_list list = {0};
         int r = kfd_clients_read(root, partition, &list);
         bool listed = false;
@@ -47,10 +50,8 @@ int kfd_queues_await_gone(const char *root, const struct partition *partition, p
         client_list_free(&list);
         if (r < 0 || !listed)
             return r;
-        if (monotonic_ms() - start >= timeout_ms)
-            return -ETIMEDOUT;
-        poll(NULL, 0, pause_ms);
-    }
+    } while (backoff_wait(&backoff));
+    return -ETIMEDOUT;
 }
 
 void client_list_free(struct client_list *list)

@@ -1,10 +1,9 @@
 #include "daemon/host/holders/evict.h"
 
-#include "common/base/clock.h"
+#include "common/base/deadline.h"
 #include "common/base/scope.h"
 #include "daemon/host/process/cgroup.h"
 
-#include <limits.h>
 #include <signal.h>
 
 enum {
@@ -51,13 +50,6 @@ static struct victims find_victims(const struct eviction *eviction)
     return victims;
 }
 
-static uint64_t time_left(uint64_t start, uint64_t timeout_ms)
-{
-    uint64_t waited = monotonic_ms() - start;
-
-    return waited < timeout_ms ? timeout_ms - waited : 0;
-}
-
 /* True when all have exited. A stopped process sees TERM only once it goes on. */
 static bool signal_and_wait(const struct eviction *eviction, int signal, uint64_t timeout_ms)
 {
@@ -71,12 +63,11 @@ static bool signal_and_wait(const struct eviction *eviction, int signal, uint64_
         if (pidfd >= 0 && process_signal(pidfd, signal) == 0)
             process_signal(pidfd, SIGCONT);
     }
-    uint64_t start = monotonic_ms();
+    uint64_t deadline = deadline_after(timeout_ms);
     bool gone = eviction->cgroup < 0 || cgroup_wait_empty(eviction->cgroup, timeout_ms);
     for (size_t i = 0; gone && i < victims.count; i++) {
         AUTO_CLOSE int pidfd = process_pin(&victims.list[i]);
-        uint64_t left = time_left(start, timeout_ms);
-        gone = pidfd < 0 || process_wait(pidfd, left > INT_MAX ? INT_MAX : (int)left);
+        gone = pidfd < 0 || process_wait(pidfd, deadline_left(deadline));
     }
     free(victims.list);
     return gone;

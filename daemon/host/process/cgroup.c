@@ -1,6 +1,6 @@
 #include "daemon/host/process/cgroup.h"
 
-#include "common/base/clock.h"
+#include "common/base/deadline.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
 #include "daemon/host/gate/gate_maps.h"
@@ -306,7 +306,7 @@ void cgroup_signal(int root, int cgroup, int signal)
 bool cgroup_wait_empty(int cgroup, uint64_t timeout_ms)
 {
     AUTO_CLOSE int events = openat(cgroup, "cgroup.events", O_RDONLY | O_CLOEXEC);
-    uint64_t start = monotonic_ms();
+    uint64_t deadline = deadline_after(timeout_ms);
 
     if (events < 0)
         return errno == ENOENT;
@@ -316,11 +316,11 @@ bool cgroup_wait_empty(int cgroup, uint64_t timeout_ms)
             return errno == ENODEV;
         if (strstr(text, "populated 0"))
             return true;
-        uint64_t waited = monotonic_ms() - start;
-        if (waited >= timeout_ms)
+        int left = deadline_left(deadline);
+        if (left == 0)
             return false;
         struct pollfd change = {.fd = events, .events = POLLPRI};
-        poll(&change, 1, timeout_ms - waited > INT_MAX ? INT_MAX : (int)(timeout_ms - waited));
+        poll(&change, 1, left);
     }
 }
 

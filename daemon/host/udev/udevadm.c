@@ -1,5 +1,6 @@
 #include "daemon/host/udev/udevadm.h"
 
+#include "common/base/deadline.h"
 #include "common/base/directory.h"
 #include "common/base/scope.h"
 
@@ -8,7 +9,6 @@
 #include <signal.h>
 #include <spawn.h>
 #include <string.h>
-#include <sys/timerfd.h>
 #include <sys/wait.h>
 
 static int start(const char *const *words, int output, pid_t *pid)
@@ -27,30 +27,25 @@ static int start(const char *const *words, int output, pid_t *pid)
     return -r;
 }
 
-/* Keeps the start of what it says. */
+/* Keeps as much of the output as fits. */
 static int read_to_end(int output, int timeout_ms, char *text, size_t size)
 {
-    struct itimerspec deadline = {.it_value = {timeout_ms / 1000, timeout_ms % 1000 * 1000000L}};
-    AUTO_CLOSE int timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
-    struct pollfd watched[] = {{.fd = output, .events = POLLIN}, {.fd = timer, .events = POLLIN}};
+    uint64_t deadline = deadline_after((uint64_t)timeout_ms);
 
-    if (timer < 0 || timerfd_settime(timer, 0, &deadline, NULL) < 0)
-        return -errno;
-    for (;;) {
+    for (int left; (left = deadline_left(deadline)) > 0;) {
         char more[256];
+        int ready = poll(&(struct pollfd){.fd = output, .events = POLLIN}, 1, left);
 
-        if (poll(watched, COUNT_OF(watched), -1) < 0) {
-            if (errno == EINTR)
-                continue;
+        if (ready < 0 && errno != EINTR)
             return -errno;
-        }
-        if (watched[1].revents)
-            return -ETIMEDOUT;
+        if (ready <= 0)
+            continue;
         ssize_t got = read(output, more, sizeof(more));
         if (got <= 0)
             return got < 0 ? -errno : 0;
         text_append(text, size, "%.*s", (int)got, more);
     }
+    return -ETIMEDOUT;
 }
 
 int udevadm_run(const char *const *words, int timeout_ms, struct error *error)
