@@ -1,4 +1,4 @@
-/* gpuvalet-generator: makes each unit that has a standing lease wait for the daemon. See systemd.generator(7). */
+/* gpuvalet-generator: makes each unit that Service= names wait for the daemon. See systemd.generator(7). */
 #include "common/base/scope.h"
 #include "daemon/server/config.h"
 

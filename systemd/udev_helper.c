@@ -22,7 +22,7 @@ static const char *property(const char *name)
 }
 
 /* Whether udev has never handled this device before. Its database holds the time of a device's first event. */
-static bool is_first_sight(void)
+static bool is_first_event(void)
 {
     char entry[4096] = "\n";
     char this_event[64];
@@ -83,7 +83,7 @@ static int find_gpu(const struct node *node, struct gpu *gpu)
     return -ENODEV;
 }
 
-/* For a node that the daemon has not spoken of yet. */
+/* For a node that has no record from the daemon yet. */
 static enum node_state state_ahead_of_daemon(const struct node *node, bool armed)
 {
     static struct config config;
@@ -123,7 +123,7 @@ static enum node_state choose_state(const struct node *node)
 static int on_node(const char *name)
 {
     struct node node;
-    struct node_record before = {.state = NODE_STOCK, .untouched = is_first_sight()};
+    struct node_record before = {.state = NODE_STOCK, .untouched = is_first_event()};
 
     if (node_find(name, &node) < 0)
         return EX_OK;
@@ -138,7 +138,7 @@ static int on_node(const char *name)
     if (node_state_is_guarded(now.state))
         removexattr(node.path, "system.posix_acl_access");
     printf("GPUVALET_NODE=%s\n", node_state_name(now.state));
-    if (now.state == NODE_CLOSED && before.state != NODE_CLOSED && !is_first_sight())
+    if (now.state == NODE_CLOSED && before.state != NODE_CLOSED && !is_first_event())
         printf("GPUVALET_LEAVES_SEAT=1\n");
     return EX_OK;
 }
@@ -170,7 +170,7 @@ static int on_card(const char *pci)
 
     if (leaves ? node_mark_is_set(RUNTIME, MARK_WATCHED, pci) : *driver && strcmp(driver, "amdgpu") != 0)
         node_mark_set(RUNTIME, MARK_USED, pci);
-    else if (is_first_sight())
+    else if (is_first_event())
         node_mark_set(RUNTIME, MARK_WATCHED, pci);
     else if (strcmp(action, "bind") == 0)
         reconsider_nodes(pci);

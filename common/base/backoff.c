@@ -2,12 +2,14 @@
 
 #include "common/base/deadline.h"
 
+#include <assert.h>
 #include <poll.h>
 #include <stddef.h>
 #include <sys/param.h>
 
 struct backoff backoff_start(uint64_t timeout_ms, int longest_pause_ms)
 {
+    assert(longest_pause_ms > 0);
     return (struct backoff){deadline_after(timeout_ms), 1, longest_pause_ms};
 }
 

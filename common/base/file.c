@@ -2,6 +2,7 @@
 
 #include "common/base/scope.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -24,6 +25,7 @@ __attribute__((format(printf, 3, 0))) static ssize_t read_formatted(char *text, 
     AUTO_CLOSE int fd = open_formatted(O_RDONLY, format, arguments);
     size_t length = 0;
 
+    assert(size > 0);
     text[0] = '\0';
     if (fd < 0)
         return fd;

@@ -83,7 +83,7 @@ MAP(openers, BPF_MAP_TYPE_LRU_HASH, __u32, __u64, 16384, 0); /* exempt processes
 MAP(refusals, BPF_MAP_TYPE_LRU_HASH, struct gate_refusal_key, struct gate_refusal, 1024, 0);
 
 /* Where the caller is in the cgroup tree. */
-struct place {
+struct position {
     __u64 confined; /* the innermost job's cgroup */
     bool complete;
     const char *top;    /* names of its cgroups at depths 1, 2, ... */
@@ -109,7 +109,8 @@ static __always_inline bool is_slice(const char *name)
              (tail[4] ^ 'c') | (tail[5] ^ 'e'));
 }
 
-static __always_inline void find_place(struct task_struct *task, struct gate_rule *subject, struct place *place)
+static __always_inline void find_position(struct task_struct *task, struct gate_rule *subject,
+                                          struct position *position)
 {
     struct cgroup *cgroup = BPF_CORE_READ(task, cgroups, dfl_cgrp);
 
@@ -119,15 +120,15 @@ static __always_inline void find_place(struct task_struct *task, struct gate_rul
 
         subject->id = BPF_CORE_READ(cgroup, kn, id);
         if (has(subject, GATE_RULE_CONFINED))
-            place->confined = subject->id;
-        if (place->confined || !parent) {
-            place->complete = subject->id != 0;
+            position->confined = subject->id;
+        if (position->confined || !parent) {
+            position->complete = subject->id != 0;
             return;
         }
         if (!is_slice(name))
-            place->unit = name;
-        place->second = place->top;
-        place->top = name;
+            position->unit = name;
+        position->second = position->top;
+        position->top = name;
         cgroup = parent;
     }
 }
@@ -173,19 +174,19 @@ enum {
     HAS_A_LEASE = 4
 };
 
-static __always_inline int standing(struct gate_rule *subject, __u32 right)
+static __always_inline int rules_for(struct gate_rule *subject, __u32 right)
 {
     return (has(subject, right) ? GRANTED : 0) | (has(subject, GATE_RULE_EXEMPT) ? EXEMPT : 0) |
            (has(subject, GATE_RULE_KFD) ? HAS_A_LEASE : 0);
 }
 
-static __always_inline int unit_standing(struct gate_rule *subject, const char *name, __u32 right)
+static __always_inline int unit_rules_for(struct gate_rule *subject, const char *name, __u32 right)
 {
     __builtin_memset(subject, 0, sizeof(*subject));
     subject->kind = GATE_UNIT;
     if (bpf_probe_read_kernel_str(subject->unit, sizeof(subject->unit), name) <= 0)
         return 0;
-    return standing(subject, right);
+    return rules_for(subject, right);
 }
 
 /* `node` is NULL for /dev/kfd. */
@@ -193,18 +194,18 @@ static __always_inline int decide(const struct gate_settings *set, struct gate_n
 {
     struct task_struct *task = (struct task_struct *)bpf_get_current_task(); // NOLINT(performance-no-int-to-ptr)
     struct gate_rule subject = {.kind = GATE_CGROUP, .id = BPF_CORE_READ(task, cgroups, dfl_cgrp, kn, id)};
-    struct place place = {0};
+    struct position position = {0};
     __u32 uid = (__u32)bpf_get_current_uid_gid();
 
     if (has(&subject, GATE_RULE_HELPER))
         return PASS;
-    find_place(task, &subject, &place);
-    if (!place.complete)
+    find_position(task, &subject, &position);
+    if (!position.complete)
         return refuse(task, right, GATE_TOO_DEEP);
-    /* ROCm asks about every GPU, so a tenant's refusals at the others are no news. */
-    if (place.confined && has(&subject, right))
+    /* ROCm asks about every GPU, so a tenant's refusals at other GPUs are not recorded. */
+    if (position.confined && has(&subject, right))
         return PASS;
-    if (place.confined)
+    if (position.confined)
         return has(&subject, GATE_RULE_KFD) ? REFUSE : refuse(task, right, GATE_OUTSIDE_LEASE);
     if (node ? node->kind == GATE_UNFENCED : set->kfd_for_all)
         return PASS;
@@ -214,10 +215,10 @@ static __always_inline int decide(const struct gate_settings *set, struct gate_n
     subject.kind = GATE_USER;
     subject.id = uid;
     if (!contained_root)
-        found |= standing(&subject, right);
-    found |= unit_standing(&subject, place.unit, right);
-    if (place.unit != place.top && place.unit != place.second)
-        found |= unit_standing(&subject, place.second, right);
+        found |= rules_for(&subject, right);
+    found |= unit_rules_for(&subject, position.unit, right);
+    if (position.unit != position.top && position.unit != position.second)
+        found |= unit_rules_for(&subject, position.second, right);
 
     if (found & EXEMPT)
         return pass_exempt(task, node);

@@ -1,12 +1,15 @@
-/* Reads and changes the gate's maps. Each call is a few quick system calls. */
 #include "daemon/host/gate/gate.h"
 
 #include "common/base/clock.h"
 #include "common/base/scope.h"
+#include "daemon/host/process/cgroup.h"
 
+#include <assert.h>
 #include <bpf/bpf.h>
 #include <string.h>
 #include <time.h>
+
+static_assert((int)GATE_DEPTH_MAX == (int)CGROUP_DEPTH_MAX, "jobs are placed where the gate can find them");
 
 int gate_open(struct gate *gate, struct error *error)
 {
@@ -72,7 +75,7 @@ static int cover_node(const struct gate *gate, const struct drm_node *drm_node, 
     if (bpf_map_lookup_elem(gate->nodes, &drm_node->minor, &node) == 0 && node.kind == kind)
         return 0;
     node.kind = kind;
-    node.exempt_opens++; /* whoever opened it before now went unrecorded */
+    node.exempt_opens++; /* whoever opened the node before now went unrecorded */
     return bpf_map_update_elem(gate->nodes, &drm_node->minor, &node, BPF_ANY);
 }
 
@@ -204,7 +207,7 @@ size_t gate_refusals(const struct gate *gate, uid_t uid, uint64_t since_ns, stru
 {
     enum {
         WALK_MAX = 2048
-    }; /* a map that changes under the walk can start it again */
+    }; /* a change to the map can restart the walk */
     struct gate_refusal_record record = {0};
     size_t count = 0;
 

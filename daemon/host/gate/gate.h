@@ -1,4 +1,6 @@
-/* The fence: a device filter on the root cgroup, pinned with its maps so that it outlives the daemon. */
+/* The gate is a BPF device filter on the root cgroup. It decides every open of a GPU's nodes, by rules that allow a
+ * subject (a cgroup, a user or a unit) to open a node. The program and its maps are pinned, so the rules hold while
+ * no daemon runs. This object reads and changes the maps, each call in a few quick system calls. */
 #pragma once
 
 #include "daemon/host/gate/gate_maps.h"
@@ -7,7 +9,7 @@
 
 #define GATE_PIN_DIRECTORY "/sys/fs/bpf/gpuvalet"
 
-/* The maps. All are -1 where there is no gate, which makes nobody exempt. */
+/* The maps' descriptors. All are -1 where there is no gate, which makes nobody exempt. */
 struct gate {
     int settings, nodes, rights, openers, refusals;
     uint64_t stamp;
@@ -23,7 +25,7 @@ bool gate_is_attached(void);
 int gate_open(struct gate *gate, struct error *error);
 void gate_close(struct gate *gate);
 
-/* `access` has an entry for each GPU. */
+/* Tells the gate which nodes to guard. `access` has an entry for each GPU. */
 int gate_cover(const struct gate *gate, const struct machine *machine, const enum node_access *access,
                bool host_root_exempt, struct error *error);
 
@@ -34,17 +36,17 @@ struct gate_rule gate_unit(const char *name);
 int gate_allow(const struct gate *gate, struct gate_rule subject, uint32_t right);
 int gate_revoke(const struct gate *gate, struct gate_rule subject, uint32_t right);
 
-/* Rights that are not given again between these two calls go: the exemptions, or else all the others. */
+/* Rules that are not allowed again between these two calls are revoked: the exemptions, or else all other rules. */
 void gate_begin_update(struct gate *gate);
 int gate_end_update(const struct gate *gate, bool exemptions);
 
-/* The same judgement as the program's. */
+/* Whether the process is exempt, decided as the gate's program would. */
 bool gate_exempts(const struct gate *gate, const struct process *process);
 
-/* The process has opened a GPU as an exempt one. Being exempt now shows less: a setuid program inherits descriptors. */
+/* The process was exempt when it opened a GPU. Being exempt now shows less: a setuid program inherits descriptors. */
 bool gate_saw_exempt_open(const struct gate *gate, const struct process *process);
 
-/* It grows with each exempt open that reaches the partition. */
+/* A counter that grows with each exempt open that reaches the partition. */
 uint64_t gate_exempt_opens(const struct gate *gate, const struct gpu *gpu, const struct partition *partition);
 
 struct gate_refusal_record {
@@ -52,6 +54,6 @@ struct gate_refusal_record {
     struct gate_refusal last;
 };
 
-/* Those since `since_ns`, of one user or with uid -1 of all. */
+/* The refusals since `since_ns`, of one user or, with uid -1, of all users. Returns how many. */
 size_t gate_refusals(const struct gate *gate, uid_t uid, uint64_t since_ns, struct gate_refusal_record *records,
                      size_t capacity);

@@ -19,7 +19,7 @@
 #define LINK_PATH GATE_PIN_DIRECTORY "/link"
 #define LABEL_PATH GATE_PIN_DIRECTORY "/label" /* a symbolic link, the only text that this file system holds */
 
-/* Inside the daemon, so that the two cannot be of different versions. */
+/* The program is embedded in the daemon, so that the two cannot be of different versions. */
 extern const unsigned char gate_object[];
 extern const unsigned long gate_object_size;
 
@@ -75,7 +75,7 @@ struct label {
     char text[48];
 };
 
-/* Pairs our object's FNV-1a with the program that is attached. Empty when none is. */
+/* Pairs the embedded program's hash with the id of the attached program. Empty when none is attached. */
 static struct label make_label(void)
 {
     AUTO_CLOSE int link = bpf_obj_get(LINK_PATH);
@@ -107,7 +107,7 @@ static bool has_capability(int capability)
     return prctl(PR_CAPBSET_READ, capability) > 0 || prctl(PR_CAPBSET_READ, CAP_SYS_ADMIN) > 0;
 }
 
-/* The kernel answers EPERM or EINVAL for nearly all of these. */
+/* The kernel answers EPERM or EINVAL for nearly all of these causes. */
 static const char *cause_of_refusal(int r)
 {
     struct utsname system = {0};

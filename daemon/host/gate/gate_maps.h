@@ -38,10 +38,11 @@ enum gate_subject_kind {
 /* A right is a DRM minor, or one of these. */
 #define GATE_RULE_KFD 0xffffff00U
 #define GATE_RULE_EXEMPT 0xffffff01U
-#define GATE_RULE_CONFINED 0xffffff02U /* a cgroup in which its own rights alone count */
-#define GATE_RULE_HELPER 0xffffff03U   /* the daemon's own: everything opens, unrecorded */
+#define GATE_RULE_CONFINED 0xffffff02U /* inside this cgroup, only its own rules count */
+#define GATE_RULE_HELPER 0xffffff03U   /* the daemon's child processes: everything opens, unrecorded */
 
-/* The value is a stamp by which the loader finds what it no longer wants. */
+/* The key of the map of rules. The value is a stamp by which gate_end_update finds the rules that are no longer
+ * wanted. */
 struct gate_rule {
     __u32 right;
     __u32 kind;

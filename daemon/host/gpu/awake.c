@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 #include <xf86drm.h>
 
-/* Its wait for the resume, which comes first, cannot be interrupted. */
+/* The child sleeps interruptibly only once the GPU has resumed. */
 static bool is_waiting(pid_t child)
 {
     char text[64];
@@ -20,7 +20,8 @@ static bool is_waiting(pid_t child)
     return file_read(text, sizeof(text), "/proc/%d/stat", child) < 0 || strstr(text, ") S") || strstr(text, ") Z");
 }
 
-/* amdgpu_drm_ioctl holds the GPU awake for the length of a call, and this one waits for a fence that never comes. */
+/* amdgpu_drm_ioctl holds the GPU awake for the length of a call, and the child's call waits for a fence that never
+ * comes. */
 pid_t awake_begin(const char *root, const struct gpu *gpu, const struct partition *partition, struct error *error)
 {
     uint32_t never;

@@ -1,4 +1,5 @@
-/* Keeps runtime power management from switching a GPU off, by no setting that a crash could leave behind. */
+/* Keeps runtime power management from switching a GPU off. A child process holds the GPU awake, so a crash leaves no
+ * setting behind. */
 #pragma once
 
 #include "common/probe/machine.h"
@@ -11,5 +12,5 @@
 pid_t awake_begin(const char *root, const struct gpu *gpu, const struct partition *partition, struct error *error);
 void awake_end(const pid_t *child);
 
-/* How long it has slept in all. */
+/* How long the GPU has slept in all, in milliseconds. */
 uint64_t awake_time_asleep(const char *root, const struct gpu *gpu);

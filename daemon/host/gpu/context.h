@@ -20,5 +20,5 @@ int context_check_no_reset(const struct context *context, struct error *error);
 /* Waits a while for a reset under way to end. */
 void context_await_reset(const char *root, const struct partition *partition);
 
-/* Also takes one that is zeroed or closed. */
+/* Also takes a context that is zeroed or closed. */
 void context_close(struct context *context);

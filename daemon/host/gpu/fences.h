@@ -1,8 +1,9 @@
+/* Waits for a GPU's kernel rings, by their fence counters in debugfs. Work on these rings outlives the client that
+ * sent it, so a device is not idle just because it has no holder. */
 #pragma once
 
 #include "common/probe/machine.h"
 
-/* Waits for the work already sent to the partition's kernel rings, which outlives its client. Returns -ETIMEDOUT
- * naming the ring. */
+/* Waits for the work already sent to the partition's rings. Returns -ETIMEDOUT naming the ring. */
 int fences_wait(const char *root, const struct gpu *gpu, const struct partition *partition, uint64_t timeout_ms,
                 struct error *error);

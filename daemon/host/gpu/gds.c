@@ -21,7 +21,7 @@ static int size_of(const struct submitter *submitter, struct error *error)
     return r < 0 ? r : (int)gds.gds_total_size;
 }
 
-/* A buffer of the whole size can only lie on all of it. */
+/* A buffer as large as GDS can only lie on all of GDS. */
 static int transfer(struct submitter *submitter, uint32_t route, uint32_t from, uint64_t to, int size,
                     struct error *error)
 {

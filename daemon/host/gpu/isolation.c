@@ -8,8 +8,8 @@
 #include <limits.h>
 #include <sys/file.h>
 
-/* Anyone could lock enforce_isolation itself and stall us; these two only root can open, and opening them does
- * nothing. */
+/* Any user could lock enforce_isolation itself and stall the daemon. Only root can open these two files, and opening
+ * them does nothing. */
 static int open_lock(const char *root, const struct gpu *gpu)
 {
     int fd = file_open(O_WRONLY, GPU_SYSFS "/rescan", root, gpu->pci);
@@ -40,7 +40,8 @@ static int read_values(const char *root, const struct gpu *gpu, const struct par
     return count;
 }
 
-/* Newer drivers have the values 2 and 3, which only an admin sets. A full disk costs that value, and no lease. */
+/* Returns the value to write. Newer drivers have the values 2 and 3, which only an admin sets, so the value from
+ * before isolation is noted in a file. A full disk loses that value, but fails no lease. */
 static int exchange_value(const char *directory, const struct gpu *gpu, const struct partition *partition, int now)
 {
     char path[PATH_MAX];

@@ -1,3 +1,5 @@
+/* Reads and sets enforce_isolation, under which the driver keeps processes' work apart and cleans between them. One
+ * sysfs file holds the values of all of a GPU's partitions, so writers take a lock. These calls can block. */
 #pragma once
 
 #include "common/probe/machine.h"

@@ -42,7 +42,8 @@ static void await_release(const char *root, pid_t pid)
         continue;
 }
 
-/* In a child, as the context lasts until its process exits. It is bound to no GPU, so it wakes none. */
+/* The open is in a child, because the context lasts until its process exits. The context is bound to no GPU, so it
+ * wakes none. */
 int kfd_is_locked(const char *root, uint64_t patience_ms)
 {
     int status;

@@ -19,7 +19,8 @@ enum {
     NAMED_MAX = 6
 };
 
-/* The driver does not check, and an open file would keep its old partition's index. Monitors count too. */
+/* The driver does not check for open files, and an open file would keep its old partition's index. Monitors count
+ * too. */
 static int check_no_open_files(const char *root, const struct gpu *gpu, struct error *error)
 {
     static const struct holder_filter nobody;
@@ -40,7 +41,8 @@ static int check_no_open_files(const char *root, const struct gpu *gpu, struct e
     return r;
 }
 
-/* kgd2kfd_check_and_lock_kfd. The GPU's own processes were named before, and only older drivers mind the others. */
+/* The refusal is kgd2kfd_check_and_lock_kfd's. check_no_open_files has found no process on this GPU, and only older
+ * drivers mind those on other GPUs. */
 static int explain_busy_driver(const char *root, struct error *error)
 {
     AUTO_CLOSEDIR DIR *processes = NULL;

@@ -18,16 +18,16 @@ static const struct {
 };
 
 /* The contexts through which this process holds the kernel's lock. */
-static struct holding {
+static struct kernel_lock {
     char pci[PCI_ADDRESS_SIZE];
     struct context context;
-} files[GPU_MAX];
+} kernel_locks[GPU_MAX];
 
-static struct holding *holding_named(const char *pci)
+static struct kernel_lock *kernel_lock_of(const char *pci)
 {
     for (size_t i = 0; i < GPU_MAX; i++) {
-        if (strcmp(files[i].pci, pci) == 0)
-            return &files[i];
+        if (strcmp(kernel_locks[i].pci, pci) == 0)
+            return &kernel_locks[i];
     }
     return NULL;
 }
@@ -35,12 +35,12 @@ static struct holding *holding_named(const char *pci)
 /* Only freeing the context gives the lock up on every kernel. */
 static void drop_kernel_lock(const struct gpu *gpu)
 {
-    struct holding *holding = holding_named(gpu->pci);
+    struct kernel_lock *lock = kernel_lock_of(gpu->pci);
 
-    if (!holding)
+    if (!lock)
         return;
-    context_close(&holding->context);
-    holding->pci[0] = '\0';
+    context_close(&lock->context);
+    lock->pci[0] = '\0';
 }
 
 static int set_pstate(amdgpu_context_handle handle, uint32_t pstate)
@@ -63,20 +63,20 @@ static bool others_are_refused(const struct context *context, uint32_t pstate)
 static int take_kernel_lock(const char *root, const struct gpu *gpu, const struct partition *partition,
                             enum power_level level, const struct power_state *before, struct error *error)
 {
-    struct holding *holding = holding_named("");
+    struct kernel_lock *lock = kernel_lock_of("");
     uint32_t pstate = profiles[level].pstate;
 
-    if (!holding)
+    if (!lock)
         return error_set(error, -EMFILE, "this process holds too many power locks");
-    int r = context_open(root, partition, &holding->context, error);
+    int r = context_open(root, partition, &lock->context, error);
     if (r)
         return r;
-    TEXT_FORMAT(holding->pci, "%s", gpu->pci);
+    TEXT_FORMAT(lock->pci, "%s", gpu->pci);
     /* __amdgpu_ctx_set_stable_pstate gives the lock only to a context that changes the state. */
     if (strcmp(before->level, profiles[level].name) == 0)
-        r = set_pstate(holding->context.handle, AMDGPU_CTX_STABLE_PSTATE_NONE);
+        r = set_pstate(lock->context.handle, AMDGPU_CTX_STABLE_PSTATE_NONE);
     if (!r)
-        r = set_pstate(holding->context.handle, pstate);
+        r = set_pstate(lock->context.handle, pstate);
     if (r == -EBUSY)
         return error_set(error, r,
                          "a program outside gpuvalet, such as a profiler, holds the stable power state of %s; "
@@ -85,7 +85,7 @@ static int take_kernel_lock(const char *root, const struct gpu *gpu, const struc
     if (r)
         return error_set(error, r, "cannot set the power level of %s to %s: %m; see the kernel's log", gpu->pci,
                          profiles[level].name);
-    if (!others_are_refused(&holding->context, pstate))
+    if (!others_are_refused(&lock->context, pstate))
         return error_set(error, -EIO, "the driver set %s on %s but did not lock it; something else may be setting it",
                          profiles[level].name, gpu->pci);
     return 0;
@@ -223,7 +223,7 @@ int power_lock(const char *root, const char *directory, const struct gpu *gpu, c
     if (r)
         return r;
 
-    /* One refused profile level can leave an older kernel's lock stuck, so MI300 is never asked for one. */
+    /* A refused profile level can leave an older kernel's lock stuck, so MI300 is never asked for a profile level. */
     *report = (struct power_report){.kernel_lock = want_kernel_lock && !gpu_is_mi300_class(gpu)};
     r = gpu_is_mi300_class(gpu) ? lock_determinism(root, gpu, level, &before, report, error)
                                 : lock_profile(root, gpu, partition, level, &before, report, error);
@@ -249,7 +249,7 @@ static int put_back(const char *root, const struct gpu *gpu, const struct power_
     struct power_state now;
     int r = power_state_read(root, gpu, &now, error);
 
-    /* Under --root it is a plain file, which a writer that is killed can leave empty. */
+    /* Under --root the level is a plain file, which a killed writer can leave empty. */
     if (r == -ENODATA && power_level_write(root, gpu, "auto", error) == 0)
         r = power_state_read(root, gpu, &now, error);
     if (r)
@@ -277,7 +277,7 @@ int power_restore(const char *root, const char *directory, const struct gpu *gpu
         return power_saved_remove(directory, gpu, error);
     if (!saved.locked)
         return 0;
-    /* The level is back, so a full disk is no failure: the old file only has it put back once more. */
+    /* The level is back, so a full disk is no failure: the old file only causes one more restore. */
     saved.locked = false;
     power_saved_write(directory, gpu, &saved, error);
     return 0;

@@ -18,8 +18,8 @@ struct power_report {
     bool kernel_lock;
 };
 
-/* Notes the level that a tenant finds, so that power_restore can undo what the tenant's own profiler leaves. A GPU
- * without the file is no error. */
+/* Saves the level that a tenant finds, so that power_restore can undo what the tenant's own profiler leaves. A GPU
+ * that has no power level is no error. */
 int power_remember(const char *root, const char *directory, const struct gpu *gpu, struct error *error);
 
 /* Saves, sets and reads back; a failure leaves the level as it was. With `want_kernel_lock` it sets the level through
@@ -27,8 +27,8 @@ int power_remember(const char *root, const char *directory, const struct gpu *gp
 int power_lock(const char *root, const char *directory, const struct gpu *gpu, const struct partition *partition,
                enum power_level level, bool want_kernel_lock, struct power_report *report, struct error *error);
 
-/* After a reset or a resume. Not while the GPU sleeps, as it has another resume to come, nor over another program's
- * level. */
+/* Whether to lock again after a reset or a resume. False while the GPU sleeps, because it has another resume to
+ * come, and false when another program has set a level. */
 bool power_needs_relock(const char *root, const struct gpu *gpu, const struct power_report *report);
 
 /* Puts back what was saved, if anything, reads it back, and with `forget` removes the file. */

@@ -1,4 +1,5 @@
-/* The file that says what power state to put back. */
+/* The file that says which power state to put back, one for each GPU under `directory`. It is replaced atomically,
+ * and outlives the daemon. */
 #pragma once
 
 #include "daemon/host/gpu/power_state.h"
@@ -8,7 +9,7 @@ struct power_saved {
     struct power_state state;
 };
 
-/* -ENOENT when nothing is saved and -EBADMSG when the file is damaged, both without a `error`. */
+/* -ENOENT when nothing is saved and -EBADMSG when the file is damaged. Neither fills in `error`. */
 int power_saved_read(const char *directory, const struct gpu *gpu, struct power_saved *saved, struct error *error);
 int power_saved_write(const char *directory, const struct gpu *gpu, const struct power_saved *saved,
                       struct error *error);

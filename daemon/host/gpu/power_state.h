@@ -1,4 +1,5 @@
-/* A GPU's power level and clock limits, through sysfs. */
+/* Reads and writes a GPU's power level and clock limits, through sysfs. It saves nothing: power.h does that. These
+ * calls can block in the driver. */
 #pragma once
 
 #include "common/probe/machine.h"

@@ -1,10 +1,11 @@
-/* Noticing resets and resumes, for which Linux 6.12 sends no uevent. KFD's event descriptor is no way: once the GPU is
- * unbound or repartitioned, closing it makes kfd_smi_ev_release write to the node that kfd_cleanup_nodes freed. */
+/* Notices resets and resumes in the kernel's log, because Linux 6.12 sends no uevent for them. KFD's event
+ * descriptor cannot serve: once the GPU is unbound or repartitioned, closing it makes kfd_smi_ev_release write to
+ * the node that kfd_cleanup_nodes freed. */
 #pragma once
 
 #include "common/probe/machine.h"
 
-/* For whoever meets a reset under way, whose end only the log announces. */
+/* How to poll for the end of a reset, for code that does not read the log. */
 enum {
     RESET_WAIT_MS = 20000,
     RESET_PAUSE_MS = 20
@@ -23,7 +24,7 @@ enum reset_kind {
     RESET_NONE,
     RESET_SUCCEEDED,
     RESET_FAILED,
-    RESET_HIVE_FAILED, /* the address is only that of the GPU that asked for it */
+    RESET_HIVE_FAILED, /* the address is only that of the GPU that asked for the reset */
     RESET_OF_QUEUE,    /* or of a ring; Linux 7.3 also says this after the whole GPU's */
     RESET_RESUMED,     /* its power firmware has started afresh: after a system or runtime suspend, or in a reset */
 };

@@ -3,6 +3,7 @@
 #include "common/base/file.h"
 #include "common/base/scope.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
@@ -97,14 +98,14 @@ int submitter_map(const struct submitter *submitter, uint32_t operation, uint32_
 static int make_area(struct submitter *submitter, struct error *error)
 {
     int r = submitter_allocate(submitter, AMDGPU_GEM_DOMAIN_GTT, 0, SUBMIT_AREA_BYTES, &submitter->area_handle, error);
-    union drm_amdgpu_gem_mmap place = {.in.handle = submitter->area_handle};
+    union drm_amdgpu_gem_mmap offset = {.in.handle = submitter->area_handle};
 
     if (r < 0)
         return r;
-    r = call(submitter, DRM_IOCTL_AMDGPU_GEM_MMAP, &place);
+    r = call(submitter, DRM_IOCTL_AMDGPU_GEM_MMAP, &offset);
     void *area = r < 0 ? MAP_FAILED
                        : mmap(NULL, SUBMIT_AREA_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, submitter->fd,
-                              (off_t)place.out.addr_ptr);
+                              (off_t)offset.out.addr_ptr);
     if (area == MAP_FAILED)
         return error_set(error, -errno, "cannot map a buffer for packets: %m");
     submitter->area = area;
@@ -190,7 +191,7 @@ void submitter_add(struct submitter *submitter, const uint32_t *words, size_t co
     submitter->used_words += count;
 }
 
-/* Zeroes go by the very packet with which the driver clears. */
+/* Zeroes are written by the same packet with which the driver clears. */
 void submitter_add_fill(struct submitter *submitter, uint64_t to, uint64_t size, uint32_t word)
 {
     for (uint64_t end = to + size; to < end; to += SDMA_SPAN) {
@@ -208,7 +209,7 @@ void submitter_add_copy_word(struct submitter *submitter, uint64_t to, uint64_t 
     submitter_add(submitter, packet, COUNT_OF(packet));
 }
 
-/* A job that a reset cut short fails in several ways, and one that it lost may not fail at all. */
+/* A job that a reset cut short fails in several ways, and a job that the reset lost may not fail at all. */
 static int check_no_reset(const struct submitter *submitter, int result, struct error *error)
 {
     union drm_amdgpu_ctx query = {.in = {.op = AMDGPU_CTX_OP_QUERY_STATE2, .ctx_id = submitter->contexts[0].id}};
@@ -225,6 +226,7 @@ int submitter_start(struct submitter *submitter, uint32_t engine, uint32_t handl
 {
     struct submit_context *context = &submitter->contexts[submitter->jobs++ % SUBMIT_CONTEXTS];
 
+    assert(engine < COUNT_OF(context->last_job));
     do
         submitter_add(submitter, &(uint32_t){engine == AMDGPU_HW_IP_DMA ? 0 : PM4_FILLER}, 1);
     while (submitter->used_words % JOB_ALIGNMENT);

@@ -55,7 +55,7 @@ int submitter_allocate(const struct submitter *submitter, uint32_t domain, uint6
                        uint32_t *handle, struct error *error);
 void submitter_free(const struct submitter *submitter, uint32_t handle);
 
-/* Unused GPU addresses, from a whole GiB on. */
+/* Returns a range of unused GPU addresses, aligned to a GiB. */
 uint64_t submitter_reserve(struct submitter *submitter, uint64_t size);
 
 /* With AMDGPU_VA_OP_MAP or _UNMAP. The page tables follow at the next job. */
@@ -70,8 +70,8 @@ void submitter_add(struct submitter *submitter, const uint32_t *words, size_t co
 void submitter_add_fill(struct submitter *submitter, uint64_t to, uint64_t size, uint32_t word);
 void submitter_add_copy_word(struct submitter *submitter, uint64_t to, uint64_t from);
 
-/* Starts them on AMDGPU_HW_IP_DMA or _COMPUTE, with the one buffer that they use, or 0. */
+/* Starts the added packets on AMDGPU_HW_IP_DMA or _COMPUTE. `handle` is the one buffer that they use, or 0. */
 int submitter_start(struct submitter *submitter, uint32_t engine, uint32_t handle, struct error *error);
 
-/* For every job. -ECANCELED after a reset. */
+/* Waits for every job. -ECANCELED after a reset. */
 int submitter_wait(struct submitter *submitter, struct error *error);

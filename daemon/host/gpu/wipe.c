@@ -52,8 +52,8 @@ static uint64_t chunk_for(uint64_t room)
     return size && size % LARGE_PAGE == 0 ? size - page : size;
 }
 
-/* It does not wait, so the engines fill several at once. Whoever else needs memory evicts a discardable buffer first,
- * and without a copy. */
+/* Does not wait, so the engines fill several chunks at once. Whoever else needs memory evicts a discardable buffer
+ * first, and without a copy. */
 static int fill_chunk(struct submitter *submitter, uint64_t size, struct error *error)
 {
     uint64_t address = submitter_reserve(submitter, size);

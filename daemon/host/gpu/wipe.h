@@ -1,9 +1,10 @@
-/* Overwrites a GPU's free VRAM and its GDS. It blocks. */
+/* Overwrites a GPU's free VRAM and its GDS, and reports how much it reached. Memory that another process holds is
+ * not touched. These calls block. */
 #pragma once
 
 #include "common/probe/machine.h"
 
-/* Of the whole GPU. The first three add up to `total`. */
+/* Bytes of the whole GPU. `wiped`, `reserved` and `unwiped` add up to `total`. */
 struct wipe {
     uint64_t wiped;
     uint64_t reserved; /* the driver's own */

@@ -1,4 +1,5 @@
-/* The kernel's own lists of who has a partition: DRM's clients, and KFD's processes. */
+/* The kernel's own lists of who has a partition: DRM's clients in debugfs, and KFD's processes in sysfs. A list
+ * starts zeroed, and the caller frees it also after a failure. */
 #pragma once
 
 #include "common/probe/machine.h"

@@ -74,7 +74,7 @@ int dmabufs_list(struct inodes *all)
     return feof(list) ? 0 : -EIO;
 }
 
-/* A line has the addresses, the rights, the offset, the device, the inode and the name. */
+/* A line has the addresses, the permissions, the offset, the device, the inode and the name. */
 static uint64_t inode_of_mapping(const char *line)
 {
     char *name;

@@ -19,8 +19,8 @@ int inodes_add(struct inodes *inodes, uint64_t inode);
 bool inodes_have(struct inodes *inodes, uint64_t inode);
 void inodes_free(struct inodes *inodes);
 
-/* By debugfs, which also shows one that is parked in a socket. */
+/* From debugfs, which also shows a dma-buf that is parked in a socket. */
 int dmabufs_list(struct inodes *all);
 
-/* The process with the lowest pid above `after` that has one of them open or mapped, or 0. */
+/* The process with the lowest pid above `after` that has a sought dma-buf open or mapped, or 0. */
 pid_t dmabufs_next_keeper(struct inodes *sought, pid_t after);

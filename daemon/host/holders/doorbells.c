@@ -19,15 +19,15 @@ static int dmabuf_exists(uint64_t inode)
     return r < 0 ? r : inodes_have(&all, inode);
 }
 
-/* While its worker lives, a book's doorbells are part of a lease. */
-static int count_in_book(int directory, const char *name, uint32_t gpu_id, uint64_t *inode)
+/* While its worker lives and holds the lock, a registry's doorbells are part of a lease. */
+static int count_in_registry(int directory, const char *name, uint32_t gpu_id, uint64_t *inode)
 {
     struct doorbell_entry entries[DOORBELL_REGISTRY_ENTRIES] = {0};
-    AUTO_CLOSE int book = openat(directory, name, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int registry = openat(directory, name, O_RDONLY | O_CLOEXEC);
     bool needed = false;
     int count = 0;
 
-    if (book < 0 || flock(book, LOCK_SH | LOCK_NB) < 0 || read(book, entries, sizeof(entries)) < 0)
+    if (registry < 0 || flock(registry, LOCK_SH | LOCK_NB) < 0 || read(registry, entries, sizeof(entries)) < 0)
         return errno == ENOENT || errno == EWOULDBLOCK ? 0 : -errno;
     for (size_t i = 0; i < COUNT_OF(entries); i++) {
         int exists = entries[i].inode ? dmabuf_exists(entries[i].inode) : 0;
@@ -46,13 +46,13 @@ static int count_in_book(int directory, const char *name, uint32_t gpu_id, uint6
 
 int doorbells_count_kept(const char *directory, uint32_t gpu_id, uint64_t *inode)
 {
-    AUTO_CLOSEDIR DIR *records = opendir(directory);
+    AUTO_CLOSEDIR DIR *registries = opendir(directory);
     int count = 0;
 
-    if (!records)
+    if (!registries)
         return errno == ENOENT ? 0 : -errno;
-    for (const struct dirent *entry; (entry = readdir(records));) {
-        int r = entry->d_name[0] == '.' ? 0 : count_in_book(dirfd(records), entry->d_name, gpu_id, inode);
+    for (const struct dirent *entry; (entry = readdir(registries));) {
+        int r = entry->d_name[0] == '.' ? 0 : count_in_registry(dirfd(registries), entry->d_name, gpu_id, inode);
         if (r < 0)
             return r;
         count += r;
@@ -60,18 +60,19 @@ int doorbells_count_kept(const char *directory, uint32_t gpu_id, uint64_t *inode
     return count;
 }
 
-/* Nothing searches for the holders of an unfenced GPU. An empty book costs no look at the kernel's list. */
-static void drop_empty_books(DIR *records)
+/* Nothing searches for an unfenced GPU's holders, so registries would pile up. Checking an empty registry needs no
+ * read of the kernel's list. */
+static void drop_empty_registries(DIR *registries)
 {
     struct stat file;
     uint64_t inode;
 
-    for (const struct dirent *entry; (entry = readdir(records));)
-        if (entry->d_name[0] != '.' && fstatat(dirfd(records), entry->d_name, &file, 0) == 0 && file.st_size == 0)
-            (void)count_in_book(dirfd(records), entry->d_name, 0, &inode);
+    for (const struct dirent *entry; (entry = readdir(registries));)
+        if (entry->d_name[0] != '.' && fstatat(dirfd(registries), entry->d_name, &file, 0) == 0 && file.st_size == 0)
+            (void)count_in_registry(dirfd(registries), entry->d_name, 0, &inode);
 }
 
-/* Hidden until it is locked, or a search would take it for one that is done with. */
+/* The file has a hidden name until it is locked, or a search would delete it as finished. */
 int doorbells_new_registry(const char *directory)
 {
     char name[24];
@@ -79,14 +80,14 @@ int doorbells_new_registry(const char *directory)
 
     if (mkdir(directory, 0700) < 0 && errno != EEXIST)
         return -errno;
-    AUTO_CLOSEDIR DIR *records = opendir(directory);
-    if (!records)
+    AUTO_CLOSEDIR DIR *registries = opendir(directory);
+    if (!registries)
         return -errno;
-    drop_empty_books(records);
-    int parent = dirfd(records);
-    AUTO_CLOSE int book = openat(parent, ".new", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    if (book < 0 || flock(book, LOCK_EX | LOCK_NB) < 0 || fstat(book, &file) < 0)
+    drop_empty_registries(registries);
+    int parent = dirfd(registries);
+    AUTO_CLOSE int registry = openat(parent, ".new", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (registry < 0 || flock(registry, LOCK_EX | LOCK_NB) < 0 || fstat(registry, &file) < 0)
         return -errno;
     TEXT_FORMAT(name, "%ju", (uintmax_t)file.st_ino);
-    return renameat(parent, ".new", parent, name) < 0 ? -errno : fd_take(&book);
+    return renameat(parent, ".new", parent, name) < 0 ? -errno : fd_take(&registry);
 }

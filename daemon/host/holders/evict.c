@@ -50,7 +50,7 @@ static struct victims find_victims(const struct eviction *eviction)
     return victims;
 }
 
-/* True when all have exited. A stopped process sees TERM only once it goes on. */
+/* True when all have exited. A stopped process sees SIGTERM only after SIGCONT. */
 static bool signal_and_wait(const struct eviction *eviction, int signal, uint64_t timeout_ms)
 {
     if (eviction->cgroup >= 0) {
@@ -73,7 +73,7 @@ static bool signal_and_wait(const struct eviction *eviction, int signal, uint64_
     return gone;
 }
 
-/* The second round looks again, and so spares a process that has let go of the GPU. */
+/* The second round searches again, and so spares a process that has let go of the GPU. */
 void evict(const struct eviction *eviction)
 {
     if (!signal_and_wait(eviction, SIGTERM, eviction->grace_ms))

@@ -1,4 +1,5 @@
-/* Ends a lease's processes: TERM, a grace period, KILL. It blocks. */
+/* Ends a lease's processes: SIGTERM, a grace period, then SIGKILL. Signals go by pidfd or through the cgroup, so a
+ * pid that has been used again is never hit. It blocks. */
 #pragma once
 
 #include "daemon/host/holders/holders.h"
@@ -6,10 +7,10 @@
 struct eviction {
     int cgroup_root;
     int cgroup;                           /* all of its processes end; or -1 */
-    const struct holder_search *searches; /* the suspect's processes that hold any of these end too, and no others */
+    const struct holder_search *searches; /* the tenant's holders that these find end too */
     size_t search_count;
     uint64_t grace_ms;
 };
 
-/* What will not die is left for the holder check to name. */
+/* A process that will not die is left for the search for holders to name. */
 void evict(const struct eviction *eviction);

@@ -64,7 +64,7 @@ static int add_holder(const struct holder_search *search, struct holders *holder
     return 0;
 }
 
-static bool opened_it_by_right(const struct holder_search *search, const struct holder *holder)
+static bool opened_it_itself(const struct holder_search *search, const struct holder *holder)
 {
     return holder->kind == HOLDER_HELPER ||
            (holder->kind == HOLDER_MONITOR && gate_saw_exempt_open(search->gate, &holder->process));
@@ -72,12 +72,11 @@ static bool opened_it_by_right(const struct holder_search *search, const struct 
 
 /* A tenant can put a descriptor into an exempt process, by running sudo, and keep a copy where /proc does not look.
  * So after a lease a monitor accounts only for files that it opened itself or that are older than the lease. */
-static bool accounts_for(const struct holder_search *search, const struct holder *holder,
-                         const struct open_file *holding)
+static bool accounts_for(const struct holder_search *search, const struct holder *holder, const struct open_file *file)
 {
-    if (holder->kind != HOLDER_MONITOR || !has_filter(search->filter) || opened_it_by_right(search, holder))
+    if (holder->kind != HOLDER_MONITOR || !has_filter(search->filter) || opened_it_itself(search, holder))
         return true;
-    return holding->client_id ? holding->client_id <= search->filter->newest_client : search->filter->newest_client > 0;
+    return file->client_id ? file->client_id <= search->filter->newest_client : search->filter->newest_client > 0;
 }
 
 /* Without the kernel's ids, all that one process has of one node counts as one file. */
@@ -88,17 +87,17 @@ static bool same_file(const struct open_file *a, const struct open_file *b)
     return a->client_id && b->client_id ? a->client_id == b->client_id : a->pid == b->pid;
 }
 
-struct tally {
+struct file_set {
     const struct open_file **files; /* distinct, and accounted for */
     size_t count;
 };
 
-static void tally_file(struct tally *tally, const struct open_file *holding)
+static void count_file(struct file_set *counted, const struct open_file *file)
 {
-    for (size_t i = 0; i < tally->count; i++)
-        if (same_file(tally->files[i], holding))
+    for (size_t i = 0; i < counted->count; i++)
+        if (same_file(counted->files[i], file))
             return;
-    tally->files[tally->count++] = holding;
+    counted->files[counted->count++] = file;
 }
 
 static bool proc_scan_shows(const struct holder_search *search, const struct proc_scan *proc_scan, pid_t pid)
@@ -109,8 +108,8 @@ static bool proc_scan_shows(const struct holder_search *search, const struct pro
     return false;
 }
 
-/* Rows for what a monitor or a helper has opened since the census. */
-static size_t count_newcomers(const struct holder_search *search, const struct proc_scan *proc_scan,
+/* Counts the kernel's rows for files that a monitor or a helper has opened since the scan of /proc. */
+static size_t count_new_opens(const struct holder_search *search, const struct proc_scan *proc_scan,
                               const struct client_list *rows)
 {
     size_t count = 0;
@@ -121,36 +120,37 @@ static size_t count_newcomers(const struct holder_search *search, const struct p
             process_read(rows->clients[i].pid, &holder.process) < 0)
             continue;
         holder.kind = holder_classify(search, &holder.process);
-        count += opened_it_by_right(search, &holder);
+        count += opened_it_itself(search, &holder);
     }
     return count;
 }
 
-/* The list is read after the census and before each file is checked again, so every file counted is one of its rows. */
+/* The kernel's list is read after the scan of /proc and before each file is checked again, so every file counted is
+ * one of its rows. */
 static int match_rows(const struct holder_search *search, const struct proc_scan *proc_scan, struct holders *holders)
 {
     AUTO_FREE_LIST struct client_list rows = {0};
     AUTO_FREE const struct open_file **files = (const struct open_file **)calloc(proc_scan->count + 1, sizeof(void *));
-    struct tally tally = {.files = files};
+    struct file_set counted = {.files = files};
     int r = drm_clients_read(search->root, search->gpu, search->partition, &rows);
 
     if (!files || (r < 0 && (r != -ENOENT || search->gate->rights >= 0)))
         return files ? r : -ENOMEM;
     for (size_t i = 0; i < proc_scan->count; i++) {
-        const struct open_file *holding = &proc_scan->files[i];
+        const struct open_file *file = &proc_scan->files[i];
         struct holder *holder;
-        if (!minor_reaches(search->gpu, search->partition, holding->minor) || !open_file_lasts(holding))
+        if (!minor_reaches(search->gpu, search->partition, file->minor) || !open_file_lasts(file))
             continue;
-        r = add_holder(search, holders, holding->pid, &holder);
+        r = add_holder(search, holders, file->pid, &holder);
         if (r == -ENOMEM)
             return r;
-        if (r < 0 || !accounts_for(search, holder, holding))
+        if (r < 0 || !accounts_for(search, holder, file))
             continue;
-        tally_file(&tally, holding);
-        uint64_t id = holding->client_id ? holding->client_id : 1;
+        count_file(&counted, file);
+        uint64_t id = file->client_id ? file->client_id : 1;
         holders->newest_client = id > holders->newest_client ? id : holders->newest_client;
     }
-    size_t explained = tally.count + count_newcomers(search, proc_scan, &rows);
+    size_t explained = counted.count + count_new_opens(search, proc_scan, &rows);
     holders->hidden = rows.count > explained ? (unsigned)(rows.count - explained) : 0;
     return 0;
 }
@@ -230,7 +230,7 @@ int holders_find(const struct holder_search *search, struct proc_scan *proc_scan
 
     if (r == 0)
         r = find_kfd_holders(search, holders);
-    /* Last, so that a worker that dies meanwhile shows either itself or what it gave away. */
+    /* Last, so that a worker that dies meanwhile is found either itself or by the dma-bufs that it gave away. */
     if (r == 0 && search->doorbell_directory)
         r = find_doorbells(search, holders);
     if (r == 0 && search->memory_directory && search->gate->rights >= 0)
@@ -315,9 +315,9 @@ void holders_describe(const struct holders *holders, char *text, size_t size)
         text_append(text, size, " and %u more", named - NAMED_MAX);
     if (named == 0 && holders->doorbells)
         describe_doorbell(holders->doorbell_inode, text, size);
-    else if (named == 0 && holders->vram.buffers.count && !holders->exited) /* such a context still has its own */
+    else if (named == 0 && holders->vram.buffers.count && !holders->exited) /* an exited context keeps its own VRAM */
         describe_vram(&holders->vram, text, size);
-    else if (named == 0 && holders->hidden > holders->exited) /* each such context holds a file */
+    else if (named == 0 && holders->hidden > holders->exited) /* each exited context holds a file */
         text_append(text, size, "a descriptor that no process shows, such as one parked in a socket%s",
                     holders->of_kind[HOLDER_MONITOR] ? ", or one that an exempt process inherited during the lease"
                                                      : "");

@@ -1,4 +1,6 @@
-/* Who still has a partition, and whether that matters. It can block. */
+/* A holder is a process that still has a partition open. This object finds a partition's holders, and says which of
+ * them stand in the way of a hand-over. The kernel's own lists decide whether there are any, and /proc only puts
+ * names to them. These calls can block. */
 #pragma once
 
 #include "daemon/host/gate/gate.h"
@@ -11,12 +13,12 @@ struct holder_filter {
     uid_t uid;
     char unit[GATE_UNIT_NAME_SIZE]; /* or slice: the processes in it are the tenant's too */
     uint64_t newest_client;         /* DRM clients up to this one were there before the lease */
-    uint64_t cgroup_id;             /* or 0: all in it are the tenant's, root too */
+    uint64_t cgroup_id;             /* or 0; every process in it is the tenant's, root too */
     int cgroup_root;
 };
 
 enum holder_kind {
-    HOLDER_HELPER,  /* the daemon's own */
+    HOLDER_HELPER,  /* a child process of the daemon */
     HOLDER_MONITOR, /* exempt, with no queue: it blocks nothing */
     HOLDER_WORKING, /* exempt, with a queue */
     HOLDER_TENANTS,
@@ -35,12 +37,12 @@ struct holders {
     unsigned of_kind[HOLDER_KINDS];
     unsigned hidden;    /* open files that no process shows: parked in a socket, or on their way out */
     unsigned exited;    /* KFD contexts whose process has gone */
-    unsigned doorbells; /* direct ones, kept from a brokered lease that has ended */
+    unsigned doorbells; /* direct doorbells, kept from a brokered lease that has ended */
     uint64_t doorbell_inode;
     struct kept_vram {
         struct inodes buffers; /* from brokered leases that have ended */
         uint64_t bytes;
-        uint64_t lease, tenant; /* of one of them */
+        uint64_t lease, tenant; /* of one of the buffers */
     } vram;
     uint64_t newest_client;
 };
@@ -55,7 +57,7 @@ struct holder_search {
     const char *memory_directory;   /* likewise */
 };
 
-/* By the gate and the suspect alone. */
+/* By the gate's exemptions and the search's filter alone. */
 enum holder_kind holder_classify(const struct holder_search *search, const struct process *process);
 
 /* `holders` starts zeroed, and is freed by the caller also after a failure. */
@@ -67,5 +69,5 @@ void holders_free(struct holders *holders);
 unsigned holders_named(const struct holders *holders);
 bool holders_block(const struct holders *holders);
 
-/* "python (pid 412, alice), and 2 more". It asks NSS for names. */
+/* Such as "python (pid 412, alice) and 2 more". It asks NSS for names. */
 void holders_describe(const struct holders *holders, char *text, size_t size);

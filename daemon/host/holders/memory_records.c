@@ -13,13 +13,13 @@
 #define TABLE_NAME ".table"
 #define AUTO_UNMAP __attribute__((cleanup(unmap_table)))
 
-struct book_name {
+struct record_name {
     char text[64];
 };
 
-static struct book_name name_of(const struct memory_record_label *label)
+static struct record_name name_of(const struct memory_record_label *label)
 {
-    struct book_name name;
+    struct record_name name;
 
     TEXT_FORMAT(name.text, "%" PRIu64 "-%" PRIu64 "-%" PRIu64, label->lease, label->tenant, label->row);
     return name;
@@ -41,7 +41,7 @@ static void unmap_table(struct usage_table **table)
         munmap(*table, sizeof(**table));
 }
 
-/* Returns its descriptor. With all of its pages there, a full /run cannot turn a store into a SIGBUS. */
+/* Returns the table's descriptor. All of its pages are allocated, so a full /run cannot turn a store into a SIGBUS. */
 static int map_table(int directory, struct usage_table **table)
 {
     AUTO_CLOSE int fd = openat(directory, TABLE_NAME, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
@@ -57,18 +57,18 @@ static int map_table(int directory, struct usage_table **table)
     return fd_take(&fd);
 }
 
-/* Hidden until it is locked, or it would pass for one whose worker has gone. */
-static int create_book(int directory, const struct memory_record_label *label)
+/* The file has a hidden name until it is locked, or it would pass for the record of a worker that has gone. */
+static int create_record(int directory, const struct memory_record_label *label)
 {
-    AUTO_CLOSE int book = openat(directory, ".new", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    AUTO_CLOSE int record = openat(directory, ".new", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 
-    if (book < 0 || flock(book, LOCK_EX | LOCK_NB) < 0 ||
+    if (record < 0 || flock(record, LOCK_EX | LOCK_NB) < 0 ||
         renameat(directory, ".new", directory, name_of(label).text) < 0)
         return -errno;
-    return fd_take(&book);
+    return fd_take(&record);
 }
 
-int memory_record_new(const char *directory, struct memory_record_label *label, uint64_t party, uint32_t gpu_id,
+int memory_record_new(const char *directory, struct memory_record_label *label, uint64_t owner, uint32_t gpu_id,
                       int *table)
 {
     AUTO_UNMAP struct usage_table *usage = NULL;
@@ -83,21 +83,21 @@ int memory_record_new(const char *directory, struct memory_record_label *label, 
         if (++label->row == USAGE_ROWS)
             return -EUSERS;
     struct usage_row *row = &usage->rows[label->row];
-    row->owner = party;
+    row->owner = owner;
     row->gpu_id = gpu_id;
     row->lease = label->lease;
     if (usage->rows_used <= label->row)
         usage->rows_used = label->row + 1;
-    int book = create_book(parent, label);
-    if (book < 0)
+    int record = create_record(parent, label);
+    if (record < 0)
         row->lease = 0;
     else
         *table = fd_take(&fd);
-    return book;
+    return record;
 }
 
-static int read_book(int directory, const char *name, const struct memory_record_label *label,
-                     struct memory_records *records)
+static int read_record(int directory, const char *name, const struct memory_record_label *label,
+                       struct memory_records *records)
 {
     AUTO_CLOSE int fd = openat(directory, name, O_RDONLY | O_CLOEXEC);
 
@@ -107,12 +107,13 @@ static int read_book(int directory, const char *name, const struct memory_record
     if (!grown)
         return -ENOMEM;
     records->list = grown;
-    struct memory_record *book = &grown[records->count++];
-    *book = (struct memory_record){.label = *label, .entries = calloc(MEMORY_RECORD_ENTRIES, sizeof(*book->entries))};
-    ssize_t size = book->entries ? read(fd, book->entries, MEMORY_RECORD_ENTRIES * sizeof(*book->entries)) : -1;
+    struct memory_record *record = &grown[records->count++];
+    *record =
+        (struct memory_record){.label = *label, .entries = calloc(MEMORY_RECORD_ENTRIES, sizeof(*record->entries))};
+    ssize_t size = record->entries ? read(fd, record->entries, MEMORY_RECORD_ENTRIES * sizeof(*record->entries)) : -1;
     if (size < 0)
         return -errno;
-    book->count = (size_t)size / sizeof(*book->entries);
+    record->count = (size_t)size / sizeof(*record->entries);
     return 0;
 }
 
@@ -126,33 +127,33 @@ int memory_records_read(const char *directory, struct memory_records *records)
         return errno == ENOENT ? 0 : -errno;
     for (const struct dirent *entry; r == 0 && (entry = readdir(files));)
         if (parse_name(entry->d_name, &label))
-            r = read_book(dirfd(files), entry->d_name, &label, records);
+            r = read_record(dirfd(files), entry->d_name, &label, records);
     return r;
 }
 
-/* After the books, or the list would lack what a worker made in its last moments. */
+/* The kernel's list is read after the records, or it would lack what a worker made in its last moments. */
 int memory_records_drop_freed(struct memory_records *records)
 {
     AUTO_INODES struct inodes existing = {0};
     int r = records->count ? dmabufs_list(&existing) : 0;
 
     for (size_t b = 0; r == 0 && b < records->count; b++) {
-        struct memory_record *book = &records->list[b];
+        struct memory_record *record = &records->list[b];
         size_t count = 0;
-        for (size_t i = 0; i < book->count; i++)
-            if (inodes_have(&existing, book->entries[i].inode))
-                book->entries[count++] = book->entries[i];
-        book->count = count;
+        for (size_t i = 0; i < record->count; i++)
+            if (inodes_have(&existing, record->entries[i].inode))
+                record->entries[count++] = record->entries[i];
+        record->count = count;
     }
     return r;
 }
 
-static void lower_row(struct usage_row *row, const struct memory_record *book)
+static void lower_row(struct usage_row *row, const struct memory_record *record)
 {
     for (uint32_t resource = 0; resource < RESOURCES; resource++) {
         uint64_t amount = 0;
-        for (size_t i = 0; i < book->count; i++)
-            amount += book->entries[i].resource == resource ? book->entries[i].size : 0;
+        for (size_t i = 0; i < record->count; i++)
+            amount += record->entries[i].resource == resource ? record->entries[i].size : 0;
         row->amounts[resource] = amount;
     }
 }
@@ -168,12 +169,12 @@ int memory_records_settle(const char *directory, const struct memory_records *re
     AUTO_CLOSE int fd = parent < 0 ? -errno : map_table(parent, &usage);
     if (!usage)
         return fd;
-    for (const struct memory_record *book = records->list; book < records->list + records->count; book++) {
-        struct usage_row *row = &usage->rows[book->label.row];
-        bool is_its_own = row->lease == book->label.lease;
+    for (const struct memory_record *record = records->list; record < records->list + records->count; record++) {
+        struct usage_row *row = &usage->rows[record->label.row];
+        bool is_its_own = row->lease == record->label.lease;
         if (is_its_own)
-            lower_row(row, book);
-        if (book->count > 0 || unlinkat(parent, name_of(&book->label).text, 0) < 0)
+            lower_row(row, record);
+        if (record->count > 0 || unlinkat(parent, name_of(&record->label).text, 0) < 0)
             left++;
         else if (is_its_own)
             row->lease = 0;

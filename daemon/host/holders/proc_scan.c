@@ -21,7 +21,7 @@ static bool is_drm_node(int directory, const char *path, uint32_t *minor)
     return true;
 }
 
-static int proc_scan_add(struct proc_scan *proc_scan, struct open_file holding)
+static int proc_scan_add(struct proc_scan *proc_scan, struct open_file file)
 {
     if (proc_scan->count == proc_scan->capacity) {
         size_t capacity = proc_scan->capacity ? 2 * proc_scan->capacity : 64;
@@ -31,7 +31,7 @@ static int proc_scan_add(struct proc_scan *proc_scan, struct open_file holding)
         proc_scan->files = grown;
         proc_scan->capacity = capacity;
     }
-    proc_scan->files[proc_scan->count++] = holding;
+    proc_scan->files[proc_scan->count++] = file;
     return 0;
 }
 
@@ -43,26 +43,26 @@ static unsigned long long fdinfo_field(const char *fdinfo, const char *name, int
 }
 
 /* Anyone can get an O_PATH descriptor, which opens nothing. */
-static bool read_holding(pid_t pid, pid_t thread, int fd, struct open_file *holding)
+static bool read_open_file(pid_t pid, pid_t thread, int fd, struct open_file *file)
 {
     char path[64];
     char fdinfo[1024];
 
-    *holding = (struct open_file){.pid = pid, .thread = thread, .fd = fd};
+    *file = (struct open_file){.pid = pid, .thread = thread, .fd = fd};
     TEXT_FORMAT(path, "/proc/%d/fd/%d", thread, fd);
-    if (!is_drm_node(AT_FDCWD, path, &holding->minor) ||
+    if (!is_drm_node(AT_FDCWD, path, &file->minor) ||
         file_read(fdinfo, sizeof(fdinfo), "/proc/%d/fdinfo/%d", thread, fd) < 0)
         return false;
-    holding->client_id = fdinfo_field(fdinfo, "\ndrm-client-id:", 10);
+    file->client_id = fdinfo_field(fdinfo, "\ndrm-client-id:", 10);
     return !(fdinfo_field(fdinfo, "\nflags:", 8) & O_PATH);
 }
 
-bool open_file_lasts(const struct open_file *holding)
+bool open_file_lasts(const struct open_file *file)
 {
     struct open_file now;
 
-    return holding->fd < 0 || (read_holding(holding->pid, holding->thread, holding->fd, &now) &&
-                               now.minor == holding->minor && now.client_id == holding->client_id);
+    return file->fd < 0 || (read_open_file(file->pid, file->thread, file->fd, &now) && now.minor == file->minor &&
+                            now.client_id == file->client_id);
 }
 
 static int add_threads_descriptors(pid_t pid, pid_t thread, void *proc_scan)
@@ -72,10 +72,10 @@ static int add_threads_descriptors(pid_t pid, pid_t thread, void *proc_scan)
     TEXT_FORMAT(path, "/proc/%d/fd", thread);
     AUTO_CLOSEDIR DIR *descriptors = opendir(path);
     for (const struct dirent *entry; descriptors && (entry = readdir(descriptors));) {
-        struct open_file holding;
-        if (entry->d_name[0] != '.' && is_drm_node(dirfd(descriptors), entry->d_name, &holding.minor) &&
-            read_holding(pid, thread, (int)strtol(entry->d_name, NULL, 10), &holding) &&
-            proc_scan_add(proc_scan, holding) < 0)
+        struct open_file file;
+        if (entry->d_name[0] != '.' && is_drm_node(dirfd(descriptors), entry->d_name, &file.minor) &&
+            read_open_file(pid, thread, (int)strtol(entry->d_name, NULL, 10), &file) &&
+            proc_scan_add(proc_scan, file) < 0)
             return -ENOMEM;
     }
     return 0;
@@ -97,16 +97,16 @@ static int add_mappings(struct proc_scan *proc_scan, pid_t pid)
     TEXT_FORMAT(path, "/proc/%d/maps", thread);
     AUTO_FCLOSE FILE *maps = fopen(path, "re");
     while (maps && getline(&line, &size, maps) > 0) {
-        struct open_file holding = {.pid = pid, .thread = thread, .fd = -1};
+        struct open_file file = {.pid = pid, .thread = thread, .fd = -1};
         char *end;
         if (!strstr(line, "/dri/"))
             continue;
         unsigned long long from = strtoull(line, &end, 16);
         TEXT_FORMAT(path, "/proc/%d/map_files/%llx-%llx", thread, from, strtoull(end + 1, NULL, 16));
-        if (!is_drm_node(AT_FDCWD, path, &holding.minor) || holding.minor == last_minor)
+        if (!is_drm_node(AT_FDCWD, path, &file.minor) || file.minor == last_minor)
             continue;
-        last_minor = holding.minor;
-        if (proc_scan_add(proc_scan, holding) < 0)
+        last_minor = file.minor;
+        if (proc_scan_add(proc_scan, file) < 0)
             return -ENOMEM;
     }
     return 0;
@@ -119,9 +119,9 @@ static int add_the_rest(struct proc_scan *proc_scan, pid_t pid)
     return r < 0 ? r : add_mappings(proc_scan, pid);
 }
 
-static int take_once(struct proc_scan *proc_scan, bool *taken, int (*add)(struct proc_scan *proc_scan, pid_t pid))
+static int scan_once(struct proc_scan *proc_scan, bool *done, int (*add)(struct proc_scan *proc_scan, pid_t pid))
 {
-    if (*taken)
+    if (*done)
         return 0;
     AUTO_CLOSEDIR DIR *processes = opendir("/proc");
     if (!processes)
@@ -131,18 +131,18 @@ static int take_once(struct proc_scan *proc_scan, bool *taken, int (*add)(struct
         if (pid > 0 && add(proc_scan, pid) < 0)
             return -ENOMEM;
     }
-    *taken = true;
+    *done = true;
     return 0;
 }
 
 int proc_scan_descriptors(struct proc_scan *proc_scan)
 {
-    return take_once(proc_scan, &proc_scan->has_descriptors, add_descriptors);
+    return scan_once(proc_scan, &proc_scan->has_descriptors, add_descriptors);
 }
 
 int proc_scan_the_rest(struct proc_scan *proc_scan)
 {
-    return take_once(proc_scan, &proc_scan->has_the_rest, add_the_rest);
+    return scan_once(proc_scan, &proc_scan->has_the_rest, add_the_rest);
 }
 
 void proc_scan_free(struct proc_scan *proc_scan)

@@ -3,7 +3,6 @@
 #include "common/base/deadline.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
-#include "daemon/host/gate/gate_maps.h"
 #include "daemon/host/process/process.h"
 
 #include <fcntl.h>
@@ -68,15 +67,15 @@ static struct job_name job_name(uint64_t lease_id)
     return name;
 }
 
-static bool is_roots(int cgroup)
+static bool is_owned_by_root(int cgroup)
 {
     struct stat inode;
 
     return fstat(cgroup, &inode) == 0 && inode.st_uid == 0;
 }
 
-/* Whoever made one before us may have put others in it, or may still do so. A tenant can own the parent, and so can
- * swap ours for theirs before it is opened. */
+/* Whoever made a cgroup of this name earlier may have put processes in it, or may still do so. A tenant can own the
+ * parent, and so can swap the new cgroup for their own before it is opened. */
 int cgroup_make_job(int parent, uint64_t lease_id)
 {
     struct job_name name = job_name(lease_id);
@@ -85,7 +84,7 @@ int cgroup_make_job(int parent, uint64_t lease_id)
     if (mkdirat(parent, name.text, 0755) < 0)
         return -errno;
     AUTO_CLOSE int job = open_below(parent, name.text);
-    return job >= 0 && !is_roots(job) ? -EEXIST : fd_take(&job);
+    return job >= 0 && !is_owned_by_root(job) ? -EEXIST : fd_take(&job);
 }
 
 uint64_t cgroup_id(int cgroup)
@@ -127,7 +126,7 @@ static bool holds_thread(int root, uint64_t id, pid_t thread)
     return false;
 }
 
-/* The main thread first, as the process can stall the search for another. */
+/* The main thread first, because the process can stall the search for another thread. */
 bool cgroup_holds(int root, uint64_t id, pid_t pid)
 {
     return holds_thread(root, id, pid) || holds_thread(root, id, process_live_thread(pid));
@@ -158,7 +157,7 @@ static FILE *open_process_list(int cgroup)
     return fopen(path, "re");
 }
 
-/* 0 stands for one in another pid namespace, and -1 for the end. */
+/* Returns 0 for a process in another pid namespace, and -1 at the end. */
 static pid_t next_process(FILE *list)
 {
     char line[32];
@@ -166,7 +165,7 @@ static pid_t next_process(FILE *list)
     return list && fgets(line, sizeof(line), list) ? (pid_t)strtol(line, NULL, 10) : -1;
 }
 
-static bool lists(int cgroup, pid_t pid)
+static bool lists_process(int cgroup, pid_t pid)
 {
     AUTO_FCLOSE FILE *list = open_process_list(cgroup);
 
@@ -184,8 +183,8 @@ static int move_pinned(int cgroup, pid_t pid, int pidfd)
     return r == 0 && process_wait(pidfd, 0) ? -ESRCH : r;
 }
 
-/* Its path is the tenant's to choose, so what that leads to is checked. */
-static int open_callers(int root, pid_t pid, int pidfd, uint64_t lease_id, struct error *error)
+/* The tenant chooses the cgroup's path, so check that the opened cgroup really lists the caller. */
+static int open_callers_cgroup(int root, pid_t pid, int pidfd, uint64_t lease_id, struct error *error)
 {
     enum {
         LEVELS_LEFT_TO_THE_JOB = 8
@@ -195,21 +194,21 @@ static int open_callers(int root, pid_t pid, int pidfd, uint64_t lease_id, struc
 
     if (r < 0)
         return error_set(error, r, "cannot find the caller's cgroup: %m");
-    if (depth_of(path) > GATE_DEPTH_MAX - LEVELS_LEFT_TO_THE_JOB)
+    if (depth_of(path) > CGROUP_DEPTH_MAX - LEVELS_LEFT_TO_THE_JOB)
         return error_set(error, -ELOOP,
                          "the caller's cgroup is %d levels deep, and the gate follows %d: run it from higher up",
-                         depth_of(path), GATE_DEPTH_MAX - LEVELS_LEFT_TO_THE_JOB);
+                         depth_of(path), CGROUP_DEPTH_MAX - LEVELS_LEFT_TO_THE_JOB);
     AUTO_CLOSE int own = open_below(root, path);
     if (own < 0)
         return error_set(error, own, "cannot open the caller's cgroup %s: %m", path + 1);
-    if (!lists(own, pid))
+    if (!lists_process(own, pid))
         return error_set(error, -ESRCH,
                          "the cgroup %s does not list the caller, which has moved or is in a threaded cgroup: try "
                          "again, or use `gpuvalet reserve`",
                          path + 1);
-    if (strcmp(strrchr(path, '/') + 1, job_name(lease_id).text) != 0 || !is_roots(own))
+    if (strcmp(strrchr(path, '/') + 1, job_name(lease_id).text) != 0 || !is_owned_by_root(own))
         return fd_take(&own);
-    /* A helper was killed after it had got this far. */
+    /* The caller is in the job's cgroup already: an earlier attempt was killed after moving it. */
     AUTO_CLOSE int parent = open_below(own, "..");
     r = parent < 0 ? parent : move_pinned(parent, pid, pidfd);
     return r < 0 ? error_set(error, r, "cannot take the caller out of %s: %m", path + 1) : fd_take(&parent);
@@ -217,7 +216,7 @@ static int open_callers(int root, pid_t pid, int pidfd, uint64_t lease_id, struc
 
 int cgroup_enter_job(int root, pid_t pid, int pidfd, uint64_t lease_id, struct error *error)
 {
-    AUTO_CLOSE int own = open_callers(root, pid, pidfd, lease_id, error);
+    AUTO_CLOSE int own = open_callers_cgroup(root, pid, pidfd, lease_id, error);
 
     if (own < 0)
         return own;
@@ -256,11 +255,11 @@ int cgroup_for_each_process(int root, int cgroup, void (*act)(pid_t pid, int pid
     return count;
 }
 
-/* Children come before their parent. The gate lets nothing in from further down than this goes. */
+/* Visits children before their parent, down to CGROUP_DEPTH_MAX. */
 static void for_each_below(int cgroup, unsigned depth, void (*act)(int parent, const char *name, const void *argument),
                            const void *argument)
 {
-    AUTO_CLOSE int fd = depth < GATE_DEPTH_MAX ? open_below(cgroup, ".") : -1;
+    AUTO_CLOSE int fd = depth < CGROUP_DEPTH_MAX ? open_below(cgroup, ".") : -1;
     AUTO_CLOSEDIR DIR *children = fd < 0 ? NULL : fdopendir(fd);
 
     if (!children)
@@ -333,7 +332,7 @@ void cgroup_dissolve(int root, int cgroup)
 {
     enum {
         PASSES = 16
-    }; /* they may be forking */
+    }; /* the processes may be forking */
     AUTO_CLOSE int parent = open_below(cgroup, "..");
 
     for (int pass = 0; parent >= 0 && pass < PASSES; pass++)

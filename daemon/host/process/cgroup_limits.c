@@ -15,7 +15,7 @@
 
 enum {
     DIRECTORY = O_RDONLY | O_DIRECTORY | O_CLOEXEC,
-    COPIES_MAX = 8, /* in a row; the outermost are the admin's */
+    COPIES_MAX = 8, /* nested copies; the outermost limits are the admin's */
     /* A worker that is throttled inside the driver holds up its neighbours, so its periods are short. */
     PERIOD_US = 20000,
     QUOTA_MIN_US = 1000,
@@ -43,7 +43,7 @@ static void shorten_period(char *value, size_t size)
     text_format(value, size, "%" PRIu64 " %d", quota > QUOTA_MIN_US ? quota : QUOTA_MIN_US, PERIOD_US);
 }
 
-/* Returns a bit for each setting that it has. */
+/* Returns a bit for each setting that the cgroup limits. */
 static int read_limits(int cgroup, struct limits *limits)
 {
     int found = 0;
@@ -63,7 +63,7 @@ static int read_limits(int cgroup, struct limits *limits)
     return found;
 }
 
-/* From the top down. Returns a bit for each setting that any has. */
+/* Reads the cgroups that have limits, from the top down. Returns a bit for each setting that any of them limits. */
 static int read_chain(int root, pid_t client, struct limits chain[COPIES_MAX], size_t *count)
 {
     char path[PATH_MAX];

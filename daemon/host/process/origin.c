@@ -12,7 +12,7 @@ enum {
     TEXT_SIZE = 512
 };
 
-/* The line has a pid for each namespace from ours inwards. */
+/* NSpid has a pid for each namespace from ours inwards. */
 static bool has_other_pids(int pidfd)
 {
     char text[TEXT_SIZE];
@@ -35,7 +35,7 @@ static bool has_other_users(pid_t pid)
     return file_read(theirs, sizeof(theirs), "/proc/%d/uid_map", pid) < 0 || strcmp(ours, theirs) != 0;
 }
 
-/* Only root puts a process in a user's slice. /proc/PID/loginuid would not do: one that has none can take any. */
+/* Only root puts a process in a user's slice. /proc/PID/loginuid would not do: a process that has none can take any. */
 static uid_t login_of(pid_t pid)
 {
     static const char slices[] = "/user.slice/user-";
@@ -54,6 +54,6 @@ struct process_origin origin_read(pid_t pid, int pidfd)
 
     if (origin.other_pids || origin.other_users)
         origin.login = login_of(pid);
-    /* Last, as its pid may have been another's by then. */
+    /* Checked last: if the process has exited, what was read may have been another process's. */
     return process_wait(pidfd, 0) ? (struct process_origin){.other_pids = true} : origin;
 }

@@ -57,7 +57,7 @@ bool process_wait(int pidfd, int timeout_ms)
     return poll(&exit, 1, timeout_ms) > 0;
 }
 
-/* The command, in brackets, may itself hold brackets and spaces. */
+/* In /proc/PID/stat the command is in brackets, and may itself hold brackets and spaces. */
 static int read_stat(pid_t pid, struct process *process)
 {
     enum {
@@ -90,8 +90,9 @@ bool pidrefs_are_exact(void)
     return pidfd_filesystem == PIDFS_MAGIC_NUMBER;
 }
 
-/* Since Linux 6.9 a pidfd's inode number is never used again. Before that it is a time at which the process lived, as
- * any later one with its pid starts after it. Reading the start time itself would wait for the process's exec lock. */
+/* Since Linux 6.9 a pidfd's inode number is never used again, and serves as the identity. On older kernels the
+ * identity is a time at which the process lived, since any later process with its pid starts after that. Reading the
+ * start time itself would wait for the process's exec lock. */
 int pidref_make(pid_t pid, int pidfd, struct pidref *pidref)
 {
     struct statfs filesystem;
@@ -254,7 +255,7 @@ int process_read(pid_t pid, struct process *process)
     *process = (struct process){.pid = pid};
     if (pid <= 0 || read_stat(pid, process) < 0 || file_read(text, sizeof(text), "/proc/%d/status", pid) < 0)
         return -ESRCH;
-    const char *uid = strstr(text, "\nUid:"); /* the name above it is escaped */
+    const char *uid = strstr(text, "\nUid:"); /* the command name on an earlier line is escaped */
     if (!uid)
         return -ESRCH;
     process->uid = (uid_t)strtoul(uid + strlen("\nUid:"), NULL, 10);

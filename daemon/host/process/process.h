@@ -17,11 +17,11 @@ struct pidref {
 
 int pidref_make(pid_t pid, int pidfd, struct pidref *pidref);
 
-/* Returns a pidfd, or -ESRCH once the process has exited. */
+/* Returns a pidfd, or -ESRCH once the process has exited. It may read /proc. */
 int pidref_open(const struct pidref *pidref);
 
-/* The same for the event loop, as it reads nothing in /proc. Unless anchors are exact, which is known after the first
- * call, it may give a later process with that pid. */
+/* The same for the event loop: it reads nothing in /proc. Unless pidrefs_are_exact, which is known after the first
+ * call, the pidfd may be that of a later process with the same pid. */
 int pidref_open_quickly(const struct pidref *pidref);
 bool pidrefs_are_exact(void);
 
@@ -33,13 +33,13 @@ bool process_wait(int pidfd, int timeout_ms);
 
 struct process {
     pid_t pid;
-    uid_t uid; /* the real one, as the gate uses */
+    uid_t uid; /* the real uid, as the gate uses */
     uint64_t start_ticks;
     char command[16];
     char unit[112];  /* its outermost cgroup that is no slice */
     char slice[112]; /* the slice at depth 2, such as user-1000.slice */
     bool confined;   /* in a job's or a worker's cgroup */
-    bool helper;     /* one of the daemon's own */
+    bool helper;     /* a child process of the daemon */
     uint64_t job;    /* the lease that its innermost job's cgroup is named after, or 0; anyone can make such a name */
 };
 
@@ -49,23 +49,24 @@ int process_cgroup_path(pid_t pid, char *path, size_t size);
 bool process_in_container(pid_t pid);
 bool process_is_exiting(pid_t pid);
 
-/* For the event loop: it takes no lock that the process could hold. */
+/* The event loop may call this: it takes no lock that the process could hold. */
 int thread_cgroup_path(pid_t thread, char *path, size_t size);
 
-/* Once the main thread has exited, only another's folder in /proc shows the process's files, memory and cgroup. */
+/* A thread that is not exiting. Once the main thread has exited, only another thread's folder in /proc shows the
+ * process's files, memory and cgroup. */
 pid_t process_live_thread(pid_t pid);
 
 /* Visits the threads whose table of descriptors is not the main thread's, until one visit returns other than 0. */
 int process_for_each_other_table(pid_t pid, int (*visit)(pid_t pid, pid_t thread, void *context), void *context);
 
-/* Returns a pidfd for that same process. */
+/* Returns a pidfd for the process that process_read saw, or -ESRCH. */
 int process_pin(const struct process *process);
 
 /* Fills in the fields that come from the cgroup's path. */
 void process_parse_cgroup(const char *cgroup_path, struct process *process);
 
-/* For a helper whose child could not start or was killed. It ends without an answer, so the daemon tries again. */
+/* Exits without a result, so that the daemon runs the task again. For when a child could not start or was killed. */
 _Noreturn void process_give_up(void);
 
-/* fork, in a helper, for a child that dies with the caller. It gives up if there can be none. */
+/* Forks a child that dies with the caller. Calls process_give_up if the fork fails. */
 pid_t process_fork_mortal(void);

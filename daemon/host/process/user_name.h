@@ -1,6 +1,8 @@
+/* A user's name, for a child process whose real work must not wait for a directory service. All of a process's look-
+ * ups together wait 300 ms at most. */
 #pragma once
 
 #include "common/base/users.h"
 
-/* For a helper whose real work must not wait for a directory service: it gives that a moment, and then "uid N". */
+/* Gives "uid N" if no name comes in time. */
 void user_name_quickly(uid_t uid, char name[USER_NAME_SIZE]);

@@ -5,6 +5,7 @@
 #include "common/base/file.h"
 #include "common/base/scope.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -48,6 +49,7 @@ int node_find_drm(uint32_t minor, bool render, struct node *node)
 
 const char *node_state_name(enum node_state state)
 {
+    assert((size_t)state < COUNT_OF(state_names));
     return state_names[state];
 }
 
@@ -64,7 +66,7 @@ static struct path entry_path(const char *directory, const char *kind, const cha
     return path;
 }
 
-/* udev's helper runs before the daemon has made anything. */
+/* udev's helper can run before the daemon has made any directory. */
 static int make_directories(const char *directory)
 {
     if (mkdir(directory, 0755) < 0 && errno != EEXIST)
@@ -104,7 +106,7 @@ int node_record_write(const char *directory, enum node_book book, const struct n
     struct node_record before;
     char text[64];
 
-    /* So a restart needs no free space. */
+    /* An unchanged record is not written, so a restart needs no free space. */
     if (node_record_read(directory, book, node, &before) && before.state == record.state &&
         before.untouched == record.untouched)
         return 0;

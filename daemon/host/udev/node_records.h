@@ -1,4 +1,6 @@
-/* What the daemon and udev's helper tell each other about device nodes, in files under DIRECTORY/nodes. */
+/* What the daemon and udev's helper tell each other about device nodes, in files under DIRECTORY/nodes. Each node
+ * has a record of the state that is wanted, and one of the state that was applied. A record is replaced atomically,
+ * and does not count for a later device of the same name. */
 #pragma once
 
 #include <stdbool.h>
@@ -25,7 +27,7 @@ enum node_book {
 
 struct node_record {
     enum node_state state;
-    bool untouched; /* closed or gated ever since it appeared */
+    bool untouched; /* closed or gated ever since the node appeared */
 };
 
 /* -ENODEV when there is no such device now. */
@@ -43,14 +45,14 @@ int node_record_write(const char *directory, enum node_book book, const struct n
 #define MARK_ARMED "armed"
 #define MARK_WITHDRAWN "withdrawn"
 #define MARK_WATCHED "watched" /* udev's helper saw this PCI device arrive */
-#define MARK_USED "used"       /* it cannot be called unused any more in this boot */
+#define MARK_USED "used"       /* the GPU cannot be called unused any more in this boot */
 
 /* -EEXIST when it was set already. */
 int node_mark_set(const char *directory, const char *mark, const char *pci);
 int node_mark_clear(const char *directory, const char *mark, const char *pci);
 bool node_mark_is_set(const char *directory, const char *mark, const char *pci);
 
-/* Calls `visit` with the name of each node that the book has a record for. */
+/* Calls `visit` with the name of each node that has such a record. */
 void node_book_visit(const char *directory, enum node_book book, void (*visit)(const char *name, void *context),
                      void *context);
 void node_record_remove(const char *directory, enum node_book book, const char *name);

@@ -25,7 +25,7 @@ struct plan {
     const char *directory;
     size_t count;
     struct planned_node nodes[NODES_MAX];
-    const char *words[TRIGGER_WORDS + NODES_MAX + 1];
+    const char *argv[TRIGGER_WORDS + NODES_MAX + 1];
 };
 
 static enum node_state applied_state(const struct plan *plan, const struct node *node)
@@ -61,13 +61,13 @@ static int trigger(struct plan *plan, bool as_added, struct error *error)
                                           as_added ? "--action=add" : "--action=change"};
     int count = 0;
 
-    memcpy(plan->words, command, sizeof(command));
+    memcpy(plan->argv, command, sizeof(command));
     for (size_t i = 0; i < plan->count; i++)
         if (path_exists("%s", plan->nodes[i].node.sysfs) && !is_in_place(plan, &plan->nodes[i]) &&
             needs_stock_rules(plan, &plan->nodes[i]) == as_added)
-            plan->words[TRIGGER_WORDS + count++] = plan->nodes[i].node.sysfs;
-    plan->words[TRIGGER_WORDS + count] = NULL;
-    return count ? udevadm_run(plan->words, TRIGGER_TIMEOUT_MS, error) : 0;
+            plan->argv[TRIGGER_WORDS + count++] = plan->nodes[i].node.sysfs;
+    plan->argv[TRIGGER_WORDS + count] = NULL;
+    return count ? udevadm_run(plan->argv, TRIGGER_TIMEOUT_MS, error) : 0;
 }
 
 /* udevadm waits for ever for an event that udev has dropped, and gives up on all nodes if one has gone. At boot the
@@ -111,7 +111,7 @@ static enum node_state state_for(enum node_access access, bool render)
     return access == NODES_OPEN && render ? NODE_SHARED : NODE_STOCK;
 }
 
-/* Since the probe, its minor may have gone to another card. A partition's node names no card. */
+/* Since the probe, the node's minor may have gone to another card. A partition's node names no card. */
 static bool still_belongs(const struct node *node, const struct gpu *gpu)
 {
     char parent[64];

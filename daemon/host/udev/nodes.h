@@ -1,4 +1,5 @@
-/* The device nodes' file modes and seat tags. udev sets them, by asking what is recorded under `directory`. */
+/* The file modes and seat tags of the GPUs' device nodes. Only udev sets them, so that its own events cannot undo
+ * them: the daemon records the wanted state under `directory`, and has udev run its rules again. These calls block. */
 #pragma once
 
 #include "common/probe/machine.h"
@@ -9,8 +10,8 @@ enum node_access {
     NODES_IGNORED
 };
 
-/* Call once the gate covers the machine; `access` has an entry for each GPU. Records that, has udev look again at the
- * nodes for which it is news, and waits until their modes are right: 70 s at most, if udev is stuck. */
+/* Call once the gate covers the machine; `access` has an entry for each GPU. Records the wanted states, has udev
+ * look again at the nodes that differ, and waits until their modes are right: 70 s at most, if udev is stuck. */
 int nodes_publish(const char *directory, const struct machine *machine, const enum node_access *access,
                   struct error *error);
 

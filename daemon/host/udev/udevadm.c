@@ -11,7 +11,7 @@
 #include <string.h>
 #include <sys/wait.h>
 
-static int start(const char *const *words, int output, pid_t *pid)
+static int start(const char *const *argv, int output, pid_t *pid)
 {
     static const char *const no_environment[] = {NULL};
     const char *program = path_exists("/usr/bin/udevadm") ? "/usr/bin/udevadm" : "/bin/udevadm";
@@ -22,7 +22,7 @@ static int start(const char *const *words, int output, pid_t *pid)
         return -r;
     r = posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
     if (!r)
-        r = posix_spawn(pid, program, &actions, NULL, (char *const *)words, (char *const *)no_environment);
+        r = posix_spawn(pid, program, &actions, NULL, (char *const *)argv, (char *const *)no_environment);
     posix_spawn_file_actions_destroy(&actions);
     return -r;
 }
@@ -48,9 +48,9 @@ static int read_to_end(int output, int timeout_ms, char *text, size_t size)
     return -ETIMEDOUT;
 }
 
-int udevadm_run(const char *const *words, int timeout_ms, struct error *error)
+int udevadm_run(const char *const *argv, int timeout_ms, struct error *error)
 {
-    char said[200] = "";
+    char output_text[200] = "";
     int ends[2];
     int status = 0;
     pid_t pid = 0;
@@ -60,17 +60,18 @@ int udevadm_run(const char *const *words, int timeout_ms, struct error *error)
     if (pipe2(ends, O_CLOEXEC) < 0)
         return error_set(error, -errno, "cannot run udevadm: %m");
     AUTO_CLOSE int output = ends[0];
-    int result = start(words, ends[1], &pid);
+    int result = start(argv, ends[1], &pid);
     close(ends[1]);
     if (result < 0)
         return error_set(error, result, "cannot run udevadm: %m");
-    result = read_to_end(output, timeout_ms, said, sizeof(said));
+    result = read_to_end(output, timeout_ms, output_text, sizeof(output_text));
     if (result < 0)
         kill(pid, SIGKILL);
     (void)TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
     if (result < 0)
-        return error_set(error, result, "`udevadm %s` did not finish: %m", words[1]);
+        return error_set(error, result, "`udevadm %s` did not finish: %m", argv[1]);
     if (status != 0)
-        return error_set(error, -EIO, "`udevadm %s` failed: %.*s", words[1], (int)strcspn(said, "\n"), said);
+        return error_set(error, -EIO, "`udevadm %s` failed: %.*s", argv[1], (int)strcspn(output_text, "\n"),
+                         output_text);
     return 0;
 }

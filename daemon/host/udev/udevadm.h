@@ -1,6 +1,7 @@
+/* Runs udevadm and waits for it, up to a deadline. A failure's text quotes udevadm's first line of errors. */
 #pragma once
 
 #include "common/base/error.h"
 
-/* Runs udevadm with these words, the first being its name and the last NULL, and kills it at the deadline. */
-int udevadm_run(const char *const *words, int timeout_ms, struct error *error);
+/* `argv` starts with "udevadm" and ends with NULL. */
+int udevadm_run(const char *const *argv, int timeout_ms, struct error *error);
