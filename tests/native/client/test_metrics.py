@@ -154,5 +154,5 @@ class Catalog(harness.DaemonTest):
         self.execute(["journalctl", "--root", tree.root, "--update-catalog"])
         listed = self.execute(["journalctl", "--root", tree.root, "--list-catalog"]).stdout
         self.assertCountEqual(re.findall(r"(?m)^(\w{32}) gpuvalet: .", listed), ids)
-        docs = (paths.TOP / "docs/operations.md").read_text()
+        docs = (paths.TOP / "man/gpuvalet-metrics.7").read_text()
         self.assertEqual([each for each in ids if each not in docs], [])

@@ -19,12 +19,12 @@ class Configuration(harness.DaemonTest):
         self.assertEqual(self.check("\n".join(["[Daemon]", *shown]).encode()).stdout, defaults)
         self.assertLessEqual({line for line in defaults.splitlines() if "=" in line}, set(shown))
 
-    def test_the_manuals_name_every_key(self):
+    def test_the_manual_names_every_key(self):
         every = b"[Daemon]\nAdminGroup=0\n[GPU 26:00.0]\nMode=open\nService=a\nAllowUsers=0\nAllowGroups=0\n"
         keys = {line.split("=")[0] for line in self.check(every).stdout.splitlines() if "=" in line}
         self.assertIn("AllowGroups", keys)
-        for page in "docs/configuration.md", "man/gpuvalet.conf.5":
-            self.assertEqual([key for key in keys if key not in (paths.TOP / page).read_text()], [], page)
+        manual = (paths.TOP / "man/gpuvalet.conf.5").read_text()
+        self.assertEqual([key for key in keys if key not in manual], [])
 
     def test_a_bad_file_is_refused_with_its_line(self):
         cause = f"{self.config}:3: Clean=maybe is not valid"
