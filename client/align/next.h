@@ -18,6 +18,6 @@ struct allocator {
     bool knows_sizes; /* malloc_usable_size comes from the same library as malloc */
 };
 
-/* NULL for a call that the dynamic linker makes while it is being looked up; that call fails, which the linker bears.
+/* NULL while dlsym() is looking the allocator up and itself allocates. dlsym() copes with that allocation failing.
  */
 const struct allocator *next_allocator(void);

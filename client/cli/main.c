@@ -1,4 +1,17 @@
-#include "client/cli/options/command.h"
+/* The list of commands, and the choice among them. */
+#include "client/cli/admin/admin.h"
+#include "client/cli/admin/partition.h"
+#include "client/cli/admin/slurm.h"
+#include "client/cli/doctor/doctor.h"
+#include "client/cli/history/history.h"
+#include "client/cli/history/receipt.h"
+#include "client/cli/lease/env.h"
+#include "client/cli/lease/reserve.h"
+#include "client/cli/lease/run.h"
+#include "client/cli/selftest/selftest.h"
+#include "client/cli/status/metrics.h"
+#include "client/cli/status/status.h"
+#include "client/cli/status/top.h"
 #include "client/output/output.h"
 
 #include <fcntl.h>
@@ -60,7 +73,7 @@ static const struct command *command_named(const char *name)
     usage_error("there is no command '%s'; the commands are %s", name, valid);
 }
 
-/* Keeps a socket from becoming standard error. A command that `run` starts finds them closed again. */
+/* A closed standard descriptor would be taken by the daemon's socket. The stand-ins close again when `run` executes. */
 static void occupy_closed_standard_descriptors(void)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)

@@ -1,5 +1,3 @@
-private_libdir = prefix / get_option('libdir') / 'gpuvalet'
-
 subdir('options')
 subdir('doctor')
 subdir('lease')
@@ -10,15 +8,11 @@ subdir('admin')
 
 cli = [cli_admin, cli_doctor, cli_history, cli_lease, cli_selftest, cli_status]
 
-gpuvalet = executable('gpuvalet', 'main.c', c_args: strict, dependencies: [cli, client], install: true)
-
-# It is loaded into other people's programs, which have no sanitizer, and the compiler must not turn its code back
-# into calls of malloc.
-shared_module('gpuvalet-align', align_sources,
-  c_args: [strict, '-fno-builtin'],
-  include_directories: top,
-  dependencies: [threads, cc.find_library('dl', required: false)],
-  gnu_symbol_visibility: 'hidden',
-  override_options: ['b_sanitize=none'],
-  install: true,
-  install_dir: private_libdir)
+# The run path is where `run --align-2m` finds its library. A sanitizer's dlopen() heeds DT_RPATH, and not DT_RUNPATH.
+gpuvalet = executable('gpuvalet', 'main.c',
+  c_args: strict,
+  dependencies: [cli, libgpuvalet],
+  link_args: '-Wl,--disable-new-dtags',
+  build_rpath: align_build_dir,
+  install_rpath: ':'.join([align_install_dir] + libgpuvalet_rpath),
+  install: true)

@@ -1,8 +1,10 @@
 /* gpuvalet-oci-hook: at createRuntime it leases the managed GPUs that a container was given, and at poststop it gives
  * them back. The runtime passes the container's state on standard input. */
 #include "client/container/render_nodes.h"
-#include "client/lib/lease/lease.h"
+#include "client/ipc/feed.h"
 #include "client/output/output.h"
+
+#include <gpuvalet.h>
 
 #include <errno.h>
 #include <stdlib.h>
@@ -26,7 +28,7 @@ struct container {
 };
 
 /* crun sends a hook's output to /dev/null, and reports only its status. */
-static bool is_unheard(void)
+static bool stderr_is_discarded(void)
 {
     struct stat ours;
     struct stat null;
@@ -35,9 +37,9 @@ static bool is_unheard(void)
            ours.st_rdev == null.st_rdev;
 }
 
-static int tell(int status, const char *message)
+static int log_message(int status, const char *message)
 {
-    if (is_unheard())
+    if (stderr_is_discarded())
         syslog(status == EX_OK ? LOG_NOTICE : LOG_ERR, "%s", safe(message));
     else
         say("%s", message);
@@ -46,16 +48,17 @@ static int tell(int status, const char *message)
 
 static int refuse(const struct container *container, int status, const char *reason)
 {
-    return tell(status, format("container %.*s cannot have its GPUs: %s", SHORT_ID_LENGTH, container->id, reason));
+    return log_message(status,
+                       format("container %.*s cannot have its GPUs: %s", SHORT_ID_LENGTH, container->id, reason));
 }
 
 /* An id is unique only within one engine and one of containerd's namespaces. A bundle's path tells those apart. */
-static char *key_of(const struct container *container)
+static const char *key_of(const struct container *container)
 {
-    return (char *)format("%s at %s", container->id, container->bundle);
+    return format("%s at %s", container->id, container->bundle);
 }
 
-/* A pod's containers have different bundles, but the same folder above the one that the id names. */
+/* Qualifies a pod's id with the bundle's path up to the container's id, which all of the pod's containers share. */
 static const char *with_namespace(const struct container *container, const char *pod)
 {
     const char *path = format("%s/", container->bundle);
@@ -86,101 +89,98 @@ static const char *note_of(const struct container *container)
     return space && pod ? format("%s of pod %s/%s", note, clip(space, NAME_COLUMNS), clip(pod, NAME_COLUMNS)) : note;
 }
 
-static bool has_minor(const struct given *given, uint32_t minor)
+static bool has_minor(const struct render_nodes *nodes, uint32_t minor)
 {
-    return minor < DRM_MINORS && given->minors[minor];
+    return minor < DRM_MINORS && nodes->minors[minor];
 }
 
-static void name_managed_units(const Wire__Status *status, const struct given *given, Wire__Acquire *acquire)
+/* Returns how many managed devices the container was given, and their ids as a list. */
+static size_t list_managed(const Wire__Status *status, const struct render_nodes *nodes, const char **ids)
 {
-    acquire->gpus = must(calloc(status->n_gpus + 1, sizeof(*acquire->gpus)));
+    size_t count = 0;
+
+    *ids = "";
     for (size_t i = 0; i < status->n_gpus; i++) {
-        const Wire__Unit *unit = status->gpus[i];
+        const Wire__Unit *device = status->gpus[i];
 
-        if (unit->mode == WIRE__UNIT__MODE__MANAGED && unit->has_render_minor && has_minor(given, unit->render_minor))
-            acquire->gpus[acquire->n_gpus++] = unit->id;
+        if (device->mode == WIRE__UNIT__MODE__MANAGED && device->has_render_minor &&
+            has_minor(nodes, device->render_minor))
+            *ids = format("%s%s%s", *ids, count++ > 0 ? "," : "", device->id);
     }
+    return count;
 }
 
-/* A name means other nodes after a hot-plug or a partition switch, which may come between two requests. */
-static bool is_what_was_asked(const Wire__Lease *grant, const Wire__Acquire *acquire, const struct given *given)
+/* An id means another node after a hot-plug or a partition switch, which may come between the status and the grant. */
+static bool is_what_was_asked(struct gpuvalet_lease *lease, size_t count, const struct render_nodes *nodes)
 {
-    for (size_t i = 0; i < grant->n_gpus; i++)
-        if (!has_minor(given, grant->gpus[i]->render_minor))
+    for (size_t i = 0; i < gpuvalet_lease_gpu_count(lease); i++)
+        if (!has_minor(nodes, (uint32_t)gpuvalet_lease_gpu_render_minor(lease, i)))
             return false;
-    return grant->n_gpus == acquire->n_gpus;
+    return gpuvalet_lease_gpu_count(lease) == count;
 }
 
-static int lease_units(const struct container *container, const struct given *given, Wire__Acquire *acquire)
+static int acquire(const struct container *container, const char *ids, struct gpuvalet_lease **lease)
 {
-    struct gpuvalet_lease *lease = NULL;
-    int r = lease_start(acquire, &lease);
+    struct gpuvalet_request *request;
+    int r = gpuvalet_request_new(&request);
 
     if (r == 0)
-        r = gpuvalet_lease_wait(lease, GRANT_TIMEOUT_MS);
+        r = gpuvalet_request_set_key(request, key_of(container));
+    if (r == 0)
+        r = gpuvalet_request_set_container(request, (uint32_t)container->pid, pod_of(container));
+    if (r == 0)
+        r = gpuvalet_request_set_note(request, note_of(container));
+    if (r == 0)
+        r = gpuvalet_request_set_gpus(request, ids);
+    if (r == 0) {
+        gpuvalet_request_set_wait(request, 0); /* which still waits out a hand-over */
+        r = gpuvalet_lease_start(GPUVALET_CONTAINER, request, lease);
+    }
+    gpuvalet_request_free(request);
+    return r < 0 ? r : gpuvalet_lease_wait(*lease, GRANT_TIMEOUT_MS);
+}
+
+static int lease_gpus(const struct container *container, const struct render_nodes *nodes, const char *ids,
+                      size_t count)
+{
+    struct gpuvalet_lease *lease = NULL;
+    int r = acquire(container, ids, &lease);
     int status = r < 0 ? refuse(container, exit_status_of(r), gpuvalet_error()) : EX_OK;
-    if (r == 0 && !is_what_was_asked(lease->grant, acquire, given))
+
+    if (r == 0 && !is_what_was_asked(lease, count, nodes))
         status = refuse(container, EX_TEMPFAIL, "this host's GPUs changed while it started; start it again");
     if (status != EX_OK) {
         gpuvalet_lease_free(lease);
         return status;
     }
     for (char *notice; (notice = gpuvalet_lease_take_notice(lease)); free(notice))
-        tell(EX_OK, format("container %.*s: %s", SHORT_ID_LENGTH, container->id, notice));
-    lease_abandon(lease);
+        log_message(EX_OK, format("container %.*s: %s", SHORT_ID_LENGTH, container->id, notice));
+    gpuvalet_lease_detach(lease);
     return EX_OK;
 }
 
-static int take_gpus(const struct container *container, const struct given *given)
+static int lease_managed_gpus(const struct container *container, const struct render_nodes *nodes)
 {
-    Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
-    Wire__Request request = WIRE__REQUEST__INIT;
-    Wire__Behalf behalf = WIRE__BEHALF__INIT;
-    Wire__Acquire acquire = WIRE__ACQUIRE__INIT;
     struct reply reply = REPLY_INIT;
-    int status = EX_OK;
+    const char *ids = "";
+    /* Fresh, because the kernel sends no event when another tool switches partitions. */
+    int r = status_ask(true, &reply);
+    size_t count = r < 0 ? 0 : list_managed(reply.message->status, nodes, &ids);
 
-    behalf.key = key_of(container);
-    behalf.has_pid = true;
-    behalf.pid = (uint32_t)container->pid;
-    behalf.pod = (char *)pod_of(container);
-    acquire.kind = WIRE__LEASE_KIND__KIND_CONTAINER;
-    acquire.behalf = &behalf;
-    acquire.has_wait_ms = true; /* of 0, which still waits out a hand-over */
-    acquire.note = (char *)note_of(container);
-    request.body_case = WIRE__REQUEST__BODY_STATUS;
-    request.status = &query;
-    query.has_fresh = query.fresh = true; /* the kernel sends no event when another tool switches partitions */
-
-    int r = connection_ask(NULL, &request, deadline_after(ANSWER_TIMEOUT_MS), &reply);
-    if (r < 0)
-        status = refuse(container, exit_status_of(r), gpuvalet_error());
-    else if (!reply.message->status)
-        status = refuse(container, EX_UNAVAILABLE, "gpuvaletd's answer holds no status");
-    else
-        name_managed_units(reply.message->status, given, &acquire);
-    if (acquire.n_gpus > 0)
-        status = lease_units(container, given, &acquire);
-    free((void *)acquire.gpus);
     reply_free(&reply);
-    return status;
+    if (r < 0)
+        return refuse(container, exit_status_of(r), client_error());
+    return count > 0 ? lease_gpus(container, nodes, ids, count) : EX_OK;
 }
 
 /* The lease ends with the container anyway. This makes sure of it before a restart, and never holds up a removal. */
-static int give_back(const struct container *container)
+static int release_gpus(const struct container *container)
 {
-    Wire__Release release = WIRE__RELEASE__INIT;
-    Wire__Request request = WIRE__REQUEST__INIT;
-    struct reply reply = REPLY_INIT;
+    int r = gpuvalet_release_by_key(key_of(container), ANSWER_TIMEOUT_MS, NULL);
 
-    release.key = key_of(container);
-    request.body_case = WIRE__REQUEST__BODY_RELEASE;
-    request.release = &release;
-    int r = connection_ask(NULL, &request, deadline_after(ANSWER_TIMEOUT_MS), &reply);
-    reply_free(&reply);
     if (r < 0 && r != -ENOENT)
-        tell(EX_OK, format("the lease of container %.*s is left to end by itself: %s", SHORT_ID_LENGTH, container->id,
-                           gpuvalet_error()));
+        log_message(EX_OK, format("the lease of container %.*s is left to end by itself: %s", SHORT_ID_LENGTH,
+                                  container->id, gpuvalet_error()));
     return EX_OK;
 }
 
@@ -206,16 +206,16 @@ static const char *read_state(json_object *state, struct container *container)
 static int serve(const struct container *container)
 {
     const char *problem = NULL;
-    struct given given;
+    struct render_nodes nodes;
     json_object *config = document_load(format("%s/config.json", container->bundle), &problem);
 
     if (!config)
-        return container->stopped ? give_back(container) : refuse(container, EX_DATAERR, problem);
-    given_find(config, container->bundle, &given);
+        return container->stopped ? release_gpus(container) : refuse(container, EX_DATAERR, problem);
+    render_nodes_find(config, container->bundle, &nodes);
     json_object_put(config);
-    if (!given.any)
+    if (!nodes.any)
         return EX_OK;
-    return container->stopped ? give_back(container) : take_gpus(container, &given);
+    return container->stopped ? release_gpus(container) : lease_managed_gpus(container, &nodes);
 }
 
 int main(int argc, char **argv)
@@ -234,7 +234,7 @@ int main(int argc, char **argv)
     if (lacking)
         problem = format("the container's state has no valid \"%s\"", lacking);
     if (!state || lacking)
-        status = tell(EX_DATAERR, format("%s; the hook belongs at createRuntime and poststop", problem));
+        status = log_message(EX_DATAERR, format("%s; the hook belongs at createRuntime and poststop", problem));
     else
         status = serve(&container);
     json_object_put(state);

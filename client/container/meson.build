@@ -1,12 +1,11 @@
-container_dependencies = [client, client_output]
 container_lib = static_library('container',
   'document.c',
   'render_nodes.c',
-  c_args: strict, dependencies: container_dependencies)
+  c_args: strict, dependencies: client_output)
+container = declare_dependency(link_with: container_lib, dependencies: client_output)
 
 executable('gpuvalet-oci-hook', 'hook.c',
-  c_args: strict, link_with: container_lib, dependencies: container_dependencies,
-  install: true, install_dir: libexecdir)
-executable('gpuvalet-runc', 'wrapper.c',
-  c_args: strict, link_with: container_lib, dependencies: container_dependencies, install: true)
+  c_args: strict, dependencies: [container, libgpuvalet],
+  install: true, install_dir: libexecdir, install_rpath: ':'.join(libgpuvalet_rpath))
+executable('gpuvalet-runc', 'wrapper.c', c_args: strict, dependencies: container, install: true)
 install_symlink('gpuvalet-crun', pointing_to: 'gpuvalet-runc', install_dir: get_option('bindir'))

@@ -149,20 +149,20 @@ static bool is_given(struct mention mention, enum verdict verdict, bool kubernet
     return mention.listings > 0 || verdict == ALLOWED_BY_NUMBER || (mention.mounted && verdict != DENIED);
 }
 
-void given_find(json_object *config, const char *bundle, struct given *given)
+void render_nodes_find(json_object *config, const char *bundle, struct render_nodes *nodes)
 {
     json_object *platform = member(config, "linux", json_type_object);
     json_object *rules = member(member(platform, "resources", json_type_object), "devices", json_type_array);
     struct mention mentions[DRM_MINORS] = {0};
     bool kubernetes = is_under_kubernetes(config);
 
-    *given = (struct given){0};
+    *nodes = (struct render_nodes){0};
     if (list_has(member(member(config, "process", json_type_object), "env", json_type_array), OPT_OUT))
         return;
     note_listings(member(platform, "devices", json_type_array), mentions);
     note_mounts(member(config, "mounts", json_type_array), bundle, mentions);
     for (int minor = FIRST_RENDER_MINOR; minor < DRM_MINORS; minor++) {
-        given->minors[minor] = is_given(mentions[minor], device_filter_verdict(rules, minor), kubernetes);
-        given->any |= given->minors[minor];
+        nodes->minors[minor] = is_given(mentions[minor], device_filter_verdict(rules, minor), kubernetes);
+        nodes->any |= nodes->minors[minor];
     }
 }

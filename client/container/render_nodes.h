@@ -1,5 +1,5 @@
-/* Which DRM nodes a container was given, by its configuration alone. A node that this misses is not leased, and the
- * gate then refuses it, so nothing here is a fence. */
+/* Which render nodes a container was given, going by its config.json alone. A node that this misses is not leased, and
+ * the gate then refuses it, so security does not rest on this file. */
 #pragma once
 
 #include "client/container/document.h"
@@ -8,9 +8,9 @@ enum {
     DRM_MINORS = 2048 /* as many as the gate covers */
 };
 
-struct given {
+struct render_nodes {
     bool any;
     bool minors[DRM_MINORS];
 };
 
-void given_find(json_object *config, const char *bundle, struct given *given);
+void render_nodes_find(json_object *config, const char *bundle, struct render_nodes *nodes);

@@ -139,7 +139,7 @@ static int edit_bundle(const struct invocation *invocation)
 {
     const char *path = format("%s/config.json", invocation->bundle);
     const char *problem = NULL;
-    struct given given;
+    struct render_nodes nodes;
     int r = 0;
 
     if (invocation->config && strcmp(invocation->config, "config.json") != 0)
@@ -147,8 +147,8 @@ static int edit_bundle(const struct invocation *invocation)
     json_object *config = document_load(path, &problem);
     if (!config)
         return fail(invocation, EX_DATAERR, format("%s; check the container's bundle", problem));
-    given_find(config, invocation->bundle, &given);
-    if (given.any) {
+    render_nodes_find(config, invocation->bundle, &nodes);
+    if (nodes.any) {
         json_object *hooks = member(config, "hooks", json_type_object);
 
         hooks = hooks ? hooks : report_object(config, "hooks");

@@ -1,5 +1,6 @@
 #include "client/ipc/connection.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <limits.h>
 #include <poll.h>
@@ -11,7 +12,7 @@
 #include <unistd.h>
 
 enum {
-    HANDSHAKE_ATTEMPTS = 3
+    ATTEMPTS = 5 /* each is lost only if a daemon exits during it */
 };
 
 void reply_free(struct reply *reply)
@@ -53,10 +54,10 @@ static int set_timeout(int socket, int option, int milliseconds)
     return setsockopt(socket, SOL_SOCKET, option, &timeout, sizeof(timeout));
 }
 
-static int connect_until(int socket, const struct sockaddr_un *address, uint64_t deadline)
+static int connect_until(int socket, int frame_timeout_ms, const struct sockaddr_un *address, uint64_t deadline)
 {
     /* The first limit bounds the wait for a long message's later frames, the second the wait in a full backlog. */
-    if (set_timeout(socket, SO_RCVTIMEO, ANSWER_TIMEOUT_MS) < 0)
+    if (set_timeout(socket, SO_RCVTIMEO, frame_timeout_ms ? frame_timeout_ms : ANSWER_TIMEOUT_MS) < 0)
         return -errno;
     for (;;) {
         if (deadline != DEADLINE_NEVER && set_timeout(socket, SO_SNDTIMEO, deadline_left(deadline)) < 0)
@@ -72,7 +73,8 @@ int connection_connect(struct connection *connection, const char *path, uint64_t
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
 
-    *connection = (struct connection){.socket = -1};
+    assert(connection->socket < 0);
+    connection->serial = 0;
     if (!path)
         path = connection_default_path();
     if (strlen(path) >= sizeof(address.sun_path))
@@ -82,7 +84,7 @@ int connection_connect(struct connection *connection, const char *path, uint64_t
     connection->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
     if (connection->socket < 0)
         return client_fail(-errno, "cannot make a socket: %m");
-    int r = connect_until(connection->socket, &address, deadline);
+    int r = connect_until(connection->socket, connection->frame_timeout_ms, &address, deadline);
     if (r < 0) {
         connection_close(connection);
         return fail_connect(r, path);
@@ -182,14 +184,14 @@ static int await_reply(struct connection *connection, uint64_t deadline, struct 
     }
 }
 
-int connection_call(struct connection *connection, Wire__Request *request, uint64_t deadline, struct reply *reply)
+static int call(struct connection *connection, Wire__Request *request, uint64_t deadline, struct reply *reply)
 {
     int r = connection_send(connection, request);
 
     return r < 0 ? r : await_reply(connection, deadline, reply);
 }
 
-static int open_once(struct connection *connection, const char *path, uint64_t deadline)
+static int handshake(struct connection *connection, const char *path, uint64_t deadline)
 {
     struct reply reply = REPLY_INIT;
 
@@ -201,12 +203,10 @@ static int open_once(struct connection *connection, const char *path, uint64_t d
     if (r == 0 && !reply.message->hello)
         r = client_fail(-EPROTO, "what listens at the socket is not gpuvaletd; check GPUVALET_SOCKET");
     reply_free(&reply);
-    if (r < 0)
-        connection_close(connection);
     return r;
 }
 
-/* Where the daemon could not start and has said why, that takes the place of the error. */
+/* A daemon that cannot start leaves its reason in a file beside the socket, which says more than `error` does. */
 static int explain_absence(int error, const char *socket_path)
 {
     char path[PATH_MAX];
@@ -221,26 +221,43 @@ static int explain_absence(int error, const char *socket_path)
     return error;
 }
 
-int connection_open(struct connection *connection, const char *path, uint64_t deadline)
+/* A daemon that exits may have carried out the request without answering. These requests are safe to send again. */
+static bool prepare_repeat(Wire__Request *request)
 {
-    int r = -ECONNRESET;
+    if (request->body_case == WIRE__REQUEST__BODY_ACQUIRE && request->acquire->has_token) {
+        request->acquire->has_repeated = request->acquire->repeated = true;
+        return true;
+    }
+    return request->body_case == WIRE__REQUEST__BODY_STATUS ||
+           (request->body_case == WIRE__REQUEST__BODY_RELEASE && request->release->key);
+}
+
+int connection_open(struct connection *connection, const char *path, Wire__Request *request, uint64_t deadline,
+                    struct reply *reply)
+{
+    uint64_t handshake_deadline = deadline == DEADLINE_NEVER ? deadline_after(ANSWER_TIMEOUT_MS) : deadline;
 
     /* A daemon that is restarting drops what it has accepted, and its successor takes the next attempt. */
-    for (int attempt = 0; attempt < HANDSHAKE_ATTEMPTS && r == -ECONNRESET; attempt++)
-        r = open_once(connection, path, deadline);
-    if (r == -ECONNREFUSED || r == -ECONNRESET || r == -ETIMEDOUT)
-        return explain_absence(r, path ? path : connection_default_path());
-    return r;
+    for (int attempt = 1;; attempt++) {
+        int r = handshake(connection, path, handshake_deadline);
+        bool sent = r == 0;
+
+        if (sent && (r = call(connection, request, deadline, reply)) == 0)
+            return 0;
+        connection_close(connection);
+        if (r == -ECONNRESET && attempt < ATTEMPTS && (!sent || prepare_repeat(request)))
+            continue;
+        if (!sent && (r == -ECONNREFUSED || r == -ECONNRESET || r == -ETIMEDOUT))
+            return explain_absence(r, path ? path : connection_default_path());
+        return r;
+    }
 }
 
 int connection_ask(const char *path, Wire__Request *request, uint64_t deadline, struct reply *reply)
 {
-    struct connection connection;
+    struct connection connection = CONNECTION_INIT;
+    int r = connection_open(&connection, path, request, deadline, reply);
 
-    int r =
-        connection_open(&connection, path, deadline == DEADLINE_NEVER ? deadline_after(ANSWER_TIMEOUT_MS) : deadline);
-    if (r == 0)
-        r = connection_call(&connection, request, deadline, reply);
     connection_close(&connection);
     return r;
 }

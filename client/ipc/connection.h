@@ -1,4 +1,5 @@
-/* A connection to gpuvaletd, for one thread at a time. Every failure leaves a message for gpuvalet_error(). */
+/* A connection to gpuvaletd, for one thread at a time. Every failure leaves a message for client_error().
+ * connection_open() is the only place where a client sends its first request again after a restart of the daemon. */
 #pragma once
 
 #include "client/ipc/error.h"
@@ -13,7 +14,10 @@ enum {
 struct connection {
     int socket; /* -1 when closed */
     uint32_t serial;
+    int frame_timeout_ms; /* between the frames of one message; 0 for ANSWER_TIMEOUT_MS */
 };
+
+#define CONNECTION_INIT ((struct connection){.socket = -1})
 
 /* A message from the daemon. Start with REPLY_INIT; each use frees what it held, and reply_free() the last. */
 struct reply {
@@ -29,17 +33,16 @@ void reply_free(struct reply *reply);
 /* GPUVALET_SOCKET, except in a set-id program, else the default. */
 const char *connection_default_path(void);
 
-/* Connects and shakes hands. `path` may be NULL. -ECONNREFUSED without a daemon. On failure it is closed. */
-int connection_open(struct connection *connection, const char *path, uint64_t deadline);
+/* Connects, shakes hands, sends the request and waits for its reply, passing over events. `path` may be NULL. A refusal
+ * is a failure, and no daemon is -ECONNREFUSED. The connection stays open only on success. */
+int connection_open(struct connection *connection, const char *path, Wire__Request *request, uint64_t deadline,
+                    struct reply *reply);
 void connection_close(struct connection *connection);
 
-/* Numbers the request, sends it, and waits for its reply, passing over events. A refusal is a failure. */
-int connection_call(struct connection *connection, Wire__Request *request, uint64_t deadline, struct reply *reply);
-
-/* One call on a connection of its own. */
+/* connection_open(), then connection_close(). */
 int connection_ask(const char *path, Wire__Request *request, uint64_t deadline, struct reply *reply);
 
-/* The steps of the above, for a caller that must not wait. */
+/* The single steps, for a caller that must not wait. */
 int connection_connect(struct connection *connection, const char *path, uint64_t deadline);
 int connection_send_hello(struct connection *connection);
 int connection_send(struct connection *connection, Wire__Request *request);

@@ -8,12 +8,7 @@
 
 static _Thread_local char last_error[ERROR_TEXT_SIZE];
 
-const char *gpuvalet_version(void)
-{
-    return GPUVALET_VERSION;
-}
-
-const char *gpuvalet_error(void)
+const char *client_error(void)
 {
     return last_error;
 }

@@ -1,14 +1,16 @@
-/* Sets what gpuvalet_error() returns in this thread. */
+/* The message of a thread's last failure. Client code returns a negative errno and leaves the words here.
+ * libgpuvalet.so has its own copy of this file, which programs read with client_error(). */
 #pragma once
 
-#include "client/lib/include/gpuvalet.h"
 #include "proto/gpuvalet.pb-c.h"
 
 enum {
     ERROR_TEXT_SIZE = 2048
 };
 
-/* Returns `error`, a negative errno, which %m in the format also names. The arguments may include gpuvalet_error(). */
+const char *client_error(void);
+
+/* Returns `error`, a negative errno, which %m in the format also names. The arguments may include client_error(). */
 int client_fail(int error, const char *format, ...) __attribute__((format(printf, 2, 3)));
 int client_fail_memory(void);
 

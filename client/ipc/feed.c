@@ -2,47 +2,64 @@
 
 #include <errno.h>
 
-enum {
-    RETRY_MS = 250
-};
-
-static void make_query(const struct feed *feed, Wire__Request *request, Wire__StatusQuery *query)
+static void make_query(bool fresh, bool follow, Wire__Request *request, Wire__StatusQuery *query)
 {
     wire__status_query__init(query);
-    query->has_fresh = query->fresh = true;
-    query->has_follow = query->follow = feed->follow;
+    query->has_fresh = query->fresh = fresh;
+    query->has_follow = query->follow = follow;
     wire__request__init(request);
     request->body_case = WIRE__REQUEST__BODY_STATUS;
     request->status = query;
 }
 
-int feed_open(struct feed *feed, bool follow)
+static int require_status(const struct reply *reply)
 {
-    uint64_t deadline = deadline_after(ANSWER_TIMEOUT_MS);
+    return reply->message->status ? 0 : client_fail(-EPROTO, "gpuvaletd's answer holds no status");
+}
+
+int status_ask(bool fresh, struct reply *reply)
+{
     Wire__StatusQuery query;
     Wire__Request request;
 
-    *feed = (struct feed){.follow = follow, .retry_at = DEADLINE_NEVER};
-    make_query(feed, &request, &query);
-    int r = connection_open(&feed->connection, NULL, deadline);
+    make_query(fresh, false, &request, &query);
+    int r = connection_ask(NULL, &request, deadline_after(ANSWER_TIMEOUT_MS), reply);
+    return r < 0 ? r : require_status(reply);
+}
+
+int feed_open(struct feed *feed, bool follow)
+{
+    Wire__StatusQuery query;
+    Wire__Request request;
+
+    *feed = (struct feed){.follow = follow};
+    make_query(true, follow, &request, &query);
+    int r = reconnect_init(&feed->daemon);
     if (r == 0)
-        r = connection_call(&feed->connection, &request, deadline, &feed->latest);
+        r = connection_open(&feed->daemon.connection, NULL, &request, deadline_after(ANSWER_TIMEOUT_MS), &feed->latest);
+    if (r == 0)
+        r = require_status(&feed->latest);
     if (r < 0)
         return r;
     feed->status = feed->latest.message->status;
-    return feed->status ? 0 : client_fail(-EPROTO, "gpuvaletd's answer holds no status");
+    return reconnect_watch(&feed->daemon);
 }
 
 void feed_close(struct feed *feed)
 {
-    connection_close(&feed->connection);
+    reconnect_free(&feed->daemon);
     reply_free(&feed->latest);
+}
+
+int feed_fd(const struct feed *feed)
+{
+    return feed->daemon.poller;
 }
 
 static void retry_later(struct feed *feed)
 {
-    connection_close(&feed->connection);
-    feed->retry_at = deadline_after(RETRY_MS);
+    reconnect_later(&feed->daemon);
+    feed->away = feed->asking = true;
 }
 
 void feed_refresh(struct feed *feed)
@@ -50,18 +67,11 @@ void feed_refresh(struct feed *feed)
     Wire__StatusQuery query;
     Wire__Request request;
 
-    if (feed->connection.socket < 0 || feed->asking)
+    if (feed->asking)
         return;
-    make_query(feed, &request, &query);
+    make_query(true, feed->follow, &request, &query);
     feed->asking = true;
-    if (connection_send(&feed->connection, &request) < 0)
-        retry_later(feed);
-}
-
-static void reconnect(struct feed *feed)
-{
-    feed->asking = true;
-    if (connection_connect(&feed->connection, NULL, DEADLINE_NOW) < 0 || connection_send_hello(&feed->connection) < 0)
+    if (connection_send(&feed->daemon.connection, &request) < 0)
         retry_later(feed);
 }
 
@@ -80,7 +90,8 @@ static bool take(struct feed *feed, struct reply *reply)
     feed->latest = *reply;
     *reply = previous;
     feed->status = message->status;
-    feed->retry_at = DEADLINE_NEVER;
+    feed->away = false;
+    reconnect_succeeded(&feed->daemon);
     return true;
 }
 
@@ -89,26 +100,16 @@ bool feed_advance(struct feed *feed)
     struct reply reply = REPLY_INIT;
     bool changed = false;
 
-    if (feed->connection.socket < 0) {
-        if (deadline_left(feed->retry_at) == 0)
-            reconnect(feed);
+    if (feed->daemon.connection.socket < 0) {
+        if (reconnect_timer_has_fired(&feed->daemon) && reconnect_attempt(&feed->daemon) < 0)
+            retry_later(feed);
         return false;
     }
-    int r = connection_receive(&feed->connection, DEADLINE_NOW, &reply);
+    int r = connection_receive(&feed->daemon.connection, DEADLINE_NOW, &reply);
     if (r == 0 && !reply.message->error)
         changed = take(feed, &reply);
     else if (r != -EAGAIN)
         retry_later(feed);
     reply_free(&reply);
     return changed;
-}
-
-uint64_t feed_deadline(const struct feed *feed)
-{
-    return feed->connection.socket < 0 ? feed->retry_at : DEADLINE_NEVER;
-}
-
-bool feed_is_away(const struct feed *feed)
-{
-    return feed->retry_at != DEADLINE_NEVER;
 }

@@ -1,27 +1,30 @@
-/* The daemon's status as it changes, across its restarts. */
+/* The daemon's status: once, or as a feed that follows its changes across restarts of the daemon. Status is no part of
+ * the ABI; other programs read `gpuvalet status --json --follow`. */
 #pragma once
 
-#include "client/ipc/connection.h"
+#include "client/ipc/reconnect.h"
+
+/* On success the reply has a status. A `fresh` one costs the daemon a new look at the GPUs. */
+int status_ask(bool fresh, struct reply *reply);
 
 struct feed {
-    struct connection connection; /* poll its socket, which is -1 while the daemon is away */
-    const Wire__Status *status;   /* the latest */
+    struct reconnect daemon;
     struct reply latest;
-    bool follow, asking;
-    uint64_t retry_at;
+    const Wire__Status *status; /* in `latest` */
+    bool follow;
+    bool asking; /* a request is unanswered */
+    bool away;   /* from the loss of the connection until the next status */
 };
 
 /* Waits for the first status. Close the feed even after a failure. */
 int feed_open(struct feed *feed, bool follow);
 void feed_close(struct feed *feed);
 
+/* Readable when feed_advance() has work to do. */
+int feed_fd(const struct feed *feed);
+
 /* Takes in at most one message, without waiting. Returns whether that was a new status. */
 bool feed_advance(struct feed *feed);
 
-/* When feed_advance() is due even though the socket is quiet. */
-uint64_t feed_deadline(const struct feed *feed);
-
 /* Asks for new readings of memory and load, which bring no event of their own. */
 void feed_refresh(struct feed *feed);
-
-bool feed_is_away(const struct feed *feed);

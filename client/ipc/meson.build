@@ -3,6 +3,9 @@ client_ipc_lib = static_library('client_ipc',
   'connection.c',
   'error.c',
   'feed.c',
+  'gpu_names.c',
+  'receipt.c',
+  'reconnect.c',
   'words.c',
   c_args: strict, dependencies: client_ipc_uses, pic: true)
 client_ipc = declare_dependency(link_with: client_ipc_lib, dependencies: client_ipc_uses)

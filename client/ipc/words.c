@@ -7,7 +7,7 @@ static const char *word(const char *const *words, size_t count, size_t value)
     return value < count && words[value] ? words[value] : "unknown";
 }
 
-const char *unit_mode_word(Wire__Unit__Mode mode)
+const char *device_mode_word(Wire__Unit__Mode mode)
 {
     static const char *const words[] = {
         [WIRE__UNIT__MODE__MANAGED] = "managed",
@@ -18,7 +18,7 @@ const char *unit_mode_word(Wire__Unit__Mode mode)
     return WORD(words, mode);
 }
 
-const char *unit_state_word(Wire__Unit__State state)
+const char *device_state_word(Wire__Unit__State state)
 {
     static const char *const words[] = {
         [WIRE__UNIT__STATE__READY] = "ready",
@@ -33,7 +33,7 @@ const char *unit_state_word(Wire__Unit__State state)
     return WORD(words, state);
 }
 
-const char *unit_cleaning_word(Wire__Unit__Cleaning cleaning)
+const char *device_cleaning_word(Wire__Unit__Cleaning cleaning)
 {
     static const char *const words[] = {
         [WIRE__UNIT__CLEANING__NONE] = "none",
@@ -44,7 +44,7 @@ const char *unit_cleaning_word(Wire__Unit__Cleaning cleaning)
     return WORD(words, cleaning);
 }
 
-const char *unit_verification_word(const Wire__Unit *unit)
+const char *device_verification_word(const Wire__Unit *device)
 {
     static const char *const words[] = {
         [WIRE__CANARY__VERDICT__UNVERIFIED] = "unverified",
@@ -52,12 +52,12 @@ const char *unit_verification_word(const Wire__Unit *unit)
         [WIRE__CANARY__VERDICT__INCONCLUSIVE] = "inconclusive",
         [WIRE__CANARY__VERDICT__FAILED] = "failed",
     };
-    Wire__Canary__Verdict verdict = unit->canary ? unit->canary->verdict : WIRE__CANARY__VERDICT__UNVERIFIED;
+    Wire__Canary__Verdict verdict = device->canary ? device->canary->verdict : WIRE__CANARY__VERDICT__UNVERIFIED;
 
     return WORD(words, verdict);
 }
 
-const char *unit_isolation_word(Wire__Unit__Isolation isolation)
+const char *device_isolation_word(Wire__Unit__Isolation isolation)
 {
     static const char *const words[] = {
         [WIRE__UNIT__ISOLATION__UNSUPPORTED] = "unsupported",
@@ -68,7 +68,7 @@ const char *unit_isolation_word(Wire__Unit__Isolation isolation)
     return WORD(words, isolation);
 }
 
-const char *unit_slicing_word(Wire__Unit__Slicing slicing)
+const char *device_slicing_word(Wire__Unit__Slicing slicing)
 {
     static const char *const words[] = {
         [WIRE__UNIT__SLICING__UNSLICED] = "off",

@@ -3,12 +3,12 @@
 
 #include "proto/gpuvalet.pb-c.h"
 
-const char *unit_mode_word(Wire__Unit__Mode mode);
-const char *unit_state_word(Wire__Unit__State state);
-const char *unit_cleaning_word(Wire__Unit__Cleaning cleaning);
-const char *unit_verification_word(const Wire__Unit *unit);
-const char *unit_isolation_word(Wire__Unit__Isolation isolation);
-const char *unit_slicing_word(Wire__Unit__Slicing slicing);
+const char *device_mode_word(Wire__Unit__Mode mode);
+const char *device_state_word(Wire__Unit__State state);
+const char *device_cleaning_word(Wire__Unit__Cleaning cleaning);
+const char *device_verification_word(const Wire__Unit *device);
+const char *device_isolation_word(Wire__Unit__Isolation isolation);
+const char *device_slicing_word(Wire__Unit__Slicing slicing);
 const char *isolation_rule_word(Wire__IsolationRule rule);
 const char *power_level_word(Wire__PowerLevel level);
 const char *lease_kind_word(Wire__LeaseKind kind);

@@ -1,12 +1,14 @@
-#include "client/ipc/connection.h"
+/* gpuvalet_list: a snapshot of the host's GPUs. */
+#include "client/ipc/feed.h"
 #include "client/ipc/words.h"
+#include "client/lib/include/gpuvalet.h"
 #include "common/base/escape.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 struct gpuvalet_gpu {
-    const Wire__Unit *unit;
+    const Wire__Unit *device;
     char name[128];
 };
 
@@ -18,18 +20,12 @@ struct gpuvalet_list {
 
 static int fill(struct gpuvalet_list *list)
 {
-    Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
-    Wire__Request request = WIRE__REQUEST__INIT;
+    int r = status_ask(false, &list->reply);
 
-    request.body_case = WIRE__REQUEST__BODY_STATUS;
-    request.status = &query;
-    int r = connection_ask(NULL, &request, deadline_after(ANSWER_TIMEOUT_MS), &list->reply);
     if (r < 0)
         return r;
 
     const Wire__Status *status = list->reply.message->status;
-    if (!status)
-        return client_fail(-EPROTO, "gpuvaletd's answer holds no list of GPUs");
     list->gpus = arena_alloc(&list->reply.arena, status->n_gpus * sizeof(*list->gpus));
     if (!list->gpus)
         return client_fail_memory();
@@ -37,8 +33,8 @@ static int fill(struct gpuvalet_list *list)
     for (size_t i = 0; i < list->count; i++) {
         struct gpuvalet_gpu *gpu = &list->gpus[i];
 
-        gpu->unit = status->gpus[i];
-        text_escape(gpu->name, sizeof(gpu->name), gpu->unit->name ? gpu->unit->name : "");
+        gpu->device = status->gpus[i];
+        text_escape(gpu->name, sizeof(gpu->name), gpu->device->name ? gpu->device->name : "");
     }
     return 0;
 }
@@ -76,12 +72,12 @@ void gpuvalet_list_free(struct gpuvalet_list *list)
 
 const char *gpuvalet_gpu_id(const struct gpuvalet_gpu *gpu)
 {
-    return gpu->unit->id;
+    return gpu->device->id;
 }
 
 const char *gpuvalet_gpu_pci(const struct gpuvalet_gpu *gpu)
 {
-    return gpu->unit->pci;
+    return gpu->device->pci;
 }
 
 const char *gpuvalet_gpu_name(const struct gpuvalet_gpu *gpu)
@@ -91,25 +87,25 @@ const char *gpuvalet_gpu_name(const struct gpuvalet_gpu *gpu)
 
 int gpuvalet_gpu_render_minor(const struct gpuvalet_gpu *gpu)
 {
-    return gpu->unit->has_render_minor ? (int)gpu->unit->render_minor : -1;
+    return gpu->device->has_render_minor ? (int)gpu->device->render_minor : -1;
 }
 
 uint64_t gpuvalet_gpu_vram_bytes(const struct gpuvalet_gpu *gpu)
 {
-    return gpu->unit->vram_bytes;
+    return gpu->device->vram_bytes;
 }
 
 const char *gpuvalet_gpu_mode(const struct gpuvalet_gpu *gpu)
 {
-    return unit_mode_word(gpu->unit->mode);
+    return device_mode_word(gpu->device->mode);
 }
 
 const char *gpuvalet_gpu_state(const struct gpuvalet_gpu *gpu)
 {
-    return unit_state_word(gpu->unit->state);
+    return device_state_word(gpu->device->state);
 }
 
 const char *gpuvalet_gpu_cleaning(const struct gpuvalet_gpu *gpu)
 {
-    return unit_cleaning_word(gpu->unit->cleaning);
+    return device_cleaning_word(gpu->device->cleaning);
 }

@@ -2,6 +2,7 @@ subdir('lease')
 subdir('broker')
 
 client_lib = static_library('client',
+  'library.c',
   'list.c',
   'receipt.c',
   c_args: strict, dependencies: client_ipc, pic: true)
@@ -14,13 +15,16 @@ libgpuvalet_shared = shared_library('gpuvalet',
   dependencies: [client_ipc, threads],
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'gpuvalet.map',
   link_depends: 'gpuvalet.map',
-  version: '0.2.0',
+  version: '0.3.0',
   soversion: '0',
   install: true)
 
 # The library as other programs see it: #include <gpuvalet.h>.
 libgpuvalet_header = declare_dependency(include_directories: include_directories('include'))
 libgpuvalet = declare_dependency(link_with: libgpuvalet_shared, dependencies: libgpuvalet_header)
+
+# Outside /usr the dynamic linker may not know the folder.
+libgpuvalet_rpath = prefix == '/usr' ? [] : [prefix / get_option('libdir')]
 
 install_headers('include/gpuvalet.h')
 import('pkgconfig').generate(

@@ -3,34 +3,35 @@
 #include "client/ipc/words.h"
 #include "common/base/clock.h"
 #include "common/base/quantity.h"
+#include "common/base/scope.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-const char *describe_name(const Wire__Unit *unit)
+const char *describe_name(const Wire__Unit *device)
 {
     static const char vendor[] = "AMD ";
 
-    if (!unit->name || !*unit->name)
+    if (!device->name || !*device->name)
         return "-";
-    return strncmp(unit->name, vendor, strlen(vendor)) == 0 ? unit->name + strlen(vendor) : unit->name;
+    return strncmp(device->name, vendor, strlen(vendor)) == 0 ? device->name + strlen(vendor) : device->name;
 }
 
-const char *describe_state(const Wire__Unit *unit)
+const char *describe_state(const Wire__Unit *device)
 {
-    if (unit->mode == WIRE__UNIT__MODE__IGNORE)
+    if (device->mode == WIRE__UNIT__MODE__IGNORE)
         return "ignored";
-    if (unit->mode == WIRE__UNIT__MODE__OPEN && unit->state == WIRE__UNIT__STATE__READY)
+    if (device->mode == WIRE__UNIT__MODE__OPEN && device->state == WIRE__UNIT__STATE__READY)
         return "open";
-    return unit_state_word(unit->state);
+    return device_state_word(device->state);
 }
 
-enum colour state_colour(const Wire__Unit *unit)
+enum colour state_colour(const Wire__Unit *device)
 {
-    if (unit->mode == WIRE__UNIT__MODE__IGNORE)
+    if (device->mode == WIRE__UNIT__MODE__IGNORE)
         return COLOUR_DIM;
-    switch (unit->state) {
+    switch (device->state) {
     case WIRE__UNIT__STATE__READY:
         return COLOUR_GREEN;
     case WIRE__UNIT__STATE__LEASED:
@@ -44,23 +45,23 @@ enum colour state_colour(const Wire__Unit *unit)
     }
 }
 
-uint64_t gpu_vram_bytes(const Wire__Status *status, const Wire__Unit *unit)
+uint64_t gpu_vram_bytes(const Wire__Status *status, const Wire__Unit *device)
 {
     uint64_t bytes = 0;
 
     for (size_t i = 0; i < status->n_gpus; i++)
-        if (strcmp(status->gpus[i]->pci, unit->pci) == 0)
+        if (strcmp(status->gpus[i]->pci, device->pci) == 0)
             bytes += status->gpus[i]->vram_bytes;
     return bytes;
 }
 
-const char *describe_memory(const Wire__Status *status, const Wire__Unit *unit)
+const char *describe_memory(const Wire__Status *status, const Wire__Unit *device)
 {
-    uint64_t total = gpu_vram_bytes(status, unit);
+    uint64_t total = gpu_vram_bytes(status, device);
 
     if (total == 0)
-        return unit->has_vram_used_bytes ? format("%s", size_format(unit->vram_used_bytes).text) : "-";
-    return format("%s/%s", unit->has_vram_used_bytes ? size_format(unit->vram_used_bytes).text : "-",
+        return device->has_vram_used_bytes ? format("%s", size_format(device->vram_used_bytes).text) : "-";
+    return format("%s/%s", device->has_vram_used_bytes ? size_format(device->vram_used_bytes).text : "-",
                   size_format(total).text);
 }
 
@@ -69,12 +70,12 @@ const char *describe_bytes(uint64_t bytes)
     return format("%" PRIu64 " bytes%s", bytes, bytes < 1024 ? "" : format(" (%s)", size_format(bytes).text));
 }
 
-const char *describe_stranded(const Wire__Unit *unit)
+const char *describe_stranded(const Wire__Unit *device)
 {
-    if (!unit->wipe || !unit->wipe->stranded_bytes)
+    if (!device->wipe || !device->wipe->stranded_bytes)
         return NULL;
     return format("the last wipe could not reach %s of VRAM that is stranded with no owner",
-                  size_format(unit->wipe->stranded_bytes).text);
+                  size_format(device->wipe->stranded_bytes).text);
 }
 
 uint64_t wipe_rate(const Wire__Wipe *wipe)
@@ -99,47 +100,48 @@ const char *lease_user(const Wire__Lease *lease)
     return user_name(lease->has_uid, lease->uid, lease->user);
 }
 
-const char *lease_gpu_ids(const Wire__Lease *lease)
+/* Whether the ids are like "1.3" and "1.4". */
+static bool is_next_partition(const char *id, const char *next)
 {
-    const char *ids = "";
+    size_t gpu_length = strcspn(id, ".");
 
-    for (size_t i = 0; i < lease->n_gpus; i++)
-        ids = format("%s%s%s", ids, i > 0 ? "," : "", lease->gpus[i]->id);
-    return ids;
+    return id[gpu_length] && strncmp(id, next, gpu_length + 1) == 0 &&
+           strtoul(id + gpu_length + 1, NULL, 10) + 1 == strtoul(next + gpu_length + 1, NULL, 10);
 }
 
-static bool same_gpu(const Wire__Lease *lease, size_t a, size_t b)
+const char *describe_ids(const char *const *ids, size_t count)
 {
-    return strcmp(lease->gpus[a]->pci, lease->gpus[b]->pci) == 0;
-}
+    const char *text = count == 1 ? "GPU " : "GPUs ";
 
-static unsigned long partition_number(const Wire__Lease *lease, size_t index)
-{
-    const char *dot = strchr(lease->gpus[index]->id, '.');
-
-    return dot ? strtoul(dot + 1, NULL, 10) : 0;
-}
-
-const char *describe_gpus(const Wire__Lease *lease)
-{
-    const char *text = lease->n_gpus == 1 ? "GPU " : "GPUs ";
-
-    for (size_t first = 0, last = 0; first < lease->n_gpus; first = ++last) {
-        while (last + 1 < lease->n_gpus && same_gpu(lease, last, last + 1) &&
-               partition_number(lease, last) + 1 == partition_number(lease, last + 1))
+    for (size_t first = 0, last = 0; first < count; first = ++last) {
+        while (last + 1 < count && is_next_partition(ids[last], ids[last + 1]))
             last++;
-        text = format("%s%s%s", text, first > 0 ? "," : "", lease->gpus[first]->id);
+        text = format("%s%s%s", text, first > 0 ? "," : "", ids[first]);
         if (last > first)
-            text = format("%s-%s", text, lease->gpus[last]->id);
+            text = format("%s-%s", text, ids[last]);
     }
     return text;
 }
 
+const char *describe_gpus(const Wire__Lease *lease)
+{
+    AUTO_FREE const char **ids = must(calloc(lease->n_gpus + 1, sizeof(*ids)));
+
+    for (size_t i = 0; i < lease->n_gpus; i++)
+        ids[i] = lease->gpus[i]->id;
+    return describe_ids(ids, lease->n_gpus);
+}
+
+const char *describe_until(uint64_t expires_at)
+{
+    if (expires_at == UINT64_MAX)
+        return "until released";
+    return format("until %s (%s left)", clock_time(expires_at), time_between(realtime_ms(), expires_at));
+}
+
 const char *describe_expiry(const Wire__Lease *lease)
 {
-    if (!lease->has_expires_at)
-        return "until released";
-    return format("until %s (%s left)", clock_time(lease->expires_at), time_between(realtime_ms(), lease->expires_at));
+    return describe_until(lease->has_expires_at ? lease->expires_at : UINT64_MAX);
 }
 
 static const char *with_note(const char *text, const Wire__Lease *lease)

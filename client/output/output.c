@@ -1,12 +1,13 @@
 #include "client/output/output.h"
 
-#include "client/lib/include/gpuvalet.h"
+#include "client/ipc/error.h"
 #include "common/base/escape.h"
 #include "proto/arena.h"
 
 #include <errno.h>
 #include <locale.h>
 #include <pwd.h>
+#include <search.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,8 +19,7 @@
 #define ELLIPSIS "..."
 
 enum {
-    DEFAULT_COLUMNS = 80,
-    USERS_REMEMBERED = 64
+    DEFAULT_COLUMNS = 80
 };
 
 static struct arena scratch = {.room = SIZE_MAX};
@@ -69,6 +69,15 @@ const char *safe(const char *text)
     return text ? to_scratch(text_escaped(text)) : "";
 }
 
+const char *join(char *const *words, size_t count)
+{
+    const char *list = "";
+
+    for (size_t i = 0; i < count; i++)
+        list = format("%s%s%s", list, i > 0 ? "," : "", words[i]);
+    return list;
+}
+
 void say(const char *format, ...)
 {
     va_list arguments;
@@ -107,7 +116,7 @@ int exit_status_of(int error)
 
 int report_failure(int error)
 {
-    say("%s", gpuvalet_error());
+    say("%s", client_error());
     return exit_status_of(error);
 }
 
@@ -212,25 +221,33 @@ void print_wrapped(FILE *stream, const char *text, size_t used, size_t indent, s
     } while (*text);
 }
 
-/* A directory service can be slow, and many records have few users between them. */
+struct cached_user {
+    uint32_t uid;
+    char *name; /* NULL for a uid that has none */
+};
+
+static int by_uid(const void *first, const void *second)
+{
+    const struct cached_user *left = first;
+    const struct cached_user *right = second;
+
+    return (left->uid > right->uid) - (left->uid < right->uid);
+}
+
+/* Cached, because a directory service can be slow. */
 const char *look_up_user(uint32_t uid)
 {
-    static struct {
-        bool known;
-        uint32_t uid;
-        char *name;
-    } users[USERS_REMEMBERED];
-    size_t slot = uid % USERS_REMEMBERED;
+    static void *users;
+    struct cached_user **found = tfind(&(struct cached_user){.uid = uid}, &users, by_uid);
 
-    if (!users[slot].known || users[slot].uid != uid) {
-        const struct passwd *entry = getpwuid(uid);
+    if (found)
+        return (*found)->name;
 
-        free(users[slot].name);
-        users[slot].name = entry ? must(strdup(entry->pw_name)) : NULL;
-        users[slot].uid = uid;
-        users[slot].known = true;
-    }
-    return users[slot].name;
+    const struct passwd *entry = getpwuid(uid);
+    struct cached_user *user = must(malloc(sizeof(*user)));
+    *user = (struct cached_user){uid, entry ? must(strdup(entry->pw_name)) : NULL};
+    must(tsearch(user, &users, by_uid));
+    return user->name;
 }
 
 const char *user_name(bool has_uid, uint32_t uid, const char *name)

@@ -1,4 +1,5 @@
-/* What the commands print: messages, exit statuses, and text that is safe and fits the terminal. */
+/* What the commands and hooks print: messages, exit statuses, and text that is safe and fits the terminal. A "scratch"
+ * string needs no free() of its own; a "safe" one has its control characters spelled out. For one thread only. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,7 +11,7 @@
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 _Noreturn void usage_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* The exit status for a negative errno from the library. The second first says gpuvalet_error(). */
+/* The exit status for a negative errno from client code. The second also prints client_error(). */
 int exit_status_of(int error);
 int report_failure(int error);
 
@@ -22,6 +23,7 @@ void *must(void *memory) __attribute__((returns_nonnull));
 
 /* These give scratch strings, which last until scratch_free(). A command that prints again and again calls that. */
 const char *format(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
+const char *join(char *const *words, size_t count);                  /* with commas */
 const char *safe(const char *text);                                  /* controls spelled out; "" for NULL */
 const char *clip(const char *text, size_t columns);                  /* safe, and cut with "..." */
 const char *pad(const char *text, size_t columns);                   /* clipped, then filled with spaces */

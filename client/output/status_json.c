@@ -48,14 +48,14 @@ void report_leases(json_object *parent, const char *key, Wire__Lease *const *lea
         report_lease(list, NULL, leases[i]);
 }
 
-static void report_power(json_object *unit, const Wire__Power *power)
+static void report_power(json_object *device, const Wire__Power *power)
 {
     if (!power) {
-        report_null(unit, "power");
+        report_null(device, "power");
         return;
     }
 
-    json_object *object = report_object(unit, "power");
+    json_object *object = report_object(device, "power");
     report_text(object, "level", power_level_word(power->level));
     report_number(object, "lease", power->lease);
     report_text(object, "user", user_name(power->has_uid, power->uid, power->user));
@@ -84,36 +84,36 @@ void report_wipe(json_object *parent, const Wire__Wipe *wipe)
     report_number(object, "bytes_per_second", wipe_rate(wipe));
 }
 
-static void report_unit(json_object *list, const Wire__Unit *unit)
+static void report_device(json_object *list, const Wire__Unit *device)
 {
     json_object *object = report_object(list, NULL);
 
-    report_text(object, "id", unit->id);
-    report_text(object, "pci", unit->pci);
-    REPORT_OPTIONAL(object, unit, partition);
-    REPORT_OPTIONAL(object, unit, render_minor);
-    report_text(object, "name", unless_empty(unit->name));
-    report_text(object, "mode", unit_mode_word(unit->mode));
-    report_flag(object, "scheduler", unit->scheduler);
-    report_text(object, "time_slicing", unit_slicing_word(unit->slicing));
-    report_text(object, "state", unit_state_word(unit->state));
-    report_text(object, "reason", unless_empty(unit->reason));
-    REPORT_OPTIONAL(object, unit, since_at);
-    report_text(object, "cleaning", unit_cleaning_word(unit->cleaning));
-    report_text(object, "cleaning_reason", unless_empty(unit->cleaning_reason));
-    report_text(object, "verification", unit_verification_word(unit));
-    report_text(object, "verification_detail", unit->canary ? unless_empty(unit->canary->detail) : NULL);
-    report_flag(object, "dirty", unit->dirty);
-    report_flag(object, "vram_dirty", unit->vram_dirty);
-    report_wipe(object, unit->wipe);
-    report_text(object, "isolation", unit_isolation_word(unit->isolation));
-    report_text(object, "isolation_rule", isolation_rule_word(unit->isolation_rule));
-    report_power(object, unit->power);
-    REPORT_OPTIONAL(object, unit, vram_bytes);
-    REPORT_OPTIONAL(object, unit, vram_used_bytes);
-    REPORT_OPTIONAL(object, unit, busy_percent);
-    REPORT_OPTIONAL(object, unit, numa_node);
-    report_leases(object, "leases", unit->leases, unit->n_leases);
+    report_text(object, "id", device->id);
+    report_text(object, "pci", device->pci);
+    REPORT_OPTIONAL(object, device, partition);
+    REPORT_OPTIONAL(object, device, render_minor);
+    report_text(object, "name", unless_empty(device->name));
+    report_text(object, "mode", device_mode_word(device->mode));
+    report_flag(object, "scheduler", device->scheduler);
+    report_text(object, "time_slicing", device_slicing_word(device->slicing));
+    report_text(object, "state", device_state_word(device->state));
+    report_text(object, "reason", unless_empty(device->reason));
+    REPORT_OPTIONAL(object, device, since_at);
+    report_text(object, "cleaning", device_cleaning_word(device->cleaning));
+    report_text(object, "cleaning_reason", unless_empty(device->cleaning_reason));
+    report_text(object, "verification", device_verification_word(device));
+    report_text(object, "verification_detail", device->canary ? unless_empty(device->canary->detail) : NULL);
+    report_flag(object, "dirty", device->dirty);
+    report_flag(object, "vram_dirty", device->vram_dirty);
+    report_wipe(object, device->wipe);
+    report_text(object, "isolation", device_isolation_word(device->isolation));
+    report_text(object, "isolation_rule", isolation_rule_word(device->isolation_rule));
+    report_power(object, device->power);
+    REPORT_OPTIONAL(object, device, vram_bytes);
+    REPORT_OPTIONAL(object, device, vram_used_bytes);
+    REPORT_OPTIONAL(object, device, busy_percent);
+    REPORT_OPTIONAL(object, device, numa_node);
+    report_leases(object, "leases", device->leases, device->n_leases);
 }
 
 static void report_refusal(json_object *list, const Wire__Refusal *refusal)
@@ -137,7 +137,7 @@ json_object *report_status(const Wire__Status *status)
     report_flag(report, "enforcing", status->enforcing);
     json_object *gpus = report_list(report, "gpus");
     for (size_t i = 0; i < status->n_gpus; i++)
-        report_unit(gpus, status->gpus[i]);
+        report_device(gpus, status->gpus[i]);
     report_leases(report, "waiting", status->waiting, status->n_waiting);
     json_object *warnings = report_list(report, "warnings");
     for (size_t i = 0; i < status->n_warnings; i++)

@@ -19,7 +19,7 @@ endif
 shared_library('pam_gpuvalet', 'pam_gpuvalet.c',
   name_prefix: '',
   c_args: strict,
-  dependencies: [client, pam],
+  dependencies: [client_ipc, pam],
   link_args: '-Wl,--exclude-libs,ALL',
   install: true,
   install_dir: pam_libdir / 'security')

@@ -1,4 +1,5 @@
-/* Tells gpuvaletd of logins and logouts. Whatever goes wrong, the session goes on. */
+/* Tells gpuvaletd of logins and logouts. Whatever goes wrong, the session goes on. The daemon holds a login's lease, so
+ * this needs no libgpuvalet. */
 #include "client/ipc/connection.h"
 #include "common/base/escape.h"
 
@@ -11,12 +12,11 @@
 #include <security/pam_modutil.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <syslog.h>
 
 enum {
-    PATIENCE_MS = 1500, /* leaves room under the 2 s that a login may be delayed */
-    NEXT_FRAME_US = 100000,
+    TIMEOUT_MS = 1500, /* leaves room under the 2 s that a login may be delayed */
+    FRAME_TIMEOUT_MS = 100,
     LEASE_COUNT_MAX = 512,
     GROUPS_SENT_MAX = 600, /* so many always fit one request */
 };
@@ -84,19 +84,13 @@ static void show(pam_handle_t *pam, int flags, const char *text)
 
 static int ask(const char *path, Wire__Session *session, struct reply *reply)
 {
-    const struct timeval next_frame = {.tv_usec = NEXT_FRAME_US};
-    uint64_t deadline = deadline_after(PATIENCE_MS);
+    /* The deadline does not cover a daemon that stops in the middle of a message. */
+    struct connection connection = {.socket = -1, .frame_timeout_ms = FRAME_TIMEOUT_MS};
     Wire__Request request = WIRE__REQUEST__INIT;
-    struct connection connection;
-    int result = connection_open(&connection, path, deadline);
 
     request.body_case = WIRE__REQUEST__BODY_SESSION;
     request.session = session;
-    /* The deadline does not cover a daemon that stops in the middle of a message. */
-    if (result == 0 && setsockopt(connection.socket, SOL_SOCKET, SO_RCVTIMEO, &next_frame, sizeof(next_frame)) < 0)
-        result = client_fail(-errno, "cannot limit the wait for gpuvaletd: %m");
-    if (result == 0)
-        result = connection_call(&connection, &request, deadline, reply);
+    int result = connection_open(&connection, path, &request, deadline_after(TIMEOUT_MS), reply);
     connection_close(&connection);
     return result;
 }
@@ -112,7 +106,7 @@ static void report(pam_handle_t *pam, int flags, const char *path, Wire__Session
     if (result == 0)
         return;
     pam_syslog(pam, LOG_WARNING, "the %s of uid %u goes on without gpuvalet: %s", session->open ? "login" : "logout",
-               session->uid, gpuvalet_error());
+               session->uid, client_error());
     /* A host whose daemon is switched off need not say so at every login. */
     if (session->open && (result != -ECONNREFUSED || session->lease_count))
         show(pam, flags,

@@ -1,11 +1,11 @@
-/* A job's cgroup, which slurmstepd makes for the job's first step, after the prolog, and removes after each last one.
- */
+/* A job's cgroup. slurmstepd makes it only for the job's first step, after the prolog, and removes it whenever no step
+ * is left. A lease is tied to the cgroup's id, so the prolog makes the cgroup and keeps it in being. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Makes it early, and so that Slurm cannot remove it. Every step then finds the cgroup that has this id. */
+/* Makes the cgroup, with an empty child that keeps Slurm from removing it. */
 int slurm_cgroup_keep(const char *node, uint32_t job, uint64_t *id);
 
 /* Undoes that, and removes the cgroup unless it has a step. */

@@ -153,16 +153,16 @@ static int order_devices(struct devices *devices, const char *slurm_conf, const 
     return 0;
 }
 
-const char *slurm_device_of(const Wire__Unit *unit)
+const char *slurm_device_of(const Wire__Unit *device)
 {
-    return unit->has_render_minor ? format(DRM_DIRECTORY "renderD%u", unit->render_minor) : "";
+    return device->has_render_minor ? format(DRM_DIRECTORY "renderD%u", device->render_minor) : "";
 }
 
 /* A GPU's render node becomes that of its first partition, so a job would get a part for the whole. */
-static int check_siblings(const struct devices *devices, const Wire__Status *status, const Wire__Unit *unit)
+static int check_siblings(const struct devices *devices, const Wire__Status *status, const Wire__Unit *device)
 {
     for (size_t i = 0; i < status->n_gpus; i++) {
-        if (strcmp(status->gpus[i]->pci, unit->pci) == 0 &&
+        if (strcmp(status->gpus[i]->pci, device->pci) == 0 &&
             !strings_have(&devices->files, slurm_device_of(status->gpus[i])))
             return client_fail(-ENOTSUP, "%s lacks GPU %s, so it is older than that GPU's partitions; " REMEDY,
                                devices->path, status->gpus[i]->id);
@@ -170,7 +170,7 @@ static int check_siblings(const struct devices *devices, const Wire__Status *sta
     return 0;
 }
 
-static int add_unit(const struct devices *devices, const char *file, const Wire__Status *status, struct strings *ids)
+static int add_device(const struct devices *devices, const char *file, const Wire__Status *status, struct strings *ids)
 {
     if (strncmp(file, DRM_DIRECTORY, strlen(DRM_DIRECTORY)) != 0)
         return 0;
@@ -204,7 +204,7 @@ int slurm_devices_resolve(const char *slurm_conf, const char *node, const char *
             r = client_fail(-ENOTSUP, "the job has Slurm's GPU %lu, and %s gives %s only %zu with a File=; " REMEDY,
                             number, devices.path, node, ordered.count);
         else
-            r = add_unit(&devices, ordered.items[number], status, ids);
+            r = add_device(&devices, ordered.items[number], status, ids);
         at = end;
     }
     strings_free(&ordered);

@@ -4,10 +4,10 @@
 #include "client/slurm/conf.h"
 #include "proto/gpuvalet.pb-c.h"
 
-/* Adds the id of each unit that those numbers, such as "0,2", stand for on that node. gres.conf is beside `slurm_conf`.
- * Other makers' GPUs are passed over. */
+/* Adds the id of each device that those numbers, such as "0,2", stand for on that node. gres.conf is beside
+ * `slurm_conf`. Other makers' GPUs are passed over. */
 int slurm_devices_resolve(const char *slurm_conf, const char *node, const char *numbers, const Wire__Status *status,
                           struct strings *ids);
 
 /* Its render node, or "" where it has none. */
-const char *slurm_device_of(const Wire__Unit *unit);
+const char *slurm_device_of(const Wire__Unit *device);

@@ -1,8 +1,9 @@
-/* A gres.conf for the GPUs that the scheduler has. */
+#include "client/slurm/gres.h"
+
 #include "client/ipc/feed.h"
 #include "client/output/describe.h"
 #include "client/slurm/devices.h"
-#include "client/slurm/hooks.h"
+#include "common/base/file.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -24,14 +25,10 @@ struct sockets {
 /* The number that the file begins with, or -1. */
 static long first_number(const char *path)
 {
-    FILE *file = fopen(path, "re");
-    char text[32] = "";
+    char text[32];
 
-    if (!file)
-        return -1;
-    bool found = fgets(text, sizeof(text), file) && isdigit((unsigned char)text[0]);
-    (void)fclose(file);
-    return found ? strtol(text, NULL, 10) : -1;
+    return file_read(text, sizeof(text), "%s", path) > 0 && isdigit((unsigned char)text[0]) ? strtol(text, NULL, 10)
+                                                                                            : -1;
 }
 
 static long cpu_fact(const char *root, long cpu, const char *name)
@@ -64,13 +61,13 @@ static void read_sockets(const char *root, struct sockets *sockets)
 }
 
 /* Slurm schedules by socket, so a GPU gets all of its NUMA node's socket. */
-static const char *cores_near(const char *root, const struct sockets *sockets, const Wire__Unit *unit)
+static const char *cores_near(const char *root, const struct sockets *sockets, const Wire__Unit *device)
 {
     unsigned first = 0;
 
-    if (sockets->count < 2 || !unit->has_numa_node)
+    if (sockets->count < 2 || !device->has_numa_node)
         return "";
-    long cpu = first_number(format("%s/sys/devices/system/node/node%u/cpulist", root, unit->numa_node));
+    long cpu = first_number(format("%s/sys/devices/system/node/node%u/cpulist", root, device->numa_node));
     size_t index = socket_index(sockets, cpu_fact(root, cpu, "physical_package_id"));
     if (index == sockets->count)
         return "";
@@ -80,23 +77,23 @@ static const char *cores_near(const char *root, const struct sockets *sockets, c
 }
 
 /* "instinct_mi300x", and "instinct_mi300x_1of8" for a partition. Slurm would take a leading digit for a count. */
-static const char *type_of(const Wire__Status *status, const Wire__Unit *unit)
+static const char *type_of(const Wire__Status *status, const Wire__Unit *device)
 {
     const char *type = "";
     size_t partitions = 0;
 
-    for (const char *at = describe_name(unit); *at; at++)
+    for (const char *at = describe_name(device); *at; at++)
         if (isalnum((unsigned char)*at))
             type = format("%s%s%c", type, *type && !isalnum((unsigned char)at[-1]) ? "_" : "", tolower(*at));
     if (!isalpha((unsigned char)*type))
         type = format("amd%s%s", *type ? "_" : "", type);
     for (size_t i = 0; i < status->n_gpus; i++)
-        partitions += strcmp(status->gpus[i]->pci, unit->pci) == 0;
+        partitions += strcmp(status->gpus[i]->pci, device->pci) == 0;
     return partitions > 1 ? format("%s_1of%zu", type, partitions) : type;
 }
 
 struct gres {
-    const Wire__Unit *unit;
+    const Wire__Unit *device;
     const char *type;
 };
 
@@ -110,12 +107,12 @@ static int links_between(const Wire__Unit *one, const Wire__Unit *other)
     return one->xgmi_hive != 0 && one->xgmi_hive == other->xgmi_hive;
 }
 
-static const char *links_of(const struct gres *list, size_t count, const Wire__Unit *unit)
+static const char *links_of(const struct gres *list, size_t count, const Wire__Unit *device)
 {
     const char *links = " Links=";
 
     for (size_t i = 0; i < count; i++)
-        links = format("%s%s%d", links, i > 0 ? "," : "", links_between(unit, list[i].unit));
+        links = format("%s%s%d", links, i > 0 ? "," : "", links_between(device, list[i].device));
     return count > 1 ? links : "";
 }
 
@@ -125,17 +122,17 @@ static size_t list_by_type(const Wire__Status *status, struct gres *list)
     size_t count = 0;
 
     for (size_t i = 0; i < status->n_gpus; i++) {
-        const Wire__Unit *unit = status->gpus[i];
+        const Wire__Unit *device = status->gpus[i];
 
-        if (!unit->scheduler || !unit->has_render_minor || unit->mode == WIRE__UNIT__MODE__IGNORE)
+        if (!device->scheduler || !device->has_render_minor || device->mode == WIRE__UNIT__MODE__IGNORE)
             continue;
-        struct gres gres = {unit, type_of(status, unit)};
-        size_t place = count;
-        while (place > 0 && strcmp(list[place - 1].type, gres.type) != 0)
-            place--;
-        place = place > 0 ? place : count;
-        memmove(&list[place + 1], &list[place], (count++ - place) * sizeof(*list));
-        list[place] = gres;
+        struct gres gres = {device, type_of(status, device)};
+        size_t index = count;
+        while (index > 0 && strcmp(list[index - 1].type, gres.type) != 0)
+            index--;
+        index = index > 0 ? index : count;
+        memmove(&list[index + 1], &list[index], (count++ - index) * sizeof(*list));
+        list[index] = gres;
     }
     return count;
 }
@@ -162,8 +159,8 @@ static void print_list(const struct gres *list, size_t count, const char *prefix
     /* The gate hides other jobs' GPUs, so Slurm's numbers in ROCR_VISIBLE_DEVICES could only hide the job's own. */
     for (size_t i = 0; i < count; i++)
         printf("%sName=gpu Type=%s File=%s Flags=no_gpu_env%s%s # GPU %s, %s\n", prefix, list[i].type,
-               slurm_device_of(list[i].unit), cores_near(root, &sockets, list[i].unit),
-               links_of(list, count, list[i].unit), safe(list[i].unit->id), safe(list[i].unit->pci));
+               slurm_device_of(list[i].device), cores_near(root, &sockets, list[i].device),
+               links_of(list, count, list[i].device), safe(list[i].device->id), safe(list[i].device->pci));
 }
 
 int slurm_print_gres(const char *node, const char *root)

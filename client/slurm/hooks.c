@@ -1,13 +1,13 @@
-/* The prolog and the epilog. */
 #include "client/slurm/hooks.h"
-#include "client/cli/lease/acquire.h"
+
 #include "client/ipc/feed.h"
 #include "client/ipc/words.h"
-#include "client/lib/lease/lease.h"
 #include "client/output/output.h"
+#include "client/output/progress.h"
 #include "client/slurm/cgroup.h"
 #include "client/slurm/devices.h"
 #include "common/base/quantity.h"
+#include "common/base/scope.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -17,13 +17,9 @@
 /* With the job's id, both a lease's key and its note. */
 #define JOB_NAME "Slurm job "
 
-enum {
-    ATTEMPTS = 3 /* where the daemon restarts with a request unanswered */
-};
-
-static char *job_name(uint32_t id)
+static const char *job_name(uint32_t id)
 {
-    return (char *)format(JOB_NAME "%u", id);
+    return format(JOB_NAME "%u", id);
 }
 
 /* 0 for a lease that is no Slurm job's. Only root can have written a batch lease's note. */
@@ -35,46 +31,24 @@ static uint32_t job_of(const Wire__Lease *lease)
     return (uint32_t)strtoul(lease->note + strlen(JOB_NAME), NULL, 10);
 }
 
-static int ask(Wire__Request *request, uint64_t deadline, struct reply *reply)
-{
-    int r = -ECONNRESET;
-
-    for (int attempt = 0; attempt < ATTEMPTS && r == -ECONNRESET; attempt++)
-        r = connection_ask(NULL, request, deadline, reply);
-    return r;
-}
-
-/* Also gives the status that it went by. */
+/* Leaves the status that it used in `status`. */
 static int find_gpus(const struct slurm_job *job, struct reply *status, struct strings *ids)
 {
-    Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
-    Wire__Request request = WIRE__REQUEST__INIT;
+    int r = status_ask(false, status);
 
-    request.body_case = WIRE__REQUEST__BODY_STATUS;
-    request.status = &query;
-    int r = ask(&request, deadline_after(ANSWER_TIMEOUT_MS), status);
-    if (r < 0)
-        return r;
-    if (!status->message->status)
-        return client_fail(-EPROTO, "gpuvaletd's answer holds no status");
-    return slurm_devices_resolve(job->slurm_conf, job->node, job->gpus, status->message->status, ids);
+    return r < 0 ? r : slurm_devices_resolve(job->slurm_conf, job->node, job->gpus, status->message->status, ids);
 }
 
 /* Ends the job's lease, if it has one, and adds that lease's GPUs to `ids`. */
 static int release_job(const char *node, uint32_t id, uint64_t wait_ms, struct strings *ids)
 {
-    Wire__Release release = WIRE__RELEASE__INIT;
-    Wire__Request request = WIRE__REQUEST__INIT;
-    struct reply reply = REPLY_INIT;
+    uint64_t timeout_ms = wait_ms > ANSWER_TIMEOUT_MS ? wait_ms : ANSWER_TIMEOUT_MS;
+    AUTO_FREE char *gpus = NULL;
+    int r = library_result(gpuvalet_release_by_key(job_name(id), timeout_ms, &gpus));
 
-    release.key = job_name(id);
-    request.body_case = WIRE__REQUEST__BODY_RELEASE;
-    request.release = &release;
-    int r = ask(&request, deadline_after(wait_ms > ANSWER_TIMEOUT_MS ? wait_ms : ANSWER_TIMEOUT_MS), &reply);
-    for (size_t i = 0; r == 0 && reply.message->n_leases > 0 && i < reply.message->leases[0]->n_gpus; i++)
-        strings_add(ids, format("%s", reply.message->leases[0]->gpus[i]->id));
-    reply_free(&reply);
-    /* Even after a failure: the daemon ends a lease whose cgroup has gone. */
+    for (char *rest = gpus; rest && *rest;)
+        strings_add(ids, format("%s", strsep(&rest, ",")));
+    /* Also after a failure, because the daemon ends a lease whose cgroup has gone. */
     slurm_cgroup_let_go(node, id);
     return r == -ENOENT ? 0 : r;
 }
@@ -95,8 +69,8 @@ static int release_forgotten_jobs(const struct slurm_job *job, const Wire__Statu
     struct strings released = {0};
     int r = 0;
 
-    for (size_t unit = 0; r == 0 && unit < status->n_gpus; unit++) {
-        const Wire__Unit *gpu = status->gpus[unit];
+    for (size_t i = 0; r == 0 && i < status->n_gpus; i++) {
+        const Wire__Unit *gpu = status->gpus[i];
         uint32_t holder = gpu->n_leases > 0 ? job_of(gpu->leases[0]) : 0;
 
         if (!holder || strings_have(&released, gpu->id))
@@ -113,25 +87,25 @@ static int release_forgotten_jobs(const struct slurm_job *job, const Wire__Statu
 
 static int acquire_for_job(const struct slurm_job *job, const struct strings *ids, uint64_t cgroup, uint64_t wait_ms)
 {
-    Wire__Behalf behalf = WIRE__BEHALF__INIT;
-    Wire__Acquire acquire = WIRE__ACQUIRE__INIT;
+    const char *gpus = join((char *const *)ids->items, ids->count);
+    struct gpuvalet_request *request;
     struct gpuvalet_lease *lease = NULL;
-    int r = -ECONNRESET;
+    int r = gpuvalet_request_new(&request);
 
-    behalf.key = acquire.note = job_name(job->id);
-    behalf.has_uid = behalf.has_cgroup = acquire.has_wait_ms = true;
-    behalf.uid = job->uid;
-    behalf.user = (char *)job->user;
-    behalf.cgroup = cgroup;
-    acquire.kind = WIRE__LEASE_KIND__KIND_BATCH;
-    acquire.behalf = &behalf;
-    acquire.gpus = (char **)ids->items;
-    acquire.n_gpus = ids->count;
-    acquire.wait_ms = wait_ms;
-    for (int attempt = 0; attempt < ATTEMPTS && r == -ECONNRESET; attempt++)
-        r = acquire_lease(&acquire, &lease);
     if (r == 0)
-        lease_abandon(lease);
+        r = gpuvalet_request_set_key(request, job_name(job->id));
+    if (r == 0)
+        r = gpuvalet_request_set_note(request, job_name(job->id));
+    if (r == 0)
+        r = gpuvalet_request_set_batch_job(request, job->uid, job->user, cgroup);
+    if (r == 0)
+        r = gpuvalet_request_set_gpus(request, gpus);
+    if (library_result(r) == 0) {
+        gpuvalet_request_set_wait(request, wait_ms);
+        r = acquire_with_progress(GPUVALET_BATCH, request, format("GPU %s", gpus), &lease);
+    }
+    gpuvalet_lease_detach(lease);
+    gpuvalet_request_free(request);
     return r;
 }
 
@@ -154,7 +128,7 @@ int slurm_prolog(const struct slurm_job *job, uint64_t wait_ms)
     return r;
 }
 
-static const Wire__Unit *unit_named(const Wire__Status *status, const char *id)
+static const Wire__Unit *device_named(const Wire__Status *status, const char *id)
 {
     for (size_t i = 0; i < status->n_gpus; i++)
         if (strcmp(status->gpus[i]->id, id) == 0)
@@ -168,15 +142,15 @@ static int judge_handovers(const Wire__Status *status, const struct strings *ids
     int r = 0;
 
     for (size_t i = 0; i < ids->count; i++) {
-        const Wire__Unit *unit = unit_named(status, ids->items[i]);
+        const Wire__Unit *device = device_named(status, ids->items[i]);
 
-        if (!unit)
+        if (!device)
             return client_fail(-ENODEV, "GPU %s has gone; see `gpuvalet status`", ids->items[i]);
-        if (unit->state == WIRE__UNIT__STATE__READY || unit->state == WIRE__UNIT__STATE__LEASED)
+        if (device->state == WIRE__UNIT__STATE__READY || device->state == WIRE__UNIT__STATE__LEASED)
             continue;
-        bool under_way = unit->state == WIRE__UNIT__STATE__DRAINING || unit->state == WIRE__UNIT__STATE__CLEANING;
-        r = client_fail(under_way ? -EBUSY : -ENODEV, "GPU %s is %s%s", unit->id, unit_state_word(unit->state),
-                        unit->reason && *unit->reason ? format(": %s", unit->reason) : "");
+        bool under_way = device->state == WIRE__UNIT__STATE__DRAINING || device->state == WIRE__UNIT__STATE__CLEANING;
+        r = client_fail(under_way ? -EBUSY : -ENODEV, "GPU %s is %s%s", device->id, device_state_word(device->state),
+                        device->reason && *device->reason ? format(": %s", device->reason) : "");
         if (!under_way)
             break;
     }
@@ -187,11 +161,11 @@ static int judge_handovers(const Wire__Status *status, const struct strings *ids
 static bool await_change(struct feed *feed, uint64_t deadline)
 {
     while (!feed_advance(feed)) {
-        struct pollfd watched = {.fd = feed->connection.socket, .events = POLLIN};
+        struct pollfd watched = {.fd = feed_fd(feed), .events = POLLIN};
 
         if (deadline_left(deadline) == 0)
             return false;
-        (void)poll(&watched, 1, deadline_left(feed_deadline(feed) < deadline ? feed_deadline(feed) : deadline));
+        (void)poll(&watched, 1, deadline_left(deadline));
     }
     return true;
 }
@@ -201,18 +175,14 @@ static int await_handovers(const struct strings *ids, uint64_t deadline, uint64_
     struct feed feed;
     int r = feed_open(&feed, true);
 
-    for (int attempt = 1; attempt < ATTEMPTS && r == -ECONNRESET; attempt++) {
-        feed_close(&feed);
-        r = feed_open(&feed, true);
-    }
     if (r == 0) {
         do
             r = judge_handovers(feed.status, ids);
         while (r == -EBUSY && await_change(&feed, deadline));
         if (r == -EBUSY) {
             (void)judge_handovers(feed.status, ids);
-            client_fail(r, "%s, and was not ready within %s%s", gpuvalet_error(), duration_format(wait_ms).text,
-                        feed_is_away(&feed) ? "; gpuvaletd has gone away" : "");
+            client_fail(r, "%s, and was not ready within %s%s", client_error(), duration_format(wait_ms).text,
+                        feed.away ? "; gpuvaletd has gone away" : "");
         }
     }
     feed_close(&feed);
@@ -230,7 +200,7 @@ int slurm_epilog(const struct slurm_job *job, uint64_t wait_ms)
     int r = release_job(job->node, job->id, *job->gpus ? wait_ms : 0, &ids);
     if (!*job->gpus && ids.count == 0)
         return 0;
-    /* The lease has ended before, and the answer is the same as then. */
+    /* The lease had ended already, as when the epilog runs twice. Its GPUs are still waited for. */
     if (r == 0 && ids.count == 0)
         r = find_gpus(job, &status, &ids);
     if (r == 0 && ids.count > 0)

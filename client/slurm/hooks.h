@@ -1,4 +1,5 @@
-/* The verbs of `gpuvalet slurm`. Each returns a negative errno with a message for gpuvalet_error(). */
+/* Slurm's prolog and epilog. The prolog leases a job's GPUs to its cgroup, and the epilog ends that lease and waits for
+ * the hand-over. Both can be repeated, and return a negative errno with a message for client_error(). */
 #pragma once
 
 #include <stdint.h>
@@ -15,6 +16,3 @@ struct slurm_job {
 
 int slurm_prolog(const struct slurm_job *job, uint64_t wait_ms);
 int slurm_epilog(const struct slurm_job *job, uint64_t wait_ms);
-
-/* `node` may be NULL. `root` goes before the paths of sysfs. */
-int slurm_print_gres(const char *node, const char *root);

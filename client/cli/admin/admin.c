@@ -1,3 +1,5 @@
+#include "client/cli/admin/admin.h"
+
 #include "client/cli/options/target.h"
 #include "client/ipc/connection.h"
 #include "client/ipc/words.h"

@@ -1,4 +1,5 @@
-#include "client/cli/options/command.h"
+#include "client/cli/admin/partition.h"
+
 #include "client/ipc/connection.h"
 #include "client/output/output.h"
 #include "client/output/report.h"
@@ -68,14 +69,14 @@ static void print_text(const Wire__Partitioning *modes)
                    modes->pending_memory));
 }
 
-/* A daemon that restarts forgets the order, so the next one is given it with what is left of the wait. */
+/* A daemon that restarts forgets a switch that waits, so the request is sent again with what is left of the wait. */
 static int ask(Wire__Request *request, struct reply *reply)
 {
-    Wire__Partition *wish = request->partition;
-    uint64_t give_up_at = deadline_after(wish->wait_ms);
+    Wire__Partition *switching = request->partition;
+    uint64_t give_up_at = deadline_after(switching->wait_ms);
     int r = connection_ask(NULL, request, DEADLINE_NEVER, reply);
 
-    if (r != -ECONNRESET || wish->wait_ms == 0)
+    if (r != -ECONNRESET || switching->wait_ms == 0)
         return r;
     while (r == -ECONNRESET || r == -ECONNREFUSED || r == -ETIMEDOUT) {
         (void)poll(NULL, 0, RETRY_MS);
@@ -84,9 +85,9 @@ static int ask(Wire__Request *request, struct reply *reply)
             return client_fail(-EBUSY,
                                "the wait ran out while gpuvaletd was away; `gpuvalet partition %s` shows "
                                "whether the GPU was switched",
-                               wish->gpu);
+                               switching->gpu);
         if (give_up_at != DEADLINE_NEVER)
-            wish->wait_ms = give_up_at - now;
+            switching->wait_ms = give_up_at - now;
         r = connection_ask(NULL, request, DEADLINE_NEVER, reply);
     }
     return r;
@@ -94,7 +95,7 @@ static int ask(Wire__Request *request, struct reply *reply)
 
 static int partition(int argc, char **argv)
 {
-    Wire__Partition wish = WIRE__PARTITION__INIT;
+    Wire__Partition switching = WIRE__PARTITION__INIT;
     Wire__Request request = WIRE__REQUEST__INIT;
     struct reply reply = REPLY_INIT;
     bool json = false;
@@ -102,17 +103,18 @@ static int partition(int argc, char **argv)
     for (int option; (option = command_next_option(&partition_command, argc, argv)) != -1;) {
         json |= option == OPTION_JSON;
         if (option == OPTION_WAIT) {
-            wish.has_wait_ms = true;
-            wish.wait_ms = option_duration("--wait", optarg);
+            switching.has_wait_ms = true;
+            switching.wait_ms = option_duration("--wait", optarg);
         }
     }
     if (optind == argc)
         usage_error("partition needs a GPU, as in `gpuvalet partition 1` or `gpuvalet partition 1 CPX`");
-    wish.gpu = argv[optind];
+    switching.gpu = argv[optind];
     while (++optind < argc)
-        wish.mode = (char *)format("%s%s%s", wish.mode ? wish.mode : "", wish.mode ? " " : "", argv[optind]);
+        switching.mode =
+            (char *)format("%s%s%s", switching.mode ? switching.mode : "", switching.mode ? " " : "", argv[optind]);
     request.body_case = WIRE__REQUEST__BODY_PARTITION;
-    request.partition = &wish;
+    request.partition = &switching;
     int r = ask(&request, &reply);
     if (r >= 0 && reply.message->partitioning)
         (json ? print_json : print_text)(reply.message->partitioning);

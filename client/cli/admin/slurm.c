@@ -1,6 +1,8 @@
+#include "client/cli/admin/slurm.h"
+
+#include "client/slurm/gres.h"
 #include "client/slurm/hooks.h"
 
-#include "client/cli/options/command.h"
 #include "client/ipc/error.h"
 #include "client/output/output.h"
 
@@ -73,8 +75,8 @@ static int run_hook(const char *verb, uint64_t wait_ms)
     if (r >= 0)
         return EX_OK;
     /* sinfo shows only the start of a reason. */
-    int status = report_failure(client_fail(r, "%s (%s of job %u)", gpuvalet_error(), verb, job.id));
-    drain_node(job.node, gpuvalet_error());
+    int status = report_failure(client_fail(r, "%s (%s of job %u)", client_error(), verb, job.id));
+    drain_node(job.node, client_error());
     return status;
 }
 

@@ -1,6 +1,9 @@
-#include "client/cli/doctor/examination.h"
+#include "client/cli/doctor/doctor.h"
 
-#include "client/cli/options/command.h"
+#include "client/cli/doctor/gpu.h"
+#include "client/cli/doctor/host.h"
+#include "client/cli/doctor/print.h"
+
 #include "client/ipc/connection.h"
 #include "client/output/output.h"
 #include "common/base/directory.h"
@@ -10,15 +13,8 @@
 
 enum {
     OPTION_ROOT = OPTION_FIRST_FREE,
-    DAEMON_PATIENCE_MS = 10000,
+    DAEMON_TIMEOUT_MS = 10000,
 };
-
-void finding_add(struct findings *findings, const char *check, enum severity severity, const char *text,
-                 const char *remedy)
-{
-    findings->list = must(reallocarray(findings->list, findings->count + 1, sizeof(findings->list[0])));
-    findings->list[findings->count++] = (struct finding){check, severity, text, remedy};
-}
 
 static void ask_daemon(struct examination *examination, struct reply *reply)
 {
@@ -31,8 +27,8 @@ static void ask_daemon(struct examination *examination, struct reply *reply)
     query.has_fresh = query.fresh = true;
     request.body_case = WIRE__REQUEST__BODY_STATUS;
     request.status = &query;
-    if (connection_ask(NULL, &request, deadline_after(DAEMON_PATIENCE_MS), reply) < 0)
-        examination->daemon_error = format("%s", gpuvalet_error());
+    if (connection_ask(NULL, &request, deadline_after(DAEMON_TIMEOUT_MS), reply) < 0)
+        examination->daemon_error = format("%s", client_error());
     else if (!reply->message->status)
         examination->daemon_error = "gpuvaletd answered without a status";
     else
@@ -46,13 +42,13 @@ static bool has_gate(const struct examination *examination)
                                : path_exists("%s/run/gpuvalet/nodes/armed", examination->root);
 }
 
-static int examine(struct examination *examination, bool json)
+static int examine(struct examination *examination, bool json, bool verbose)
 {
     struct reply reply = REPLY_INIT;
     struct error error;
 
     ask_daemon(examination, &reply);
-    /* A refusal of ours would take the place of the user's, and for root the GPU would count as used. */
+    /* Opening a gated node would replace the user's last refusal on record with ours, or for root count as a use. */
     if ((has_gate(examination) ? machine_probe_outside_gate : machine_probe)(examination->root, &examination->machine,
                                                                              &error) < 0) {
         say("%s", error.text);
@@ -65,7 +61,7 @@ static int examine(struct examination *examination, bool json)
     if (json)
         examination_print_json(examination);
     else
-        examination_print(examination);
+        examination_print(examination, verbose);
     reply_free(&reply);
     return EX_OK;
 }
@@ -74,10 +70,13 @@ static int run(int argc, char **argv)
 {
     const char *root = "";
     bool json = false;
+    bool verbose = false;
 
     for (int key; (key = command_next_option(&doctor_command, argc, argv)) != -1;) {
         if (key == OPTION_JSON)
             json = true;
+        else if (key == 'v')
+            verbose = true;
         else if (!optarg[0])
             usage_error("--root takes a directory that holds sys/, not an empty name");
         else
@@ -86,7 +85,7 @@ static int run(int argc, char **argv)
 
     struct examination *examination = must(calloc(1, sizeof(*examination)));
     examination->root = root;
-    int status = examine(examination, json);
+    int status = examine(examination, json, verbose);
     for (size_t i = 0; i < GPU_MAX; i++)
         free(examination->gpus[i].list);
     free(examination->host.list);
@@ -94,15 +93,19 @@ static int run(int argc, char **argv)
     return status;
 }
 
+static const struct command_option options[] = {
+    {"verbose", 'v', NULL, "also show the notes and the checks that passed"},
+    JSON_OPTION,
+    {"root", OPTION_ROOT, "DIR", "look at the sysfs tree in DIR/sys"},
+    {0},
+};
+
 const struct command doctor_command = {
     .name = "doctor",
     .summary = "show what this host can and cannot guarantee",
-    .description =
-        "Show what this host can and cannot guarantee, GPU by GPU, with a remedy for each shortcoming. It "
-        "changes nothing, wakes no GPU, and needs neither privilege nor the daemon. It exits with 0 whatever "
-        "it finds, unless it cannot look at all.",
-    .options = (const struct command_option[]){JSON_OPTION,
-                                               {"root", OPTION_ROOT, "DIR", "look at the sysfs tree in DIR/sys"},
-                                               {0}},
+    .description = "Check what this host can guarantee, GPU by GPU, and show each problem and warning with its remedy. "
+                   "It changes nothing, wakes no GPU, and needs neither privilege nor the daemon. It exits with 0 "
+                   "whatever it finds, unless it cannot look at all.",
+    .options = options,
     .run = run,
 };

@@ -1,4 +1,5 @@
-/* The parts of `gpuvalet doctor`. All text is scratch or constant. */
+/* What `gpuvalet doctor` has found. Each check reads the machine and the daemon's status, changes nothing, and adds
+ * findings. Every finding but an "ok" has a remedy. All text is scratch or constant. */
 #pragma once
 
 #include "common/probe/machine.h"
@@ -16,7 +17,7 @@ struct finding {
     const char *check;
     enum severity severity;
     const char *text;
-    const char *remedy; /* NULL where nothing needs doing */
+    const char *remedy; /* NULL for SEVERITY_OK */
 };
 
 struct findings {
@@ -35,12 +36,3 @@ struct examination {
 
 void finding_add(struct findings *findings, const char *check, enum severity severity, const char *text,
                  const char *remedy);
-
-void examine_host(struct examination *examination);
-void examine_gpu(struct examination *examination, uint32_t index);
-void examine_malloc(struct examination *examination, uint32_t index);
-
-void examine_sriov(struct examination *examination, uint32_t index);
-
-void examination_print(const struct examination *examination);
-void examination_print_json(const struct examination *examination);

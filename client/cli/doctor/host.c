@@ -1,5 +1,4 @@
-/* What holds for the whole host. */
-#include "client/cli/doctor/examination.h"
+#include "client/cli/doctor/host.h"
 
 #include "client/cli/doctor/node_access.h"
 #include "client/output/output.h"

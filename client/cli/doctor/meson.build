@@ -1,6 +1,7 @@
 cli_doctor_uses = [cli_options, probe]
 cli_doctor_lib = static_library('cli_doctor',
   'doctor.c',
+  'examination.c',
   'gpu.c',
   'host.c',
   'node_access.c',

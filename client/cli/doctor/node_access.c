@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 /* The last mount there is the one that shows. */
-static bool has_kernel_s_dev(void)
+static bool dev_is_devtmpfs(void)
 {
     FILE *table = setmntent("/proc/self/mounts", "re");
     bool found = false;
@@ -30,7 +30,7 @@ struct obstacle node_obstacle(const char *path, bool leased)
     struct stat node;
 
     if (stat(path, &node) < 0 || !S_ISCHR(node.st_mode)) {
-        if (has_kernel_s_dev())
+        if (dev_is_devtmpfs())
             return (struct obstacle){format("%s is missing or hidden", path),
                                      "look for InaccessiblePaths= in this service, or for a script that removes it",
                                      false};

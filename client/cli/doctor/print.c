@@ -1,4 +1,4 @@
-#include "client/cli/doctor/examination.h"
+#include "client/cli/doctor/print.h"
 
 #include "client/output/output.h"
 #include "client/output/report.h"
@@ -39,9 +39,22 @@ static size_t count_all(const struct examination *examination, enum severity sev
     return count;
 }
 
-static void print_findings(const struct findings *findings)
+/* The index of the next finding that is severe enough, or the count. */
+static size_t next_shown(const struct findings *findings, size_t from, enum severity least)
 {
-    for (size_t i = 0; i < findings->count; i++) {
+    while (from < findings->count && findings->list[from].severity < least)
+        from++;
+    return from;
+}
+
+static bool any_shown(const struct findings *findings, enum severity least)
+{
+    return next_shown(findings, 0, least) < findings->count;
+}
+
+static void print_findings(const struct findings *findings, enum severity least)
+{
+    for (size_t i = 0; (i = next_shown(findings, i, least)) < findings->count; i++) {
         const struct finding *finding = &findings->list[i];
         printf("%*s%s%s", INDENT, "",
                paint(severities[finding->severity].colour, pad(severities[finding->severity].word, SEVERITY_COLUMNS)),
@@ -50,38 +63,43 @@ static void print_findings(const struct findings *findings)
         if (finding->remedy)
             print_wrapped(stdout, format("Remedy: %s", finding->remedy), 0, TEXT_COLUMN, output_columns());
     }
+    putchar('\n');
 }
 
-static bool gpus_are_alike(const struct examination *examination, uint32_t one, uint32_t other)
+static bool gpus_are_alike(const struct examination *examination, uint32_t one, uint32_t other, enum severity least)
 {
     const struct findings *left = &examination->gpus[one];
     const struct findings *right = &examination->gpus[other];
 
-    if (strcmp(examination->machine.gpus[one].name, examination->machine.gpus[other].name) != 0 ||
-        left->count != right->count)
+    if (strcmp(examination->machine.gpus[one].name, examination->machine.gpus[other].name) != 0)
         return false;
-    for (size_t i = 0; i < left->count; i++) {
-        if (strcmp(left->list[i].text, right->list[i].text) != 0 ||
-            strcmp(safe(left->list[i].remedy), safe(right->list[i].remedy)) != 0)
+    for (size_t i = 0, j = 0;; i++, j++) {
+        i = next_shown(left, i, least);
+        j = next_shown(right, j, least);
+        if (i == left->count || j == right->count)
+            return i == left->count && j == right->count;
+        if (strcmp(left->list[i].text, right->list[j].text) != 0 ||
+            strcmp(safe(left->list[i].remedy), safe(right->list[j].remedy)) != 0)
             return false;
     }
-    return true;
 }
 
 /* Prints a run of GPUs with the same findings once, and returns the first after it. */
-static uint32_t print_alike_gpus(const struct examination *examination, uint32_t first)
+static uint32_t print_alike_gpus(const struct examination *examination, uint32_t first, enum severity least)
 {
     const struct machine *machine = &examination->machine;
     const char *addresses = machine->gpus[first].pci;
     uint32_t end = first + 1;
 
-    for (; end < machine->gpu_count && gpus_are_alike(examination, first, end); end++)
+    if (!any_shown(&examination->gpus[first], least))
+        return end;
+    for (; end < machine->gpu_count && gpus_are_alike(examination, first, end, least); end++)
         addresses = format("%s, %s", addresses, machine->gpus[end].pci);
     const char *title = end - first == 1 ? format("GPU %u", first) : format("GPUs %u-%u", first, end - 1);
-    printf("\n%s  ", paint(COLOUR_BOLD, title));
+    printf("%s  ", paint(COLOUR_BOLD, title));
     print_wrapped(stdout, format("%s at %s", machine->gpus[first].name, addresses), strlen(title) + 2,
                   strlen(title) + 2, output_columns());
-    print_findings(&examination->gpus[first]);
+    print_findings(&examination->gpus[first], least);
     return end;
 }
 
@@ -90,17 +108,23 @@ static const char *counted(size_t count, const char *noun)
     return format("%zu %s%s", count, noun, count == 1 ? "" : "s");
 }
 
-void examination_print(const struct examination *examination)
+void examination_print(const struct examination *examination, bool verbose)
 {
+    enum severity least = verbose ? SEVERITY_OK : SEVERITY_WARNING;
     size_t unknown = count_all(examination, SEVERITY_UNKNOWN);
 
-    printf("%s\n", paint(COLOUR_BOLD, "Host"));
-    print_findings(&examination->host);
+    if (any_shown(&examination->host, least)) {
+        printf("%s\n", paint(COLOUR_BOLD, "Host"));
+        print_findings(&examination->host, least);
+    }
     for (uint32_t next = 0; next < examination->machine.gpu_count;)
-        next = print_alike_gpus(examination, next);
-    printf("\n%s, %s%s.\n", counted(count_all(examination, SEVERITY_PROBLEM), "problem"),
+        next = print_alike_gpus(examination, next, least);
+    printf("%s, %s%s.\n", counted(count_all(examination, SEVERITY_PROBLEM), "problem"),
            counted(count_all(examination, SEVERITY_WARNING), "warning"),
            unknown ? format(", %s not checked", counted(unknown, "thing")) : "");
+    if (!verbose)
+        printf("`gpuvalet doctor --verbose` shows every check of the host and its %s.\n",
+               counted(examination->machine.gpu_count, "GPU"));
 }
 
 static void report_findings(json_object *parent, const char *key, const struct findings *findings)

@@ -1,5 +1,4 @@
-/* Whether a kernel on one GPU can use plain malloc memory. */
-#include "client/cli/doctor/examination.h"
+#include "client/cli/doctor/shared_memory.h"
 
 #include "client/output/output.h"
 #include "common/base/file.h"
@@ -21,8 +20,8 @@ static const char *const remedies[] = {
     [OBSTACLE_UNKNOWN_CHIP] = "use a driver that shows ip_discovery in sysfs",
 };
 
-/* The first unit of that GPU; NULL without the daemon. */
-static const Wire__Unit *daemon_s_view(const struct examination *examination, const struct gpu *gpu)
+/* The first device of that GPU; NULL without the daemon. */
+static const Wire__Unit *first_device(const struct examination *examination, const struct gpu *gpu)
 {
     for (size_t i = 0; examination->status && i < examination->status->n_gpus; i++)
         if (strcmp(examination->status->gpus[i]->pci, gpu->pci) == 0)
@@ -32,11 +31,11 @@ static const Wire__Unit *daemon_s_view(const struct examination *examination, co
 
 static bool is_fenced(const struct examination *examination, const struct gpu *gpu)
 {
-    const Wire__Unit *unit = daemon_s_view(examination, gpu);
+    const Wire__Unit *device = first_device(examination, gpu);
 
-    if (!unit)
+    if (!device)
         return !gpu->drives_display && !gpu->integrated;
-    return examination->status->enforcing && unit->mode == WIRE__UNIT__MODE__MANAGED;
+    return examination->status->enforcing && device->mode == WIRE__UNIT__MODE__MANAGED;
 }
 
 static bool check_neighbours(const struct examination *examination, struct findings *findings)
@@ -85,16 +84,16 @@ static void check_huge_pages(const char *root, struct findings *findings)
         finding_add(findings, "hugepages", SEVERITY_OK, "transparent huge pages are there for --align-2m", NULL);
 }
 
-void examine_malloc(struct examination *examination, uint32_t index)
+void examine_shared_memory(struct examination *examination, uint32_t index)
 {
     struct findings *findings = &examination->gpus[index];
     struct gpu gpu = examination->machine.gpus[index];
-    const Wire__Unit *unit = daemon_s_view(examination, &gpu);
+    const Wire__Unit *device = first_device(examination, &gpu);
 
-    if (gpu.kfd_hidden && unit)
-        gpu.has_svm = unit->svm;
+    if (gpu.kfd_hidden && device)
+        gpu.has_svm = device->svm;
     enum memory_obstacle obstacle = gpu_memory_obstacle(&gpu);
-    if (gpu.kfd_hidden && ((obstacle == OBSTACLE_NO_SVM && !unit) || obstacle == OBSTACLE_UNKNOWN_CHIP)) {
+    if (gpu.kfd_hidden && ((obstacle == OBSTACLE_NO_SVM && !device) || obstacle == OBSTACLE_UNKNOWN_CHIP)) {
         finding_add(findings, "malloc", SEVERITY_UNKNOWN,
                     "whether kernels can use plain malloc memory is in KFD's topology, which is hidden",
                     "`sudo gpuvalet doctor` can check it");

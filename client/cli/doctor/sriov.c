@@ -1,5 +1,4 @@
-/* GPUs that a hypervisor shares out: as its guest sees them, and as its host does. */
-#include "client/cli/doctor/examination.h"
+#include "client/cli/doctor/sriov.h"
 
 #include "client/output/output.h"
 #include "common/base/file.h"

@@ -1,7 +1,9 @@
+#include "client/cli/history/history.h"
+
+#include "client/cli/history/print_json.h"
 #include "client/cli/history/print_text.h"
-#include "client/cli/options/command.h"
-#include "client/ipc/connection.h"
-#include "client/lib/lease/request.h"
+#include "client/ipc/feed.h"
+#include "client/ipc/gpu_names.h"
 #include "client/output/output.h"
 #include "common/base/clock.h"
 #include "common/base/quantity.h"
@@ -44,17 +46,11 @@ static int read_options(struct history_options *options, int argc, char **argv)
 
 static int ask_status(struct past *past, struct reply *reply)
 {
-    Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
-    Wire__Request request = WIRE__REQUEST__INIT;
-
-    request.body_case = WIRE__REQUEST__BODY_STATUS;
-    request.status = &query;
     past->asked_at = realtime_ms();
-    int result = connection_ask(NULL, &request, deadline_after(ANSWER_TIMEOUT_MS), reply);
-    if (result < 0)
-        return result;
-    past->status = reply->message->status;
-    return past->status ? 0 : client_fail(-EPROTO, "gpuvaletd sent no status; check that it is as new as this command");
+    int result = status_ask(false, reply);
+    if (result == 0)
+        past->status = reply->message->status;
+    return result;
 }
 
 static int visit(struct past *past, const struct selection *selection, uint64_t from_at, struct past_visitor visitor)
@@ -74,7 +70,8 @@ static int visit(struct past *past, const struct selection *selection, uint64_t 
     return result;
 }
 
-/* Before anything is printed. All of the history is read only for a name that the time asked for does not have. */
+/* Refuses an unknown user or GPU before anything is printed. A name that the host lacks is looked for in the period
+ * that was asked for, and only then in all of the history. */
 static int check_names(struct past *past, struct selection *selection)
 {
     int result = 0;

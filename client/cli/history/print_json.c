@@ -1,7 +1,7 @@
-/* Written as it comes, with a line for each lease: report.h would build all of it in memory first. */
-#include "client/cli/history/print_text.h"
+#include "client/cli/history/print_json.h"
 
-#include "client/lib/receipt.h"
+#include "client/cli/history/stored_receipt.h"
+#include "client/ipc/receipt.h"
 #include "client/output/output.h"
 #include "client/output/report.h"
 #include "common/base/escape.h"
@@ -10,34 +10,18 @@
 
 static bool needs_comma;
 
-/* Most pieces are a few bytes, for which a call into stdio costs more than the copy. */
-static char pending[4096];
-static size_t pending_length;
-
-static void flush(void)
+static void put_bytes(const char *bytes, size_t length)
 {
-    (void)fwrite_unlocked(pending, 1, pending_length, stdout);
-    pending_length = 0;
+    (void)fwrite_unlocked(bytes, 1, length, stdout);
 }
 
-static inline void put_bytes(const char *bytes, size_t length)
-{
-    if (length > sizeof(pending) - pending_length) {
-        flush();
-        (void)fwrite_unlocked(bytes, 1, length, stdout);
-        return;
-    }
-    memcpy(pending + pending_length, bytes, length);
-    pending_length += length;
-}
-
-static inline void put(const char *text)
+static void put(const char *text)
 {
     put_bytes(text, strlen(text));
 }
 
 /* NULL for an item of a list. */
-static inline void put_key(const char *key)
+static void put_key(const char *key)
 {
     if (needs_comma)
         put(",");
@@ -195,7 +179,6 @@ void past_report_lease(const struct selection *selection, const struct past_leas
     for (size_t i = 0; i < lease->gpu_count; i++)
         put_gpu("{", &lease->gpus[i], lease->gpus[i].handled_at);
     put_close("]}");
-    flush();
 }
 
 void past_report_rest(const struct selection *selection, const struct past *past)
@@ -229,5 +212,4 @@ void past_report_rest(const struct selection *selection, const struct past *past
     put_flag("complete", complete);
     put_flag("own_only", past->own_only);
     put_close("}\n");
-    flush();
 }

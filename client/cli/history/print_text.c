@@ -12,16 +12,6 @@ enum {
     DETAIL_INDENT = 7,
 };
 
-const char *past_state_word(enum past_state state)
-{
-    static const char *const words[] = {[PAST_ENDED] = "ended",
-                                        [PAST_RUNNING] = "running",
-                                        [PAST_REBOOTED] = "rebooted",
-                                        [PAST_UNRECORDED] = "unrecorded"};
-
-    return words[state];
-}
-
 static const char *outcome(const struct past_gpu *gpu)
 {
     return gpu->cleaned ? gpu->cleaned : gpu->quarantine ? "quarantined" : "-";

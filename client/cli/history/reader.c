@@ -4,8 +4,10 @@
 #include "client/ipc/words.h"
 #include "client/output/output.h"
 #include "common/base/clock.h"
+#include "common/base/file.h"
 #include "proto/history_record.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <search.h>
@@ -39,7 +41,7 @@ struct tracked {
     uint64_t first_round, last_round;         /* in which its records came */
     size_t use_count;
     struct use *uses;
-    struct arena arena; /* has all of this */
+    struct arena arena; /* holds this struct and all that it points to */
 };
 
 struct reader {
@@ -49,7 +51,7 @@ struct reader {
     struct record record;
     bool done;
 
-    /* Of the record before. */
+    /* From the previous record. */
     char *boot;
     uint64_t at, uptime_ms;
 
@@ -325,20 +327,20 @@ static int take_record(struct reader *reader)
     return 0;
 }
 
-static double share_of(const Wire__Status *status, const Wire__Unit *unit)
+static double share_of(const Wire__Status *status, const Wire__Unit *device)
 {
     size_t siblings = 0;
 
     for (size_t i = 0; i < status->n_gpus; i++)
-        siblings += strcmp(status->gpus[i]->pci, unit->pci) == 0;
+        siblings += strcmp(status->gpus[i]->pci, device->pci) == 0;
     return 1.0 / (double)(siblings ? siblings : 1);
 }
 
 /* A lease can outlast the record of its grant. */
-static void take_running(struct reader *reader, const Wire__Lease *now, const Wire__Unit *unit)
+static void take_running(struct reader *reader, const Wire__Lease *now, const Wire__Unit *device)
 {
     struct tracked *entry = find_entry(reader, span_of(reader->this_boot), now->id);
-    int partition = unit->has_partition ? (int)unit->partition : -1;
+    int partition = device->has_partition ? (int)device->partition : -1;
 
     if (!entry) {
         entry = add_entry(reader, span_of(reader->this_boot), now->id);
@@ -357,14 +359,14 @@ static void take_running(struct reader *reader, const Wire__Lease *now, const Wi
     lease->until_at = realtime_ms();
     lease->held_ms = since(now->since_at, lease->until_at); /* the daemon gives that by the clock as it is set now */
     for (size_t i = 0; i < lease->gpu_count; i++)
-        if (strcmp(lease->gpus[i].pci, unit->pci) == 0 && lease->gpus[i].partition == partition)
+        if (strcmp(lease->gpus[i].pci, device->pci) == 0 && lease->gpus[i].partition == partition)
             return;
 
     struct past_gpu *gpus = must(arena_alloc(&entry->arena, (lease->gpu_count + 1) * sizeof(*gpus)));
     for (size_t i = 0; i < lease->gpu_count; i++)
         gpus[i] = lease->gpus[i];
     gpus[lease->gpu_count++] = (struct past_gpu){
-        .id = unit->id, .pci = unit->pci, .partition = partition, .share = share_of(reader->past->status, unit)};
+        .id = device->id, .pci = device->pci, .partition = partition, .share = share_of(reader->past->status, device)};
     lease->gpus = gpus;
 }
 
@@ -373,14 +375,14 @@ static void take_status(struct reader *reader)
     const struct past *past = reader->past;
 
     for (size_t i = 0; past->status && i < past->status->n_gpus; i++) {
-        const Wire__Unit *unit = past->status->gpus[i];
+        const Wire__Unit *device = past->status->gpus[i];
 
-        for (size_t j = 0; j < unit->n_leases; j++) {
-            const Wire__Lease *lease = unit->leases[j];
+        for (size_t j = 0; j < device->n_leases; j++) {
+            const Wire__Lease *lease = device->leases[j];
 
             if (lease->state == WIRE__LEASE__STATE__ACTIVE &&
                 (!past->own_only || (lease->has_uid && lease->uid == past->uid)))
-                take_running(reader, lease, unit);
+                take_running(reader, lease, device);
         }
     }
 }
@@ -409,7 +411,7 @@ static void settle_end(const struct reader *reader, struct tracked *entry)
                          : since(lease->since_at, lease->until_at);
 }
 
-/* Whether no more of it is to come, and every lease that began before it has had a round in which to end. */
+/* Whether the lease can be printed: no more of its records will come, and older leases have had a round to end in. */
 static bool may_leave(const struct reader *reader, const struct tracked *entry)
 {
     bool cleaned = true;
@@ -436,6 +438,7 @@ static void free_entry(struct reader *reader, struct tracked *entry)
 {
     struct arena arena = entry->arena;
 
+    assert(entry->use_count <= entry->lease.gpu_count);
     for (size_t i = 0; i < entry->use_count; i++)
         end_use(&entry->uses[i]);
     if (find_entry(reader, entry->boot, entry->lease.id) == entry)
@@ -491,16 +494,6 @@ static int read_records(struct reader *reader, FILE *file)
                                "try again");
 }
 
-static void read_boot_id(char *boot, int size)
-{
-    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
-
-    if (file && fgets(boot, size, file))
-        boot[strcspn(boot, "\n")] = '\0';
-    if (file)
-        fclose(file);
-}
-
 int past_read(struct past *past, int fd, const struct past_visitor *visitor)
 {
     FILE *file = fdopen(fcntl(fd, F_DUPFD_CLOEXEC, 0), "r");
@@ -511,7 +504,7 @@ int past_read(struct past *past, int fd, const struct past_visitor *visitor)
 
     struct reader reader = {.past = past, .visitor = visitor};
     (void)setvbuf(file, buffer, _IOFBF, sizeof(buffer));
-    read_boot_id(reader.this_boot, sizeof(reader.this_boot));
+    (void)file_read(reader.this_boot, sizeof(reader.this_boot), "/proc/sys/kernel/random/boot_id");
     past->first_at = past->skipped_lines = 0;
     int r = read_records(&reader, file);
     fclose(file);
@@ -541,4 +534,14 @@ int past_ask(struct past *past, Wire__HistoryQuery *query, struct reply *reply)
     past->own_only = !reply->message->admin;
     past->uid = reply->message->uid;
     return 0;
+}
+
+const char *past_state_word(enum past_state state)
+{
+    static const char *const words[] = {[PAST_ENDED] = "ended",
+                                        [PAST_RUNNING] = "running",
+                                        [PAST_REBOOTED] = "rebooted",
+                                        [PAST_UNRECORDED] = "unrecorded"};
+
+    return words[state];
 }

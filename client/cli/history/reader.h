@@ -1,4 +1,5 @@
-/* Joins the history's records into leases as they stream by. Strings are NULL where the record has none. */
+/* Joins the history's records into leases as they stream by, and passes each to a visitor. Memory stays bounded however
+ * long the history is. Strings are NULL where the record has none. */
 #pragma once
 
 #include "client/ipc/connection.h"
@@ -9,10 +10,10 @@ struct past_gpu {
     const char *pci;
     int partition;            /* -1 for a whole GPU */
     double share;             /* of the whole GPU */
-    const char *cleaned;      /* how */
+    const char *cleaned;      /* how it was cleaned after the lease */
     const char *remark;       /* what that cleaning fell short of */
-    const char *quarantine;   /* why */
-    uint64_t handled_at;      /* the later of those two */
+    const char *quarantine;   /* why it was quarantined */
+    uint64_t handled_at;      /* when the later of those happened */
     struct json_span receipt; /* from the grant */
 };
 
@@ -41,10 +42,10 @@ struct past_lease {
     struct past_gpu *gpus;
 };
 
-/* What it is given lasts for the call. Any of the calls may be NULL. */
+/* Arguments last only for the call. Any of the functions may be NULL. */
 struct past_visitor {
     void *context;
-    /* By when they began, except that one which outlasts about a thousand later ones comes where it ends. */
+    /* In order of their start. A lease that outlasts about a thousand later ones comes at its end instead. */
     void (*lease)(void *context, const struct past_lease *lease);
     /* A cleaning or a quarantine that follows no known lease. */
     void (*upkeep)(void *context, const struct past_gpu *gpu);
@@ -55,7 +56,7 @@ struct past_visitor {
 struct past {
     /* The caller's to set. */
     const Wire__Status *status; /* says which leases run; may be NULL */
-    uint64_t asked_at;          /* for the status, which was before the history */
+    uint64_t asked_at;          /* when the status was asked for, which is before the history was */
 
     bool own_only; /* the caller is no admin, and sees only the leases of `uid` */
     uint32_t uid;
@@ -68,5 +69,4 @@ struct past {
 int past_ask(struct past *past, Wire__HistoryQuery *query, struct reply *reply);
 int past_read(struct past *past, int fd, const struct past_visitor *visitor);
 
-/* NULL where there is none, or it is damaged. */
-Wire__GpuReceipt *past_receipt(const struct past_gpu *gpu, struct arena *arena);
+const char *past_state_word(enum past_state state);

@@ -1,7 +1,9 @@
-#include "client/lib/receipt.h"
+#include "client/cli/history/receipt.h"
+
 #include "client/cli/history/reader.h"
 #include "client/cli/history/receipt_print.h"
-#include "client/cli/options/command.h"
+#include "client/cli/history/stored_receipt.h"
+#include "client/ipc/receipt.h"
 #include "client/output/output.h"
 
 #include <errno.h>
@@ -10,7 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-struct recollection {
+struct search {
     struct arena arena;
     bool found;
     Wire__Receipt *receipt; /* NULL unless it is whole */
@@ -18,20 +20,20 @@ struct recollection {
 
 static void take_lease(void *context, const struct past_lease *lease)
 {
-    struct recollection *recalled = context;
-    Wire__Receipt *receipt = must(arena_new_message(&recalled->arena, &wire__receipt__descriptor));
+    struct search *search = context;
+    Wire__Receipt *receipt = must(arena_new_message(&search->arena, &wire__receipt__descriptor));
 
     receipt->lease = lease->id;
-    receipt->gpus = must(arena_alloc(&recalled->arena, lease->gpu_count * sizeof(Wire__GpuReceipt *)));
+    receipt->gpus = must(arena_alloc(&search->arena, lease->gpu_count * sizeof(Wire__GpuReceipt *)));
     while (receipt->n_gpus < lease->gpu_count &&
-           (receipt->gpus[receipt->n_gpus] = past_receipt(&lease->gpus[receipt->n_gpus], &recalled->arena)))
+           (receipt->gpus[receipt->n_gpus] = past_receipt(&lease->gpus[receipt->n_gpus], &search->arena)))
         receipt->n_gpus++;
-    recalled->found = true;
-    recalled->receipt = receipt->n_gpus > 0 && receipt->n_gpus == lease->gpu_count ? receipt : NULL;
+    search->found = true;
+    search->receipt = receipt->n_gpus > 0 && receipt->n_gpus == lease->gpu_count ? receipt : NULL;
 }
 
 /* Puts an ended lease's receipt in the reply that brought the history, as if the daemon had sent it. */
-static int recall(struct recollection *recalled, uint64_t id, struct reply *reply)
+static int find_in_history(struct search *search, uint64_t id, struct reply *reply)
 {
     Wire__HistoryQuery query = WIRE__HISTORY_QUERY__INIT;
     struct past past = {0};
@@ -40,20 +42,20 @@ static int recall(struct recollection *recalled, uint64_t id, struct reply *repl
     query.lease = id;
     int r = past_ask(&past, &query, reply);
     if (r == 0)
-        r = past_read(&past, reply->fds.fd[0], &(struct past_visitor){.context = recalled, .lease = take_lease});
+        r = past_read(&past, reply->fds.fd[0], &(struct past_visitor){.context = search, .lease = take_lease});
     if (r < 0)
         return r;
-    if (!recalled->found && past.withheld)
+    if (!search->found && past.withheld)
         return client_fail(-EACCES, "lease %" PRIu64 " is not yours: ask its owner or an admin for the receipt", id);
-    if (!recalled->found)
+    if (!search->found)
         return client_fail(-ENOENT, "no lease %" PRIu64 " is on record for this boot: `gpuvalet history` lists them",
                            id);
-    if (!recalled->receipt)
+    if (!search->receipt)
         return client_fail(-ENOENT,
                            "the history has no receipt for lease %" PRIu64 ": an older gpuvaletd granted it, or the "
                            "record of that is lost. `gpuvalet history` shows what is left",
                            id);
-    reply->message->receipt = recalled->receipt;
+    reply->message->receipt = search->receipt;
     return 0;
 }
 
@@ -69,7 +71,7 @@ static int show(const Wire__Receipt *receipt, bool json)
 static int run(int argc, char **argv)
 {
     struct reply reply = REPLY_INIT;
-    struct recollection recalled = {.arena = ARENA(SIZE_MAX)};
+    struct search search = {.arena = ARENA(SIZE_MAX)};
     bool json = false;
 
     while (command_next_option(&receipt_command, argc, argv) == OPTION_JSON)
@@ -80,9 +82,9 @@ static int run(int argc, char **argv)
     uint64_t id = named ? named : receipt_inherited_lease();
     int r = receipt_ask(named, &reply);
     if (r == -ENOENT && id)
-        r = recall(&recalled, id, &reply);
+        r = find_in_history(&search, id, &reply);
     int status = r < 0 ? report_failure(r) : show(reply.message->receipt, json);
-    arena_free(&recalled.arena);
+    arena_free(&search.arena);
     reply_free(&reply);
     return status;
 }

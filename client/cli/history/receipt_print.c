@@ -1,7 +1,8 @@
 #include "client/cli/history/receipt_print.h"
 
-#include "client/lib/receipt.h"
+#include "client/ipc/receipt.h"
 #include "client/output/describe.h"
+#include "client/output/report.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -83,13 +84,8 @@ void receipt_print_text(const Wire__Receipt *receipt)
     }
 }
 
-void report_gpu_receipt(json_object *parent, const char *key, const Wire__GpuReceipt *gpu)
+static void report_gpu_receipt(json_object *parent, const char *key, const Wire__GpuReceipt *gpu)
 {
-    if (!gpu) {
-        report_null(parent, key);
-        return;
-    }
-
     json_object *object = report_object(parent, key);
     struct receipt_fields fields = receipt_fields(gpu);
     for (const struct receipt_field *field = fields.all; field < fields.all + RECEIPT_FIELD_COUNT; field++) {

@@ -38,11 +38,11 @@ static void resolve_gpu(struct selection *selection, const char *name, const Wir
     size_t before = selection->gpu_count;
 
     for (size_t i = 0; i < status->n_gpus; i++) {
-        const Wire__Unit *unit = status->gpus[i];
-        bool whole = !unit->has_partition || name_is_address(name, unit->pci) || !strchr(name, '.');
+        const Wire__Unit *device = status->gpus[i];
+        bool whole = !device->has_partition || name_is_address(name, device->pci) || !strchr(name, '.');
 
-        if (name_covers_unit(name, unit))
-            want(selection, (struct wanted_gpu){name, unit->pci, whole ? -1 : (int)unit->partition, true});
+        if (name_covers_device(name, device))
+            want(selection, (struct wanted_gpu){name, device->pci, whole ? -1 : (int)device->partition, true});
     }
     if (selection->gpu_count == before)
         want(selection, (struct wanted_gpu){name, NULL, -1, false});
@@ -121,10 +121,10 @@ int selection_fail_unknown(const struct selection *selection, const Wire__Status
                            "neither this host nor its history has a user '%s'; give a name, a uid or a service's unit",
                            selection->user);
     for (size_t i = 0; i < status->n_gpus; i++) {
-        const Wire__Unit *unit = status->gpus[i];
+        const Wire__Unit *device = status->gpus[i];
 
-        if (i == 0 || strcmp(unit->pci, status->gpus[i - 1]->pci) != 0)
-            valid = format("%s%s%lu (%s)", valid, i ? ", " : "", strtoul(unit->id, NULL, 10), unit->pci);
+        if (i == 0 || strcmp(device->pci, status->gpus[i - 1]->pci) != 0)
+            valid = format("%s%s%lu (%s)", valid, i ? ", " : "", strtoul(device->id, NULL, 10), device->pci);
     }
     return client_fail(-EINVAL, "there is no GPU '%s'; this host has %s", unknown_gpu(selection),
                        *valid ? valid : "none");

@@ -1,4 +1,5 @@
-/* The part of the history that was asked for, and what is said of it after the leases. */
+/* Filters the history by user, GPU and time, and adds up what is printed after the leases: the totals of each user, and
+ * the "upkeep", which is the cleanings and quarantines that follow no lease. */
 #pragma once
 
 #include "client/cli/history/reader.h"
@@ -6,12 +7,12 @@
 struct past_usage {
     int64_t uid;
     const char *user;
-    struct past_usage *named; /* the one that counts for it, where the record had only the uid */
+    struct past_usage *named; /* where the record had only a uid: the entry under its name */
     size_t leases;
     double gpu_hours;
-    bool listed;         /* some lease is */
-    bool end_unknown;    /* of some lease */
-    uint64_t trimmed_at; /* records up to then were dropped for room; 0 where none that was asked for was */
+    bool listed;         /* has a lease in the output */
+    bool end_unknown;    /* has a lease whose end is not on record */
+    uint64_t trimmed_at; /* records up to then were dropped for room; 0 if none in the period was */
 };
 
 struct past_upkeep {

@@ -1,5 +1,5 @@
-/* A receipt as the history keeps it: an object whose fields have the schema's names. */
-#include "client/cli/history/reader.h"
+#include "client/cli/history/stored_receipt.h"
+
 #include "client/output/output.h"
 
 static void *read_message(struct arena *arena, struct json_scanner *scanner, const ProtobufCMessageDescriptor *schema);

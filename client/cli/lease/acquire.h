@@ -1,19 +1,18 @@
-/* What `run` and `reserve` share: their options, and the wait in line. */
+/* What `run` and `reserve` share: the options that describe a lease, and waiting for it. */
 #pragma once
 
 #include "client/cli/options/command.h"
-#include "client/lib/lease/lease.h"
-#include "client/lib/lease/request.h"
+#include "client/output/progress.h"
 
 enum {
     OPTION_MIN_VRAM = OPTION_FIRST_FREE,
-    OPTION_WAIT,
+    OPTION_WAIT, /* from here to OPTION_NOTE: the lease's terms */
     OPTION_FOR,
     OPTION_STABLE_POWER,
     OPTION_SHARED,
     OPTION_SHARED_MEMORY,
-    OPTION_ALIGN,
-    OPTION_NOTE
+    OPTION_NOTE,
+    OPTION_ALIGN
 };
 
 /* clang-format off */
@@ -29,17 +28,25 @@ enum {
     {"note", OPTION_NOTE, "TEXT", "tell the others what it is for"}
 /* clang-format on */
 
-/* The options that the daemon does not hear of. */
-struct local_options {
+struct lease_options {
+    struct gpuvalet_request *request;
+
+    /* Copies of what the request holds, for messages and advice. */
+    char **gpus;
+    size_t gpu_count;
+    uint32_t count; /* 0 without -n */
+    uint64_t min_vram_bytes;
+    bool shared_memory;
+    bool has_terms; /* anything beyond the choice of GPUs */
+
+    /* The daemon is not told of these. */
     bool json;
     bool align;
     uint64_t align_threshold;
 };
 
-/* Reads the options into a request, which lasts until exit. */
-Wire__Acquire *acquire_read_options(const struct command *command, int argc, char **argv, struct local_options *local);
+/* Exits for a wrong option. The result lasts until exit. */
+const struct lease_options *lease_options_read(const struct command *command, int argc, char **argv);
 
-/* Waits for the grant, saying the place in line and any notices. */
-int acquire_lease(Wire__Acquire *acquire, struct gpuvalet_lease **lease);
-
-void say_notices(struct gpuvalet_lease *lease);
+/* acquire_with_progress() for those options. */
+int acquire_lease(enum gpuvalet_kind kind, const struct lease_options *options, struct gpuvalet_lease **lease);

@@ -1,7 +1,7 @@
 #include "client/cli/lease/engine.h"
 
 #include "client/cli/options/target.h"
-#include "client/ipc/connection.h"
+#include "client/ipc/feed.h"
 #include "client/output/output.h"
 #include "common/base/quantity.h"
 
@@ -36,7 +36,7 @@ static bool is_option(const char *word)
     return word && word[0] == '-' && word[1] && !is(word, "--");
 }
 
-/* One or two. */
+/* How many words the option takes up: two where its value follows. */
 static size_t option_words(char **option)
 {
     const char *word = *option;
@@ -93,7 +93,7 @@ bool engine_command_read(char **words, struct engine_command *command)
     return !stays_in_callers_cgroup(command);
 }
 
-/* For a shell, and with no control left for a terminal to act on. */
+/* Quotes a word for a shell. Control characters are spelled out, so that a terminal does not act on them. */
 static const char *quoted(const char *word)
 {
     bool controls = strcmp(safe(word), word) != 0;
@@ -136,13 +136,14 @@ static bool is_replaced(const struct engine_command *command, char **option)
            (is_docker(command) && option_value(option, "--runtime"));
 }
 
-static bool is_reserved_by_caller(const Wire__Unit *unit)
+static bool is_reserved_by_caller(const Wire__Unit *device)
 {
-    return unit->n_leases == 1 && unit->leases[0]->has_uid && unit->leases[0]->uid == getuid() &&
-           (unit->leases[0]->kind == WIRE__LEASE_KIND__KIND_RESERVATION ||
-            unit->leases[0]->kind == WIRE__LEASE_KIND__KIND_LOGIN);
+    return device->n_leases == 1 && device->leases[0]->has_uid && device->leases[0]->uid == getuid() &&
+           (device->leases[0]->kind == WIRE__LEASE_KIND__KIND_RESERVATION ||
+            device->leases[0]->kind == WIRE__LEASE_KIND__KIND_LOGIN);
 }
 
+/* How well a device suits the container, from worst to best. */
 enum {
     UNFIT,
     OPEN_TO_ALL,
@@ -151,75 +152,75 @@ enum {
     RESERVED
 };
 
-static int merit(const struct engine_command *command, const Wire__Acquire *acquire, const Wire__Unit *unit)
+static int rank_of(const struct engine_command *command, const struct lease_options *wanted, const Wire__Unit *device)
 {
-    if (!unit->has_render_minor || unit->mode == WIRE__UNIT__MODE__IGNORE || unit->scheduler ||
-        size_nominal(unit->vram_bytes) < acquire->min_vram_bytes)
+    if (!device->has_render_minor || device->mode == WIRE__UNIT__MODE__IGNORE || device->scheduler ||
+        size_nominal(device->vram_bytes) < wanted->min_vram_bytes)
         return UNFIT;
-    if (unit->mode == WIRE__UNIT__MODE__OPEN)
+    if (device->mode == WIRE__UNIT__MODE__OPEN)
         return OPEN_TO_ALL;
-    if (!is_docker(command) && !command->sudo && is_reserved_by_caller(unit))
+    if (!is_docker(command) && !command->sudo && is_reserved_by_caller(device))
         return RESERVED;
-    return unit->state == WIRE__UNIT__STATE__READY ? FREE : TAKEN;
+    return device->state == WIRE__UNIT__STATE__READY ? FREE : TAKEN;
 }
 
-/* The best units of the size of `model`, and in `worst` the merit of the last. Returns how many it found. */
-static uint32_t choose_like(const struct engine_command *command, const Wire__Acquire *acquire,
+/* The best devices of the size of `model`, and in `worst` the rank of the last. Returns how many it found. */
+static uint32_t choose_like(const struct engine_command *command, const struct lease_options *wanted,
                             const Wire__Status *status, const Wire__Unit *model, bool *chosen, int *worst)
 {
-    uint32_t wanted = acquire->has_count ? acquire->count : 1;
+    uint32_t needed = wanted->count ? wanted->count : 1;
     uint32_t count = 0;
 
     memset(chosen, 0, status->n_gpus * sizeof(*chosen));
     *worst = UNFIT;
     for (int level = RESERVED; level > UNFIT; level--) {
-        for (size_t i = 0; i < status->n_gpus && count < wanted; i++) {
-            const Wire__Unit *unit = status->gpus[i];
+        for (size_t i = 0; i < status->n_gpus && count < needed; i++) {
+            const Wire__Unit *device = status->gpus[i];
 
-            if (merit(command, acquire, unit) != level || unit->mode != model->mode ||
-                unit->vram_bytes != model->vram_bytes)
+            if (rank_of(command, wanted, device) != level || device->mode != model->mode ||
+                device->vram_bytes != model->vram_bytes)
                 continue;
             chosen[i] = true;
-            if (++count == wanted)
+            if (++count == needed)
                 *worst = level;
         }
     }
     return count;
 }
 
-static int choose_any(const struct engine_command *command, const Wire__Acquire *acquire, const Wire__Status *status,
-                      bool *chosen)
+static int choose_any(const struct engine_command *command, const struct lease_options *wanted,
+                      const Wire__Status *status, bool *chosen)
 {
     const Wire__Unit *best = NULL;
-    int best_merit = UNFIT;
+    int best_rank = UNFIT;
     int worst;
     uint32_t most = 0;
 
     for (size_t i = 0; i < status->n_gpus; i++) {
-        uint32_t count = choose_like(command, acquire, status, status->gpus[i], chosen, &worst);
+        uint32_t count = choose_like(command, wanted, status, status->gpus[i], chosen, &worst);
 
         most = count > most ? count : most;
-        if (worst > best_merit) {
-            best_merit = worst;
+        if (worst > best_rank) {
+            best_rank = worst;
             best = status->gpus[i];
         }
     }
     if (!best)
         return client_fail(-ENODEV, "too few GPUs fit: this host has %u of one size; see `gpuvalet status`", most);
-    choose_like(command, acquire, status, best, chosen, &worst);
+    choose_like(command, wanted, status, best, chosen, &worst);
     return 0;
 }
 
-static int choose_named(const Wire__Acquire *acquire, const Wire__Status *status, bool *chosen)
+static int choose_named(const struct lease_options *wanted, const Wire__Status *status, bool *chosen)
 {
-    for (size_t n = 0; n < acquire->n_gpus; n++) {
+    for (size_t n = 0; n < wanted->gpu_count; n++) {
         bool found = false;
 
         for (size_t i = 0; i < status->n_gpus; i++)
-            if (status->gpus[i]->has_render_minor && name_covers_unit(acquire->gpus[n], status->gpus[i]))
+            if (status->gpus[i]->has_render_minor && name_covers_device(wanted->gpus[n], status->gpus[i]))
                 chosen[i] = found = true;
         if (!found)
-            return client_fail(-EINVAL, "there is no usable GPU '%s'; see `gpuvalet status`", acquire->gpus[n]);
+            return client_fail(-EINVAL, "there is no usable GPU '%s'; see `gpuvalet status`", wanted->gpus[n]);
     }
     return 0;
 }
@@ -241,29 +242,26 @@ static void print_command(const struct engine_command *command, const Wire__Stat
     (void)fflush(stdout);
 }
 
-static void advise(const struct engine_command *command, const Wire__Acquire *acquire, const Wire__Status *status,
+static void advise(const struct engine_command *command, const struct lease_options *wanted, const Wire__Status *status,
                    const bool *chosen)
 {
     say("%s starts a container outside the caller's lease, so nothing was run. This leases to the container:",
         command->engine);
     print_command(command, status, chosen);
     for (size_t i = 0; i < status->n_gpus; i++)
-        if (chosen[i] && merit(command, acquire, status->gpus[i]) == TAKEN)
+        if (chosen[i] && rank_of(command, wanted, status->gpus[i]) == TAKEN)
             say("GPU %s is not free now, and a container does not wait in line", status->gpus[i]->id);
     for (char **option = command->options; option < command->image; option += option_words(option))
         if (is(*option, "--privileged"))
             say("with --privileged the container is given, and leases, every GPU");
-    if (acquire->has_wait_ms || acquire->has_duration_ms || acquire->has_power || acquire->note ||
-        acquire->shared_memory || acquire->shared)
+    if (wanted->has_terms)
         say("of run's options, only the choice of GPUs carries over");
     if (is_docker(command))
         say("if Docker knows no such runtime, an admin adds it to /etc/docker/daemon.json: see gpuvalet-runc(1)");
 }
 
-int engine_advise(const struct engine_command *command, const Wire__Acquire *acquire)
+int engine_advise(const struct engine_command *command, const struct lease_options *wanted)
 {
-    Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
-    Wire__Request request = WIRE__REQUEST__INIT;
     struct reply reply = REPLY_INIT;
 
     if (!command->options)
@@ -271,19 +269,15 @@ int engine_advise(const struct engine_command *command, const Wire__Acquire *acq
                     "gpuvalet, and give the service %s",
                     is_docker(command) ? "`runtime: gpuvalet` and `devices: [/dev/kfd, /dev/dri/renderDN]`"
                                        : "`devices: [" CDI_KIND "N]`");
-    request.body_case = WIRE__REQUEST__BODY_STATUS;
-    request.status = &query;
-    int r = connection_ask(NULL, &request, deadline_after(ANSWER_TIMEOUT_MS), &reply);
-    const Wire__Status *status = r < 0 ? NULL : reply.message->status;
-    if (status) {
+    int r = status_ask(false, &reply);
+    if (r == 0) {
+        const Wire__Status *status = reply.message->status;
         bool *chosen = must(calloc(status->n_gpus + 1, sizeof(*chosen)));
 
-        r = acquire->n_gpus ? choose_named(acquire, status, chosen) : choose_any(command, acquire, status, chosen);
+        r = wanted->gpu_count ? choose_named(wanted, status, chosen) : choose_any(command, wanted, status, chosen);
         if (r == 0)
-            advise(command, acquire, status, chosen);
+            advise(command, wanted, status, chosen);
         free(chosen);
-    } else if (r == 0) {
-        r = client_fail(-EPROTO, "gpuvaletd's answer holds no status");
     }
     reply_free(&reply);
     return r < 0 ? report_failure(r) : EX_USAGE;

@@ -2,7 +2,7 @@
  * never reach it. */
 #pragma once
 
-#include "proto/gpuvalet.pb-c.h"
+#include "client/cli/lease/acquire.h"
 
 #include <stdbool.h>
 
@@ -17,5 +17,5 @@ struct engine_command {
 /* Whether the command makes a container outside its caller's cgroup. */
 bool engine_command_read(char **words, struct engine_command *command);
 
-/* Prints the command that leases what `acquire` asks for, and returns the exit status. */
-int engine_advise(const struct engine_command *command, const Wire__Acquire *acquire);
+/* Prints the command that leases the wanted GPUs, and returns the exit status. */
+int engine_advise(const struct engine_command *command, const struct lease_options *wanted);

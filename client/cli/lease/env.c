@@ -1,5 +1,6 @@
+#include "client/cli/lease/env.h"
+
 #include "client/cli/lease/masks.h"
-#include "client/cli/options/command.h"
 #include "client/ipc/connection.h"
 #include "client/output/output.h"
 #include "client/output/report.h"

@@ -1,5 +1,5 @@
-/* The variables by which programs hide GPUs from themselves. Each counts among those that the last one left, so an
- * inherited one would hide leased GPUs. */
+/* The variables by which programs hide GPUs from themselves. Each indexes the GPUs that the one before left visible, so
+ * an inherited one would hide leased GPUs. */
 #pragma once
 
 #define ROCR_MASK "ROCR_VISIBLE_DEVICES"

@@ -7,5 +7,5 @@ cli_lease_lib = static_library('cli_lease',
   'reserve.c',
   'run.c',
   'watcher.c',
-  c_args: [strict, '-DGPUVALET_PRIVATE_LIBDIR="@0@"'.format(private_libdir)], dependencies: cli_lease_uses)
+  c_args: strict, dependencies: cli_lease_uses)
 cli_lease = declare_dependency(link_with: cli_lease_lib, dependencies: cli_lease_uses)

@@ -2,35 +2,27 @@
 
 #include "client/output/output.h"
 
-#include <limits.h>
+#include <dlfcn.h>
+#include <link.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #define ALIGNER "libgpuvalet-align.so"
 #define SEPARATORS ": "
 
-/* A command that runs from its build directory has the library beside it. */
-static const char *aligner_path(void)
-{
-    char program[PATH_MAX] = "";
-    const char *slash = readlink("/proc/self/exe", program, sizeof(program) - 1) > 0 ? strrchr(program, '/') : NULL;
-    const char *beside = slash ? format("%.*s/" ALIGNER, (int)(slash - program), program) : NULL;
-
-    return beside && access(beside, F_OK) == 0 ? beside : GPUVALET_PRIVATE_LIBDIR "/" ALIGNER;
-}
-
+/* The dynamic linker finds it through this program's run path, and so also shows that it can be loaded. */
 const char *preload_find_aligner(void)
 {
-    const char *path = aligner_path();
+    void *library = dlopen(ALIGNER, RTLD_LAZY | RTLD_LOCAL);
+    struct link_map *loaded;
 
-    if (access(path, R_OK) < 0)
-        say("--align-2m cannot read %s: %m. Install gpuvalet again", path);
-    else if (strpbrk(path, SEPARATORS))
+    if (!library || dlinfo(library, RTLD_DI_LINKMAP, (void *)&loaded) < 0)
+        say("--align-2m cannot load %s. Install gpuvalet again", dlerror());
+    else if (strpbrk(loaded->l_name, SEPARATORS))
         say("--align-2m cannot preload %s: LD_PRELOAD takes no path with a space or a colon. Install it elsewhere",
-            path);
+            loaded->l_name);
     else
-        return path;
+        return loaded->l_name;
     return NULL;
 }
 

@@ -1,9 +1,12 @@
-/* reserve, extend and release. */
+#include "client/cli/lease/reserve.h"
+
 #include "client/cli/lease/acquire.h"
 #include "client/cli/options/target.h"
+#include "client/ipc/feed.h"
 #include "client/output/describe.h"
 #include "client/output/status_json.h"
 
+#include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
 
@@ -24,33 +27,58 @@ static const char *name_lease(const Wire__Lease *lease)
     return format("%s (lease %" PRIu64 ")", describe_gpus(lease), lease->id);
 }
 
-static void print_reservation(const Wire__Lease *grant, bool json)
+static const Wire__Lease *find_lease(const Wire__Status *status, uint64_t id)
 {
-    if (json) {
+    for (size_t gpu = 0; gpu < status->n_gpus; gpu++)
+        for (size_t i = 0; i < status->gpus[gpu]->n_leases; i++)
+            if (status->gpus[gpu]->leases[i]->id == id)
+                return status->gpus[gpu]->leases[i];
+    return NULL;
+}
+
+/* The JSON has every field of `gpuvalet status --json`, which is more than the library tells. */
+static int print_reservation_json(uint64_t id)
+{
+    struct reply reply = REPLY_INIT;
+    int r = status_ask(false, &reply);
+    const Wire__Lease *lease = r == 0 ? find_lease(reply.message->status, id) : NULL;
+
+    if (lease) {
         json_object *report = report_new();
 
-        report_lease(report_list(report, "leases"), NULL, grant);
+        report_lease(report_list(report, "leases"), NULL, lease);
         report_print(report, false);
-        return;
+    } else {
+        r = client_fail(r < 0 ? r : -ECANCELED, "lease %" PRIu64 " was granted, but cannot be shown: %s", id,
+                        r < 0 ? client_error() : "it has ended already; see `gpuvalet history`");
     }
-    print_line(format("Reserved %s %s.", name_lease(grant), describe_expiry(grant)));
-    if (grant->visible_devices)
+    reply_free(&reply);
+    return r;
+}
+
+static void print_reservation(struct gpuvalet_lease *lease)
+{
+    print_line(format("Reserved %s (lease %" PRIu64 ") %s.", describe_granted_gpus(lease), gpuvalet_lease_id(lease),
+                      describe_until(gpuvalet_lease_expires_at(lease))));
+    if (gpuvalet_lease_visible_devices(lease))
         print_line("Programs see other GPUs too. To hide those: eval \"$(gpuvalet env)\"");
 }
 
 static int reserve(int argc, char **argv)
 {
-    struct local_options local = {0};
-    Wire__Acquire *acquire = acquire_read_options(&reserve_command, argc, argv, &local);
+    const struct lease_options *options = lease_options_read(&reserve_command, argc, argv);
     struct gpuvalet_lease *lease;
+    int r = acquire_lease(GPUVALET_RESERVATION, options, &lease);
 
-    acquire->kind = WIRE__LEASE_KIND__KIND_RESERVATION;
-    int r = acquire_lease(acquire, &lease);
     if (r < 0)
         return report_failure(r);
-    print_reservation(lease->grant, local.json);
-    lease_abandon(lease);
-    return EX_OK;
+    uint64_t id = gpuvalet_lease_id(lease);
+    if (!options->json)
+        print_reservation(lease);
+    gpuvalet_lease_detach(lease);
+    if (options->json)
+        r = print_reservation_json(id);
+    return r < 0 ? report_failure(r) : EX_OK;
 }
 
 static void print_changed(const Wire__Reply *reply, bool released, bool json)

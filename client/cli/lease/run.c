@@ -1,16 +1,17 @@
+#include "client/cli/lease/run.h"
+
 #include "client/cli/doctor/node_access.h"
 #include "client/cli/lease/acquire.h"
 #include "client/cli/lease/engine.h"
 #include "client/cli/lease/masks.h"
 #include "client/cli/lease/preload.h"
 #include "client/cli/lease/watcher.h"
-#include "client/output/describe.h"
+#include "client/output/output.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <getopt.h>
 #include <inttypes.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -35,7 +36,7 @@ static int check_program(const char *path)
     return faccessat(AT_FDCWD, path, X_OK, AT_EACCESS) < 0 ? -errno : 0;
 }
 
-/* As a shell does, but before the wait, so that a typing mistake does not cost an hour in line. */
+/* As a shell does, but before the wait, so that a typing mistake does not cost an hour on the waitlist. */
 static int find_program(const char *name, const char **path)
 {
     const char *directory = getenv("PATH");
@@ -72,64 +73,49 @@ static void set_variable(const char *name, const char *value)
     must(setenv(name, value, 1) < 0 ? NULL : environ);
 }
 
-static void prepare_environment(const Wire__Lease *grant)
+static void prepare_environment(struct gpuvalet_lease *lease)
 {
+    const char *ids = "";
+
     for (size_t i = 0; i < VISIBILITY_MASK_COUNT; i++)
         unsetenv(visibility_masks[i]);
-    if (grant->visible_devices)
-        set_variable(ROCR_MASK, grant->visible_devices);
-    set_variable("GPUVALET_LEASE", format("%" PRIu64, grant->id));
-    set_variable("GPUVALET_GPUS", lease_gpu_ids(grant));
+    if (gpuvalet_lease_visible_devices(lease))
+        set_variable(ROCR_MASK, gpuvalet_lease_visible_devices(lease));
+    for (size_t i = 0; i < gpuvalet_lease_gpu_count(lease); i++)
+        ids = format("%s%s%s", ids, i > 0 ? "," : "", gpuvalet_lease_gpu_id(lease, i));
+    set_variable("GPUVALET_LEASE", format("%" PRIu64, gpuvalet_lease_id(lease)));
+    set_variable("GPUVALET_GPUS", ids);
 }
 
-static void prepare_memory(const Wire__Acquire *acquire, const struct local_options *local, const char *aligner)
+static void prepare_memory(const struct lease_options *options, const char *aligner)
 {
-    if (acquire->shared_memory)
+    if (options->shared_memory)
         set_variable("HSA_XNACK", "1");
     /* Also when it is 0, which turns off a library that the caller has preloaded already. */
-    if (local->align)
-        set_variable("GPUVALET_ALIGN_THRESHOLD", format("%" PRIu64, local->align_threshold));
+    if (options->align)
+        set_variable("GPUVALET_ALIGN_THRESHOLD", format("%" PRIu64, options->align_threshold));
     if (aligner)
         set_variable("LD_PRELOAD", preload_with(aligner));
 }
 
-/* This process is the job, so the release sends it SIGTERM, and is answered only once it has exited. */
-static void give_up(struct gpuvalet_lease *lease, const char *reason)
+/* A job that cannot open its GPU would hold it all the same, and most frameworks then run on the CPU in silence. */
+static int check_access(struct gpuvalet_lease *lease)
 {
-    struct pollfd news = {.fd = gpuvalet_lease_fd(lease), .events = POLLIN};
-    Wire__Release release = WIRE__RELEASE__INIT;
-    Wire__Request request = WIRE__REQUEST__INIT;
-
-    release.has_lease = true;
-    release.lease = lease->key.id;
-    release.reason = (char *)reason;
-    request.body_case = WIRE__REQUEST__BODY_RELEASE;
-    request.release = &release;
-    (void)signal(SIGTERM, SIG_IGN);
-    if (connection_send(&lease->connection, &request) < 0)
-        return;
-    while (gpuvalet_lease_dispatch(lease) == GPUVALET_ACTIVE && lease->link == LINK_IDLE &&
-           poll(&news, 1, ANSWER_TIMEOUT_MS) > 0)
-        continue;
-}
-
-/* A job that cannot get at its GPU would hold it all the same, and most frameworks then run on the CPU in silence. */
-static int check_reach(struct gpuvalet_lease *lease)
-{
-    const Wire__Lease *grant = lease->grant;
-
-    for (size_t i = 0; i < grant->n_gpus; i++) {
-        if (!grant->gpus[i]->real)
+    for (size_t i = 0; i < gpuvalet_lease_gpu_count(lease); i++) {
+        if (!gpuvalet_lease_gpu_has_node(lease, i))
             return EX_OK;
 
-        struct obstacle obstacle = node_obstacle(format("/dev/dri/renderD%u", grant->gpus[i]->render_minor), true);
+        const char *node = format("/dev/dri/renderD%d", gpuvalet_lease_gpu_render_minor(lease, i));
+        struct obstacle obstacle = node_obstacle(node, true);
         if (!obstacle.cause)
             continue;
         /* The gate closes when a lease ends. */
-        if (gpuvalet_lease_wait(lease, 0) < 0)
+        if (library_result(gpuvalet_lease_wait(lease, 0)) < 0)
             return report_failure(-ECANCELED);
-        say("the job could not use GPU %s: %s; %s", grant->gpus[i]->id, obstacle.cause, obstacle.remedy);
-        give_up(lease, format("its job could not use it: %s", obstacle.cause));
+        say("the job could not use GPU %s: %s; %s", gpuvalet_lease_gpu_id(lease, i), obstacle.cause, obstacle.remedy);
+        /* This process is the job, so the end of the lease sends it SIGTERM. */
+        (void)signal(SIGTERM, SIG_IGN);
+        (void)gpuvalet_lease_abort(lease, format("its job could not use it: %s", obstacle.cause));
         return EX_UNAVAILABLE;
     }
 
@@ -142,8 +128,7 @@ static int check_reach(struct gpuvalet_lease *lease)
 
 static int run(int argc, char **argv)
 {
-    struct local_options local = {0};
-    Wire__Acquire *acquire = acquire_read_options(&run_command, argc, argv, &local);
+    const struct lease_options *wanted = lease_options_read(&run_command, argc, argv);
     char **command = argv + optind;
     struct engine_command container;
     struct gpuvalet_lease *lease;
@@ -152,33 +137,32 @@ static int run(int argc, char **argv)
     if (!command[0])
         usage_error("run needs a command, as in `gpuvalet run -- python train.py`");
     if (engine_command_read(command, &container))
-        return engine_advise(&container, acquire);
+        return engine_advise(&container, wanted);
     int r = find_program(command[0], &path);
     if (r < 0)
         return cannot_run(command[0], r);
-    const char *aligner = local.align_threshold ? preload_find_aligner() : NULL;
-    if (local.align_threshold && !aligner)
+    const char *aligner = wanted->align_threshold ? preload_find_aligner() : NULL;
+    if (wanted->align_threshold && !aligner)
         return EX_UNAVAILABLE;
 
     int channel = watcher_start();
-    acquire->kind = WIRE__LEASE_KIND__KIND_JOB;
-    r = acquire_lease(acquire, &lease);
+    r = acquire_lease(GPUVALET_JOB, wanted, &lease);
     if (r < 0)
         return report_failure(r);
-    int status = check_reach(lease);
+    int status = check_access(lease);
     if (status != EX_OK) {
-        lease_abandon(lease);
+        gpuvalet_lease_detach(lease);
         return status;
     }
-    r = channel < 0 ? channel : watcher_hand_over(channel, lease);
+    r = channel < 0 ? channel : gpuvalet_lease_send(lease, channel);
     if (r < 0)
         say("cannot watch the lease (%s), so you will not be told why it ends; going on", strerror(-r));
 
-    prepare_environment(lease->grant);
-    prepare_memory(acquire, &local, aligner);
+    prepare_environment(lease);
+    prepare_memory(wanted, aligner);
     execvp(path, command);
     int error = errno;
-    lease_abandon(lease);
+    gpuvalet_lease_detach(lease);
     if (error != ENOENT)
         return cannot_run(command[0], -error);
     say("cannot run '%s': it or its interpreter is missing; check its first line", path);

@@ -1,11 +1,13 @@
 #include "client/cli/lease/watcher.h"
 
-#include "client/cli/lease/acquire.h"
 #include "client/output/output.h"
+#include "client/output/progress.h"
+#include "common/base/deadline.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -16,24 +18,9 @@ enum {
     /* They take the places of standard input and output, which the watcher must not keep open. */
     CHANNEL_FD = STDIN_FILENO,
     JOB_FD = STDOUT_FILENO,
-    /* The signal that ends a job can overtake the news of why. A daemon that runs sends some news at once. */
-    LAST_NEWS_MS = 250
+    /* The signal that ends a job can overtake the event that says why, so the watcher stays this much longer. */
+    LAST_EVENT_MS = 250
 };
-
-static struct gpuvalet_lease *receive_lease(void)
-{
-    struct gpuvalet_lease *lease = NULL;
-    struct lease_key key;
-    struct frame_fds fds;
-    bool more;
-
-    if (frame_receive(CHANNEL_FD, &key, sizeof(key), &more, &fds, 0) != (ssize_t)sizeof(key))
-        return NULL;
-    close(CHANNEL_FD);
-    if (lease_adopt(&key, fds.count > 0 ? fds.fd[0] : -1, &lease) < 0)
-        say("cannot watch the lease: %s", gpuvalet_error());
-    return lease;
-}
 
 static void watch(struct gpuvalet_lease *lease)
 {
@@ -43,17 +30,18 @@ static void watch(struct gpuvalet_lease *lease)
     while (gpuvalet_lease_dispatch(lease) == GPUVALET_ACTIVE) {
         say_notices(lease);
         scratch_free();
-        if (deadline != DEADLINE_NEVER && (lease->link != LINK_IDLE || deadline_left(deadline) == 0))
+        if (deadline != DEADLINE_NEVER && (!gpuvalet_lease_is_connected(lease) || deadline_left(deadline) == 0))
             return;
         if (poll(watched, 2, deadline_left(deadline)) > 0 && watched[1].revents) {
             watched[1].fd = -1;
-            deadline = deadline_after(LAST_NEWS_MS);
+            deadline = deadline_after(LAST_EVENT_MS);
         }
     }
     say_notices(lease);
 
     bool job_lives = deadline == DEADLINE_NEVER && poll(&watched[1], 1, 0) == 0;
-    if (lease->told_cause ? lease->told_cause != WIRE__LEASE__CAUSE__EXITED : job_lives)
+    const char *cause = gpuvalet_lease_cause_name(lease);
+    if (cause ? strcmp(cause, "exited") != 0 : job_lives)
         say("lease %" PRIu64 " has ended: %s", gpuvalet_lease_id(lease), gpuvalet_lease_reason(lease));
 }
 
@@ -64,9 +52,13 @@ static _Noreturn void be_watcher(int channel, int job)
     closefrom(STDERR_FILENO + 1);
     (void)prctl(PR_SET_NAME, "gpuvalet-watch");
 
-    struct gpuvalet_lease *lease = receive_lease();
-    if (lease)
+    struct gpuvalet_lease *lease;
+    int r = gpuvalet_lease_receive(CHANNEL_FD, &lease);
+    close(CHANNEL_FD);
+    if (r == 0)
         watch(lease);
+    else if (r != -ECONNRESET) /* which means that `run` got no lease */
+        say("cannot watch the lease: %s", gpuvalet_error());
     _exit(EX_OK);
 }
 
@@ -106,11 +98,4 @@ int watcher_start(void)
     }
     close(job);
     return r;
-}
-
-int watcher_hand_over(int channel, const struct gpuvalet_lease *lease)
-{
-    struct frame_fds fds = {.count = lease->link == LINK_IDLE ? 1 : 0, .fd = {lease->connection.socket}};
-
-    return frame_send(channel, &lease->key, sizeof(lease->key), false, &fds, 0);
 }

@@ -1,4 +1,5 @@
-/* A command of `gpuvalet`, its options and its help. To add one, define it, declare it here and list it in main.c. */
+/* A command of `gpuvalet`: its options, its help and the function that runs it. The help and the shells' completions
+ * come from this table. To add a command, define one in the folder of its family and list it in main.c. */
 #pragma once
 
 #include <stdbool.h>
@@ -31,13 +32,6 @@ struct command {
     bool options_first;                   /* the first operand ends the options */
     int (*run)(int argc, char **argv);    /* argv[0] is the command's name; returns the exit status */
 };
-
-extern const struct command doctor_command, metrics_command;
-extern const struct command status_command, history_command, top_command, run_command;
-extern const struct command reserve_command, extend_command, release_command, env_command;
-extern const struct command clean_command, drain_command, resume_command, revoke_command, isolation_command;
-extern const struct command partition_command, reload_command, slurm_command;
-extern const struct command receipt_command, selftest_command;
 
 /* The next option's key, with its value in optarg, or -1 with the operands from argv[optind] on. It exits for --help
  * and for an option that is wrong. */

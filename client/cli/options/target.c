@@ -1,6 +1,6 @@
 #include "client/cli/options/target.h"
 
-#include "client/lib/lease/request.h"
+#include "client/ipc/gpu_names.h"
 #include "client/output/output.h"
 
 #include <ctype.h>
@@ -48,12 +48,12 @@ bool name_is_address(const char *name, const char *pci)
     return strcasecmp(name, pci) == 0 || strcasecmp(format("0000:%s", name), pci) == 0;
 }
 
-struct place {
+struct device_id {
     long gpu;
     long partition; /* -1 where none is named */
 };
 
-static bool read_place(const char *name, struct place *place)
+static bool parse_id(const char *name, struct device_id *id)
 {
     char *end;
 
@@ -61,25 +61,25 @@ static bool read_place(const char *name, struct place *place)
         name += strlen("AMD:");
     else if (strcasecmp(name, "AMD") == 0)
         name = "0";
-    *place = (struct place){strtol(name, &end, 10), -1};
+    *id = (struct device_id){strtol(name, &end, 10), -1};
     if (end[0] == '.' && isdigit((unsigned char)end[1]))
-        place->partition = strtol(end + 1, &end, 10);
+        id->partition = strtol(end + 1, &end, 10);
     return isdigit((unsigned char)name[0]) && !*end;
 }
 
-static bool is_before(struct place a, struct place b)
+static bool is_before(struct device_id a, struct device_id b)
 {
     return a.gpu != b.gpu ? a.gpu < b.gpu : a.partition >= 0 && b.partition >= 0 && a.partition < b.partition;
 }
 
-bool name_covers_unit(const char *name, const Wire__Unit *unit)
+bool name_covers_device(const char *name, const Wire__Unit *device)
 {
     int length = (int)strcspn(name, "-");
-    struct place own = {strtol(unit->id, NULL, 10), unit->partition};
-    struct place first;
-    struct place last;
+    struct device_id own = {strtol(device->id, NULL, 10), device->partition};
+    struct device_id first;
+    struct device_id last;
 
-    return name_is_address(name, unit->pci) || (read_place(format("%.*s", length, name), &first) &&
-                                                read_place(name[length] ? name + length + 1 : name, &last) &&
-                                                !is_before(own, first) && !is_before(last, own));
+    return name_is_address(name, device->pci) || (parse_id(format("%.*s", length, name), &first) &&
+                                                  parse_id(name[length] ? name + length + 1 : name, &last) &&
+                                                  !is_before(own, first) && !is_before(last, own));
 }

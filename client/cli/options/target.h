@@ -27,7 +27,7 @@ int target_next_option(const struct command *command, int argc, char **argv);
 const struct target *target_finish(int count, char **names);
 
 /* For the commands that send the daemon no names: what "1", "1.3", "AMD:1", a PCI address or a range means. */
-bool name_covers_unit(const char *name, const Wire__Unit *unit);
+bool name_covers_device(const char *name, const Wire__Unit *device);
 bool name_is_address(const char *name, const char *pci);
 
 /* For the requests that have the fields gpus and lease. */

@@ -1,5 +1,4 @@
-/* The steps that hold the daemon's word against the kernel's. */
-#include "client/cli/selftest/step.h"
+#include "client/cli/selftest/kernel.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -53,7 +52,7 @@ struct outcome selftest_discovery(struct selftest *test)
 {
     const char *driver = link_name(format("/sys/bus/pci/devices/%s/driver", test->pci));
     const char *parent = link_name(format("/sys/dev/char/%d:%u/device", DRM_MAJOR, test->render_minor));
-    const Wire__Unit *unit = test->unit;
+    const Wire__Unit *device = test->device;
     struct stat node;
 
     if (strcmp(driver, "amdgpu") != 0)
@@ -63,9 +62,9 @@ struct outcome selftest_discovery(struct selftest *test)
     if (!S_ISCHR(node.st_mode) || node.st_rdev != makedev(DRM_MAJOR, test->render_minor))
         return FAILED("%s is not the device %d:%u", test->node, DRM_MAJOR, test->render_minor);
     /* A GPU's later partitions hang from platform devices. */
-    if (unit->partition == 0 && strcmp(parent, test->pci) != 0)
+    if (device->partition == 0 && strcmp(parent, test->pci) != 0)
         return FAILED("gpuvaletd gives %s to %s, but sysfs to %s", test->node, test->pci, parent);
-    return PASSED("%s at %s, %s", unit->name ? unit->name : "a GPU", test->pci, test->node);
+    return PASSED("%s at %s, %s", device->name ? device->name : "a GPU", test->pci, test->node);
 }
 
 static int open_error(const char *path)
@@ -101,7 +100,7 @@ static const char *gate_excuse(const struct selftest *test)
 {
     if (!test->status.message->status->enforcing)
         return "the gate is off (Enforce=no)";
-    if (test->unit->mode != WIRE__UNIT__MODE__MANAGED)
+    if (test->device->mode != WIRE__UNIT__MODE__MANAGED)
         return "this GPU's mode is open, which fences nobody out";
     if (test->inside_reservation)
         return "your reservation keeps the gate open";
@@ -154,13 +153,13 @@ struct outcome selftest_power(struct selftest *test)
 
     if (!before)
         return SKIPPED("cannot read " POWER_LEVEL ": %s", strerror(errno));
-    int r = gpuvalet_lease_set_power(test->lease, GPUVALET_POWER_STANDARD);
+    int r = library_result(gpuvalet_lease_set_power(test->lease, GPUVALET_POWER_STANDARD));
     if (r == -EBUSY || r == -EACCES || r == -ENOTSUP)
-        return SKIPPED("%s", gpuvalet_error());
+        return SKIPPED("%s", client_error());
     if (r < 0)
         return CALL_FAILED(r);
     const char *held = power_level(test);
-    r = gpuvalet_lease_set_power(test->lease, GPUVALET_POWER_NONE);
+    r = library_result(gpuvalet_lease_set_power(test->lease, GPUVALET_POWER_NONE));
     if (r < 0)
         return CALL_FAILED(r);
     const char *after = power_level(test);
@@ -177,21 +176,21 @@ struct outcome selftest_isolation(struct selftest *test)
 
     if (r < 0)
         return CALL_FAILED(r);
-    const Wire__Unit *unit = test->unit;
-    if (unit->isolation == WIRE__UNIT__ISOLATION__UNSUPPORTED)
+    const Wire__Unit *device = test->device;
+    if (device->isolation == WIRE__UNIT__ISOLATION__UNSUPPORTED)
         return SKIPPED("the driver offers no enforce_isolation for this GPU");
-    if (unit->isolation_rule == WIRE__ISOLATION_RULE__ISOLATION_OFF)
+    if (device->isolation_rule == WIRE__ISOLATION_RULE__ISOLATION_OFF)
         return SKIPPED("an admin has turned isolation off");
-    if (unit->isolation_rule == WIRE__ISOLATION_RULE__ISOLATION_AUTO &&
-        unit->cleaning != WIRE__UNIT__CLEANING__FIRMWARE)
+    if (device->isolation_rule == WIRE__ISOLATION_RULE__ISOLATION_AUTO &&
+        device->cleaning != WIRE__UNIT__CLEANING__FIRMWARE)
         return SKIPPED("Isolation=auto leaves it off, as the driver cannot clean this GPU");
     const char *values = read_attribute(test, "enforce_isolation");
     if (!values)
         return FAILED("cannot read enforce_isolation: %s", strerror(errno));
     /* A digit and a space for each partition. */
-    size_t at = 2 * (size_t)unit->partition;
+    size_t at = 2 * (size_t)device->partition;
     if (at >= strlen(values) || values[at] == '0')
         return FAILED("enforce_isolation reads \"%s\" during a brokered lease of partition %u", values,
-                      unit->partition);
+                      device->partition);
     return PASSED("enforce_isolation reads \"%s\"", values);
 }

@@ -1,5 +1,5 @@
-/* The steps that take and end leases. */
-#include "client/cli/selftest/step.h"
+#include "client/cli/selftest/leases.h"
+
 #include "client/ipc/words.h"
 
 #include <errno.h>
@@ -10,43 +10,6 @@ enum {
     LEASE_WAIT_MS = 10000,      /* for a hand-over under way, not for another tenant's job */
     HAND_OVER_WAIT_MS = 180000, /* longer than the daemon waits for holders by default */
 };
-
-static int find_unit(struct selftest *test)
-{
-    const Wire__Status *status = test->status.message->status;
-
-    if (!status)
-        return client_fail(-EPROTO, "gpuvaletd's answer holds no status");
-    for (size_t i = 0; test->id && i < status->n_gpus; i++)
-        if (strcmp(status->gpus[i]->id, test->id) == 0)
-            test->unit = status->gpus[i];
-    return test->unit || !test->id ? 0 : client_fail(-ENODEV, "gpuvaletd no longer lists GPU %s", test->id);
-}
-
-static int ask_status(struct selftest *test, struct connection *connection, bool follow)
-{
-    uint64_t deadline = deadline_after(ANSWER_TIMEOUT_MS);
-    Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
-    Wire__Request request = WIRE__REQUEST__INIT;
-
-    query.has_follow = query.follow = follow;
-    request.body_case = WIRE__REQUEST__BODY_STATUS;
-    request.status = &query;
-    test->unit = NULL;
-    int r = connection_open(connection, NULL, deadline);
-    if (r == 0)
-        r = connection_call(connection, &request, deadline, &test->status);
-    return r == 0 ? find_unit(test) : r;
-}
-
-int selftest_refresh(struct selftest *test)
-{
-    struct connection connection = {.socket = -1};
-    int r = ask_status(test, &connection, false);
-
-    connection_close(&connection);
-    return r;
-}
 
 struct outcome selftest_daemon(struct selftest *test)
 {
@@ -72,14 +35,14 @@ static int acquire(struct selftest *test, enum gpuvalet_kind kind, const char *g
         r = gpuvalet_lease_acquire(kind, request, &test->lease);
     }
     gpuvalet_request_free(request);
-    return r;
+    return library_result(r);
 }
 
-static const Wire__Lease *find_lease(const Wire__Unit *unit, uint64_t id)
+static const Wire__Lease *find_lease(const Wire__Unit *device, uint64_t id)
 {
-    for (size_t i = 0; i < unit->n_leases; i++)
-        if (unit->leases[i]->id == id)
-            return unit->leases[i];
+    for (size_t i = 0; i < device->n_leases; i++)
+        if (device->leases[i]->id == id)
+            return device->leases[i];
     return NULL;
 }
 
@@ -97,9 +60,9 @@ struct outcome selftest_native_lease(struct selftest *test)
     test->render_minor = (uint32_t)gpuvalet_lease_gpu_render_minor(test->lease, 0);
     test->node = format("/dev/dri/renderD%u", test->render_minor);
     r = selftest_refresh(test);
-    if (r < 0 || !test->unit)
+    if (r < 0 || !test->device)
         return CALL_FAILED(r);
-    const Wire__Lease *listed = find_lease(test->unit, id);
+    const Wire__Lease *listed = find_lease(test->device, id);
     if (!listed)
         return FAILED("the status of GPU %s does not show lease %" PRIu64, test->id, id);
     test->inside_reservation = listed->has_inside;
@@ -111,33 +74,41 @@ struct outcome selftest_brokered_lease(struct selftest *test)
     int r = acquire(test, GPUVALET_BROKERED, test->id);
 
     if (r == -EBUSY || (r < 0 && test->kfd_cannot_export))
-        return SKIPPED("%s", gpuvalet_error());
+        return SKIPPED("%s", client_error());
     if (r < 0)
         return CALL_FAILED(r);
     return PASSED("a worker holds GPU %s for lease %" PRIu64, test->id, gpuvalet_lease_id(test->lease));
 }
 
-static bool is_handed_over(const Wire__Unit *unit, uint64_t lease)
+static bool is_handed_over(const Wire__Unit *device, uint64_t lease)
 {
-    return !find_lease(unit, lease) && unit->state != WIRE__UNIT__STATE__DRAINING &&
-           unit->state != WIRE__UNIT__STATE__CLEANING;
+    return !find_lease(device, lease) && device->state != WIRE__UNIT__STATE__DRAINING &&
+           device->state != WIRE__UNIT__STATE__CLEANING;
 }
 
 static int await_hand_over(struct selftest *test, uint64_t lease)
 {
     uint64_t deadline = deadline_after(HAND_OVER_WAIT_MS);
-    struct connection connection = {.socket = -1};
-    int r = ask_status(test, &connection, true);
+    struct connection connection = CONNECTION_INIT;
+    Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
+    Wire__Request request = WIRE__REQUEST__INIT;
 
-    while (r == 0 && test->unit && !is_handed_over(test->unit, lease)) {
-        const char *state = unit_state_word(test->unit->state);
+    query.has_follow = query.follow = true;
+    request.body_case = WIRE__REQUEST__BODY_STATUS;
+    request.status = &query;
+    test->device = NULL;
+    int r = connection_open(&connection, NULL, &request, deadline_after(ANSWER_TIMEOUT_MS), &test->status);
+    if (r == 0)
+        r = selftest_find_device(test);
+    while (r == 0 && test->device && !is_handed_over(test->device, lease)) {
+        const char *state = device_state_word(test->device->state);
 
-        test->unit = NULL;
+        test->device = NULL;
         r = connection_receive(&connection, deadline, &test->status);
         if (r == -ETIMEDOUT)
             r = client_fail(r, "GPU %s is still %s after %d s", test->id, state, HAND_OVER_WAIT_MS / 1000);
         if (r == 0)
-            r = find_unit(test);
+            r = selftest_find_device(test);
     }
     connection_close(&connection);
     return r;
@@ -152,29 +123,28 @@ static struct outcome judge_hand_over(struct selftest *test, int r)
     test->lease = NULL;
     if (r == 0)
         r = await_hand_over(test, lease);
-    const Wire__Unit *unit = test->unit;
-    if (r < 0 || !unit)
+    const Wire__Unit *device = test->device;
+    if (r < 0 || !device)
         return CALL_FAILED(r);
     if (test->inside_reservation)
         return SKIPPED("your reservation keeps GPU %s", test->id);
-    if (unit->state == WIRE__UNIT__STATE__READY)
+    if (device->state == WIRE__UNIT__STATE__READY)
         return PASSED("the lease is released, and GPU %s is ready again", test->id);
-    if (unit->state == WIRE__UNIT__STATE__LEASED)
+    if (device->state == WIRE__UNIT__STATE__LEASED)
         return PASSED("the lease is released, and GPU %s has gone to the next in line", test->id);
-    return FAILED("GPU %s is %s: %s", test->id, unit_state_word(unit->state),
-                  unit->reason ? unit->reason : "no reason");
+    return FAILED("GPU %s is %s: %s", test->id, device_state_word(device->state),
+                  device->reason ? device->reason : "no reason");
 }
 
 struct outcome selftest_hand_over(struct selftest *test)
 {
-    return judge_hand_over(test, gpuvalet_lease_release(test->lease));
+    return judge_hand_over(test, library_result(gpuvalet_lease_release(test->lease)));
 }
 
 /* gpuvaletd runs the canary, since only it can look at the GPU between a lease and the clean. */
 struct outcome selftest_hand_over_with_canary(struct selftest *test)
 {
     uint64_t deadline = deadline_after(HAND_OVER_WAIT_MS);
-    struct connection connection = {.socket = -1};
     Wire__Release release = WIRE__RELEASE__INIT;
     Wire__Request request = WIRE__REQUEST__INIT;
     struct reply reply = REPLY_INIT;
@@ -184,31 +154,28 @@ struct outcome selftest_hand_over_with_canary(struct selftest *test)
     request.body_case = WIRE__REQUEST__BODY_RELEASE;
     request.release = &release;
     int r = selftest_refresh(test);
-    if (r == 0 && test->unit && test->unit->canary)
-        test->canary_runs = test->unit->canary->runs;
-    uint64_t wiped_at = test->unit && test->unit->wipe ? test->unit->wipe->ended_at : 0;
+    if (r == 0 && test->device && test->device->canary)
+        test->canary_runs = test->device->canary->runs;
+    uint64_t wiped_at = test->device && test->device->wipe ? test->device->wipe->ended_at : 0;
     if (r == 0)
-        r = connection_open(&connection, NULL, deadline);
-    if (r == 0)
-        r = connection_call(&connection, &request, deadline, &reply);
-    connection_close(&connection);
+        r = connection_ask(NULL, &request, deadline, &reply);
     reply_free(&reply);
     struct outcome outcome = judge_hand_over(test, r);
-    if (test->unit && test->unit->wipe && test->unit->wipe->ended_at != wiped_at)
-        test->wipe = test->unit->wipe;
+    if (test->device && test->device->wipe && test->device->wipe->ended_at != wiped_at)
+        test->wipe = test->device->wipe;
     return outcome;
 }
 
 static const Wire__Canary *fresh_canary(const struct selftest *test)
 {
-    const Wire__Canary *canary = test->unit ? test->unit->canary : NULL;
+    const Wire__Canary *canary = test->device ? test->device->canary : NULL;
 
     return canary && canary->runs > test->canary_runs ? canary : NULL;
 }
 
 static struct outcome no_canary(const struct selftest *test)
 {
-    const Wire__Canary *canary = test->unit ? test->unit->canary : NULL;
+    const Wire__Canary *canary = test->device ? test->device->canary : NULL;
 
     if (test->inside_reservation)
         return SKIPPED("no canary runs while your reservation keeps GPU %s", test->id);
@@ -252,13 +219,14 @@ struct outcome selftest_canary(struct selftest *test)
 
 struct outcome selftest_clean(struct selftest *test)
 {
-    const Wire__Unit *unit = test->unit;
+    const Wire__Unit *device = test->device;
 
-    if (unit->cleaning == WIRE__UNIT__CLEANING__NONE)
-        return SKIPPED("this GPU cannot be cleaned: %s", unit->cleaning_reason ? unit->cleaning_reason : "no reason");
-    if (unit->state != WIRE__UNIT__STATE__READY)
+    if (device->cleaning == WIRE__UNIT__CLEANING__NONE)
+        return SKIPPED("this GPU cannot be cleaned: %s",
+                       device->cleaning_reason ? device->cleaning_reason : "no reason");
+    if (device->state != WIRE__UNIT__STATE__READY)
         return SKIPPED("the GPU is in use again already");
-    if (unit->dirty)
+    if (device->dirty)
         return SKIPPED("gpuvaletd left the GPU uncleaned, as Clean=off lets it");
-    return PASSED("gpuvaletd reports it clean, at the level %s", unit_cleaning_word(unit->cleaning));
+    return PASSED("gpuvaletd reports it clean, at the level %s", device_cleaning_word(device->cleaning));
 }

@@ -1,6 +1,9 @@
-#include "client/cli/selftest/step.h"
+#include "client/cli/selftest/selftest.h"
 
-#include "client/cli/options/command.h"
+#include "client/cli/selftest/kernel.h"
+#include "client/cli/selftest/leases.h"
+#include "client/cli/selftest/work.h"
+
 #include "client/output/describe.h"
 #include "client/output/status_json.h"
 
@@ -15,7 +18,7 @@ enum {
     VERDICT_COUNT = VERDICT_SKIPPED + 1,
 };
 
-/* The names are JSON values, and so are kept. */
+/* The names appear in the JSON, so they must not change. */
 static const struct step {
     const char *name;
     struct outcome (*run)(struct selftest *test);

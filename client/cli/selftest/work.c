@@ -1,5 +1,4 @@
-/* The steps that run work through a brokered lease, and check every word of it. */
-#include "client/cli/selftest/step.h"
+#include "client/cli/selftest/work.h"
 
 enum {
     SIZE = 5 << 20, /* more than one packet */
@@ -40,7 +39,7 @@ static struct outcome read_back(struct selftest *test, int r, const char *what)
         r = gpuvalet_queue_copy(test->queue, test->download, 0, test->vram, 0, SIZE, &ticket);
     if (r == 0)
         r = gpuvalet_queue_wait(test->queue, ticket, WORK_TIMEOUT_MS);
-    if (r < 0)
+    if (library_result(r) < 0)
         return CALL_FAILED(r);
     for (uint32_t i = 0; i < WORDS; i++)
         if (test->received[i] != test->sent[i])

@@ -1,4 +1,5 @@
-#include "client/cli/options/command.h"
+#include "client/cli/status/metrics.h"
+
 #include "client/cli/status/exposition.h"
 #include "client/ipc/connection.h"
 #include "client/ipc/words.h"
@@ -12,52 +13,53 @@
 #define NO_LABELS ((struct labels){0})
 
 /* A metric with samples for each GPU, or each partition of a partitioned one. */
-struct unit_metric {
+struct device_metric {
     const char *name;
     const char *type;
     const char *help;
-    void (*write)(struct exposition *out, struct labels labels, const Wire__Unit *unit, const Wire__Counters *host);
+    void (*write)(struct exposition *out, struct labels labels, const Wire__Unit *device, const Wire__Counters *host);
 };
 
-static void write_info(struct exposition *out, struct labels labels, const Wire__Unit *unit, const Wire__Counters *host)
+static void write_info(struct exposition *out, struct labels labels, const Wire__Unit *device,
+                       const Wire__Counters *host)
 {
     (void)host;
-    labels = labels_with(labels, "name", unit->name);
-    labels = labels_with(labels, "mode", unit_mode_word(unit->mode));
-    labels = labels_with(labels, "cleaning", unit_cleaning_word(unit->cleaning));
+    labels = labels_with(labels, "name", device->name);
+    labels = labels_with(labels, "mode", device_mode_word(device->mode));
+    labels = labels_with(labels, "cleaning", device_cleaning_word(device->cleaning));
     exposition_number(out, "", labels, 1);
 }
 
-static void write_state(struct exposition *out, struct labels labels, const Wire__Unit *unit,
+static void write_state(struct exposition *out, struct labels labels, const Wire__Unit *device,
                         const Wire__Counters *host)
 {
     (void)host;
     for (unsigned i = 0; i < wire__unit__state__descriptor.n_values; i++) {
         Wire__Unit__State state = (Wire__Unit__State)wire__unit__state__descriptor.values[i].value;
-        exposition_number(out, "", labels_with(labels, "state", unit_state_word(state)), unit->state == state);
+        exposition_number(out, "", labels_with(labels, "state", device_state_word(state)), device->state == state);
     }
 }
 
-static void write_dirty(struct exposition *out, struct labels labels, const Wire__Unit *unit,
+static void write_dirty(struct exposition *out, struct labels labels, const Wire__Unit *device,
                         const Wire__Counters *host)
 {
     (void)host;
-    exposition_number(out, "", labels, unit->dirty != 0);
+    exposition_number(out, "", labels, device->dirty != 0);
 }
 
 /* Prometheus refuses a repeated set of labels, so a user's leases are one sample, written at the first. */
-static void write_leases(struct exposition *out, struct labels labels, const Wire__Unit *unit,
+static void write_leases(struct exposition *out, struct labels labels, const Wire__Unit *device,
                          const Wire__Counters *host)
 {
-    const char **users = must(calloc(unit->n_leases + 1, sizeof(*users)));
+    const char **users = must(calloc(device->n_leases + 1, sizeof(*users)));
 
     (void)host;
-    for (size_t i = 0; i < unit->n_leases; i++)
-        users[i] = safe(lease_user(unit->leases[i]));
-    for (size_t i = 0; i < unit->n_leases; i++) {
+    for (size_t i = 0; i < device->n_leases; i++)
+        users[i] = safe(lease_user(device->leases[i]));
+    for (size_t i = 0; i < device->n_leases; i++) {
         const char *user = users[i];
         uint64_t count = 0;
-        for (size_t later = i; user && later < unit->n_leases; later++) {
+        for (size_t later = i; user && later < device->n_leases; later++) {
             if (users[later] && strcmp(users[later], user) == 0) {
                 users[later] = NULL;
                 count++;
@@ -69,11 +71,11 @@ static void write_leases(struct exposition *out, struct labels labels, const Wir
     free((void *)users);
 }
 
-static void write_grants(struct exposition *out, struct labels labels, const Wire__Unit *unit,
+static void write_grants(struct exposition *out, struct labels labels, const Wire__Unit *device,
                          const Wire__Counters *host)
 {
     (void)host;
-    exposition_number(out, "", labels, unit->counters->grants);
+    exposition_number(out, "", labels, device->counters->grants);
 }
 
 static void write_counts(struct exposition *out, struct labels labels, const char *label, Wire__Count *const *counts,
@@ -83,24 +85,24 @@ static void write_counts(struct exposition *out, struct labels labels, const cha
         exposition_number(out, "", labels_with(labels, label, counts[i]->name), counts[i]->value);
 }
 
-static void write_cleans(struct exposition *out, struct labels labels, const Wire__Unit *unit,
+static void write_cleans(struct exposition *out, struct labels labels, const Wire__Unit *device,
                          const Wire__Counters *host)
 {
     (void)host;
-    write_counts(out, labels, "result", unit->counters->cleans, unit->counters->n_cleans);
+    write_counts(out, labels, "result", device->counters->cleans, device->counters->n_cleans);
 }
 
-static void write_quarantines(struct exposition *out, struct labels labels, const Wire__Unit *unit,
+static void write_quarantines(struct exposition *out, struct labels labels, const Wire__Unit *device,
                               const Wire__Counters *host)
 {
     (void)host;
-    exposition_number(out, "", labels, unit->counters->quarantines);
+    exposition_number(out, "", labels, device->counters->quarantines);
 }
 
-static void write_handovers(struct exposition *out, struct labels labels, const Wire__Unit *unit,
+static void write_handovers(struct exposition *out, struct labels labels, const Wire__Unit *device,
                             const Wire__Counters *host)
 {
-    const Wire__UnitCounters *counters = unit->counters;
+    const Wire__UnitCounters *counters = device->counters;
 
     for (size_t i = 0; i < counters->n_handovers_within && i < host->n_handover_bounds_ms; i++)
         exposition_number(out, "_bucket", labels_with(labels, "le", seconds_text(host->handover_bounds_ms[i])),
@@ -110,7 +112,7 @@ static void write_handovers(struct exposition *out, struct labels labels, const 
     exposition_number(out, "_count", labels, counters->handovers);
 }
 
-static const struct unit_metric unit_metrics[] = {
+static const struct device_metric device_metrics[] = {
     {"gpu_info", "gauge", "Always 1. The labels give its name, its mode and how it is cleaned.", write_info},
     {"gpu_state", "gauge", "1 for the state that it is in, 0 for the others.", write_state},
     {"gpu_dirty", "gauge", "1 while it may hold an earlier user's data.", write_dirty},
@@ -122,12 +124,12 @@ static const struct unit_metric unit_metrics[] = {
     {0},
 };
 
-static struct labels labels_of(const Wire__Unit *unit)
+static struct labels labels_of(const Wire__Unit *device)
 {
-    struct labels labels = labels_with(NO_LABELS, "gpu", format("%.*s", (int)strcspn(unit->id, "."), unit->id));
+    struct labels labels = labels_with(NO_LABELS, "gpu", format("%.*s", (int)strcspn(device->id, "."), device->id));
 
-    labels = labels_with(labels, "partition", unit->has_partition ? format("%u", unit->partition) : "");
-    return labels_with(labels, "pci", unit->pci);
+    labels = labels_with(labels, "partition", device->has_partition ? format("%u", device->partition) : "");
+    return labels_with(labels, "pci", device->pci);
 }
 
 static uint64_t longest_wait_ms(const Wire__Status *status)
@@ -160,7 +162,7 @@ static void write_metrics(const Wire__Status *status, bool json)
     struct exposition out = exposition_start(json);
 
     write_host(&out, status);
-    for (const struct unit_metric *metric = unit_metrics; metric->name; metric++) {
+    for (const struct device_metric *metric = device_metrics; metric->name; metric++) {
         exposition_family(&out, metric->name, metric->type, metric->help);
         for (size_t i = 0; i < status->n_gpus; i++)
             if (status->gpus[i]->counters)
@@ -169,7 +171,7 @@ static void write_metrics(const Wire__Status *status, bool json)
     exposition_finish(&out);
 }
 
-/* The query is not `fresh`, so the daemon answers from its books and reads nothing of a GPU. */
+/* The query is not `fresh`, so the daemon answers from memory and reads nothing of a GPU. */
 static int ask_counters(struct reply *reply)
 {
     Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;

@@ -45,7 +45,7 @@ static void leave(const struct screen *screen)
 }
 
 /* Lets a blocked signal have its usual effect. */
-static void suffer(int number)
+static void deliver_signal(int number)
 {
     sigset_t only;
 
@@ -80,7 +80,7 @@ void screen_close(struct screen *screen)
     leave(screen);
     close(screen->signals);
     if (screen->fatal_signal)
-        suffer(screen->fatal_signal);
+        deliver_signal(screen->fatal_signal);
 }
 
 size_t screen_rows(void)
@@ -108,7 +108,7 @@ enum screen_event screen_read_signal(struct screen *screen)
         return SCREEN_NOTHING;
     if (received.ssi_signo == SIGTSTP) {
         leave(screen);
-        suffer(SIGTSTP);
+        deliver_signal(SIGTSTP);
         enter(screen);
         return SCREEN_NOTHING;
     }

@@ -1,4 +1,5 @@
-#include "client/cli/options/command.h"
+#include "client/cli/status/status.h"
+
 #include "client/cli/status/status_text.h"
 #include "client/ipc/feed.h"
 #include "client/output/output.h"
@@ -8,15 +9,15 @@
 
 static void await_change(struct feed *feed)
 {
-    bool told = false;
+    bool said_away = false;
 
     while (!feed_advance(feed)) {
-        struct pollfd watched = {.fd = feed->connection.socket, .events = POLLIN};
+        struct pollfd watched = {.fd = feed_fd(feed), .events = POLLIN};
 
-        if (feed_is_away(feed) && !told)
+        if (feed->away && !said_away)
             say("gpuvaletd has gone away; waiting for it to come back");
-        told = feed_is_away(feed);
-        (void)poll(&watched, 1, deadline_left(feed_deadline(feed)));
+        said_away = feed->away;
+        (void)poll(&watched, 1, -1);
     }
 }
 

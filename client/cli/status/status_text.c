@@ -24,9 +24,9 @@ enum {
     LIST_INDENT = 5
 };
 
-/* One unit, or neighbouring partitions of which there is the same to say. */
+/* One device, or neighbouring partitions of which there is the same to say. */
 struct row {
-    const Wire__Unit *unit;
+    const Wire__Unit *device;
     const char *cells[COLUMN_COUNT];
 };
 
@@ -53,12 +53,12 @@ static bool same_leases(const Wire__Unit *a, const Wire__Unit *b)
     return true;
 }
 
-static bool shares_row(const Wire__Unit *previous, const Wire__Unit *unit)
+static bool shares_row(const Wire__Unit *previous, const Wire__Unit *device)
 {
-    return same_text(previous->pci, unit->pci) && previous->partition + 1 == unit->partition &&
-           previous->state == unit->state && same_text(previous->reason, unit->reason) &&
-           previous->cleaning == unit->cleaning && previous->dirty == unit->dirty &&
-           previous->isolation == unit->isolation && same_leases(previous, unit);
+    return same_text(previous->pci, device->pci) && previous->partition + 1 == device->partition &&
+           previous->state == device->state && same_text(previous->reason, device->reason) &&
+           previous->cleaning == device->cleaning && previous->dirty == device->dirty &&
+           previous->isolation == device->isolation && same_leases(previous, device);
 }
 
 static const char *short_pci(const char *pci)
@@ -68,30 +68,30 @@ static const char *short_pci(const char *pci)
     return strncmp(pci, usual_domain, strlen(usual_domain)) == 0 ? pci + strlen(usual_domain) : pci;
 }
 
-static bool is_open(const Wire__Unit *unit)
+static bool is_open(const Wire__Unit *device)
 {
-    return unit->mode == WIRE__UNIT__MODE__OPEN && unit->has_render_minor;
+    return device->mode == WIRE__UNIT__MODE__OPEN && device->has_render_minor;
 }
 
-static bool is_ready_but_dirty(const Wire__Unit *unit)
+static bool is_ready_but_dirty(const Wire__Unit *device)
 {
-    return unit->dirty && unit->state == WIRE__UNIT__STATE__READY && unit->mode == WIRE__UNIT__MODE__MANAGED;
+    return device->dirty && device->state == WIRE__UNIT__STATE__READY && device->mode == WIRE__UNIT__MODE__MANAGED;
 }
 
 static struct row make_row(const Wire__Status *status, size_t first, size_t last)
 {
-    const Wire__Unit *unit = status->gpus[first];
-    bool begins_gpu = first == 0 || !same_text(status->gpus[first - 1]->pci, unit->pci);
-    struct row row = {.unit = unit};
+    const Wire__Unit *device = status->gpus[first];
+    bool begins_gpu = first == 0 || !same_text(status->gpus[first - 1]->pci, device->pci);
+    struct row row = {.device = device};
 
-    row.cells[COLUMN_GPU] = first == last ? unit->id : format("%s-%s", unit->id, status->gpus[last]->id);
-    row.cells[COLUMN_NAME] = begins_gpu ? describe_name(unit) : "";
-    row.cells[COLUMN_PCI] = begins_gpu ? short_pci(unit->pci) : "";
-    row.cells[COLUMN_STATE] = format("%s%s", describe_state(unit), is_ready_but_dirty(unit) ? "*" : "");
-    row.cells[COLUMN_MEMORY] = begins_gpu ? describe_memory(status, unit) : "";
-    row.cells[COLUMN_CLEANING] = unit_cleaning_word(unit->cleaning);
+    row.cells[COLUMN_GPU] = first == last ? device->id : format("%s-%s", device->id, status->gpus[last]->id);
+    row.cells[COLUMN_NAME] = begins_gpu ? describe_name(device) : "";
+    row.cells[COLUMN_PCI] = begins_gpu ? short_pci(device->pci) : "";
+    row.cells[COLUMN_STATE] = format("%s%s", describe_state(device), is_ready_but_dirty(device) ? "*" : "");
+    row.cells[COLUMN_MEMORY] = begins_gpu ? describe_memory(status, device) : "";
+    row.cells[COLUMN_CLEANING] = device_cleaning_word(device->cleaning);
     row.cells[COLUMN_ISOLATION] =
-        unit->isolation == WIRE__UNIT__ISOLATION__UNSUPPORTED ? "-" : unit_isolation_word(unit->isolation);
+        device->isolation == WIRE__UNIT__ISOLATION__UNSUPPORTED ? "-" : device_isolation_word(device->isolation);
     return row;
 }
 
@@ -139,10 +139,10 @@ static void print_cells(const struct table *table, const struct row *row)
     for (size_t column = 0; column < COLUMN_COUNT; column++) {
         bool last = column + 1 == COLUMN_COUNT;
         const char *cell = last ? row->cells[column] : pad(row->cells[column], table->widths[column]);
-        enum colour colour = row->unit ? COLOUR_PLAIN : COLOUR_BOLD;
+        enum colour colour = row->device ? COLOUR_PLAIN : COLOUR_BOLD;
 
-        if (row->unit && column == COLUMN_STATE)
-            colour = state_colour(row->unit);
+        if (row->device && column == COLUMN_STATE)
+            colour = state_colour(row->device);
         printf("%s%*s", paint(colour, cell), last ? 0 : GAP, "");
     }
     putchar('\n');
@@ -168,17 +168,17 @@ static const char *describe_power(const Wire__Power *power)
 
 static void print_details(const struct row *row, size_t indent)
 {
-    const Wire__Unit *unit = row->unit;
+    const Wire__Unit *device = row->device;
     const char *bullet = format("%*s- ", (int)indent, "");
 
-    for (size_t i = 0; i < unit->n_leases; i++)
-        print_labelled(COLOUR_PLAIN, bullet, describe_lease(unit->leases[i]), strlen(bullet));
-    if (is_open(unit) && unit->state == WIRE__UNIT__STATE__LEASED)
+    for (size_t i = 0; i < device->n_leases; i++)
+        print_labelled(COLOUR_PLAIN, bullet, describe_lease(device->leases[i]), strlen(bullet));
+    if (is_open(device) && device->state == WIRE__UNIT__STATE__LEASED)
         print_labelled(COLOUR_PLAIN, bullet, "it is open, so the lease keeps nobody out", strlen(bullet));
-    if (unit->reason && *unit->reason)
-        print_labelled(COLOUR_PLAIN, bullet, unit->reason, strlen(bullet));
-    if (unit->power && *row->cells[COLUMN_PCI])
-        print_labelled(COLOUR_PLAIN, bullet, describe_power(unit->power), strlen(bullet));
+    if (device->reason && *device->reason)
+        print_labelled(COLOUR_PLAIN, bullet, device->reason, strlen(bullet));
+    if (device->power && *row->cells[COLUMN_PCI])
+        print_labelled(COLOUR_PLAIN, bullet, describe_power(device->power), strlen(bullet));
 }
 
 static void print_table(const Wire__Status *status)
@@ -221,29 +221,29 @@ static void print_refusals(const Wire__Status *status)
     }
 }
 
-static const char *cleaning_note(const Wire__Unit *unit)
+static const char *cleaning_note(const Wire__Unit *device)
 {
-    if (!unit->cleaning_reason || !*unit->cleaning_reason)
+    if (!device->cleaning_reason || !*device->cleaning_reason)
         return NULL;
-    return format("no firmware cleaning: %s", unit->cleaning_reason);
+    return format("no firmware cleaning: %s", device->cleaning_reason);
 }
 
 /* A failure shows already, as the reason for a quarantine or for the level. */
-static const char *canary_note(const Wire__Unit *unit)
+static const char *canary_note(const Wire__Unit *device)
 {
-    const Wire__Canary *canary = unit->canary;
+    const Wire__Canary *canary = device->canary;
 
     if (canary && canary->verdict == WIRE__CANARY__VERDICT__VERIFIED)
-        return unit->mode == WIRE__UNIT__MODE__OPEN ? "cleaning was verified by a canary while nobody used it"
-                                                    : "cleaning is verified by a canary";
+        return device->mode == WIRE__UNIT__MODE__OPEN ? "cleaning was verified by a canary while nobody used it"
+                                                      : "cleaning is verified by a canary";
     if (canary && canary->verdict == WIRE__CANARY__VERDICT__INCONCLUSIVE)
         return format("the check of cleaning was inconclusive: %s", canary->detail ? canary->detail : "no reason");
     return NULL;
 }
 
-static const char *stranded_note(const Wire__Unit *unit)
+static const char *stranded_note(const Wire__Unit *device)
 {
-    const char *text = describe_stranded(unit);
+    const char *text = describe_stranded(device);
 
     return text ? format("%s; an admin can rebind the driver to free it, then run `gpuvalet clean`", text) : NULL;
 }
@@ -256,16 +256,16 @@ static const char *gpus_with_note(const Wire__Status *status, size_t first, cons
     const char *last_pci = NULL;
 
     for (size_t i = 0; note && i < status->n_gpus; i++) {
-        const Wire__Unit *unit = status->gpus[i];
+        const Wire__Unit *device = status->gpus[i];
 
-        if (unit->mode == WIRE__UNIT__MODE__IGNORE || !unit->has_render_minor || same_text(unit->pci, last_pci) ||
-            !same_text(note_of(unit), note))
+        if (device->mode == WIRE__UNIT__MODE__IGNORE || !device->has_render_minor || same_text(device->pci, last_pci) ||
+            !same_text(note_of(device), note))
             continue;
         if (i < first)
             return NULL;
         numbers =
-            format("%s%s%.*s", numbers ? numbers : "", numbers ? ", " : "", (int)strcspn(unit->id, "."), unit->id);
-        last_pci = unit->pci;
+            format("%s%s%.*s", numbers ? numbers : "", numbers ? ", " : "", (int)strcspn(device->id, "."), device->id);
+        last_pci = device->pci;
     }
     return numbers;
 }
@@ -286,7 +286,7 @@ static bool is_warned_of(const Wire__Status *status, const char *text)
     return false;
 }
 
-static bool any_unit(const Wire__Status *status, bool (*matches)(const Wire__Unit *))
+static bool any_device(const Wire__Status *status, bool (*matches)(const Wire__Unit *))
 {
     for (size_t i = 0; i < status->n_gpus; i++)
         if (matches(status->gpus[i]))
@@ -298,9 +298,9 @@ static void print_remarks(const Wire__Status *status)
 {
     bool any = false;
 
-    if (any_unit(status, is_ready_but_dirty))
+    if (any_device(status, is_ready_but_dirty))
         print_remark(&any, COLOUR_PLAIN, "* ", "not cleaned: it may hold an earlier user's data");
-    if (any_unit(status, is_open))
+    if (any_device(status, is_open))
         print_remark(&any, COLOUR_PLAIN, "Note: ", "anyone may use an open GPU, with or without a lease");
     for (size_t i = 0; i < status->n_gpus; i++) {
         const char *numbers = gpus_with_note(status, i, cleaning_note);

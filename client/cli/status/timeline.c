@@ -10,7 +10,7 @@ enum {
     STRETCHES_MAX = 4096
 };
 
-/* It lasts until the next begins. */
+/* A period in one state or lease, which lasts until the next stretch begins. */
 struct stretch {
     uint64_t from_ms;
     uint64_t lease;
@@ -25,29 +25,30 @@ struct track {
     size_t count;
 };
 
-static int64_t partition_of(const Wire__Unit *unit)
+static int64_t partition_of(const Wire__Unit *device)
 {
-    return unit->has_partition ? (int64_t)unit->partition : -1;
+    return device->has_partition ? (int64_t)device->partition : -1;
 }
 
-static struct track *find_track(const struct timeline *timeline, const Wire__Unit *unit)
+static struct track *find_track(const struct timeline *timeline, const Wire__Unit *device)
 {
     for (size_t i = 0; i < timeline->count; i++)
-        if (timeline->tracks[i].partition == partition_of(unit) && strcmp(timeline->tracks[i].pci, unit->pci) == 0)
+        if (timeline->tracks[i].partition == partition_of(device) && strcmp(timeline->tracks[i].pci, device->pci) == 0)
             return &timeline->tracks[i];
     return NULL;
 }
 
-static struct track *add_track(struct timeline *timeline, const Wire__Unit *unit)
+static struct track *add_track(struct timeline *timeline, const Wire__Unit *device)
 {
     timeline->tracks = must(reallocarray(timeline->tracks, timeline->count + 1, sizeof(struct track)));
-    timeline->tracks[timeline->count] = (struct track){.pci = must(strdup(unit->pci)), .partition = partition_of(unit)};
+    timeline->tracks[timeline->count] =
+        (struct track){.pci = must(strdup(device->pci)), .partition = partition_of(device)};
     return &timeline->tracks[timeline->count++];
 }
 
-static char state_mark(const Wire__Unit *unit)
+static char state_mark(const Wire__Unit *device)
 {
-    switch (unit->mode == WIRE__UNIT__MODE__IGNORE ? WIRE__UNIT__STATE__OFFLINE : unit->state) {
+    switch (device->mode == WIRE__UNIT__MODE__IGNORE ? WIRE__UNIT__STATE__OFFLINE : device->state) {
     case WIRE__UNIT__STATE__READY:
         return '.';
     case WIRE__UNIT__STATE__QUARANTINED:
@@ -61,19 +62,19 @@ static char state_mark(const Wire__Unit *unit)
     }
 }
 
-static struct stretch present_stretch(const Wire__Unit *unit, uint64_t now_ms)
+static struct stretch present_stretch(const Wire__Unit *device, uint64_t now_ms)
 {
     static const enum colour user_colours[] = {COLOUR_CYAN, COLOUR_MAGENTA, COLOUR_BLUE, COLOUR_GREEN, COLOUR_YELLOW};
 
-    if (unit->n_leases == 0) {
-        char mark = state_mark(unit);
+    if (device->n_leases == 0) {
+        char mark = state_mark(device);
 
-        return (struct stretch){.from_ms = unit->has_since_at ? unit->since_at : now_ms,
+        return (struct stretch){.from_ms = device->has_since_at ? device->since_at : now_ms,
                                 .mark = mark,
-                                .colour = mark == '.' ? COLOUR_DIM : state_colour(unit)};
+                                .colour = mark == '.' ? COLOUR_DIM : state_colour(device)};
     }
 
-    const Wire__Lease *lease = unit->leases[0];
+    const Wire__Lease *lease = device->leases[0];
     unsigned char initial = (unsigned char)lease_user(lease)[0];
     return (struct stretch){.from_ms = lease->has_since_at ? lease->since_at : now_ms,
                             .lease = lease->id,
@@ -98,10 +99,10 @@ static void extend_track(struct track *track, struct stretch stretch, uint64_t n
 void timeline_record(struct timeline *timeline, const Wire__Status *status, uint64_t now_ms)
 {
     for (size_t i = 0; i < status->n_gpus; i++) {
-        const Wire__Unit *unit = status->gpus[i];
-        struct track *track = find_track(timeline, unit);
+        const Wire__Unit *device = status->gpus[i];
+        struct track *track = find_track(timeline, device);
 
-        extend_track(track ? track : add_track(timeline, unit), present_stretch(unit, now_ms), now_ms);
+        extend_track(track ? track : add_track(timeline, device), present_stretch(device, now_ms), now_ms);
     }
 }
 
@@ -125,10 +126,10 @@ static const struct stretch *stretch_shown(const struct track *track, uint64_t f
     return shown;
 }
 
-const char *timeline_draw(const struct timeline *timeline, const Wire__Unit *unit, uint64_t now_ms, uint64_t span_ms,
+const char *timeline_draw(const struct timeline *timeline, const Wire__Unit *device, uint64_t now_ms, uint64_t span_ms,
                           size_t cells)
 {
-    const struct track *track = find_track(timeline, unit);
+    const struct track *track = find_track(timeline, device);
     uint64_t start_ms = now_ms > span_ms ? now_ms - span_ms : 0;
     char *marks = must(calloc(cells + 1, 1));
     enum colour colour = COLOUR_PLAIN;

@@ -1,4 +1,5 @@
-/* What each unit was doing when: from the start of what it did at the first look, and all that was seen since. */
+/* What each device was doing when, for `top`. It starts at the beginning of the state that `top` first saw, and keeps
+ * every change since. */
 #pragma once
 
 #include "proto/gpuvalet.pb-c.h"
@@ -14,7 +15,7 @@ struct timeline {
 void timeline_record(struct timeline *timeline, const Wire__Status *status, uint64_t now_ms);
 
 /* A scratch string of so many cells, coloured, that ends now. */
-const char *timeline_draw(const struct timeline *timeline, const Wire__Unit *unit, uint64_t now_ms, uint64_t span_ms,
+const char *timeline_draw(const struct timeline *timeline, const Wire__Unit *device, uint64_t now_ms, uint64_t span_ms,
                           size_t cells);
 
 void timeline_free(struct timeline *timeline);

@@ -1,4 +1,5 @@
-#include "client/cli/options/command.h"
+#include "client/cli/status/top.h"
+
 #include "client/cli/status/screen.h"
 #include "client/cli/status/top_view.h"
 #include "client/ipc/feed.h"
@@ -46,7 +47,7 @@ static const char *last_line(const struct top *top, size_t hidden, size_t column
 {
     const char *more = hidden > 0 ? format("  Up/Down scroll (%zu more below)", hidden - top->scrolled) : "";
 
-    if (feed_is_away(&top->feed))
+    if (top->feed.away)
         return paint(COLOUR_RED, clip("gpuvaletd has gone away; waiting for it to come back", columns));
     return paint(COLOUR_DIM, clip(format("q quit  +/- zoom%s", more), columns));
 }
@@ -75,7 +76,7 @@ static void draw(struct top *top)
 }
 
 /* Returns whether to go on. */
-static bool obey(struct top *top, enum screen_event event)
+static bool handle_event(struct top *top, enum screen_event event)
 {
     size_t step = event == SCREEN_UP || event == SCREEN_DOWN ? 1 : window_rows();
 
@@ -96,14 +97,14 @@ static void show_live(struct top *top, struct screen *screen)
     while (!ferror(stdout)) {
         struct pollfd watched[] = {{.fd = screen->signals, .events = POLLIN},
                                    {.fd = screen->keys, .events = POLLIN},
-                                   {.fd = top->feed.connection.socket, .events = POLLIN}};
+                                   {.fd = feed_fd(&top->feed), .events = POLLIN}};
 
         draw(top);
-        (void)poll(watched, 3, deadline_left(clamp(feed_deadline(&top->feed), 0, refresh_at)));
-        if (watched[0].revents && !obey(top, screen_read_signal(screen)))
+        (void)poll(watched, 3, deadline_left(refresh_at));
+        if (watched[0].revents && !handle_event(top, screen_read_signal(screen)))
             return;
         /* After a stop, the shell may have read what was typed. */
-        if (!watched[0].revents && watched[1].revents && !obey(top, screen_read_key(screen)))
+        if (!watched[0].revents && watched[1].revents && !handle_event(top, screen_read_key(screen)))
             return;
         if (feed_advance(&top->feed))
             timeline_record(&top->timeline, top->feed.status, realtime_ms());

@@ -12,7 +12,7 @@ enum {
     STATE_COLUMNS = 12,
     USER_COLUMNS = 11,
     AGE_COLUMNS = 7,
-    UNIT_COLUMNS = ID_COLUMNS + STATE_COLUMNS + USER_COLUMNS + AGE_COLUMNS,
+    DEVICE_COLUMNS = ID_COLUMNS + STATE_COLUMNS + USER_COLUMNS + AGE_COLUMNS,
     GPU_COLUMNS_MIN = 20,
     BAR_CELLS_MIN = 4,
     BAR_CELLS_MAX = 30,
@@ -38,33 +38,33 @@ static const char *bar(uint64_t part, uint64_t whole, size_t cells)
     return format("[%s]", paint(share >= 0.9 ? COLOUR_YELLOW : COLOUR_GREEN, inside));
 }
 
-static const char *gpu_line(const Wire__Status *status, const Wire__Unit *unit, size_t columns)
+static const char *gpu_line(const Wire__Status *status, const Wire__Unit *device, size_t columns)
 {
-    const char *title = format("GPU %.*s  %s", (int)strcspn(unit->id, "."), unit->id, describe_name(unit));
+    const char *title = format("GPU %.*s  %s", (int)strcspn(device->id, "."), device->id, describe_name(device));
 
-    if (!unit->has_render_minor || columns < GPU_COLUMNS_MIN + USAGE_COLUMNS + 2 * BAR_CELLS_MIN)
+    if (!device->has_render_minor || columns < GPU_COLUMNS_MIN + USAGE_COLUMNS + 2 * BAR_CELLS_MIN)
         return paint(COLOUR_BOLD, clip(title, columns));
 
     size_t room = columns - USAGE_COLUMNS;
-    size_t cells = room >= UNIT_COLUMNS + 2 * BAR_CELLS_MAX ? BAR_CELLS_MAX : (room - GPU_COLUMNS_MIN) / 3;
-    size_t title_columns = room - 2 * cells < UNIT_COLUMNS ? room - 2 * cells : UNIT_COLUMNS;
+    size_t cells = room >= DEVICE_COLUMNS + 2 * BAR_CELLS_MAX ? BAR_CELLS_MAX : (room - GPU_COLUMNS_MIN) / 3;
+    size_t title_columns = room - 2 * cells < DEVICE_COLUMNS ? room - 2 * cells : DEVICE_COLUMNS;
     return format("%s busy %s %4s  mem %s %s", paint(COLOUR_BOLD, pad(title, title_columns - 1)),
-                  bar(unit->busy_percent, 100, cells),
-                  unit->has_busy_percent ? format("%u%%", unit->busy_percent) : "-",
-                  bar(unit->vram_used_bytes, gpu_vram_bytes(status, unit), cells), describe_memory(status, unit));
+                  bar(device->busy_percent, 100, cells),
+                  device->has_busy_percent ? format("%u%%", device->busy_percent) : "-",
+                  bar(device->vram_used_bytes, gpu_vram_bytes(status, device), cells), describe_memory(status, device));
 }
 
-static const char *unit_line(const Wire__Unit *unit, const char *timeline, size_t columns)
+static const char *device_line(const Wire__Unit *device, const char *timeline, size_t columns)
 {
-    const Wire__Lease *lease = unit->n_leases > 0 ? unit->leases[0] : NULL;
-    const char *id = pad(format(" %s", unit->id), ID_COLUMNS);
-    const char *state = pad(describe_state(unit), STATE_COLUMNS);
+    const Wire__Lease *lease = device->n_leases > 0 ? device->leases[0] : NULL;
+    const char *id = pad(format(" %s", device->id), ID_COLUMNS);
+    const char *state = pad(describe_state(device), STATE_COLUMNS);
     const char *user = pad(lease ? lease_user(lease) : "", USER_COLUMNS - 1);
     const char *age = pad(lease && lease->has_since_at ? time_since(lease->since_at) : "", AGE_COLUMNS);
 
-    if (columns <= UNIT_COLUMNS)
+    if (columns <= DEVICE_COLUMNS)
         return clip(format("%s%s%s %s", id, state, user, age), columns);
-    return format("%s%s%s %s%s", id, paint(state_colour(unit), state), user, age, timeline);
+    return format("%s%s%s %s%s", id, paint(state_colour(device), state), user, age, timeline);
 }
 
 static const char *summary(const Wire__Status *status)
@@ -103,7 +103,7 @@ static void add_remarks(struct lines *lines, const Wire__Status *status, size_t 
 
 struct lines top_view(const Wire__Status *status, const struct timeline *timeline, uint64_t span_ms, size_t columns)
 {
-    size_t cells = columns > UNIT_COLUMNS ? columns - UNIT_COLUMNS : 0;
+    size_t cells = columns > DEVICE_COLUMNS ? columns - DEVICE_COLUMNS : 0;
     uint64_t now_ms = realtime_ms();
     struct lines lines = {0};
 
@@ -112,11 +112,11 @@ struct lines top_view(const Wire__Status *status, const struct timeline *timelin
     if (status->n_gpus == 0)
         lines_add(&lines, clip("This host has no AMD GPU.", columns));
     for (size_t i = 0; i < status->n_gpus; i++) {
-        const Wire__Unit *unit = status->gpus[i];
+        const Wire__Unit *device = status->gpus[i];
 
-        if (i == 0 || strcmp(unit->pci, status->gpus[i - 1]->pci) != 0)
-            lines_add(&lines, gpu_line(status, unit, columns));
-        lines_add(&lines, unit_line(unit, timeline_draw(timeline, unit, now_ms, span_ms, cells), columns));
+        if (i == 0 || strcmp(device->pci, status->gpus[i - 1]->pci) != 0)
+            lines_add(&lines, gpu_line(status, device, columns));
+        lines_add(&lines, device_line(device, timeline_draw(timeline, device, now_ms, span_ms, cells), columns));
     }
     add_remarks(&lines, status, columns);
     return lines;

@@ -15,5 +15,5 @@ enum {
 
 void lines_add(struct lines *lines, const char *text);
 
-/* The heading, then the GPUs, the waiting line and the warnings. */
+/* The heading, then the GPUs, the waitlist and the warnings. */
 struct lines top_view(const Wire__Status *status, const struct timeline *timeline, uint64_t span_ms, size_t columns);

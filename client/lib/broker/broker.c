@@ -1,6 +1,6 @@
 #include "client/lib/broker/broker.h"
 
-#include "client/lib/lease/lease.h"
+#include "common/base/scope.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -16,12 +16,15 @@ enum {
 int broker_fail_gone(struct gpuvalet_lease *lease, uint64_t deadline)
 {
     uint64_t soon = deadline_after(REASON_TIMEOUT_MS);
+    AUTO_CLOSE int wake = lease_open_wake_fd();
     int r;
 
+    if (wake < 0)
+        return wake;
     if (deadline > soon)
         deadline = soon;
     do
-        r = lease_sleep(lease, -1, deadline);
+        r = lease_sleep(lease, wake, -1, deadline);
     while (r == 0 && deadline_left(deadline) > 0);
     if (r < 0)
         return r;
@@ -31,10 +34,14 @@ int broker_fail_gone(struct gpuvalet_lease *lease, uint64_t deadline)
 static int exchange(struct gpuvalet_lease *lease, int socket, const Worker__Request *request,
                     const struct frame_fds *fds, struct worker_reply *reply)
 {
-    int r = message_send(socket, &request->base, fds);
+    /* Before the request goes out: failing later would leave its reply for the next call to find. */
+    AUTO_CLOSE int wake = lease_open_wake_fd();
 
+    if (wake < 0)
+        return wake;
+    int r = message_send(socket, &request->base, fds);
     for (bool waiting = r == 0; waiting; waiting = r == -EAGAIN) {
-        r = lease_sleep(lease, socket, DEADLINE_NEVER);
+        r = lease_sleep(lease, wake, socket, DEADLINE_NEVER);
         if (r < 0)
             return r;
         reply->arena = ARENA(WORKER_REPLY_BYTES_MAX);
@@ -73,12 +80,12 @@ int broker_call_with(struct gpuvalet_lease *lease, const Worker__Request *reques
                        failure->message);
 }
 
-void broker_tell(struct gpuvalet_lease *lease, const Worker__Request *request)
+void broker_notify(struct gpuvalet_lease *lease, const Worker__Request *request)
 {
     struct worker_reply reply = {0};
     char earlier[ERROR_TEXT_SIZE];
 
-    (void)snprintf(earlier, sizeof(earlier), "%s", gpuvalet_error());
+    (void)snprintf(earlier, sizeof(earlier), "%s", client_error());
     if (broker_call(lease, request, &reply) < 0)
         (void)client_fail(0, "%s", earlier);
     worker_reply_free(&reply);
@@ -109,20 +116,4 @@ int gpuvalet_lease_set_hang_limit(struct gpuvalet_lease *lease, uint64_t millise
     int r = broker_call(lease, &request, &reply);
     worker_reply_free(&reply);
     return r;
-}
-
-void broker_abandon(struct broker *broker)
-{
-    for (struct gpuvalet_code *code = LIST_FIRST(&broker->codes), *next; code; code = next) {
-        next = LIST_NEXT(code, entry);
-        code_abandon(code);
-    }
-    for (struct gpuvalet_queue *queue = LIST_FIRST(&broker->queues), *next; queue; queue = next) {
-        next = LIST_NEXT(queue, entry);
-        queue_abandon(queue);
-    }
-    for (struct gpuvalet_buffer *buffer = LIST_FIRST(&broker->buffers), *next; buffer; buffer = next) {
-        next = LIST_NEXT(buffer, entry);
-        buffer_abandon(buffer);
-    }
 }

@@ -1,6 +1,7 @@
 /* Reading and writing any buffer. VRAM goes through GTT even behind a large BAR, where the CPU's reads are slow and its
  * writes pass through a cache that nothing flushes. */
-#include "client/lib/lease/lease.h"
+#include "client/lib/broker/buffer.h"
+#include "client/lib/broker/queue.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -20,7 +21,7 @@ struct transfer {
     const char *from; /* for a write */
 };
 
-/* Both are the lease's, and go with it. */
+/* The staging buffer and queue belong to the lease, and are freed with it. */
 static int prepare(struct staging *staging, struct gpuvalet_buffer *vram, char **bytes)
 {
     int r = staging->buffer ? 0 : gpuvalet_buffer_new(vram->lease, 0, GPUVALET_GTT, STAGING_SIZE, &staging->buffer);
@@ -31,7 +32,7 @@ static int prepare(struct staging *staging, struct gpuvalet_buffer *vram, char *
         gpuvalet_queue_free(staging->queue);
         r = gpuvalet_queue_new(vram->lease, vram->gpu, GPUVALET_SDMA, RING_SIZE, &staging->queue);
     }
-    return r < 0 ? client_fail(r, "cannot stage a transfer of VRAM: %s", gpuvalet_error()) : 0;
+    return r < 0 ? client_fail(r, "cannot stage a transfer of VRAM: %s", client_error()) : 0;
 }
 
 static size_t piece_at(const struct transfer *transfer, size_t at)

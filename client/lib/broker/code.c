@@ -1,5 +1,6 @@
-/* Code objects and their kernels. The worker parses them; this side only keeps what a launch needs. */
-#include "client/lib/lease/lease.h"
+#include "client/lib/broker/code.h"
+
+#include "client/lib/broker/buffer.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -45,6 +46,17 @@ static int load(struct gpuvalet_code *code, const void *bytes, size_t size)
     return r;
 }
 
+static void code_abandon(void *object)
+{
+    struct gpuvalet_code *code = object;
+
+    for (struct gpuvalet_kernel *kernel = LIST_FIRST(&code->kernels), *next; kernel; kernel = next) {
+        next = LIST_NEXT(kernel, entry);
+        free(kernel);
+    }
+    free(code);
+}
+
 int gpuvalet_code_load(struct gpuvalet_lease *lease, size_t gpu, const void *bytes, size_t size,
                        struct gpuvalet_code **code)
 {
@@ -61,9 +73,7 @@ int gpuvalet_code_load(struct gpuvalet_lease *lease, size_t gpu, const void *byt
         return r;
     }
     lease->broker.code_loads++;
-    pthread_mutex_lock(&lease->broker.lock);
-    LIST_INSERT_HEAD(&lease->broker.codes, made, entry);
-    pthread_mutex_unlock(&lease->broker.lock);
+    lease_add_resource(lease, &made->resource, made, code_abandon);
     *code = made;
     return 0;
 }
@@ -160,15 +170,6 @@ uint32_t gpuvalet_kernel_segment_size(const struct gpuvalet_kernel *kernel)
     return kernel->aql.all_size;
 }
 
-void code_abandon(struct gpuvalet_code *code)
-{
-    for (struct gpuvalet_kernel *kernel = LIST_FIRST(&code->kernels), *next; kernel; kernel = next) {
-        next = LIST_NEXT(kernel, entry);
-        free(kernel);
-    }
-    free(code);
-}
-
 void gpuvalet_code_free(struct gpuvalet_code *code)
 {
     Worker__Request request = WORKER__REQUEST__INIT;
@@ -178,9 +179,7 @@ void gpuvalet_code_free(struct gpuvalet_code *code)
     struct gpuvalet_lease *lease = code->lease;
     request.body_case = WORKER__REQUEST__BODY_UNLOAD_CODE;
     request.unload_code = code->id;
-    pthread_mutex_lock(&lease->broker.lock);
-    LIST_REMOVE(code, entry);
-    pthread_mutex_unlock(&lease->broker.lock);
+    lease_remove_resource(lease, &code->resource);
     code_abandon(code);
-    broker_tell(lease, &request);
+    broker_notify(lease, &request);
 }

@@ -6,8 +6,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* Plain memory takes the page's place, for a thread that is ringing just then. */
-static void *give_up_in_time(void *argument)
+/* The page is replaced by plain memory, not unmapped, because another thread may be writing to it. */
+static void *unmap_when_worker_exits(void *argument)
 {
     struct direct_doorbell *doorbell = argument;
     struct pollfd fds[] = {{.fd = doorbell->worker_socket}, {.fd = doorbell->stop, .events = POLLIN}};
@@ -26,7 +26,7 @@ static int start_thread(struct direct_doorbell *doorbell)
 
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int r = -pthread_create(&doorbell->thread, NULL, give_up_in_time, doorbell);
+    int r = -pthread_create(&doorbell->thread, NULL, unmap_when_worker_exits, doorbell);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return r;
 }

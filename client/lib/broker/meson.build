@@ -2,7 +2,6 @@ client_broker_uses = [client_lease]
 client_broker_lib = static_library('client_broker',
   'broker.c',
   'buffer.c',
-  'buffer_import.c',
   'buffer_staging.c',
   'code.c',
   'direct_doorbell.c',

@@ -1,5 +1,4 @@
-/* A queue's life. queue_work.c writes to it and queue_wait.c waits for it. */
-#include "client/lib/lease/lease.h"
+#include "client/lib/broker/queue.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -90,8 +89,9 @@ static int create(struct gpuvalet_queue *queue, size_t ring_size)
     return r;
 }
 
-void queue_abandon(struct gpuvalet_queue *queue)
+static void queue_abandon(void *object)
 {
+    struct gpuvalet_queue *queue = object;
     const int fds[] = {queue->kick, queue->completion, queue->wake};
 
     direct_doorbell_close(&queue->direct);
@@ -122,7 +122,7 @@ static void destroy(struct gpuvalet_queue *queue)
     request.destroy_queue = queue->id;
     queue_abandon(queue);
     if (request.destroy_queue != 0)
-        broker_tell(lease, &request);
+        broker_notify(lease, &request);
 }
 
 int gpuvalet_queue_new(struct gpuvalet_lease *lease, size_t gpu, enum gpuvalet_engine engine, size_t ring_size,
@@ -150,9 +150,7 @@ int gpuvalet_queue_new(struct gpuvalet_lease *lease, size_t gpu, enum gpuvalet_e
         destroy(made);
         return r;
     }
-    pthread_mutex_lock(&lease->broker.lock);
-    LIST_INSERT_HEAD(&lease->broker.queues, made, entry);
-    pthread_mutex_unlock(&lease->broker.lock);
+    lease_add_resource(lease, &made->resource, made, queue_abandon);
     *queue = made;
     return 0;
 }
@@ -161,8 +159,16 @@ void gpuvalet_queue_free(struct gpuvalet_queue *queue)
 {
     if (!queue)
         return;
-    pthread_mutex_lock(&queue->lease->broker.lock);
-    LIST_REMOVE(queue, entry);
-    pthread_mutex_unlock(&queue->lease->broker.lock);
+    lease_remove_resource(queue->lease, &queue->resource);
     destroy(queue);
+}
+
+int queue_ring_doorbell(struct gpuvalet_queue *queue, uint64_t value)
+{
+    if (queue->direct.page) {
+        direct_doorbell_ring(&queue->direct, value);
+        return 0;
+    }
+    int r = doorbell_ring(queue->doorbell, queue->kick, value);
+    return r < 0 ? client_fail(r, "cannot wake the worker's relay: %m") : 0;
 }

@@ -1,5 +1,7 @@
-/* Writes to an AQL queue. */
-#include "client/lib/lease/lease.h"
+#include "client/lib/broker/queue_compute.h"
+
+#include "client/lib/broker/code.h"
+#include "client/lib/broker/queue_wait.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,7 +1,10 @@
-#include "client/lib/lease/lease.h"
+#include "client/lib/broker/queue_wait.h"
+
 #include "common/base/clock.h"
+#include "common/base/scope.h"
 #include "common/base/spin.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <unistd.h>
@@ -50,9 +53,14 @@ static bool is_done(const struct gpuvalet_queue *queue, uint64_t ticket)
  * again, and whatever completes after that writes to the socket again. */
 static int watch(struct gpuvalet_queue *queue, uint64_t ticket, uint64_t deadline)
 {
+    AUTO_CLOSE int wake = lease_open_wake_fd();
+
+    if (wake < 0)
+        return wake;
+    assert(!queue->watched);
     queue->watched = true;
     pthread_mutex_unlock(&queue->wait_lock);
-    int r = lease_sleep(queue->lease, queue->wake, deadline);
+    int r = lease_sleep(queue->lease, wake, queue->wake, deadline);
     if (r == 0 && !drain(queue->wake) && !is_done(queue, ticket))
         r = broker_fail_gone(queue->lease, deadline);
     pthread_mutex_lock(&queue->wait_lock);

@@ -1,18 +1,11 @@
-#include "client/lib/broker/broker.h"
+/* Writes copies, fills and raw packets to an SDMA queue, and gives programs the ring of either engine. */
+#include "client/lib/broker/buffer.h"
+#include "client/lib/broker/queue_compute.h"
+#include "client/lib/broker/queue_wait.h"
 #include "common/base/deadline.h"
 
 #include <errno.h>
 #include <inttypes.h>
-
-int queue_ring_doorbell(struct gpuvalet_queue *queue, uint64_t value)
-{
-    if (queue->direct.page) {
-        direct_doorbell_ring(&queue->direct, value);
-        return 0;
-    }
-    int r = doorbell_ring(queue->doorbell, queue->kick, value);
-    return r < 0 ? client_fail(r, "cannot wake the worker's relay: %m") : 0;
-}
 
 enum gpuvalet_doorbell gpuvalet_queue_doorbell_kind(const struct gpuvalet_queue *queue)
 {

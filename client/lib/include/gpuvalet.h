@@ -67,10 +67,23 @@ void gpuvalet_request_set_duration(struct gpuvalet_request *request, uint64_t mi
 int gpuvalet_request_set_power(struct gpuvalet_request *request, enum gpuvalet_power level);
 /* With the user's other shared leases and, for a brokered lease where that is safe, with other users'. */
 void gpuvalet_request_set_shared(struct gpuvalet_request *request, int shared);
+/* Only GPUs whose kernels can use plain malloc memory. The program also needs HSA_XNACK=1. */
+void gpuvalet_request_set_shared_memory(struct gpuvalet_request *request, int shared_memory);
 int gpuvalet_request_set_note(struct gpuvalet_request *request, const char *note);
 void gpuvalet_request_free(struct gpuvalet_request *request);
 
-/* Leases. One lasts until it is released or the process exits, and outlives a restart of the daemon. */
+/* An external lease is taken by a scheduler or a container runtime, for a job or a container. It needs a key, which the
+ * caller chooses: asking again with the same key gives the same lease. */
+int gpuvalet_request_set_key(struct gpuvalet_request *request, const char *key);
+
+/* For GPUVALET_BATCH. `user` may be NULL. A cgroup's id is its directory's inode number. */
+int gpuvalet_request_set_batch_job(struct gpuvalet_request *request, uint32_t uid, const char *user,
+                                   uint64_t cgroup_id);
+
+/* For GPUVALET_CONTAINER. `pid` is its first process. Containers with the same `pod`, which may be NULL, share GPUs. */
+int gpuvalet_request_set_container(struct gpuvalet_request *request, uint32_t pid, const char *pod);
+
+/* Leases. One lasts until it is released or its holder is gone, and outlives a restart of the daemon. */
 
 struct gpuvalet_lease;
 
@@ -81,7 +94,16 @@ enum gpuvalet_kind {
     GPUVALET_NATIVE = 1,
     /* A worker holds the GPU on the caller's behalf. The caller opens no device. After the lease, a process that
      * keeps its VRAM for longer than KillGrace= IS KILLED: free the buffers, or the lease. */
-    GPUVALET_BROKERED = 2
+    GPUVALET_BROKERED = 2,
+    /* As for `gpuvalet run`: like GPUVALET_NATIVE, for a process that goes on to execute the job. WHEN THE LEASE ENDS,
+     * THE CALLER AND ALL THAT IT HAS STARTED ARE KILLED. */
+    GPUVALET_JOB = 3,
+    /* As for `gpuvalet reserve`: for all of the user's processes, until it expires or is released. */
+    GPUVALET_RESERVATION = 4,
+    /* External: for a batch job's cgroup. Only root may ask. */
+    GPUVALET_BATCH = 5,
+    /* External: for a container, as long as its first process lives. */
+    GPUVALET_CONTAINER = 6
 };
 
 enum gpuvalet_state {
@@ -106,32 +128,38 @@ enum gpuvalet_cause {
 int gpuvalet_lease_acquire(enum gpuvalet_kind kind, const struct gpuvalet_request *request,
                            struct gpuvalet_lease **lease);
 
-/* Returns once the lease is in line. Go on with gpuvalet_lease_wait(), or with the descriptor. */
+/* Returns once the lease is on the waitlist. Go on with gpuvalet_lease_wait(), or with the descriptor. */
 int gpuvalet_lease_start(enum gpuvalet_kind kind, const struct gpuvalet_request *request,
                          struct gpuvalet_lease **lease);
 
-/* 0 once the lease is active, or why it is not. A negative timeout is none; after -ETIMEDOUT it is still in line. */
+/* 0 once the lease is active, or why it is not. A negative timeout is none; after -ETIMEDOUT it still waits. */
 int gpuvalet_lease_wait(struct gpuvalet_lease *lease, int timeout_ms);
 
 /* Readable when gpuvalet_lease_dispatch() has work to do. It stays the same, and belongs to the lease. */
 int gpuvalet_lease_fd(struct gpuvalet_lease *lease);
 
-/* Takes in the daemon's news without waiting, and returns the enum gpuvalet_state. */
+/* Takes in the daemon's events without waiting, and returns the enum gpuvalet_state. */
 int gpuvalet_lease_dispatch(struct gpuvalet_lease *lease);
 
-/* These tell what was last heard. Their strings last as long as the lease. */
+/* These give the state as of the last event. Their strings last as long as the lease. */
 uint64_t gpuvalet_lease_id(struct gpuvalet_lease *lease);
-uint32_t gpuvalet_lease_place(struct gpuvalet_lease *lease);      /* 1 is next; 0 when not in line */
+uint32_t gpuvalet_lease_place(struct gpuvalet_lease *lease);      /* 1 is next; 0 when not waiting */
 uint64_t gpuvalet_lease_expires_at(struct gpuvalet_lease *lease); /* milliseconds since 1970, or GPUVALET_FOREVER */
 size_t gpuvalet_lease_gpu_count(struct gpuvalet_lease *lease);    /* 0 before the grant */
 const char *gpuvalet_lease_gpu_id(struct gpuvalet_lease *lease, size_t index);   /* NULL past the last */
 const char *gpuvalet_lease_gpu_pci(struct gpuvalet_lease *lease, size_t index);  /* NULL past the last */
 int gpuvalet_lease_gpu_render_minor(struct gpuvalet_lease *lease, size_t index); /* -1 past the last */
+int gpuvalet_lease_gpu_has_node(struct gpuvalet_lease *lease, size_t index);     /* 0 under gpuvaletd --root */
+int gpuvalet_lease_is_connected(struct gpuvalet_lease *lease);                   /* 0 while the daemon is away */
 const char *gpuvalet_lease_visible_devices(struct gpuvalet_lease *lease); /* for ROCR_VISIBLE_DEVICES; NULL: unset */
 enum gpuvalet_cause gpuvalet_lease_cause(struct gpuvalet_lease *lease);
 const char *gpuvalet_lease_reason(struct gpuvalet_lease *lease); /* why it ended; NULL before */
 
-/* The oldest unread news for the tenant, such as a coming expiry or a GPU reset, or NULL. The caller frees it. */
+/* The cause as `gpuvalet history` names it, which tells "exited" from "released". NULL unless the daemon reported one.
+ */
+const char *gpuvalet_lease_cause_name(struct gpuvalet_lease *lease);
+
+/* The oldest unread notice for the tenant, such as a coming expiry or a GPU reset, or NULL. The caller frees it. */
 char *gpuvalet_lease_take_notice(struct gpuvalet_lease *lease);
 
 /* Takes the stable power state of an active lease's GPUs, or drops it with GPUVALET_POWER_NONE. */
@@ -144,6 +172,23 @@ int gpuvalet_lease_release(struct gpuvalet_lease *lease);
 
 /* Releases the lease first. */
 void gpuvalet_lease_free(struct gpuvalet_lease *lease);
+
+/* Frees the handle and leaves an active lease in force, as a reservation or an external lease needs. */
+void gpuvalet_lease_detach(struct gpuvalet_lease *lease);
+
+/* Like a release, with a reason for the history, but returns as soon as the lease has ended. That suits a job, whose
+ * release is answered only after it has exited. A job gets SIGTERM. */
+int gpuvalet_lease_abort(struct gpuvalet_lease *lease, const char *reason);
+
+/* Ends the external lease that the caller's user took with this key; -ENOENT if there is none. Unless `gpus` is NULL it
+ * gets the lease's GPUs, such as "0,1.3", and the caller frees that. */
+int gpuvalet_release_by_key(const char *key, uint64_t timeout_ms, char **gpus);
+
+/* Move the handle of an active lease, other than a brokered one, to another process over a SOCK_SEQPACKET Unix socket.
+ * The receiver gets the events from then on, and may end the lease; the GPUs stay with the holder. The sender's handle
+ * reads as ended, and must still be freed. -ECONNRESET if the socket is closed with nothing sent. */
+int gpuvalet_lease_send(struct gpuvalet_lease *lease, int socket);
+int gpuvalet_lease_receive(int socket, struct gpuvalet_lease **lease);
 
 /* What was done to a lease's GPUs before it got them. */
 

@@ -1,7 +1,10 @@
 #include "client/lib/lease/lease.h"
 
+#include "client/lib/lease/link.h"
 #include "client/lib/lease/request.h"
+#include "common/base/scope.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
@@ -10,83 +13,86 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/random.h>
-#include <sys/timerfd.h>
 #include <unistd.h>
 
 enum {
     RELEASE_TIMEOUT_MS = 10000,
     POWER_TIMEOUT_MS = 60000, /* a sleeping GPU is woken first */
     RESTART_ALLOWANCE_MS = 5000,
-    ACQUIRE_ATTEMPTS = 3,
-    CHOSEN_TOKEN_SIZE = 16,
-    WAKELESS_SLEEP_MS = 50
+    CHOSEN_TOKEN_SIZE = 16
 };
 
-static void close_if_open(int fd)
+/* Touches neither the lock nor the epoll's contents, which a forked child shares with its parent. */
+void gpuvalet_lease_detach(struct gpuvalet_lease *lease)
 {
-    if (fd >= 0)
-        close(fd);
-}
-
-/* Touches neither the lock nor the epoll, which a forked child shares with its parent. */
-void lease_abandon(struct gpuvalet_lease *lease)
-{
-    broker_abandon(&lease->broker);
-    connection_close(&lease->connection);
-    close_if_open(lease->poller);
-    close_if_open(lease->retry_timer);
-    close_if_open(lease->news);
-    close_if_open(lease->worker_socket);
+    if (!lease)
+        return;
+    for (struct lease_resource *resource = LIST_FIRST(&lease->broker.resources), *next; resource; resource = next) {
+        next = LIST_NEXT(resource, entry);
+        resource->abandon(resource->object);
+    }
+    reconnect_free(&lease->daemon);
+    scope_close(&lease->event_fd);
+    scope_close(&lease->worker_socket);
     for (size_t i = 0; i < lease->notice_count; i++)
         free(lease->notices[i]);
     arena_free(&lease->grant_arena);
-    free(lease->path);
     free(lease);
 }
 
-static int open_descriptors(struct gpuvalet_lease *lease)
+void lease_add_resource(struct gpuvalet_lease *lease, struct lease_resource *resource, void *object,
+                        void (*abandon)(void *object))
 {
-    struct epoll_event readable = {.events = EPOLLIN};
-
-    lease->poller = epoll_create1(EPOLL_CLOEXEC);
-    lease->retry_timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-    lease->news = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (lease->poller < 0 || lease->retry_timer < 0 || lease->news < 0 ||
-        epoll_ctl(lease->poller, EPOLL_CTL_ADD, lease->retry_timer, &readable) < 0 ||
-        epoll_ctl(lease->poller, EPOLL_CTL_ADD, lease->news, &readable) < 0)
-        return client_fail(-errno, "cannot make a lease's descriptors: %m");
-    return 0;
+    *resource = (struct lease_resource){.object = object, .abandon = abandon};
+    pthread_mutex_lock(&lease->broker.lock);
+    LIST_INSERT_HEAD(&lease->broker.resources, resource, entry);
+    pthread_mutex_unlock(&lease->broker.lock);
 }
 
-/* Takes `socket`. Even on failure the caller abandons what `made` points to, if anything. */
+void lease_remove_resource(struct gpuvalet_lease *lease, struct lease_resource *resource)
+{
+    pthread_mutex_lock(&lease->broker.lock);
+    LIST_REMOVE(resource, entry);
+    pthread_mutex_unlock(&lease->broker.lock);
+}
+
+/* Takes `socket`. Even on failure the caller detaches what `made` points to, if anything. */
 static int lease_new(int socket, struct gpuvalet_lease **made)
 {
     struct gpuvalet_lease *lease = malloc(sizeof(*lease));
 
     *made = lease;
     if (!lease) {
-        close_if_open(socket);
+        scope_close(&socket);
         return client_fail_memory();
     }
     *lease = (struct gpuvalet_lease){
         .owner = getpid(),
-        .path = strdup(connection_default_path()),
         .give_up_at = DEADLINE_NEVER,
-        .broker = BROKER_INIT,
+        .event_fd = -1,
+        .broker.call_lock = PTHREAD_MUTEX_INITIALIZER,
+        .broker.lock = PTHREAD_MUTEX_INITIALIZER,
+        .broker.staging.lock = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .connection = {.socket = socket},
         .state = GPUVALET_WAITING,
         .expires_at = GPUVALET_FOREVER,
         .worker_socket = -1,
     };
-    int r = open_descriptors(lease);
-    return r == 0 && !lease->path ? client_fail_memory() : r;
+    int r = reconnect_init(&lease->daemon);
+    lease->daemon.connection.socket = socket;
+    if (r < 0)
+        return r;
+    lease->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (lease->event_fd < 0 ||
+        epoll_ctl(lease->daemon.poller, EPOLL_CTL_ADD, lease->event_fd, &(struct epoll_event){.events = EPOLLIN}) < 0)
+        return client_fail(-errno, "cannot make a lease's descriptors: %m");
+    return 0;
 }
 
-static int abandon_if_failed(int result, struct gpuvalet_lease **lease)
+static int detach_if_failed(int result, struct gpuvalet_lease **lease)
 {
     if (result < 0 && *lease) {
-        lease_abandon(*lease);
+        gpuvalet_lease_detach(*lease);
         *lease = NULL;
     }
     return result;
@@ -101,62 +107,47 @@ static int fail_ended(const struct gpuvalet_lease *lease)
 
 static int take_first_reply(struct gpuvalet_lease *lease, struct reply *reply)
 {
-    const Wire__Lease *told = reply->message->n_leases == 1 ? reply->message->leases[0] : NULL;
+    const Wire__Lease *message = reply->message->n_leases == 1 ? reply->message->leases[0] : NULL;
 
-    if (!told || told->token.len > LEASE_TOKEN_MAX)
+    if (!message || message->token.len > LEASE_TOKEN_MAX)
         return client_fail(-EPROTO, "gpuvaletd's answer holds no usable lease");
-    lease->key.id = told->id;
-    lease->key.token_size = told->token.len;
-    if (told->token.len > 0)
-        memcpy(lease->key.token, told->token.data, told->token.len);
-    news_take(lease, reply);
+    lease->key.id = message->id;
+    lease->key.token_size = message->token.len;
+    if (message->token.len > 0)
+        memcpy(lease->key.token, message->token.data, message->token.len);
+    state_apply(lease, reply);
     return lease->state == GPUVALET_ENDED ? fail_ended(lease) : 0;
 }
 
-/* A daemon that dies may have stored the request, and the next would then grant it to nobody. */
-static int ask_until_answered(struct gpuvalet_lease *lease, Wire__Acquire acquire, struct reply *reply)
+/* The client chooses the token, so that the next daemon can recognise a request whose answer was lost. */
+static int send_acquire(struct gpuvalet_lease *lease, Wire__Acquire acquire, struct reply *reply)
 {
-    uint64_t deadline = deadline_after(ANSWER_TIMEOUT_MS);
     Wire__Request request = WIRE__REQUEST__INIT;
     uint8_t token[CHOSEN_TOKEN_SIZE];
-    int r = -ECONNRESET;
 
+    if (TEMP_FAILURE_RETRY(getrandom(token, sizeof(token), 0)) < 0)
+        return client_fail(-errno, "cannot get random bytes for a lease's token: %m; allow the getrandom system call");
+    acquire.has_token = true;
+    acquire.token = (ProtobufCBinaryData){sizeof(token), token};
     request.body_case = WIRE__REQUEST__BODY_ACQUIRE;
     request.acquire = &acquire;
-    acquire.has_token = getrandom(token, sizeof(token), GRND_NONBLOCK) == sizeof(token);
-    acquire.token = (ProtobufCBinaryData){sizeof(token), token};
-    for (int left = acquire.has_token ? ACQUIRE_ATTEMPTS : 1; left > 0 && r == -ECONNRESET; left--) {
-        connection_close(&lease->connection);
-        r = connection_open(&lease->connection, lease->path, deadline);
-        if (r == 0)
-            r = connection_call(&lease->connection, &request, deadline, reply);
-        acquire.has_repeated = acquire.repeated = true;
-    }
-    return r;
+    return connection_open(&lease->daemon.connection, lease->daemon.path, &request, deadline_after(ANSWER_TIMEOUT_MS),
+                           reply);
 }
 
-static int join_line(struct gpuvalet_lease *lease, Wire__Acquire *acquire)
+static int join_waitlist(struct gpuvalet_lease *lease, const Wire__Acquire *acquire)
 {
     struct reply reply = REPLY_INIT;
 
     if (acquire->has_wait_ms && acquire->wait_ms < DEADLINE_NEVER - RESTART_ALLOWANCE_MS)
         lease->give_up_at = deadline_after(acquire->wait_ms + RESTART_ALLOWANCE_MS);
-    int r = ask_until_answered(lease, *acquire, &reply);
+    int r = send_acquire(lease, *acquire, &reply);
     if (r == 0)
         r = take_first_reply(lease, &reply);
     if (r == 0)
         link_begin(lease);
     reply_free(&reply);
     return r;
-}
-
-int lease_start(Wire__Acquire *acquire, struct gpuvalet_lease **lease)
-{
-    int r = lease_new(-1, lease);
-
-    if (r == 0 && *lease)
-        r = join_line(*lease, acquire);
-    return abandon_if_failed(r, lease);
 }
 
 int lease_adopt(const struct lease_key *key, int socket, struct gpuvalet_lease **lease)
@@ -168,20 +159,28 @@ int lease_adopt(const struct lease_key *key, int socket, struct gpuvalet_lease *
         (*lease)->state = GPUVALET_ACTIVE;
         link_begin(*lease);
     }
-    return abandon_if_failed(r, lease);
+    return detach_if_failed(r, lease);
 }
 
 int gpuvalet_lease_start(enum gpuvalet_kind kind, const struct gpuvalet_request *request, struct gpuvalet_lease **lease)
 {
+    static const Wire__LeaseKind kinds[] = {
+        [GPUVALET_NATIVE] = WIRE__LEASE_KIND__KIND_PROCESS, [GPUVALET_BROKERED] = WIRE__LEASE_KIND__KIND_BROKERED,
+        [GPUVALET_JOB] = WIRE__LEASE_KIND__KIND_JOB,        [GPUVALET_RESERVATION] = WIRE__LEASE_KIND__KIND_RESERVATION,
+        [GPUVALET_BATCH] = WIRE__LEASE_KIND__KIND_BATCH,    [GPUVALET_CONTAINER] = WIRE__LEASE_KIND__KIND_CONTAINER,
+    };
     Wire__Acquire acquire = WIRE__ACQUIRE__INIT;
 
     *lease = NULL;
-    if (kind != GPUVALET_NATIVE && kind != GPUVALET_BROKERED)
-        return client_fail(-EINVAL, "%d is no kind of lease; use GPUVALET_NATIVE or GPUVALET_BROKERED", (int)kind);
+    if (kind < GPUVALET_NATIVE || (size_t)kind >= COUNT_OF(kinds))
+        return client_fail(-EINVAL, "%d is no kind of lease; use one of enum gpuvalet_kind", (int)kind);
     if (request)
         acquire = request->acquire;
-    acquire.kind = kind == GPUVALET_NATIVE ? WIRE__LEASE_KIND__KIND_PROCESS : WIRE__LEASE_KIND__KIND_BROKERED;
-    return lease_start(&acquire, lease);
+    acquire.kind = kinds[kind];
+    int r = lease_new(-1, lease);
+    if (r == 0 && *lease)
+        r = join_waitlist(*lease, &acquire);
+    return detach_if_failed(r, lease);
 }
 
 int gpuvalet_lease_acquire(enum gpuvalet_kind kind, const struct gpuvalet_request *request,
@@ -191,7 +190,7 @@ int gpuvalet_lease_acquire(enum gpuvalet_kind kind, const struct gpuvalet_reques
 
     if (r == 0 && *lease)
         r = gpuvalet_lease_wait(*lease, -1);
-    return abandon_if_failed(r, lease);
+    return detach_if_failed(r, lease);
 }
 
 /* A thread cancelled between enter() and leave() would keep the lock, or leave its stack in the list of sleepers. */
@@ -215,35 +214,47 @@ static int leave(struct gpuvalet_lease *lease, int result)
     return result;
 }
 
-static void sleep_unlocked(struct gpuvalet_lease *lease, int also, int timeout_ms)
+int lease_open_wake_fd(void)
 {
-    struct lease_sleeper sleeper = {.wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
-    struct pollfd watched[] = {{.fd = lease->connection.socket, .events = POLLIN},
-                               {.fd = lease->retry_timer, .events = POLLIN},
-                               {.fd = sleeper.wake, .events = POLLIN},
-                               {.fd = also, .events = POLLIN}};
+    int wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 
-    if (sleeper.wake < 0 && (timeout_ms < 0 || timeout_ms > WAKELESS_SLEEP_MS))
-        timeout_ms = WAKELESS_SLEEP_MS;
-    LIST_INSERT_HEAD(&lease->sleepers, &sleeper, entry);
-    pthread_mutex_unlock(&lease->lock);
-    (void)poll(watched, sizeof(watched) / sizeof(watched[0]), timeout_ms);
-    pthread_mutex_lock(&lease->lock);
-    LIST_REMOVE(&sleeper, entry);
-    close_if_open(sleeper.wake);
+    return wake < 0 ? client_fail(-errno, "cannot make a descriptor to wait with: %m") : wake;
 }
 
-static bool await(struct gpuvalet_lease *lease, bool (*done)(const struct gpuvalet_lease *), uint64_t deadline)
+static void sleep_unlocked(struct gpuvalet_lease *lease, int wake, int also, int timeout_ms)
 {
+    struct lease_sleeper sleeper = {.wake = wake};
+    struct pollfd watched[] = {{.fd = lease->daemon.connection.socket, .events = POLLIN},
+                               {.fd = lease->daemon.timer, .events = POLLIN},
+                               {.fd = wake, .events = POLLIN},
+                               {.fd = also, .events = POLLIN}};
+    eventfd_t count;
+
+    assert(wake >= 0);
+    LIST_INSERT_HEAD(&lease->sleepers, &sleeper, entry);
+    pthread_mutex_unlock(&lease->lock);
+    (void)poll(watched, COUNT_OF(watched), timeout_ms);
+    pthread_mutex_lock(&lease->lock);
+    LIST_REMOVE(&sleeper, entry);
+    (void)eventfd_read(wake, &count);
+}
+
+/* -ETIMEDOUT comes without a message. */
+static int await(struct gpuvalet_lease *lease, bool (*done)(const struct gpuvalet_lease *), uint64_t deadline)
+{
+    AUTO_CLOSE int wake = -1;
+
     for (;;) {
         link_advance(lease);
         if (done(lease))
-            return true;
+            return 0;
 
         int timeout_ms = deadline_left(deadline);
         if (timeout_ms == 0)
-            return false;
-        sleep_unlocked(lease, -1, timeout_ms);
+            return -ETIMEDOUT;
+        if (wake < 0 && (wake = lease_open_wake_fd()) < 0)
+            return wake;
+        sleep_unlocked(lease, wake, -1, timeout_ms);
     }
 }
 
@@ -262,22 +273,30 @@ static bool is_call_over(const struct gpuvalet_lease *lease)
     return lease->call->answered || (lease->state == GPUVALET_ENDED && !lease->call->sent);
 }
 
-static int call_daemon(struct gpuvalet_lease *lease, Wire__Request *request, uint64_t timeout_ms)
+static bool is_answered_or_ended(const struct gpuvalet_lease *lease)
+{
+    return lease->call->answered || lease->state == GPUVALET_ENDED;
+}
+
+static int call_daemon(struct gpuvalet_lease *lease, Wire__Request *request,
+                       bool (*done)(const struct gpuvalet_lease *), uint64_t timeout_ms)
 {
     uint64_t deadline = deadline_after(timeout_ms);
     struct lease_call call = {.request = request};
+    int r = await(lease, has_no_call, deadline);
 
-    if (await(lease, has_no_call, deadline)) {
+    if (r == 0) {
         lease->call = &call;
-        await(lease, is_call_over, deadline);
+        r = await(lease, done, deadline);
+        assert(lease->call == &call);
         lease->call = NULL;
-        news_wake_sleepers(lease);
+        state_wake_sleepers(lease);
     }
     if (call.answered)
         return call.result < 0 ? client_fail(call.result, "%s", call.message) : 0;
     if (lease->state == GPUVALET_ENDED)
         return fail_ended(lease);
-    return client_fail(-ETIMEDOUT, "gpuvaletd did not answer in time; see `systemctl status gpuvalet`");
+    return r != -ETIMEDOUT ? r : client_fail(r, "gpuvaletd did not answer in time; see `systemctl status gpuvalet`");
 }
 
 int gpuvalet_lease_wait(struct gpuvalet_lease *lease, int timeout_ms)
@@ -286,7 +305,8 @@ int gpuvalet_lease_wait(struct gpuvalet_lease *lease, int timeout_ms)
 
     if (r < 0)
         return r;
-    if (!await(lease, is_decided, timeout_ms < 0 ? DEADLINE_NEVER : deadline_after((uint64_t)timeout_ms)))
+    r = await(lease, is_decided, timeout_ms < 0 ? DEADLINE_NEVER : deadline_after((uint64_t)timeout_ms));
+    if (r == -ETIMEDOUT)
         r = client_fail(-ETIMEDOUT, "lease %" PRIu64 " is still waiting", lease->key.id);
     else if (lease->state == GPUVALET_ENDED)
         r = fail_ended(lease);
@@ -295,7 +315,7 @@ int gpuvalet_lease_wait(struct gpuvalet_lease *lease, int timeout_ms)
 
 int gpuvalet_lease_fd(struct gpuvalet_lease *lease)
 {
-    return lease->poller;
+    return lease->daemon.poller;
 }
 
 int gpuvalet_lease_dispatch(struct gpuvalet_lease *lease)
@@ -306,7 +326,7 @@ int gpuvalet_lease_dispatch(struct gpuvalet_lease *lease)
     if (r < 0)
         return r;
     link_advance(lease);
-    (void)eventfd_read(lease->news, &count);
+    (void)eventfd_read(lease->event_fd, &count);
     return leave(lease, (int)lease->state);
 }
 
@@ -328,7 +348,7 @@ int lease_worker_socket(struct gpuvalet_lease *lease)
     return leave(lease, r);
 }
 
-int lease_sleep(struct gpuvalet_lease *lease, int fd, uint64_t deadline)
+int lease_sleep(struct gpuvalet_lease *lease, int wake, int fd, uint64_t deadline)
 {
     int r = enter(lease);
 
@@ -337,7 +357,7 @@ int lease_sleep(struct gpuvalet_lease *lease, int fd, uint64_t deadline)
     link_advance(lease);
     if (lease->state == GPUVALET_ENDED)
         return leave(lease, fail_ended(lease));
-    sleep_unlocked(lease, fd, deadline_left(deadline));
+    sleep_unlocked(lease, wake, fd, deadline_left(deadline));
     return leave(lease, 0);
 }
 
@@ -353,11 +373,11 @@ int gpuvalet_lease_set_power(struct gpuvalet_lease *lease, enum gpuvalet_power l
         r = enter(lease);
     if (r < 0)
         return r;
-    r = call_daemon(lease, &request, POWER_TIMEOUT_MS);
+    r = call_daemon(lease, &request, is_call_over, POWER_TIMEOUT_MS);
     return leave(lease, lease->state == GPUVALET_ENDED ? fail_ended(lease) : r);
 }
 
-int gpuvalet_lease_release(struct gpuvalet_lease *lease)
+static int end_lease(struct gpuvalet_lease *lease, const char *reason, bool (*done)(const struct gpuvalet_lease *))
 {
     Wire__Release release = WIRE__RELEASE__INIT;
     Wire__Request request = WIRE__REQUEST__INIT;
@@ -365,19 +385,69 @@ int gpuvalet_lease_release(struct gpuvalet_lease *lease)
     /* Named, because a Release that finds no lease on its connection would end the user's reservations. */
     release.has_lease = true;
     release.lease = lease->key.id;
+    release.reason = (char *)reason;
     request.body_case = WIRE__REQUEST__BODY_RELEASE;
     request.release = &release;
     int r = enter(lease);
     if (r < 0)
         return r;
     if (lease->state != GPUVALET_ENDED)
-        r = call_daemon(lease, &request, RELEASE_TIMEOUT_MS);
+        r = call_daemon(lease, &request, done, RELEASE_TIMEOUT_MS);
     if (lease->state == GPUVALET_ENDED || r == -ENOENT)
         r = 0;
-    news_end(lease, GPUVALET_CAUSE_RELEASED, -ECANCELED, "released");
+    state_end(lease, GPUVALET_CAUSE_RELEASED, -ECANCELED, "released");
     if (!lease->call)
         link_close(lease);
     return leave(lease, r);
+}
+
+int gpuvalet_lease_release(struct gpuvalet_lease *lease)
+{
+    return end_lease(lease, NULL, is_call_over);
+}
+
+/* The daemon answers the release of a job only once the job has exited, so this waits for the event instead. */
+int gpuvalet_lease_abort(struct gpuvalet_lease *lease, const char *reason)
+{
+    return end_lease(lease, reason, is_answered_or_ended);
+}
+
+int gpuvalet_lease_send(struct gpuvalet_lease *lease, int socket)
+{
+    int r = enter(lease);
+
+    if (r < 0)
+        return r;
+    if (lease->state == GPUVALET_WAITING || lease->worker_socket >= 0)
+        return leave(lease, client_fail(-EINVAL, "lease %" PRIu64 " cannot be sent: it is brokered, or still waiting",
+                                        lease->key.id));
+    if (lease->state == GPUVALET_ENDED)
+        return leave(lease, fail_ended(lease));
+
+    /* The connection goes along, so that no event is lost in between. */
+    struct frame_fds fds = {.count = lease->link == LINK_IDLE ? 1 : 0, .fd = {lease->daemon.connection.socket}};
+    r = frame_send(socket, &lease->key, sizeof(lease->key), false, &fds, 0);
+    if (r < 0)
+        return leave(lease, client_fail(r, "cannot send lease %" PRIu64 ": %m", lease->key.id));
+    state_end(lease, GPUVALET_CAUSE_OTHER, -ECANCELED, "it was sent to another process");
+    link_close(lease);
+    return leave(lease, 0);
+}
+
+int gpuvalet_lease_receive(int socket, struct gpuvalet_lease **lease)
+{
+    struct lease_key key;
+    struct frame_fds fds = {0};
+    bool more;
+    ssize_t size = frame_receive(socket, &key, sizeof(key), &more, &fds, 0);
+
+    *lease = NULL;
+    if (size <= 0)
+        return client_fail(size < 0 ? (int)size : -ECONNRESET, "cannot receive a lease: %m");
+    if (size == (ssize_t)sizeof(key) && key.token_size <= LEASE_TOKEN_MAX && fds.count <= 1)
+        return lease_adopt(&key, fds.count > 0 ? fds.fd[0] : -1, lease);
+    frame_fds_close(&fds);
+    return client_fail(-EPROTO, "cannot receive a lease: the message is not from gpuvalet_lease_send()");
 }
 
 void gpuvalet_lease_free(struct gpuvalet_lease *lease)
@@ -386,5 +456,5 @@ void gpuvalet_lease_free(struct gpuvalet_lease *lease)
         return;
     if (lease->owner == getpid())
         (void)gpuvalet_lease_release(lease);
-    lease_abandon(lease);
+    gpuvalet_lease_detach(lease);
 }

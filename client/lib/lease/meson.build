@@ -1,5 +1,6 @@
 client_lease_uses = [client_ipc, threads]
 client_lease_lib = static_library('client_lease',
+  'external.c',
   'lease.c',
   'link.c',
   'request.c',

@@ -1,48 +1,11 @@
 #include "client/lib/lease/request.h"
 
+#include "client/ipc/gpu_names.h"
+
 #include <errno.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
-
-static int add_name(char ***names, size_t *count, const char *name, size_t length)
-{
-    char **grown = reallocarray(*names, *count + 1, sizeof(*grown));
-
-    if (!grown)
-        return client_fail_memory();
-    *names = grown;
-    grown[*count] = strndup(name, length);
-    if (!grown[*count])
-        return client_fail_memory();
-    ++*count;
-    return 0;
-}
-
-int gpu_names_add(char ***names, size_t *count, const char *list)
-{
-    for (const char *name = list;; name++) {
-        name += strspn(name, " ");
-        size_t span = strcspn(name, ",");
-        size_t length = span;
-
-        while (length > 0 && name[length - 1] == ' ')
-            length--;
-        if (length == 0)
-            return client_fail(-EINVAL, "the GPU list '%s' has an empty name; write it like 1, 0,1 or 0-3", list);
-        int r = add_name(names, count, name, length);
-        name += span;
-        if (r < 0 || !*name)
-            return r;
-    }
-}
-
-void gpu_names_free(char **names, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        free(names[i]);
-    free(names);
-}
 
 int power_level_to_wire(enum gpuvalet_power level, Wire__PowerLevel *wire)
 {
@@ -66,6 +29,7 @@ int gpuvalet_request_new(struct gpuvalet_request **request)
     if (!*request)
         return client_fail_memory();
     wire__acquire__init(&(*request)->acquire);
+    wire__behalf__init(&(*request)->external);
     return 0;
 }
 
@@ -123,14 +87,55 @@ void gpuvalet_request_set_shared(struct gpuvalet_request *request, int shared)
     request->acquire.has_shared = request->acquire.shared = shared != 0;
 }
 
+void gpuvalet_request_set_shared_memory(struct gpuvalet_request *request, int shared_memory)
+{
+    request->acquire.has_shared_memory = request->acquire.shared_memory = shared_memory != 0;
+}
+
+static int set_text(char **field, const char *text)
+{
+    char *copy = text ? strdup(text) : NULL;
+
+    if (text && !copy)
+        return client_fail_memory();
+    free(*field);
+    *field = copy;
+    return 0;
+}
+
 int gpuvalet_request_set_note(struct gpuvalet_request *request, const char *note)
 {
-    char *copy = note ? strdup(note) : NULL;
+    return set_text(&request->acquire.note, note);
+}
 
-    if (note && !copy)
-        return client_fail_memory();
-    free(request->acquire.note);
-    request->acquire.note = copy;
+int gpuvalet_request_set_key(struct gpuvalet_request *request, const char *key)
+{
+    int r = set_text(&request->external.key, key);
+
+    request->acquire.behalf = request->external.key ? &request->external : NULL;
+    return r;
+}
+
+int gpuvalet_request_set_batch_job(struct gpuvalet_request *request, uint32_t uid, const char *user, uint64_t cgroup_id)
+{
+    int r = set_text(&request->external.user, user);
+
+    if (r < 0)
+        return r;
+    request->external.has_uid = request->external.has_cgroup = true;
+    request->external.uid = uid;
+    request->external.cgroup = cgroup_id;
+    return 0;
+}
+
+int gpuvalet_request_set_container(struct gpuvalet_request *request, uint32_t pid, const char *pod)
+{
+    int r = set_text(&request->external.pod, pod);
+
+    if (r < 0)
+        return r;
+    request->external.has_pid = true;
+    request->external.pid = pid;
     return 0;
 }
 
@@ -140,5 +145,8 @@ void gpuvalet_request_free(struct gpuvalet_request *request)
         return;
     gpu_names_free(request->acquire.gpus, request->acquire.n_gpus);
     free(request->acquire.note);
+    free(request->external.key);
+    free(request->external.user);
+    free(request->external.pod);
     free(request);
 }

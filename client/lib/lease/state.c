@@ -1,14 +1,16 @@
+#include "client/lib/lease/state.h"
+
 #include "client/ipc/words.h"
-#include "client/lib/lease/lease.h"
 #include "common/base/escape.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-void news_wake_sleepers(struct gpuvalet_lease *lease)
+void state_wake_sleepers(struct gpuvalet_lease *lease)
 {
     struct lease_sleeper *sleeper;
 
@@ -18,16 +20,17 @@ void news_wake_sleepers(struct gpuvalet_lease *lease)
 
 static void announce(struct gpuvalet_lease *lease)
 {
-    (void)eventfd_write(lease->news, 1);
-    news_wake_sleepers(lease);
+    (void)eventfd_write(lease->event_fd, 1);
+    state_wake_sleepers(lease);
 }
 
-void news_end(struct gpuvalet_lease *lease, enum gpuvalet_cause cause, int error, const char *reason)
+void state_end(struct gpuvalet_lease *lease, enum gpuvalet_cause cause, int error, const char *reason)
 {
+    assert(error < 0 && cause != GPUVALET_CAUSE_NONE);
     if (lease->state == GPUVALET_ENDED)
         return;
     lease->state = GPUVALET_ENDED;
-    lease->place = 0;
+    lease->position = 0;
     lease->cause = cause;
     lease->end_error = error;
     text_escape(lease->reason, sizeof(lease->reason), reason);
@@ -57,16 +60,16 @@ static enum gpuvalet_cause public_cause(Wire__Lease__Cause cause)
     }
 }
 
-static void take_end(struct gpuvalet_lease *lease, const Wire__Lease *told)
+static void take_end(struct gpuvalet_lease *lease, const Wire__Lease *message)
 {
-    enum gpuvalet_cause cause = told->has_cause ? public_cause(told->cause) : GPUVALET_CAUSE_OTHER;
+    enum gpuvalet_cause cause = message->has_cause ? public_cause(message->cause) : GPUVALET_CAUSE_OTHER;
 
-    lease->told_cause = told->cause;
-    if (told->refusal)
-        news_end(lease, GPUVALET_CAUSE_REFUSED, refusal_errno(told->refusal), told->refusal->message);
+    lease->daemon_cause = message->cause;
+    if (message->refusal)
+        state_end(lease, GPUVALET_CAUSE_REFUSED, refusal_errno(message->refusal), message->refusal->message);
     else
-        news_end(lease, cause, -ECANCELED,
-                 told->reason && *told->reason ? told->reason : lease_cause_word(told->cause));
+        state_end(lease, cause, -ECANCELED,
+                  message->reason && *message->reason ? message->reason : lease_cause_word(message->cause));
 }
 
 static char *pop_notice(struct gpuvalet_lease *lease)
@@ -79,10 +82,10 @@ static char *pop_notice(struct gpuvalet_lease *lease)
     return oldest;
 }
 
-static void take_notices(struct gpuvalet_lease *lease, const Wire__Lease *told)
+static void take_notices(struct gpuvalet_lease *lease, const Wire__Lease *message)
 {
-    for (size_t i = 0; i < told->n_notices; i++) {
-        char *notice = text_escaped(told->notices[i]);
+    for (size_t i = 0; i < message->n_notices; i++) {
+        char *notice = text_escaped(message->notices[i]);
 
         if (!notice)
             return;
@@ -92,37 +95,37 @@ static void take_notices(struct gpuvalet_lease *lease, const Wire__Lease *told)
     }
 }
 
-static void take_grant(struct gpuvalet_lease *lease, const Wire__Lease *told, struct reply *reply)
+static void take_grant(struct gpuvalet_lease *lease, const Wire__Lease *message, struct reply *reply)
 {
     if (lease->worker_socket < 0 && reply->fds.count > 0) {
         lease->worker_socket = reply->fds.fd[0];
         reply->fds.fd[0] = -1;
     }
-    /* The last daemon died with the socket, and this one is about to start another worker. */
-    if (told->kind == WIRE__LEASE_KIND__KIND_BROKERED && lease->worker_socket < 0)
+    /* The previous daemon exited before passing the worker's socket on, and this one is about to start a new worker. */
+    if (message->kind == WIRE__LEASE_KIND__KIND_BROKERED && lease->worker_socket < 0)
         return;
     lease->state = GPUVALET_ACTIVE;
     if (!lease->grant) {
-        lease->grant = told;
+        lease->grant = message;
         lease->grant_arena = reply->arena;
         reply->arena = ARENA(0);
     }
 }
 
-void news_take(struct gpuvalet_lease *lease, struct reply *reply)
+void state_apply(struct gpuvalet_lease *lease, struct reply *reply)
 {
     for (size_t i = 0; i < reply->message->n_leases && lease->state != GPUVALET_ENDED; i++) {
-        const Wire__Lease *told = reply->message->leases[i];
+        const Wire__Lease *message = reply->message->leases[i];
 
-        if (told->id != lease->key.id)
+        if (message->id != lease->key.id)
             continue;
-        lease->place = told->state == WIRE__LEASE__STATE__WAITING ? told->place : 0;
-        lease->expires_at = told->has_expires_at ? told->expires_at : GPUVALET_FOREVER;
-        take_notices(lease, told);
-        if (told->state == WIRE__LEASE__STATE__ACTIVE)
-            take_grant(lease, told, reply);
-        else if (told->state == WIRE__LEASE__STATE__ENDED)
-            take_end(lease, told);
+        lease->position = message->state == WIRE__LEASE__STATE__WAITING ? message->place : 0;
+        lease->expires_at = message->has_expires_at ? message->expires_at : GPUVALET_FOREVER;
+        take_notices(lease, message);
+        if (message->state == WIRE__LEASE__STATE__ACTIVE)
+            take_grant(lease, message, reply);
+        else if (message->state == WIRE__LEASE__STATE__ENDED)
+            take_end(lease, message);
         announce(lease);
     }
 }
@@ -135,9 +138,9 @@ uint64_t gpuvalet_lease_id(struct gpuvalet_lease *lease)
 uint32_t gpuvalet_lease_place(struct gpuvalet_lease *lease)
 {
     pthread_mutex_lock(&lease->lock);
-    uint32_t place = lease->place;
+    uint32_t position = lease->position;
     pthread_mutex_unlock(&lease->lock);
-    return place;
+    return position;
 }
 
 uint64_t gpuvalet_lease_expires_at(struct gpuvalet_lease *lease)
@@ -182,6 +185,29 @@ int gpuvalet_lease_gpu_render_minor(struct gpuvalet_lease *lease, size_t index)
     const Wire__Lease *grant = grant_of(lease);
 
     return index < grant->n_gpus ? (int)grant->gpus[index]->render_minor : -1;
+}
+
+int gpuvalet_lease_gpu_has_node(struct gpuvalet_lease *lease, size_t index)
+{
+    const Wire__Lease *grant = grant_of(lease);
+
+    return index < grant->n_gpus && grant->gpus[index]->real;
+}
+
+int gpuvalet_lease_is_connected(struct gpuvalet_lease *lease)
+{
+    pthread_mutex_lock(&lease->lock);
+    bool connected = lease->link == LINK_IDLE || lease->link == LINK_CALLING;
+    pthread_mutex_unlock(&lease->lock);
+    return connected;
+}
+
+const char *gpuvalet_lease_cause_name(struct gpuvalet_lease *lease)
+{
+    pthread_mutex_lock(&lease->lock);
+    Wire__Lease__Cause cause = lease->daemon_cause;
+    pthread_mutex_unlock(&lease->lock);
+    return cause ? lease_cause_word(cause) : NULL;
 }
 
 const char *gpuvalet_lease_visible_devices(struct gpuvalet_lease *lease)

@@ -26,12 +26,12 @@ void fuzz_one(struct input input)
     AUTO_CLOSE int file = fuzz_file(input.bytes, input.size);
     const char *problem = NULL;
     json_object *config = document_read(file, "config.json", &problem);
-    struct given given;
+    struct render_nodes nodes;
 
     CHECK(config || problem);
-    given_find(config, "/bundle", &given);
+    render_nodes_find(config, "/bundle", &nodes);
     /* A card node is never leased. */
-    CHECK(!memchr(given.minors, true, 128) && given.any == (memchr(given.minors, true, sizeof(given.minors)) != NULL));
+    CHECK(!memchr(nodes.minors, true, 128) && nodes.any == (memchr(nodes.minors, true, sizeof(nodes.minors)) != NULL));
     json_object_put(config);
     scratch_free();
 }

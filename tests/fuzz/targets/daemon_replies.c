@@ -1,12 +1,21 @@
 /* The first piece's tag chooses a call of the library or a command. The others are what its connections receive. */
-#include "client/cli/options/command.h"
-#include "client/lib/lease/lease.h"
+#include "client/cli/admin/partition.h"
+#include "client/cli/doctor/doctor.h"
+#include "client/cli/history/history.h"
+#include "client/cli/history/receipt.h"
+#include "client/cli/lease/env.h"
+#include "client/cli/lease/reserve.h"
+#include "client/cli/status/metrics.h"
+#include "client/cli/status/status.h"
+#include "client/cli/status/top.h"
+#include "client/ipc/connection.h"
 #include "client/output/output.h"
 #include "common/base/scope.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <fcntl.h>
 #include <getopt.h>
+#include <gpuvalet.h>
 #include <sys/socket.h>
 #include <sys/timerfd.h>
 

@@ -38,7 +38,7 @@ void fuzz_start(void)
 
 void fuzz_one(struct input input)
 {
-    Wire__Acquire acquire = WIRE__ACQUIRE__INIT;
+    struct lease_options wanted = {0};
     struct engine_command command;
     size_t count = 0;
 
@@ -50,13 +50,12 @@ void fuzz_one(struct input input)
         found[count] = strndup((const char *)input.bytes + at, input.size - at);
     AUTO_FREE char **words = calloc(count + 1, sizeof(*words));
     memcpy((void *)words, (void *)found, count * sizeof(*words));
-    acquire.n_gpus = input.bytes[0] % 3 == 1;
-    acquire.gpus = (char *[]){"0"};
-    acquire.has_count = input.bytes[0] % 3 == 2;
-    acquire.count = 2;
+    wanted.gpu_count = input.bytes[0] % 3 == 1;
+    wanted.gpus = (char *[]){"0"};
+    wanted.count = input.bytes[0] % 3 == 2 ? 2 : 0;
     /* For Compose it exits with its advice. */
     if (engine_command_read(words, &command) && command.options)
-        engine_advise(&command, &acquire);
+        engine_advise(&command, &wanted);
     while (count > 0)
         free(words[--count]);
     scratch_free();

@@ -1,7 +1,9 @@
 /* The input is a history file. The daemon trims it, digests it and answers from it, and `gpuvalet history` reads,
  * filters and prints the answer. */
+#include "client/cli/history/print_json.h"
 #include "client/cli/history/print_text.h"
 #include "client/cli/history/receipt_print.h"
+#include "client/cli/history/stored_receipt.h"
 #include "client/output/output.h"
 #include "common/base/scope.h"
 #include "daemon/server/history_answer.h"

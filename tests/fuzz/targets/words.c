@@ -1,5 +1,5 @@
 /* The input is something that a person typed: a duration, a size, an address, a mode, a list of GPUs or a note. */
-#include "client/lib/lease/request.h"
+#include "client/ipc/gpu_names.h"
 #include "common/base/escape.h"
 #include "common/base/quantity.h"
 #include "common/base/scope.h"

@@ -1,4 +1,5 @@
 /* Each piece is a worker's reply. Its tag's low bits choose a call of the library, the rest its descriptors. */
+#include "client/lib/broker/code.h"
 #include "client/lib/lease/lease.h"
 #include "common/base/scope.h"
 #include "tests/fuzz/fuzz.h"
@@ -109,7 +110,7 @@ void fuzz_one(struct input input)
     send_replies(worker[1], input);
     for (struct piece piece; input_next(&input, &piece);)
         call(&held, piece.tag % CALLS);
-    lease_abandon(held.lease);
+    gpuvalet_lease_detach(held.lease);
     close(worker[1]);
     close(daemon[1]);
 }

@@ -53,7 +53,7 @@ static int stop_worker(void **state)
     void *failure;
 
     (void)state;
-    lease_abandon(lease);
+    gpuvalet_lease_detach(lease);
     pthread_join(worker, &failure);
     mock_client_close(&client);
     close(worker_socket);

@@ -1,4 +1,4 @@
-/* A receipt as programs see it: the same flat fields in the library and in JSON. */
+/* Asks the daemon for a receipt, and flattens it into the fields that the library and the JSON output both show. */
 #pragma once
 
 #include "client/ipc/connection.h"
@@ -28,5 +28,5 @@ struct receipt_fields receipt_fields(const Wire__GpuReceipt *gpu);
 /* GPUVALET_LEASE, or 0 where that is no number. */
 uint64_t receipt_inherited_lease(void);
 
-/* Of a lease that has not ended; 0 is the caller's. On success the reply has a receipt. */
+/* For a lease that has not ended; 0 means the caller's. On success the reply has a receipt. */
 int receipt_ask(uint64_t lease, struct reply *reply);

@@ -1,0 +1,72 @@
+#include "client/ipc/receipt.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static struct receipt_field text_field(const char *name, const char *text)
+{
+    return (struct receipt_field){name, FIELD_TEXT, text != NULL, 0, text};
+}
+
+static struct receipt_field number_field(const char *name, bool present, uint64_t number)
+{
+    return (struct receipt_field){name, FIELD_NUMBER, present, number, NULL};
+}
+
+static struct receipt_field flag_field(const char *name, bool flag)
+{
+    return (struct receipt_field){name, FIELD_FLAG, true, flag, NULL};
+}
+
+struct receipt_fields receipt_fields(const Wire__GpuReceipt *gpu)
+{
+    static const Wire__Wipe no_wipe = WIRE__WIPE__INIT;
+    bool wiped = gpu->wipe;
+    const Wire__Wipe *wipe = wiped ? gpu->wipe : &no_wipe;
+
+    return (struct receipt_fields){{
+        text_field("id", gpu->id),
+        text_field("pci", gpu->pci),
+        text_field("cleaning", gpu->cleaning),
+        number_field("left_at", gpu->has_left_at, gpu->left_at),
+        number_field("cleaned_at", gpu->has_cleaned_at, gpu->cleaned_at),
+        number_field("verified_at", gpu->has_verified_at, gpu->verified_at),
+        number_field("wiped_at", wiped, wipe->ended_at),
+        number_field("vram_bytes", true, gpu->vram_bytes),
+        number_field("vram_wiped_bytes", true, wipe->wiped_bytes),
+        number_field("vram_reserved_bytes", wiped, wipe->reserved_bytes),
+        number_field("vram_unwiped_bytes", wiped, wipe->unwiped_bytes),
+        number_field("vram_stranded_bytes", wiped, wipe->stranded_bytes),
+        flag_field("vram_own", gpu->vram_own),
+        number_field("gds_wiped_bytes", wiped, wipe->gds_bytes),
+        text_field("kernel", gpu->kernel),
+        text_field("firmware", gpu->firmware),
+        text_field("serial", gpu->serial),
+        flag_field("complete", !gpu->shortfall),
+        text_field("shortfall", gpu->shortfall),
+    }};
+}
+
+uint64_t receipt_inherited_lease(void)
+{
+    const char *text = secure_getenv("GPUVALET_LEASE");
+
+    return text && !text[strspn(text, "0123456789")] ? strtoull(text, NULL, 10) : 0;
+}
+
+int receipt_ask(uint64_t lease, struct reply *reply)
+{
+    Wire__ReceiptQuery query = WIRE__RECEIPT_QUERY__INIT;
+    Wire__Request request = WIRE__REQUEST__INIT;
+
+    query.has_lease = query.has_inherited = true;
+    query.lease = lease;
+    query.inherited = receipt_inherited_lease();
+    request.body_case = WIRE__REQUEST__BODY_RECEIPT;
+    request.receipt = &query;
+    int r = connection_ask(NULL, &request, deadline_after(ANSWER_TIMEOUT_MS), reply);
+    if (r == 0 && !reply->message->receipt)
+        return client_fail(-EPROTO, "gpuvaletd's answer holds no receipt");
+    return r;
+}

@@ -1,0 +1,100 @@
+/* A lease as this process knows it, and how the daemon's events change that. Only the library sees this struct.
+ * The functions here need the lease's lock. */
+#pragma once
+
+#include "client/ipc/reconnect.h"
+#include "client/lib/include/gpuvalet.h"
+
+#include <pthread.h>
+#include <sys/queue.h>
+
+enum {
+    LEASE_TOKEN_MAX = 64,
+    LEASE_NOTICES_MAX = 32
+};
+
+/* All that it takes to attach to a lease. */
+struct lease_key {
+    uint64_t id;
+    size_t token_size;
+    uint8_t token[LEASE_TOKEN_MAX];
+};
+
+enum link_state {
+    LINK_DOWN, /* until the reconnect timer fires, or for good once the lease has ended */
+    LINK_GREETING,
+    LINK_ATTACHING,
+    LINK_IDLE,
+    LINK_CALLING
+};
+
+/* A thread's request. It is sent again after a reconnection, so it must be one that can be repeated. */
+struct lease_call {
+    Wire__Request *request;
+    bool sent, answered;
+    int result;
+    char message[ERROR_TEXT_SIZE];
+};
+
+/* A thread that sleeps on the socket, and must wake when another has read from it. */
+struct lease_sleeper {
+    LIST_ENTRY(lease_sleeper) entry;
+    int wake;
+};
+
+/* A buffer, queue or code object, which is freed with its lease at the latest. */
+struct lease_resource {
+    LIST_ENTRY(lease_resource) entry;
+    void *object;
+    void (*abandon)(void *object); /* takes no lock and sends nothing, so a forked child may call it */
+};
+
+/* What a brokered lease keeps for the code in ../broker. */
+struct lease_broker {
+    pthread_mutex_t call_lock; /* from a request to the worker until its reply */
+    pthread_mutex_t lock;      /* guards the resources, the buffers' mappings and the lists of kernels */
+    LIST_HEAD(, lease_resource) resources;
+    _Atomic uint64_t code_loads;
+    struct staging { /* made at the first read or write of VRAM */
+        pthread_mutex_t lock;
+        struct gpuvalet_buffer *buffer;
+        struct gpuvalet_queue *queue;
+    } staging;
+};
+
+struct gpuvalet_lease {
+    /* Fixed once the handle is given out. */
+    pid_t owner;
+    struct lease_key key;
+    uint64_t give_up_at; /* when a waiting lease stops waiting for an absent daemon */
+    int event_fd;        /* in the caller's epoll; set when an event was taken in, until the next dispatch */
+
+    struct lease_broker broker; /* has locks of its own */
+
+    pthread_mutex_t lock; /* guards the rest; never held while sleeping */
+    LIST_HEAD(, lease_sleeper) sleepers;
+    struct reconnect daemon; /* its poller is the descriptor that the caller gets, and never changes */
+    enum link_state link;
+    struct lease_call *call;
+
+    enum gpuvalet_state state;
+    uint32_t position;
+    uint64_t expires_at;
+    const Wire__Lease *grant; /* the first message that said ACTIVE, in grant_arena */
+    struct arena grant_arena;
+    int worker_socket;
+    size_t notice_count;
+    char *notices[LEASE_NOTICES_MAX];
+    enum gpuvalet_cause cause;
+    Wire__Lease__Cause daemon_cause; /* 0 unless the daemon reported the end */
+    int end_error;
+    char reason[ERROR_TEXT_SIZE];
+};
+
+/* Applies what the message says of this lease. It may take the reply's memory and descriptors. */
+void state_apply(struct gpuvalet_lease *lease, struct reply *reply);
+
+/* Only the first end counts. */
+void state_end(struct gpuvalet_lease *lease, enum gpuvalet_cause cause, int error, const char *reason);
+
+void state_wake_sleepers(struct gpuvalet_lease *lease);
