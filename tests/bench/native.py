@@ -199,13 +199,15 @@ def run_history(daemon, options, uid):
     began = time.perf_counter_ns()
     # A forked child's peak starts at its parent's size, so a small parent starts it and reports.
     done = subprocess.run(["bash", "-o", "pipefail", "-c", '/usr/bin/time -f %M "$@" | wc -c', "bash",
-                           RUN / "gpuvalet", "history", *options], env={"GPUVALET_SOCKET": daemon.socket}, user=uid,
+                           RUN / "gpuvalet", "history", *options], user=uid,
+                          env={"GPUVALET_SOCKET": daemon.socket, "LD_LIBRARY_PATH": RUN},
                           capture_output=True, check=True)
     return time.perf_counter_ns() - began, int(done.stderr.split()[-1]) << 10
 
 
 def history():
     shutil.copy(paths.built("gpuvalet", "default"), RUN)  # where another user can run it
+    shutil.copy(paths.library("default"), RUN / "libgpuvalet.so.0")
     with Daemon("history") as daemon:
         daemon.stop()
         files = busy_year.write(daemon.directory / "state", 10**6)

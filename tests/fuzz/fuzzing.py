@@ -19,13 +19,17 @@ TARGETS = {
     "daemon_requests": Target(300, 70, "daemon/server/request*.c daemon/server/peer.c daemon/server/names.c "
                                       "daemon/server/session.c"),
     "stored_state": Target(200, 80, "daemon/server/records_load.c daemon/server/store.c"),
-    "daemon_replies": Target(2000, 75, "client/ipc/connection.c client/lib/list.c client/lib/lease/link.c client/lib/lease/state.c proto/message.c "
-                                      "client/cli/status/status_text.c client/output/status_json.c client/output/describe.c client/cli/status/metrics.c"),
+    "daemon_replies": Target(2000, 75, "client/ipc/connection.c client/ipc/reconnect.c client/lib/list.c proto/message.c "
+                                       "client/lib/lease/link.c client/lib/lease/state.c client/output/status_json.c "
+                                       "client/output/describe.c client/cli/status/status_text.c "
+                                       "client/cli/status/metrics.c"),
     "worker_requests": Target(500, 75, "daemon/worker/server/[bcr]*.c"),
-    "worker_replies": Target(1000, 75, "client/lib/broker/broker.c client/lib/broker/buffer.c client/lib/broker/queue.c client/lib/broker/code.c"),
+    "worker_replies": Target(1000, 75, "client/lib/broker/broker.c client/lib/broker/buffer.c "
+                                       "client/lib/broker/queue.c client/lib/broker/code.c"),
     "code_object": Target(5000, 75, "daemon/worker/code/[kmot]*.c"),
     "configuration": Target(2000, 80, "daemon/server/config_*.c"),
-    "history": Target(1000, 80, "client/cli/history/[ps]*.c client/cli/history/reader.c proto/history_record.c proto/json_scan.c "
+    "history": Target(1000, 80, "client/cli/history/[ps]*.c client/cli/history/reader.c "
+                                "proto/history_record.c proto/json_scan.c "
                                 "daemon/server/history_answer.c daemon/server/history_digest.c daemon/server/history_trim.c"),
     "container_configuration": Target(3000, 75, "client/container/render_nodes.c"),
     "engine_command": Target(3000, 75, "client/cli/lease/engine.c"),

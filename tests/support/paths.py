@@ -37,9 +37,9 @@ def built(name, flavour="sanitize"):
     return only([path for path in outputs(flavour) if path.name == name], f"{name} in build/{flavour}")
 
 
-def library():
+def library(flavour="sanitize"):
     """libgpuvalet, whose file name holds its version."""
-    return only([path for path in outputs("sanitize") if path.name.startswith("libgpuvalet.so")], "libgpuvalet.so")
+    return only([path for path in outputs(flavour) if path.name.startswith("libgpuvalet.so")], "libgpuvalet.so")
 
 
 def installed(name):

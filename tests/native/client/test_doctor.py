@@ -1,5 +1,6 @@
 import json
 import pathlib
+import re
 
 from tests.native import harness
 
@@ -12,7 +13,7 @@ class Doctor(harness.DaemonTest):
     def doctor(self, root):
         """Also checks that every shortcoming has a remedy, and that the text says the same within 80 columns."""
         report = json.loads(self.gpuvalet("doctor", "--json", "--root", pathlib.Path(root)).stdout)
-        text = self.gpuvalet("doctor", "--root", pathlib.Path(root)).stdout
+        text = self.gpuvalet("doctor", "--verbose", "--root", pathlib.Path(root)).stdout
         self.assertLessEqual(max(map(len, text.splitlines())), 80)
         for finding in report["host"] + [finding for gpu in report["gpus"] for finding in gpu["findings"]]:
             self.assertEqual(finding["remedy"] is None, finding["severity"] == "ok", finding)
@@ -101,9 +102,24 @@ class Doctor(harness.DaemonTest):
         self.assert_finds(missing, "nodes", "problem", "renderD136 cannot be seen: No such file")
 
     def test_alike_gpus_are_shown_once(self):
-        text = self.gpuvalet("doctor", "--root", self.tree(8, partitions=8).root).stdout
+        text = self.gpuvalet("doctor", "--verbose", "--root", self.tree(8, partitions=8).root).stdout
         self.assertIn("GPUs 0-7", text)
         self.assertEqual(text.count("as 8 partitions"), 1)
+
+    def test_without_verbose_it_shows_only_problems_warnings_and_a_summary(self):
+        tree = self.tree(1)
+        tree.add_gpu(mec=149)
+        tree.write("proc", mounts=GOOD_MOUNTS.replace("bpf", "tmpfs"))
+        report = self.doctor(tree)
+        text = self.gpuvalet("doctor", "--root", tree.root).stdout
+        findings = report["host"] + [finding for gpu in report["gpus"] for finding in gpu["findings"]]
+        severe = [finding for finding in findings if finding["severity"] in ("problem", "warning")]
+        self.assertLessEqual({"ok", "note", "warning", "problem"}, {finding["severity"] for finding in findings})
+        self.assertEqual(re.findall(r"(?m)^  (\w+) +(\w+)", text), [(each["severity"], each["check"]) for each in severe])
+        for finding in severe:
+            self.assertIn("".join(f"{finding['text']} Remedy: {finding['remedy']}".split()), "".join(text.split()))
+        self.assertEqual(re.findall(r"(?m)^GPUs? \S+", text), ["GPU 1"])
+        self.assertRegex(text, rf"\n\n{report['problems']} problems?, {report['warnings']} warnings?, .*\n.*--verbose.*\n$")
 
     def test_it_fails_only_where_it_cannot_look(self):
         self.assertIn("absent/sys", self.gpuvalet("doctor", "--root", self.directory / "absent", status=69).stderr)

@@ -171,7 +171,9 @@ class Users(HistoryTest):
     def as_user(self, uid):
         if not (self.directory / "gpuvalet").exists():
             shutil.copy(paths.built("gpuvalet"), self.directory)  # where another user can run it
-        return {"user": uid, "group": uid, "extra_groups": [], "env": {"PATH": str(self.directory)}}
+            shutil.copy(paths.library(), self.directory / "libgpuvalet.so.0")
+        return {"user": uid, "group": uid, "extra_groups": [],
+                "env": {"PATH": str(self.directory), "LD_LIBRARY_PATH": str(self.directory)}}
 
     def lines_sent_to(self, uid):
         client = self.connect(uid)

@@ -1,13 +1,15 @@
 """libgpuvalet against the real daemon."""
 
 import errno
+import json
 import os
 import re
 import signal
 
 from tests.native import harness
 from tests.support import paths
-from tests.support.lease_driver import ACTIVE, ENDED, EXPIRED, NATIVE, REFUSED, RELEASED, REVOKED, THREADS, LeaseDriver
+from tests.support.lease_driver import (ACTIVE, BATCH, CONTAINER, ENDED, EXPIRED, NATIVE, REFUSED, RELEASED,
+                                        RESERVATION, REVOKED, THREADS, LeaseDriver)
 
 HEADER = paths.source("gpuvalet.h")
 LIBRARY = paths.library()
@@ -152,6 +154,97 @@ class Leases(LibraryTest):
         driver = self.driver()
         driver.must("acquire", NATIVE)
         driver.process.close()
+        self.wait_state(0, "ready")
+
+
+class Handles(LibraryTest):
+    def active_driver(self, kind=NATIVE):
+        self.start_daemon(self.tree(1))
+        driver = self.driver()
+        driver.must("acquire", kind)
+        return driver
+
+    def test_a_detached_reservation_outlives_its_process(self):
+        driver = self.active_driver(RESERVATION)
+        lease = driver.show().id
+        driver.must("detach")
+        self.assertEqual(driver.process.finish(), 0)
+        self.assertEqual([(each["id"], each["kind"]) for each in self.unit(0)["leases"]], [(lease, "reservation")])
+
+    def test_an_abort_gives_its_reason_to_the_history(self):
+        driver = self.active_driver()
+        self.assertTrue(driver.call("cause-is", "-"))
+        driver.must("abort", "the model is missing")
+        self.assertTrue(driver.call("cause-is", "released"))
+        self.wait_state(0, "ready")
+        (lease,) = json.loads(self.gpuvalet("history", "--json").stdout)["leases"]
+        self.assertIn("the model is missing", lease["reason"])
+
+    def test_a_handle_that_was_sent_gets_the_events_even_after_a_restart(self):
+        driver = self.active_driver()
+        lease = driver.show().id
+        driver.must("pass")
+        self.assertEqual([each["id"] for each in self.unit(0)["leases"]], [lease])
+        self.restart_daemon()
+        driver.must("power", 0)
+        self.gpuvalet("revoke", "0")
+        self.assertEqual(driver.call("poll", ENDED), ENDED)
+        self.assertEqual((driver.show().id, driver.show().cause), (lease, REVOKED))
+
+    def test_a_waiting_lease_is_not_sent(self):
+        _, driver = self.waiting_driver()
+        self.assertEqual(driver.call("pass"), -errno.ECONNRESET)
+        self.assertIn(f"sent {-errno.EINVAL}", driver.process.output)
+        self.assertEqual(driver.show().place, 1)
+
+    def test_it_tells_when_the_daemon_is_away(self):
+        driver = self.active_driver()
+        self.assertEqual(driver.call("connected"), 1)
+        self.stop_daemon()
+        driver.must("wait", 0)
+        self.assertEqual(driver.call("connected"), 0)
+        self.start_daemon()
+
+    def test_a_recorded_gpu_has_no_node(self):
+        self.assertEqual(self.active_driver().call("has-node", 0), 0)
+
+    def test_shared_memory_passes_over_a_gpu_without_it(self):
+        tree = self.tree(0)
+        tree.add_gpu(gc=(11, 0, 0))
+        self.start_daemon(tree)
+        driver = self.driver()
+        driver.must("shared-memory", 1)
+        self.assertEqual(driver.call("acquire", NATIVE), -errno.ENODEV)
+        driver.must("shared-memory", 0)
+        driver.must("acquire", NATIVE)
+
+
+class ExternalLeases(LibraryTest):
+    def test_a_batch_job_s_lease_is_found_and_ended_by_its_key(self):
+        self.start_daemon(config="Scheduler=yes\n")
+        driver = self.driver()
+        for option in (("key", "job 7"), ("batch-job", 61001), ("gpus", "0,1")):
+            driver.must(*option)
+        for _ in range(2):
+            driver.must("acquire", BATCH)
+            self.assertEqual([(each["id"], each["kind"], each["uid"]) for each in self.unit(1)["leases"]],
+                             [(driver.show().id, "batch", 61001)])
+            driver.must("detach")
+        self.assertEqual(driver.call("release-key", ""), -errno.EINVAL)
+        driver.must("release-key", "job 7")
+        self.assertIn("released 0,1\n", driver.process.output)
+        self.wait_state(1, "ready")
+        self.assertEqual(driver.call("release-key", "job 7"), -errno.ENOENT)
+
+    def test_a_container_s_lease_ends_with_its_first_process(self):
+        self.start_daemon(self.tree(1))
+        container, driver = self.spawn(["cat"]), self.driver()
+        for option in (("key", "box"), ("container", container.pid), ("gpus", "0"), ("patience", 0)):
+            driver.must(*option)
+        driver.must("acquire", CONTAINER)
+        driver.must("detach")
+        self.assertEqual([each["kind"] for each in self.unit(0)["leases"]], ["container"])
+        container.finish()
         self.wait_state(0, "ready")
 
 

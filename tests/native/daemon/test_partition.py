@@ -66,7 +66,7 @@ class Modes(harness.DaemonTest):
     def test_partitions_that_can_take_each_other_s_memory_are_a_warning(self):
         self.start_with(partitions=2, compute_partition_mem_alloc_mode="ALL")
         self.assertIn("can take its neighbours' VRAM", self.status()["warnings"][0])
-        self.assertIn("write CAPPING", " ".join(self.gpuvalet("doctor", "--root", self.root.root).stdout.split()))
+        self.assertIn("write CAPPING", " ".join(self.gpuvalet("doctor", "-v", "--root", self.root.root).stdout.split()))
 
     def test_a_configured_mode_that_cannot_be_had_is_a_warning(self):
         self.start_with("[GPU 01:00.0]\nPartition=tpx\n")
@@ -76,7 +76,7 @@ class Modes(harness.DaemonTest):
         self.start_with(device="0x74b5")
         self.assertIn("the host decides", self.modes()["reason"])
         self.assertIn("the host decides", self.refusal(69, "0", "CPX"))
-        self.assertIn("SR-IOV", self.gpuvalet("doctor", "--root", self.root.root).stdout)
+        self.assertIn("SR-IOV", self.gpuvalet("doctor", "-v", "--root", self.root.root).stdout)
 
     def test_doctor_reports_a_gim_host_s_functions_and_scheduling(self):
         tree = self.tree(2)
@@ -85,5 +85,5 @@ class Modes(harness.DaemonTest):
             (tree.root / "sys/bus/pci/devices" / pci / "driver").unlink()
             tree.link(f"sys/devices/pci0000:00/{pci}/driver", "sys/bus/pci/drivers/gim")
             tree.write(f"sys/devices/pci0000:00/{pci}", uevent="DRIVER=gim")
-        self.assertRegex(" ".join(self.gpuvalet("doctor", "--root", tree.root).stdout.split()),
+        self.assertRegex(" ".join(self.gpuvalet("doctor", "-v", "--root", tree.root).stdout.split()),
                          "1 virtual function; its scheduling is solid.* 12 virtual functions; its scheduling is liquid")

@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -117,6 +118,36 @@ static int free_in_child(void)
     return waitpid(child, &status, 0) < 0 ? -errno : status;
 }
 
+/* The handle that comes out of the socket takes the place of the one that went in. */
+static int pass_through_socket(void)
+{
+    struct gpuvalet_lease *received;
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) < 0)
+        abort();
+    int sent = gpuvalet_lease_send(lease, ends[0]);
+    printf("sent %d\n", sent);
+    close(ends[0]);
+    int r = gpuvalet_lease_receive(ends[1], &received);
+    close(ends[1]);
+    if (r == 0) {
+        gpuvalet_lease_free(lease);
+        lease = received;
+    }
+    return r;
+}
+
+static int release_by_key(const char *key)
+{
+    char *gpus;
+    int r = gpuvalet_release_by_key(key, GPUVALET_FOREVER, &gpus);
+
+    printf("released %s\n", gpus ? gpus : "-");
+    free(gpus);
+    return r;
+}
+
 static void *wait_for_grant(void *result)
 {
     *(int *)result = gpuvalet_lease_wait(lease, -1);
@@ -183,7 +214,15 @@ static int set_option(const char *name, const char *text, int number)
         return gpuvalet_request_set_gpus(request, text);
     if (strcmp(name, "note") == 0)
         return gpuvalet_request_set_note(request, text);
-    if (strcmp(name, "count") == 0)
+    if (strcmp(name, "key") == 0)
+        return gpuvalet_request_set_key(request, text);
+    if (strcmp(name, "batch-job") == 0)
+        return gpuvalet_request_set_batch_job(request, number, "batcher", 0);
+    if (strcmp(name, "container") == 0)
+        return gpuvalet_request_set_container(request, number, "pod");
+    if (strcmp(name, "shared-memory") == 0)
+        gpuvalet_request_set_shared_memory(request, number);
+    else if (strcmp(name, "count") == 0)
         gpuvalet_request_set_count(request, number);
     else if (strcmp(name, "min-gib") == 0)
         gpuvalet_request_set_min_vram(request, (uint64_t)number << 30);
@@ -231,6 +270,26 @@ static int obey(const char *name, const char *text, int number)
         lease = NULL;
         return 0;
     }
+    if (strcmp(name, "detach") == 0) {
+        gpuvalet_lease_detach(lease);
+        lease = NULL;
+        return 0;
+    }
+    if (strcmp(name, "abort") == 0)
+        return gpuvalet_lease_abort(lease, text);
+    if (strcmp(name, "release-key") == 0)
+        return release_by_key(text);
+    if (strcmp(name, "pass") == 0) {
+        int r = pass_through_socket();
+        first_fd = gpuvalet_lease_fd(lease);
+        return r;
+    }
+    if (strcmp(name, "connected") == 0)
+        return gpuvalet_lease_is_connected(lease);
+    if (strcmp(name, "has-node") == 0)
+        return gpuvalet_lease_gpu_has_node(lease, number);
+    if (strcmp(name, "cause-is") == 0)
+        return strcmp(gpuvalet_lease_cause_name(lease) ? gpuvalet_lease_cause_name(lease) : "-", text) == 0;
     if (strcmp(name, "fork") == 0)
         return free_in_child();
     if (strcmp(name, "threads-wait") == 0)

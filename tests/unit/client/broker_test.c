@@ -1,4 +1,5 @@
 /* The library's threads against the worker's, in one process, which is where ThreadSanitizer can see both. */
+#include "client/lib/broker/queue.h"
 #include "client/lib/lease/lease.h"
 #include "tests/support/mock_kfd.h"
 #include "tests/support/tree.h"
