@@ -25,7 +25,7 @@ files() {
 check() {
     case $1 in
     format) files -name '*.[ch]' | xargs -0r clang-format --dry-run --Werror ;;
-    layers) python3 -m tests.tools.layers ;;
+    layers) tests/tools/build.sh default && python3 -m tests.tools.layers ;;
     shell)
         files -true | xargs -0r awk 'FNR == 1 && /^#(!.*[\/ ](ba)?sh$| shellcheck)/ { print FILENAME } { nextfile }' |
             xargs -r shellcheck --external-sources
