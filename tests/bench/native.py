@@ -20,7 +20,6 @@ RUN = pathlib.Path("/run")
 CORES = sorted(os.sched_getaffinity(0))[:2]
 PLACEMENTS = {"one core": CORES[0], "two cores": CORES[-1]}  # of the client; servers are on the first
 PATIENCE = 60
-KIND_JOB, KIND_RESERVATION = 1, 4
 RESERVER, FIRST_CROWD_UID = 61002, 62000
 
 
@@ -111,13 +110,13 @@ class Daemon(contextlib.AbstractContextManager):
     def __exit__(self, *_):
         self.stop()
 
-    def ask(self, uid, unit, kind=KIND_JOB):
+    def ask(self, uid, unit, kind="KIND_JOB"):
         os.seteuid(uid)
         try:
             self.connections.append(wire.Connection(self.socket))
         finally:
             os.seteuid(0)
-        self.connections[-1].ask(wire.ACQUIRE, wire.field(1, kind) + wire.field(3, unit.encode()))
+        self.connections[-1].ask(acquire={"kind": kind, "gpus": [unit]})
 
     def crowd(self, users, waiting_each):
         """Leases all units but the last, and lines the users up for those. A connection has one request, and requests
@@ -142,7 +141,7 @@ def requests(core, *contenders):
 
 def request():
     with Daemon("request") as daemon:
-        daemon.ask(RESERVER, "0", KIND_RESERVATION)
+        daemon.ask(RESERVER, "0", "KIND_RESERVATION")
         for placement, core in PLACEMENTS.items():
             ours, status, echo, polled, dbus, seatd = requests(
                 core, f"env={daemon.socket}", f"status={daemon.socket}", "echo=/run/echo", "echo=/run/polled",

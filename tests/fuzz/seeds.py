@@ -3,10 +3,10 @@
 import json
 import pathlib
 
-from tests.support import paths, schema, trees
+from tests.support import paths, trees
+from tests.support.schema import encode
 
 BUILD = paths.build_directory("fuzz")
-encode = schema.Schema().encode
 TOKEN = b"t" * 16
 NEVER = 2**64 - 1
 WIPE = {"vram_bytes": 1 << 37, "wiped_bytes": 1 << 36, "reserved_bytes": 1 << 35, "unwiped_bytes": 1 << 35,

@@ -97,10 +97,9 @@ class Recorder(ReliabilityTest):
         self.stop_daemon()
         stored = (self.state / "state").read_bytes()
         header, *payloads = split_records(stored)
-        today = schema.Schema()
-        records = [today.decode("stored.Record", payload) for payload in payloads]
+        records = [schema.decode("stored.Record", payload) for payload in payloads]
         # So the text stands for the very bytes.
-        self.assertEqual(join_records([header, *(today.encode("stored.Record", record) for record in records)]), stored)
+        self.assertEqual(join_records([header, *(schema.encode("stored.Record", record) for record in records)]), stored)
 
         *format_name, boot = header.decode().split()
         history = (self.state / "history.jsonl").read_text().replace(boot, "an earlier boot")

@@ -1,8 +1,13 @@
-"""Just enough of the wire protocol to send what the library never would."""
+"""A connection to the daemon with no library in between, to send what the library never would."""
 
 import socket
 
-HELLO, STATUS, ACQUIRE, ATTACH, RELEASE, EXTEND, SET_POWER, ADMIN, SESSION, ENVIRONMENT, HISTORY = range(2, 13)
+from tests.support import schema
+
+
+def request(serial=1, **body):
+    """A whole frame: request(acquire={"kind": "KIND_JOB"})."""
+    return b"\0" + schema.encode("wire.Request", {"serial": serial, **body})
 
 
 def varint(number):
@@ -10,15 +15,10 @@ def varint(number):
 
 
 def field(number, value):
-    """A number, or bytes: a string or a message."""
+    """One field that the schema would not allow, to append to a frame. The value is a number or bytes."""
     if isinstance(value, int):
         return varint(number << 3) + varint(value)
     return varint(number << 3 | 2) + varint(len(value)) + value
-
-
-def request(kind, body=b"", serial=1):
-    """A whole frame."""
-    return b"\0" + field(1, serial) + field(kind, body)
 
 
 class Connection(socket.socket):
@@ -27,10 +27,11 @@ class Connection(socket.socket):
         self.settimeout(60)
         self.connect(str(path))
         if greet:
-            self.ask(HELLO, field(1, 1))
+            self.ask(hello={"version": 1})
 
-    def ask(self, kind, body=b""):
-        self.send(request(kind, body))
+    def ask(self, **body):
+        """Returns the next frame, undecoded."""
+        self.send(request(**body))
         return self.recv(1 << 16)
 
     def last_words(self):

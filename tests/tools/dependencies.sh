@@ -6,7 +6,7 @@ build=(gcc libc6-dev make python3 meson ninja-build pkg-config clang systemd ude
     libevent-dev libprotobuf-c-dev protobuf-c-compiler libinih-dev libjson-c-dev libcmocka-dev libseccomp-dev
     clang-22 lld-22 libelf-dev libmpack-dev libpam0g-dev)
 guest=(debian-archive-keyring mmdebstrap fakeroot fakechroot e2fsprogs busybox-static cpio kmod xz-utils zstd libelf1
-    clang-tools-22 time)
+    clang-tools-22 time protobuf-compiler python3-protobuf)
 test=(git g++ zsh libclang-rt-dev llvm libjemalloc2)
 slow_tests=(build-essential debhelper lintian)
 lint=(git clang-format clang-tidy shellcheck pyflakes3 xz-utils)

@@ -147,7 +147,7 @@ class Abuse(harness.GuestTest):
                     connection.send(frame)
                 if before:
                     connection.send(b"")
-                socket.send_fds(connection, [wire.request(wire.STATUS)], [lingering.fileno()])
+                socket.send_fds(connection, [wire.request(status={})], [lingering.fileno()])
             os.kill(daemon, signal.SIGCONT)
             connection.last_words()
         self.gpuvalet("run", "--", "true", user="tenant1")

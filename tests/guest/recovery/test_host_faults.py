@@ -10,9 +10,7 @@ import socket
 from tests.guest import harness
 from tests.support import testkit, wire
 from tests.support.guest.tenants import GPU1, TenantTest, is_running
-from tests.support.wire import field
 
-REVOKE = 4
 CGROUPS = pathlib.Path("/sys/fs/cgroup")
 TASKS = CGROUPS / "gpuvalet.helpers/tasks"
 
@@ -59,10 +57,10 @@ class Holders(TenantTest):
         job = self.job_holding(0, "deaf")
         lease = self.unit(0)["leases"][0]["id"]
         waiters = []
-        for kind, body in ((wire.ADMIN, field(1, REVOKE) + field(3, lease)), (wire.RELEASE, field(1, lease)),
-                           (wire.ADMIN, field(1, REVOKE) + field(2, b"0"))):
+        for body in ({"admin": {"verb": "REVOKE", "lease": lease}}, {"release": {"lease": lease}},
+                     {"admin": {"verb": "REVOKE", "gpus": ["0"]}}):
             waiters.append(self.enterContext(wire.Connection("/run/gpuvalet/socket")))
-            waiters[-1].send(wire.request(kind, body))
+            waiters[-1].send(wire.request(**body))
             self.assertEqual(self.unit(0)["state"], "draining")
         self.assertEqual(select.select(waiters, [], [], 0)[0], [])
         job.kill()

@@ -8,10 +8,8 @@ import socket
 from tests.guest import harness
 from tests.support import testkit, wire
 from tests.support.guest import tenants
-from tests.support.wire import field
 
 SOCKET = "/run/gpuvalet/socket"
-JOB, BROKERED = 1, 3
 PYTHON = ["python3", "-c"]
 IMPORTS = "import os, socket, sys; from tests.support import wire\n"
 
@@ -19,7 +17,7 @@ IMPORTS = "import os, socket, sys; from tests.support import wire\n"
 class Descriptors(harness.GuestTest):
     def test_a_worker_s_socket_that_is_read_only_after_the_expiry_is_dead(self):
         connection = self.enterContext(wire.Connection(SOCKET))
-        connection.send(wire.request(wire.ACQUIRE, field(1, BROKERED) + field(3, b"0") + field(6, 3000)))
+        connection.send(wire.request(acquire={"kind": "KIND_BROKERED", "gpus": ["0"], "duration_ms": 3000}))
         worker = self.log.wait("acquire_vm").pid
         self.wait_journal("its time ran out")
         self.assertEqual(self.wait_state(0, "ready")["leases"], [])
@@ -32,7 +30,7 @@ class Descriptors(harness.GuestTest):
 
     def test_a_worker_inherits_nothing_of_the_daemon_s(self):
         connection = self.enterContext(wire.Connection(SOCKET))
-        connection.ask(wire.ACQUIRE, field(1, BROKERED))
+        connection.ask(acquire={"kind": "KIND_BROKERED"})
         worker = self.log.wait("acquire_vm").pid
 
         def files(pid):
@@ -42,15 +40,15 @@ class Descriptors(harness.GuestTest):
         self.wait_status(lambda now: [lease["state"] for lease in now["gpus"][0]["leases"]] == ["active"])
         self.assertIn("/dev/kfd", files(worker))
         self.assertEqual({link for link in files(worker) if "bpf" in link or link in files(self.daemon_pid())}, set())
-        connection.ask(wire.RELEASE)
+        connection.ask(release={})
 
     @testkit.slow
     def test_a_client_that_sends_its_own_socket_and_exits_loses_its_lease(self):
         client = self.spawn([*PYTHON, IMPORTS + f"""
 connection = wire.Connection({SOCKET!r})
-connection.ask(wire.ACQUIRE, wire.field(1, {JOB}) + wire.field(3, b"0"))
+connection.ask(acquire=dict(kind="KIND_JOB", gpus=["0"]))
 input()
-socket.send_fds(connection, [wire.request(wire.STATUS)], [connection.fileno()])
+socket.send_fds(connection, [wire.request(status=dict())], [connection.fileno()])
 """], user="tenant1")
         self.wait_status(lambda now: [lease["state"] for lease in now["gpus"][0]["leases"]] == ["active"])
         client.send_line()
@@ -72,7 +70,7 @@ class DescriptorsInFlight(harness.GuestTest):
         for _ in range(2):
             socket.send_fds(sender, [b"x"], [0] * 250)
         connection = self.enterContext(wire.Connection(SOCKET))
-        connection.send(wire.request(wire.ACQUIRE, field(1, BROKERED) + field(3, b"0")))
+        connection.send(wire.request(acquire={"kind": "KIND_BROKERED", "gpus": ["0"]}))
         self.assertIn(b"descriptors in flight", connection.last_words())
         harness.wait_exit(self.log.wait("acquire_vm").pid)
         self.assertEqual(self.wait_state(0, "ready")["leases"], [])
@@ -91,11 +89,11 @@ class ReusedPids(harness.GuestTest):
         opener = self.spawn([*PYTHON, f"import socket; socket.socket(fileno={connection.fileno()}).connect({SOCKET!r}); "
                              "print('connected', flush=True); input()"], user="tenant1", pass_fds=[connection.fileno()])
         opener.expect("connected")
-        connection.send(wire.request(wire.HELLO, field(1, 1)))
+        connection.send(wire.request(hello={"version": 1}))
         connection.recv(4096)
         opener.close()
         stranger = self.stranger_with(opener.pid)
-        connection.send(wire.request(wire.ACQUIRE, field(1, JOB)))
+        connection.send(wire.request(acquire={"kind": "KIND_JOB"}))
         self.assertIn(b"has exited", connection.recv(4096))
         self.assertNotIn("gpuvalet", pathlib.Path(f"/proc/{stranger.pid}/cgroup").read_text())
 

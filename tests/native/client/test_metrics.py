@@ -146,7 +146,7 @@ class Metrics(harness.DaemonTest):
 
 class Catalog(harness.DaemonTest):
     def test_every_message_id_is_in_the_catalog_and_the_docs(self):
-        ids = re.findall(r"MESSAGE_ID=(\w{32})", (paths.TOP / "daemon/server/audit.c").read_text())
+        ids = set(re.findall(r"MESSAGE_ID=(\w{32})", paths.built("gpuvaletd").read_text(errors="replace")))
         self.assertGreaterEqual(len(ids), 5)
         catalog = (paths.TOP / "systemd/gpuvalet.catalog").read_text()
         tree = self.tree(0)

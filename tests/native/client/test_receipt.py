@@ -7,8 +7,8 @@ import pathlib
 import socket
 import threading
 
-from tests.native.daemon.test_reliability import ADA, BRIAN, WIRE, ReliabilityTest, needs_root
-from tests.support import paths
+from tests.native.daemon.test_reliability import ADA, BRIAN, ReliabilityTest, needs_root
+from tests.support import paths, schema
 from tests.support.lease_driver import NATIVE, LeaseDriver
 
 GIB = 1 << 30
@@ -215,8 +215,8 @@ class Wipes(ReliabilityTest):
                     return
                 with connection:
                     while frame := connection.recv(1 << 16):
-                        reply = {"serial": WIRE.decode("wire.Request", frame[1:])["serial"], "hello": {"version": 1}}
-                        connection.send(b"\0" + WIRE.encode("wire.Reply", {**reply, "status": status}))
+                        reply = {"serial": schema.decode("wire.Request", frame[1:])["serial"], "hello": {"version": 1}}
+                        connection.send(b"\0" + schema.encode("wire.Reply", {**reply, "status": status}))
 
         self.stop_daemon()
         self.socket.unlink(missing_ok=True)

@@ -45,21 +45,20 @@ class Releases(ReliabilityTest):
         for directory in self.each_release():
             promised = (directory / "schema.txt").read_text().splitlines()
             self.assertEqual(set(promised) - set(today), set())
-            messages = schema.Schema(promised).messages
+            messages = {line.split()[0].rpartition(".")[0] for line in promised}
             self.assertEqual([line for line in set(today) - set(promised)
                               if " required " in line and line.split()[0].rpartition(".")[0] in messages], [])
 
     def test_no_message_contains_itself(self):
         """protobuf-c has no limit on depth."""
-        messages = schema.Schema().messages
+        def descend(message, outer):
+            self.assertNotIn(message.full_name, outer)
+            for field in message.fields:
+                if field.message_type:
+                    descend(field.message_type, [*outer, message.full_name])
 
-        def descend(name, outer):
-            self.assertNotIn(name, outer)
-            for field in messages.get(name, {}).values():
-                descend(field.type, [*outer, name])
-
-        for name in messages:
-            descend(name, [])
+        for message in schema.classes().values():
+            descend(message.DESCRIPTOR, [])
 
     def test_no_function_or_constant_of_the_library_has_changed(self):
         for directory in self.each_release():
@@ -84,10 +83,9 @@ class Releases(ReliabilityTest):
         self.root = release.make_tree(self)
         boot = pathlib.Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         for directory in self.each_release():
-            then = schema.Schema((directory / "schema.txt").read_text().splitlines())
             self.move_to_this_boot(state := release.from_json(directory / "state.json"))
             (self.state / "state").write_bytes(release.join_records(
-                [f"{state['format']} {boot}".encode(), *(then.encode("stored.Record", one) for one in state["records"])]))
+                [f"{state['format']} {boot}".encode(), *(schema.encode("stored.Record", one) for one in state["records"])]))
             shutil.copy(directory / "gpuvalet.conf", self.config)
             self.start_daemon()
             self.assertNotIn("damaged", self.daemon_log())
@@ -99,24 +97,23 @@ class Releases(ReliabilityTest):
             self.stop_daemon()
             # It has written each record anew, from what it understood.
             _, *payloads = release.split_records((self.state / "state").read_bytes())
-            self.assert_within(state["records"], [schema.Schema().decode("stored.Record", one) for one in payloads],
+            self.assert_within(state["records"], [schema.decode("stored.Record", one) for one in payloads],
                                ignored=("next_lease_id", "since"))
 
     def test_of_an_older_canarys_verdicts_only_a_survival_stands(self):
         verified, survived = 1, 3
-        today = schema.Schema()
         self.start_daemon()
         for verdict, older, expected in ((verified, False, "verified"), (verified, True, "unverified"),
                                          (survived, True, "failed")):
             self.stop_daemon()
             header, *payloads = release.split_records((self.state / "state").read_bytes())
-            records = [today.decode("stored.Record", one) for one in payloads]
+            records = [schema.decode("stored.Record", one) for one in payloads]
             for proof in (record["unit"]["proof"] for record in records if "unit" in record):
                 proof["verdict"] = verdict
                 if older:
                     del proof["canary_version"]
             (self.state / "state").write_bytes(release.join_records(
-                [header, *(today.encode("stored.Record", one) for one in records)]))
+                [header, *(schema.encode("stored.Record", one) for one in records)]))
             self.start_daemon()
             self.assertEqual(self.unit(0)["verification"], expected)
 

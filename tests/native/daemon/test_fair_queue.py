@@ -6,7 +6,6 @@ import unittest
 
 from tests.native import harness
 from tests.support import wire
-from tests.support.wire import field
 
 
 @unittest.skipUnless(os.geteuid() == 0, "only root can connect as two users")
@@ -24,8 +23,8 @@ class Turns(harness.DaemonTest):
         self.daemon.send_signal(signal.SIGSTOP)
         os.waitid(os.P_PID, self.daemon.pid, os.WSTOPPED)
         for connection in connections:
-            gpu = b"1" if connection is connections[-1] else b"0"
-            connection.send(wire.request(wire.ACQUIRE, field(1, 1) + field(3, gpu)))
+            gpu = "1" if connection is connections[-1] else "0"
+            connection.send(wire.request(acquire={"kind": "KIND_JOB", "gpus": [gpu]}))
         self.daemon.send_signal(signal.SIGCONT)
         for connection in connections:
             self.assertTrue(connection.recv(1 << 16))

@@ -5,7 +5,6 @@ import os
 
 from tests.native.accounts import ADA, ADAS, BRIAN, CLEO, CLEOS, ROOTS, AccountsTest, as_user
 from tests.support import wire
-from tests.support.wire import field
 
 ROOTLESS = ["unshare", "--user", "--map-root-user"]
 
@@ -53,8 +52,8 @@ class SubordinateUids(AccountsTest):
         self.hold("-n", "2")
         for uid in ADAS, ADAS + 1, ADA, BRIAN, ADAS + 2:
             connection = self.connect(uid)
-            connection.ask(wire.HELLO, field(1, 1))
-            answer = connection.ask(wire.ACQUIRE, field(1, 1))
+            connection.ask(hello={"version": 1})
+            answer = connection.ask(acquire={"kind": "KIND_JOB"})
         self.assertIn(b"ada already has 3 leases", answer)
         self.assertIn(b"ada already has 4 connections", self.connect(ADAS + 3).last_words())
         self.assertEqual([lease["uid"] for lease in self.status()["waiting"]], [ADAS, BRIAN, ADAS + 1, ADA])

@@ -16,7 +16,6 @@ from tests.support import paths, schema, testkit, wire
 from tests.support.lease_driver import NATIVE, LeaseDriver
 from tests.support.testkit import TIMEOUT
 
-WIRE = schema.Schema()
 ADA, BRIAN = 61001, 61002
 needs_root = unittest.skipUnless(os.geteuid() == 0, "it connects as other users")
 
@@ -31,7 +30,7 @@ class Client(wire.Connection):
         return client
 
     def post(self, **body):
-        self.send(b"\0" + WIRE.encode("wire.Request", {"serial": 1, **body}))
+        self.send(wire.request(**body))
 
     def receive(self):
         frames = []
@@ -40,7 +39,7 @@ class Client(wire.Connection):
                 frames.append(self.recv(1 << 16))
             if frames and not frames[-1]:
                 return None
-        return WIRE.decode("wire.Reply", b"".join(frame[1:] for frame in frames))
+        return schema.decode("wire.Reply", b"".join(frame[1:] for frame in frames))
 
     def call(self, **body):
         """The reply, or the event that says why there is none."""
@@ -256,7 +255,7 @@ class Clients(ReliabilityTest):
     def test_one_that_never_reads_is_dropped_while_others_are_served(self):
         before = self.at_rest()
         deaf, bystander = self.connect(), self.connect()
-        request = b"\0" + WIRE.encode("wire.Request", {"serial": 1, "status": {}})
+        request = wire.request(status={})
         with self.assertRaises((BrokenPipeError, ConnectionResetError)):
             for count in range(1000000):
                 deaf.send(request)

@@ -126,7 +126,7 @@ class BadRequests(harness.DaemonTest):
 
     def test_each_ends_its_own_connection_only(self):
         job, bystander = self.hold(), self.connect()
-        status, acquire = wire.request(wire.STATUS), wire.request(wire.ACQUIRE, field(1, 1) + field(3, b"0"))
+        status, acquire = wire.request(status={}), wire.request(acquire={"kind": "KIND_JOB", "gpus": ["0"]})
         for name, greet, frames, words in (
             ("no message", True, [b"\0\xff\xff\xff"], b"no gpuvalet request"),
             ("only flags", True, [b"\0"], b"no gpuvalet request"),
@@ -135,10 +135,10 @@ class BadRequests(harness.DaemonTest):
             ("in pieces", True, [b"\1" + status[1:]], b"4096 bytes at most"),
             ("oversized", True, [status + field(99, bytes(60000))], b"4096 bytes at most"),
             ("swelling", True, [status + field(15, 0) * 2000], b"no gpuvalet request"),
-            ("serial 0", True, [wire.request(wire.STATUS, serial=0)], b"no gpuvalet request"),
+            ("serial 0", True, [wire.request(status={}, serial=0)], b"no gpuvalet request"),
             ("before Hello", False, [status], b"starts with Hello"),
-            ("Hello twice", True, [wire.request(wire.HELLO, field(1, 1))], b"starts with Hello"),
-            ("power before a lease", True, [wire.request(wire.SET_POWER, field(1, 1))], b"Acquire first"),
+            ("Hello twice", True, [wire.request(hello={"version": 1})], b"starts with Hello"),
+            ("power before a lease", True, [wire.request(set_power={"level": "POWER_STANDARD"})], b"Acquire first"),
             ("two leases", True, [acquire, acquire], b"one lease at most"),
         ):
             with self.subTest(name):
@@ -146,7 +146,7 @@ class BadRequests(harness.DaemonTest):
                 for frame in frames:
                     connection.send(frame)
                 self.assertIn(words, connection.last_words())
-                self.assertIn(b"0000:01:00.0", bystander.ask(wire.STATUS))
+                self.assertIn(b"0000:01:00.0", bystander.ask(status={}))
         self.assertEqual(self.status()["waiting"], [])
         self.assertEqual(job.finish(), 0)
 
@@ -156,7 +156,7 @@ class BadRequests(harness.DaemonTest):
         for count in (1, 2, 253):
             connection = self.connect()
             try:
-                socket.send_fds(connection, [wire.request(wire.STATUS)], [writer] * count)
+                socket.send_fds(connection, [wire.request(status={})], [writer] * count)
                 self.assertIn(b"descriptors", connection.last_words())
             except PermissionError:
                 pass  # from Linux 6.16 the kernel refuses them for the daemon
@@ -165,21 +165,27 @@ class BadRequests(harness.DaemonTest):
 
     def test_wrong_values_get_an_answer_and_keep_the_connection(self):
         connection = self.connect()
-        for kind, body, words in (
-            (wire.ACQUIRE, field(1, 77), b"unknown kind"),
-            (wire.ACQUIRE, field(1, 6), b"unknown kind"),
-            (wire.ACQUIRE, field(1, 1) + field(2, 0), b"at least one"),
-            (wire.ACQUIRE, field(1, 1) + field(2, 2**32 - 1), b"this host has 2"),
-            (wire.ACQUIRE, field(1, 1) + field(7, 9), b"unknown power level"),
-            (wire.ACQUIRE, field(1, 1) + field(3, b"../../dev/dri/renderD128"), b"there is no GPU"),
-            (wire.ACQUIRE, field(1, 1) + field(3, b"99999999999999999999"), b"there is no GPU"),
-            (wire.ACQUIRE, field(1, 1) + field(8, b"n" * 201), b"200 at most"),
-            (wire.ATTACH, field(1, 1) + field(2, b"guess"), b"not its token"),
-            (wire.ADMIN, field(1, 99), b"does not know"),
-            (99, b"", b"does not know that request"),
+
+        def acquire(**options):
+            return wire.request(acquire={"kind": "KIND_JOB", **options})
+
+        # The schema has no name for these values, so they are written by number: acquire is field 4, and admin 9.
+        for frame, words in (
+            (wire.request() + field(4, field(1, 77)), b"unknown kind"),
+            (acquire(kind="KIND_SERVICE"), b"unknown kind"),
+            (acquire(count=0), b"at least one"),
+            (acquire(count=2**32 - 1), b"this host has 2"),
+            (wire.request() + field(4, field(1, 1) + field(7, 9)), b"unknown power level"),
+            (acquire(gpus=["../../dev/dri/renderD128"]), b"there is no GPU"),
+            (acquire(gpus=["99999999999999999999"]), b"there is no GPU"),
+            (acquire(note="n" * 201), b"200 at most"),
+            (wire.request(attach={"lease": 1, "token": b"guess"}), b"not its token"),
+            (wire.request() + field(9, field(1, 99)), b"does not know"),
+            (wire.request() + field(99, b""), b"does not know that request"),
         ):
             with self.subTest(words):
-                self.assertIn(words, connection.ask(kind, body))
+                connection.send(frame)
+                self.assertIn(words, connection.recv(1 << 16))
 
 
 class Limits(harness.DaemonTest):
