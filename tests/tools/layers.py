@@ -15,6 +15,72 @@ from tests.support import paths
 # only those listed before it, whatever a pattern matches. All may use common/base.
 LAYERS = """
 common/base
+common/probe
+proto/ring
+proto                       +protobuf
+
+# gpuvalet-worker and kfd-smoke
+daemon/worker/shaders
+daemon/worker/kfd/compat/drm
+daemon/worker/kfd           common/probe proto/ring daemon/worker/kfd/* +drm
+daemon/worker/code          proto/ring daemon/worker/kfd daemon/worker/shaders +elf +mpack
+daemon/worker/relay         proto/ring daemon/worker/kfd
+daemon/worker/sandbox       proto daemon/worker/kfd +seccomp
+daemon/worker/clean         proto daemon/worker/kfd daemon/worker/code daemon/worker/shaders
+daemon/worker/server        proto* daemon/worker/kfd daemon/worker/code daemon/worker/relay daemon/worker/sandbox
+daemon/worker               proto daemon/worker/*
+daemon/worker/smoke         common/probe proto* daemon/worker/*
+
+# gpuvaletd: its decisions, the kernel's interfaces, and the code that runs in a child
+daemon/policy/model
+daemon/policy               daemon/policy/model
+daemon/policy/container     daemon/policy*
+daemon/policy/transition    daemon/policy*
+daemon/policy/scheduler     daemon/policy*
+daemon/host/process
+daemon/host/udev            common/probe
+daemon/host/gate            common/probe daemon/host/* +bpf
+daemon/host/holders         common/probe proto daemon/host/*
+daemon/host/gpu             common/probe daemon/host/* +drm
+daemon/config               common/probe daemon/policy* +inih
+daemon/store                proto +protobuf
+daemon/tasks                common/probe proto daemon/policy* daemon/host/* daemon/config daemon/store +json
+
+# gpuvaletd: the code that runs on the event loop
+daemon/loop                 daemon/host/process +event
+daemon/ipc                  proto daemon/host/process daemon/config daemon/loop +event +systemd
+daemon/state                common/probe proto daemon/policy* daemon/host/* daemon/config daemon/store daemon/loop +event
+daemon/report               common/probe proto daemon/policy* daemon/config daemon/store daemon/loop daemon/state +protobuf
+daemon/engine               common/probe proto daemon/policy* daemon/host/* daemon/config daemon/store daemon/tasks*
+                            daemon/loop daemon/state daemon/report +event +systemd
+daemon/providers            proto daemon/policy* daemon/host/process daemon/config daemon/tasks* daemon/loop daemon/state
+                            daemon/report daemon/engine*
+daemon/api                  common/probe proto daemon/policy* daemon/host/* daemon/config daemon/store daemon/tasks*
+                            daemon/loop daemon/ipc daemon/state daemon/report daemon/engine* daemon/providers +event
+daemon                      common/probe proto daemon/[!w]* +event +systemd
+
+# libgpuvalet. Others reach it through client/lib/include alone.
+client/ipc                  proto
+client/lib/include
+client/lib/lease            proto client/ipc client/lib/include
+client/lib/broker           proto* client/ipc client/lib/*
+client/lib                  proto client/ipc client/lib/*
+
+# The hooks and the command line
+client/align
+client/examples             client/lib/include
+client/output               proto client/ipc client/lib/include +json
+client/pam                  proto client/ipc +pam
+client/slurm                proto client/ipc client/lib/include client/output
+client/container            client/ipc client/lib/include client/output +json
+client/cli/options          proto client/ipc client/output
+client/cli/status           proto client/ipc client/output client/cli/options +json
+client/cli/history          proto client/ipc client/output client/cli/options
+client/cli/doctor           proto client/ipc client/output client/cli/options common/probe
+client/cli/admin            proto client/ipc client/output client/cli/options client/slurm
+client/cli/selftest         proto client/ipc client/output client/cli/options client/lib/include
+client/cli/lease            proto client/ipc client/output client/cli/options client/lib/include client/cli/doctor
+client/cli                  client/output client/cli/*
 """
 
 # Each library: how its headers' names begin, and how its symbols begin.
@@ -32,6 +98,7 @@ LIBRARIES = {
     "systemd": ("systemd/", "sd_"),
 }
 
+LIBRARY = "client/lib"  # a call of its public functions counts as a use of its public header
 MOST_FILES = 20
 # A lease's transitions and a device's call each other.
 MAY_HAVE_CYCLES = "daemon/policy/transition"
@@ -127,6 +194,8 @@ class Product:
             usable = allowed.get(os.path.dirname(file), ())
             target = max(sorted(self.definitions.get(name, ())), default=library_of(name, 1),
                          key=lambda other: (os.path.dirname(other) in usable, len(os.path.commonpath([file, other]))))
+            if name.startswith("gpuvalet_") and target and within(target, LIBRARY) and not within(file, LIBRARY):
+                target = f"{LIBRARY}/include/gpuvalet.h"
             if target:
                 yield Use(file, target, name)
 

@@ -63,6 +63,12 @@ class Layers(unittest.TestCase):
         self.assert_caught("daemon/tasks/ may not use daemon/loop", {"daemon/tasks/x.h": '#include "../loop/loop.h"'})
         self.assert_caught("daemon/tasks/ may not use daemon/loop (loop)", {"daemon/tasks/x.c": calling("loop")})
 
+    def test_libgpuvalet_is_reached_by_its_public_functions_alone(self):
+        table = LAYERS + "client/lib/include\nclient/lib\nclient/cli client/lib/include"
+        library = {"client/lib/include/gpuvalet.h": "", "client/lib/lib.c": "void gpuvalet_a(void) {} void inner(void) {}"}
+        self.assertEqual(self.violations({**library, "client/cli/x.c": calling("gpuvalet_a")}, table), [])
+        self.assert_caught("may not use client/lib (inner)", {**library, "client/cli/x.c": calling("inner")}, table=table)
+
     def test_a_library_that_is_not_allowed(self):
         self.assert_caught("may not use +event (event2/event.h)", {"daemon/tasks/x.h": "#include <event2/event.h>"})
         self.assert_caught("may not use +event (event_add)", {"daemon/tasks/x.c": calling("event_add")})
