@@ -1,4 +1,4 @@
-/* One emulated GPU, and the chip that it is an instance of. docs/emulator.md says what is modelled. */
+/* One emulated GPU, and the chip that it is an instance of. docs/dev/emulator.md says what is modelled. */
 #ifndef EMULATOR_GPU_H
 #define EMULATOR_GPU_H
 

@@ -1,4 +1,4 @@
-/* What the GPUs did, as lines of `NUMBER EVENT key=value ...`. docs/emulator.md lists the events. */
+/* What the GPUs did, as lines of `NUMBER EVENT key=value ...`. gpu_log.py lists the events. */
 #ifndef EMULATOR_LOG_H
 #define EMULATOR_LOG_H
 

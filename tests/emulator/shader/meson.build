@@ -3,7 +3,7 @@ interpreter_flags = get_option('b_sanitize') == 'none' and cc.get_id() == 'gcc' 
 interpreter = declare_dependency(include_directories: top, dependencies: cc.find_library('m'),
   link_with: static_library('interpreter', 'access.c', 'chip.c', 'launch.c', 'memory.c', 'opcodes.c', 'place.c',
     'scalar.c', 'schedule.c', 'vector.c', 'vector_decode.c', 'vector_moves.c', 'wave.c',
-    c_args: interpreter_flags, include_directories: top))
+    c_args: interpreter_flags, include_directories: top, build_by_default: false))
 
 # Kernels that test it. Without -w, clang warns of the LDS in its own unused copy of a kernel's body.
 sample_objects = []

@@ -1,4 +1,4 @@
-/* Inside the shader interpreter. docs/interpreter.md says what it models. */
+/* Inside the shader interpreter. docs/dev/emulator.md says what it models. */
 #ifndef SHADER_H
 #define SHADER_H
 

@@ -1,4 +1,4 @@
-"""Who calls the real driver, as programs/driver_trace.bpf.c records it. docs/emulator.md lists the events."""
+"""Who calls the real driver, as programs/driver_trace.bpf.c records it. gpu_log.py lists the events."""
 
 import ctypes
 import glob

@@ -1,4 +1,46 @@
-"""The emulated GPUs' own log and their faults, with the calls to the driver merged in. See docs/emulator.md."""
+"""The emulated GPUs' own log and their faults, with the calls to the driver merged in.
+
+The GPUs' events, with their keys besides pci. The first five entries also have partition, engine, doorbell and pasid,
+and the pid and uid of that PASID's owner.
+    work (bytes, and items for a kernel): A process's queue ran packets, or a kernel ring began its submission. It is
+        logged before a fence shows it.
+    waves_ended, waves_saved, waves_restored: A kernel ends, is preempted, or goes on.
+    process_switch (cleaned, why): Under isolation, another process gets the partition.
+    vm_fault, bad_packet, bad_shader (address; header; why, pc, encoding): A queue stops.
+    preemption_failed, queue_reset: A queue would not stop, or was reset alone.
+    clean_start, clean (partition; cleaned, why): The cleaner's packet reaches a partition's first XCC, or has run on
+        its last. why is firmware, noop, waves or -.
+    clock (min, max, memory, determinism): A clock limit is set.
+    partition (count): The GPU is partitioned.
+    reset (failed): The GPU is reset.
+    sleep, wake: Runtime power management switches a Radeon off or on.
+    unplug, plug: The unplugged fault begins or ends.
+
+Calls to the driver, with their keys besides pid, uid and ms:
+    open, close (pci, partition, node): A DRM file is opened, or its last reference goes.
+    kfd_open, kfd_release: /dev/kfd is opened; KFD has destroyed the queues of a process that exited.
+    acquire_vm, xnack (pci, partition; enabled): Those ioctls return.
+    queue_create, queue_destroy, pause, resume (pci, partition, type, queue): Those ioctls return. A DRM user queue has
+        only queue_create, with type=user and page_uses: how many queues its doorbell page has had.
+    isolation (pci, partition, value): enforce_isolation was written.
+    power (pci, level, errno): power_dpm_force_performance_level was written.
+    write_begin, write_end (pci, file, errno): Around a write to run_cleaner_shader or current_compute_partition.
+
+Faults:
+    cleaner_noop: The cleaner's packet completes and cleans nothing.
+    cleaner_hang: The cleaner's packet waits.
+    wipe_noop: The fills with which the driver clears VRAM write nothing.
+    fill_noop, gds_noop: A process's job on a kernel ring writes no zeroes to memory, or to GDS.
+    ring_hang: A process's submission to a kernel ring waits.
+    hung_queue: The value is a PASID. That process's queues cannot be preempted while they have work.
+    scheduler_hang: The scheduler does not answer a request to unmap queues.
+    user_queue_noop: MES accepts a DRM user queue and never maps it.
+    clocks_refused: The power controller refuses every clock limit.
+    reset_fails: The power controller refuses a reset.
+    unplugged: Registers and the configuration space read as all ones, and no queue runs.
+
+The command `find PCI WORD` logs how many pages of VRAM begin with that word, and how often it is in GDS.
+"""
 
 import collections
 import functools
