@@ -30,14 +30,27 @@ fuzz_targets = {
   'words': {'with': ['output.c'], 'uses': [client, probe]},
 }
 
+# These are compiled once, and not for each target.
+shared_sources = ['driver.c', 'users.c', 'mutate.c', 'output.c']
+shared = static_library('fuzz_shared', shared_sources, dependencies: proto, build_by_default: false)
+
 fuzzers = []
 foreach name, target : fuzz_targets
   link_args = fuzzing ? ['-fsanitize=fuzzer'] : []
   foreach mock : everywhere + target.get('mocks', [])
     link_args += '-Wl,--wrap=' + mock
   endforeach
-  fuzzers += executable(name, 'targets' / name + '.c', 'driver.c', 'users.c', target.get('with', []),
-    objects: target.get('objects', []), dependencies: [proto, target['uses']], link_args: link_args,
+  sources = ['targets' / name + '.c']
+  objects = []
+  foreach source : ['driver.c', 'users.c'] + target.get('with', [])
+    if source in shared_sources
+      objects += shared.extract_objects(source)
+    else
+      sources += source
+    endif
+  endforeach
+  fuzzers += executable(name, sources,
+    objects: [objects, target.get('objects', [])], dependencies: [proto, target['uses']], link_args: link_args,
     build_by_default: false)
 endforeach
 alias_target('fuzzers', fuzzers)
