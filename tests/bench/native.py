@@ -23,6 +23,10 @@ PATIENCE = 60
 RESERVER, FIRST_CROWD_UID = 61002, 62000
 
 
+def program(name):
+    return paths.built(name, "default")
+
+
 def on_core(core):
     return {"preexec_fn": lambda: os.sched_setaffinity(0, {core})}
 
@@ -48,14 +52,14 @@ def isolate():
         pathlib.Path("/proc/self/autogroup").write_text(str(os.nice(0)))
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
-    subprocess.Popen([paths.built("bench-server", "default"), "sink"], stdin=bound(RUN / "systemd/journal/socket", socket.SOCK_DGRAM))
+    subprocess.Popen([program("bench-server"), "sink"], stdin=bound(RUN / "systemd/journal/socket", socket.SOCK_DGRAM))
 
 
 def start_peers(peers):
     """They last as long as the namespace."""
     pinned = on_core(CORES[0])
     for mode in ("echo", "polled", "stored"):
-        subprocess.Popen([paths.built("bench-server", "default"), mode], stdin=bound(RUN / mode, socket.SOCK_SEQPACKET),
+        subprocess.Popen([program("bench-server"), mode], stdin=bound(RUN / mode, socket.SOCK_SEQPACKET),
                          stdout=open(RUN / f"{mode}.records", "w"), **pinned)
 
     ready, announce = os.pipe()
@@ -93,7 +97,7 @@ class Daemon(contextlib.AbstractContextManager):
     def start(self):
         stderr = os.fstat(sys.stderr.fileno())
         self.process = subprocess.Popen(
-            [paths.built("gpuvaletd", "default"), "--config", self.directory / "conf", "--socket", self.socket,
+            [program("gpuvaletd"), "--config", self.directory / "conf", "--socket", self.socket,
              "--state-dir", self.directory / "state", "--root", self.directory / "root"],
             env={"NOTIFY_SOCKET": self.directory / "notify", "WATCHDOG_USEC": "30000000",
                  "JOURNAL_STREAM": f"{stderr.st_dev}:{stderr.st_ino}"})
@@ -129,14 +133,14 @@ class Daemon(contextlib.AbstractContextManager):
             self.start()
             for number in range(users):
                 self.ask(FIRST_CROWD_UID + number, taken[(number + turn) % len(taken)])
-        status = subprocess.run([paths.built("gpuvalet", "default"), "status", "--json"], env={"GPUVALET_SOCKET": self.socket},
+        status = subprocess.run([program("gpuvalet"), "status", "--json"], env={"GPUVALET_SOCKET": self.socket},
                                 stdout=subprocess.PIPE, check=True).stdout
         if (waiting := len(json.loads(status)["waiting"])) != users * waiting_each:
             sys.exit(f"{waiting} requests wait, and {users * waiting_each} should")
 
 
 def requests(core, *contenders):
-    return measure(paths.built("bench-requests", "default"), *contenders, **on_core(core))
+    return measure(program("bench-requests"), *contenders, **on_core(core))
 
 
 def request():
@@ -177,19 +181,19 @@ def flood():
     for kind, words in (("50", "status on 50 connections"), ("1000", "status on 1,000 connections"),
                         ("leases", "leases and releases"), ("connections", "connections that wait for no answer")):
         with Daemon(f"flood-{kind}") as daemon:
-            status, revoke, flooded_status, flooded_revoke, rate = measure(paths.built("bench-flood", "default"), daemon.socket, kind,
+            status, revoke, flooded_status, flooded_revoke, rate = measure(program("bench-flood"), daemon.socket, kind,
                                                                            **on_core(CORES[1]))
         compare(f"`status` in a flood of {words} ({rate:,} a second)", flooded_status, "In quiet", status, 2, "p99")
         compare("`revoke` in the same", flooded_revoke, "In quiet", revoke, 2, "p99")
 
 
 def doorbell():
-    program = paths.built("bench-doorbell", "default")
-    relay, line = measure(program, "awake")
+    binary = program("bench-doorbell")
+    relay, line = measure(binary, "awake")
     compare("A relayed doorbell, relay awake", relay, "One cache line, one way", line, 1.5)
-    calls, = measure(program, "calls")
+    calls, = measure(binary, "calls")
     report("System calls in 1,000 such rings", f"{calls.median} / {calls.p99}", "", "", "", "0", calls.median == 0)
-    relay, wake_up = measure(program, "asleep")
+    relay, wake_up = measure(binary, "asleep")
     compare("A relayed doorbell, relay asleep", relay, "Bare eventfd wake-up", wake_up, 1.2)
 
 
@@ -205,7 +209,7 @@ def run_history(daemon, options, uid):
 
 
 def history():
-    shutil.copy(paths.built("gpuvalet", "default"), RUN)  # where another user can run it
+    shutil.copy(program("gpuvalet"), RUN)  # where another user can run it
     shutil.copy(paths.library("default"), RUN / "libgpuvalet.so.0")
     with Daemon("history") as daemon:
         daemon.stop()

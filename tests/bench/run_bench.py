@@ -1,4 +1,4 @@
-"""./dev bench: runs gpuvalet side by side with its floors and peers, and prints the tables of docs/performance.md."""
+"""./dev bench: runs gpuvalet side by side with its floors and peers, and prints the tables of docs/dev/performance.md."""
 
 import argparse
 import json

@@ -292,7 +292,7 @@ class GuestTest(testkit.TestCase):
                     self.take_baseline(state)
                 if state == GuestTest._baseline:
                     return
-        # With the verdicts in it, the state from before saves a canary on each GPU.
+        # The stored state says that cleaning was verified, which saves a canary on each GPU.
         if GuestTest._baseline_state and not GuestTest._driver_spoiled:
             self.reset(start=False)
             STATE.parent.mkdir()

@@ -1,4 +1,4 @@
-"""The base of the native tests: the real daemon, keeping only the books, on a sysfs tree.
+"""The base of the native tests: the real daemon, with no gate and no cleaning, on a sysfs tree.
 
 testkit.TestCase has the rest of its methods.
 """

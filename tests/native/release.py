@@ -15,7 +15,7 @@ import time
 import unittest
 
 from tests.native import harness
-from tests.native.daemon.test_reliability import ADA, BRIAN, ReliabilityTest
+from tests.native.clients import ADA, BRIAN, ClientTest
 from tests.support import paths, schema
 
 RELEASES = pathlib.Path(__file__).resolve().parent / "releases"
@@ -69,7 +69,7 @@ def make_tree(case):
     return tree
 
 
-class Recorder(ReliabilityTest):
+class Recorder(ClientTest):
     def lease(self, uid=None, **options):
         client = self.connect(uid, [4242] if uid else ())
         self.assertIn("leases", reply := client.acquire(**options), reply)

@@ -1,6 +1,5 @@
 """The project's .proto files, through protoc and python3-protobuf. Messages are dictionaries, and enums are names."""
 
-import functools
 import pathlib
 import subprocess
 import tempfile
@@ -15,7 +14,7 @@ IN_GUEST = pathlib.Path("/opt/gpuvalet/descriptors")
 Field = descriptor_pb2.FieldDescriptorProto
 
 
-def descriptors():
+def read_descriptors():
     if paths.TOP == IN_GUEST.parent:
         return IN_GUEST.read_bytes()
     with tempfile.NamedTemporaryFile() as output:
@@ -24,15 +23,10 @@ def descriptors():
         return pathlib.Path(output.name).read_bytes()
 
 
-@functools.cache
-def files():
-    return descriptor_pb2.FileDescriptorSet.FromString(descriptors()).file
-
-
-@functools.cache
-def classes():
-    """The class of each message, by a name such as "wire.Request"."""
-    return message_factory.GetMessages(files())
+# Loaded at once, as a test may first send a message while it is a user who cannot read the source.
+DESCRIPTORS = read_descriptors()
+PARSED = descriptor_pb2.FileDescriptorSet.FromString(DESCRIPTORS).file
+CLASSES = message_factory.GetMessages(PARSED)  # by names such as "wire.Request"
 
 
 def listing():
@@ -48,7 +42,7 @@ def listing():
                 kind = field.type_name.lstrip(".") or Field.Type.Name(field.type).removeprefix("TYPE_").lower()
                 yield f"{scope}.{message.name}.{field.name} {field.number} {label} {kind}"
 
-    return [line for file in files() for line in describe(file.package, file.enum_type, file.message_type)]
+    return [line for file in PARSED for line in describe(file.package, file.enum_type, file.message_type)]
 
 
 def fill_required(message):
@@ -67,7 +61,7 @@ def fill_required(message):
 
 def encode(name, values):
     """A required field that is left out has its default."""
-    return fill_required(classes()[name](**values)).SerializeToString()
+    return fill_required(CLASSES[name](**values)).SerializeToString()
 
 
 def to_dictionary(message):
@@ -82,7 +76,7 @@ def to_dictionary(message):
 
 def decode(name, data):
     """Every field in the data must be one that the schema has."""
-    message = classes()[name].FromString(data)
+    message = CLASSES[name].FromString(data)
     size = message.ByteSize()
     message.DiscardUnknownFields()
     if message.ByteSize() != size:

@@ -25,7 +25,7 @@ SLOW_WEIGHT = 8  # about how many ordinary cases take as long as a slow one
 BOOT_WEIGHT = 4  # or as a boot does for each GPU
 
 
-class Tally:
+class Results:
     def __init__(self):
         self.counts = collections.Counter()
         self.failures = []
@@ -64,7 +64,7 @@ class Tally:
         return 1 if self.failures else 0
 
 
-tally = Tally()
+results = Results()
 
 
 def run_unit_program(test, pattern):
@@ -74,11 +74,11 @@ def run_unit_program(test, pattern):
                           stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     cases = re.findall(r"\[ RUN      \] ([^\n]*)\n(.*?)\[ +(OK|FAILED|SKIPPED) +\] \1$", done.stdout, re.S | re.M)
     outcomes = {"OK": "passed", "FAILED": "failed", "SKIPPED": "skipped"}
-    for name, output, verdict in cases:
-        if verdict == "FAILED" or pattern.search(f"{test['name']}.{name}"):
-            tally.add(where, name, outcomes[verdict], output if verdict != "OK" else None)
-    if not cases or done.returncode and not any(verdict == "FAILED" for _, _, verdict in cases):
-        tally.add(where, f"exit status {done.returncode}", "failed", done.stdout[-6000:])
+    for name, output, word in cases:
+        if word == "FAILED" or pattern.search(f"{test['name']}.{name}"):
+            results.add(where, name, outcomes[word], output if word != "OK" else None)
+    if not cases or done.returncode and not any(word == "FAILED" for _, _, word in cases):
+        results.add(where, f"exit status {done.returncode}", "failed", done.stdout[-6000:])
 
 
 def run_unit(pattern):
@@ -99,7 +99,7 @@ def run_on_host(suite, names):
     guest.build(BUILDS[suite])
     with subprocess.Popen(["timeout", str(JOB_TIMEOUT), sys.executable, *CASES, suite, *names], stdin=subprocess.DEVNULL,
                           stdout=subprocess.PIPE, env={**os.environ, **SANITIZER_OPTIONS}) as runner:
-        tally.add_reports(suite, names, runner.stdout)
+        results.add_reports(suite, names, runner.stdout)
 
 
 def host_jobs(cases):
@@ -120,7 +120,7 @@ def run_guest(boot, bare, cases):
         except guest.Failure as error:
             for case in cases:
                 if name in case["volumes"]:
-                    tally.add(where, case["name"], "skipped" if error.status == os.EX_UNAVAILABLE else "failed",
+                    results.add(where, case["name"], "skipped" if error.status == os.EX_UNAVAILABLE else "failed",
                               str(error))
             cases = [case for case in cases if name not in case["volumes"]]
     names = [case["name"] for case in cases]
@@ -128,7 +128,7 @@ def run_guest(boot, bare, cases):
         script = f"exec python3 {' '.join(CASES)} guest {' '.join(names)}"
         with guest.Guest(machine, kernel, script.encode(), bare, volumes, capture=True,
                          timeout=JOB_TIMEOUT) as running:
-            tally.add_reports(where, names, running.output)
+            results.add_reports(where, names, running.output)
             running.wait()
 
 
@@ -162,7 +162,7 @@ def guarded(where, job, *arguments):
     try:
         return job(*arguments)
     except (guest.Failure, subprocess.SubprocessError, OSError, ValueError) as error:
-        tally.add(where, "the run itself", "failed", str(error))
+        results.add(where, "the run itself", "failed", str(error))
 
 
 def main(arguments):
@@ -186,10 +186,10 @@ def main(arguments):
         jobs.append(("unit", run_unit, pattern))
     with concurrent.futures.ThreadPoolExecutor(JOBS) as pool:
         list(pool.map(lambda job: guarded(*job), jobs))
-    if not tally.counts:
-        tally.add("tests", f"no case matches '{pattern.pattern}'", "failed")
+    if not results.counts:
+        results.add("tests", f"no case matches '{pattern.pattern}'", "failed")
     print(f"\nThat took {time.monotonic() - start:.0f} s.", end="")
-    return tally.finish()
+    return results.finish()
 
 
 if __name__ == "__main__":

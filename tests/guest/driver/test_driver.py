@@ -62,7 +62,7 @@ class Handles(DriverTest):
     machines = ("mi300x", "mi300x@newest", "workstation")
 
     def test_a_process_that_frees_a_buffer_and_its_import_exports_another_s_buffer_for_its_own(self):
-        """Once a kernel fails this, docs/driver.md can name it as the one to get."""
+        """Once a kernel fails this, docs/dev/kernel-notes.md can name it as the one to get."""
         first, second = (kfd_buffers.Process(self, self.node["gpu_id"], self.render) for _ in range(2))
         second.ask("allocate", 4096)
         imported = first.free_one_of_two()

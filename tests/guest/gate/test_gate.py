@@ -1,4 +1,4 @@
-"""No lease, no managed GPU."""
+"""The gate: the kernel refuses to open a managed GPU for a process that has no lease."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""The device nodes' modes and seat tags, the units, and standing leases."""
+"""The device nodes' modes and seat tags, the units, and services' leases."""
 
 import grp
 import os
@@ -169,7 +169,7 @@ class Accelerators(NodesTest):
         self.assertEqual({access(path) for path in nodes.glob("card*")}, {CLOSED})
 
     @testkit.slow
-    def test_a_standing_lease_is_ready_before_its_service_starts(self):
+    def test_a_user_wide_lease_is_ready_before_its_service_starts(self):
         unit = pathlib.Path("/run/systemd/system/inference.service")
         self.addCleanup(self.execute, f"systemctl stop {unit.name}; rm {unit} && systemctl daemon-reload")
         self.systemctl("stop", *harness.UNITS)

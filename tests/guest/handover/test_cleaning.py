@@ -1,4 +1,4 @@
-"""The scrub and the canary."""
+"""A hand-over cleans LDS and registers, by firmware or by the scrub shader, and a canary shows whether that works."""
 
 import json
 import os
@@ -27,20 +27,20 @@ class CleaningTest(TenantTest):
     def workers(self, after=None):
         return [event for event in self.log.events("acquire_vm", after=after) if event.uid > 1 << 30]
 
-    def verdict(self, gpu):
+    def cleaning_state(self, gpu):
         unit = self.unit(gpu)
         return unit["state"], unit["cleaning"], unit["verification"]
 
 
 class Firmware(CleaningTest):
-    def test_a_verdict_is_reached_once_and_outlives_the_daemon(self):
-        self.assertEqual(self.verdict(0), ("ready", "firmware", "verified"))
+    def test_cleaning_is_verified_once_and_the_result_outlives_the_daemon(self):
+        self.assertEqual(self.cleaning_state(0), ("ready", "firmware", "verified"))
         self.assertIn("GPU 0, 1: cleaning is verified by a canary", self.gpuvalet("status").stdout)
         self.swap(0, "tenant1", SECRET)
         self.restart()
         self.assertEqual(self.swap(0, "tenant2", 0), [0, 0, 0])
         self.wait_state(0, "ready")
-        self.assertEqual(self.verdict(0), ("ready", "firmware", "verified"))
+        self.assertEqual(self.cleaning_state(0), ("ready", "firmware", "verified"))
         self.assertEqual(self.workers(), [])
 
     def test_a_cleaner_that_silently_does_nothing_is_caught_until_a_canary_dies(self):
@@ -51,7 +51,7 @@ class Firmware(CleaningTest):
         released = self.log.mark()
         job.finish()
         self.assertRegex(self.wait_state(1, "quarantined")["reason"], "canary survived the kernel's cleaner .* LDS")
-        self.assertEqual(self.verdict(1), ("quarantined", "firmware", "failed"))
+        self.assertEqual(self.cleaning_state(1), ("quarantined", "firmware", "failed"))
         self.assertEqual(len({worker.pid for worker in self.workers(released)}), 3)
 
         self.reconfigure("[Daemon]\nVerify=off\n")
@@ -59,7 +59,7 @@ class Firmware(CleaningTest):
         self.assertIn("canary survived", self.gpuvalet("clean", "1", status=os.EX_UNAVAILABLE).stderr)
         self.clear_faults()
         self.gpuvalet("clean", "1")
-        self.assertEqual(self.verdict(1), ("ready", "firmware", "verified"))
+        self.assertEqual(self.cleaning_state(1), ("ready", "firmware", "verified"))
 
     def test_isolation_that_was_found_on_leaves_the_canary_inconclusive(self):
         isolation = f"/sys/bus/pci/devices/{GPU0}/enforce_isolation"
@@ -86,14 +86,15 @@ class Firmware(CleaningTest):
     def test_a_survivor_on_one_partition_puts_the_others_in_doubt(self):
         self.spoil()
         self.gpuvalet("partition", "1", "DPX")
-        self.assertEqual((self.verdict("1.1"), self.log.events("work", engine="aql")), (("ready", "firmware", "verified"), []))
+        self.assertEqual((self.cleaning_state("1.1"), self.log.events("work", engine="aql")),
+                         (("ready", "firmware", "verified"), []))
         self.log.fault(GPU1, "cleaner_noop")
         report = json.loads(self.gpuvalet("selftest", "--json", "-g", "1.0", user="tenant1", status=1).stdout)
         self.assertEqual([step["result"] for step in report["steps"][-2:]], ["passed", "failed"], report)
         self.assertIn("canary survived", self.wait_state("1.1", "quarantined")["reason"])
         self.clear_faults()
         self.gpuvalet("clean", "1.0")
-        self.assertEqual([self.verdict(unit)[2] for unit in ("1.0", "1.1")], ["verified", "failed"])
+        self.assertEqual([self.cleaning_state(unit)[2] for unit in ("1.0", "1.1")], ["verified", "failed"])
 
 
 class Scrub(CleaningTest):
@@ -106,7 +107,7 @@ class Scrub(CleaningTest):
         return [int(word) for word in done.stdout.split()[-3:]]
 
     def test_a_scrubbed_gpu_passes_to_another_user_without_the_secret(self):
-        self.assertEqual(self.verdict(1), ("ready", "scrub", "verified"))
+        self.assertEqual(self.cleaning_state(1), ("ready", "scrub", "verified"))
         self.assertEqual(self.status()["warnings"], [])
         self.assertNotIn(0, self.spread("tenant1", (0, SECRET), (SECRET, SECRET)))
         self.assertEqual(self.spread("tenant2", (SECRET, 0)), [0, 0, 0])
@@ -130,7 +131,7 @@ class OldFirmware(CleaningTest):
         WORKER.chmod(0o755)
         self.reconfigure(f"[GPU {GPU1}]\nVerify=always\n")
         self.wait_state(1, "ready")
-        self.assertEqual(self.verdict(1), ("ready", "none", "failed"))
+        self.assertEqual(self.cleaning_state(1), ("ready", "none", "failed"))
         self.assertRegex(self.unit(1)["verification_detail"], "survived the scrub .* 16 of scalar registers")
 
     @testkit.slow
@@ -160,7 +161,7 @@ class Radeon(CleaningTest):
         self.assertEqual((len(self.workers()), self.unit(0)["verification"]), (1, before))
         self.assertEqual(compositor.finish(), 0)
         self.gpuvalet("clean", "0")
-        self.assertEqual(self.verdict(0), ("ready", "scrub", "verified"))
+        self.assertEqual(self.cleaning_state(0), ("ready", "scrub", "verified"))
 
     def test_a_kernel_in_the_way_ends_the_scrub_with_its_coverage(self):
         command = leftovers.command(self.units[0])
@@ -168,7 +169,7 @@ class Radeon(CleaningTest):
         spinner.expect("spinning")
         refusal = " ".join(self.gpuvalet("clean", "0", status=os.EX_UNAVAILABLE).stderr.split())
         self.assertRegex(refusal, r"was not cleaned: .* registers of (\d|1[0-5]) of 16 compute units")
-        self.assertEqual(self.verdict(0)[:2], ("ready", "scrub"))
+        self.assertEqual(self.cleaning_state(0)[:2], ("ready", "scrub"))
 
     def break_scrub(self, script):
         """Runs the script in place of each scrub. Returns what undoes that."""
@@ -202,14 +203,14 @@ class Radeon(CleaningTest):
         self.gpuvalet("clean", "2", status=None)  # which has a canary already if the GPU has slept
         self.reconfigure(f"[GPU {self.units[2]['pci']}]\nVerify=always\n")
         self.assertTrue(self.wait_state(2, "ready")["dirty"])
-        self.assertEqual(self.verdict(2), ("ready", "none", "failed"))
+        self.assertEqual(self.cleaning_state(2), ("ready", "none", "failed"))
         self.assertRegex(self.refused("-g", "2"), "cannot be cleaned: .* canary survived the scrub")
         self.reconfigure("[Daemon]\nClean=best-effort\n")
         self.assertIn("GPU 2 was not cleaned", self.gpuvalet("run", "-g", "2", "--", "true", user="tenant2").stderr)
         self.wait_state(2, "ready")
         mend()
         self.gpuvalet("clean", "2")
-        self.assertEqual(self.verdict(2), ("ready", "scrub", "verified"))
+        self.assertEqual(self.cleaning_state(2), ("ready", "scrub", "verified"))
 
     def test_kfd_smoke_counts_the_canary_and_the_scrub(self):
         output = self.gpuvalet("run", "-g", "1", "--", "kfd-smoke", "canary", "scrub", user="tenant1").stdout

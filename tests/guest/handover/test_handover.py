@@ -1,4 +1,4 @@
-"""No dirty hand-over."""
+"""No dirty hand-over: the last tenant's processes, files and work are gone before the next tenant gets the GPU."""
 
 import os
 import signal

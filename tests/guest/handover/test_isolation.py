@@ -1,3 +1,5 @@
+"""The driver's process isolation is on when a lease needs it, and an admin can set it or clean by hand."""
+
 import json
 import os
 import pathlib

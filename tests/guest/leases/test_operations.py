@@ -1,3 +1,5 @@
+"""The journal and the metrics report a real clean."""
+
 from tests.guest import harness
 
 CLEAN = "e3705c9b4f2d48a1b96e7a0c5d18f304"

@@ -1,3 +1,5 @@
+"""The stable power state has one holder, and the previous level comes back however that holder ends."""
+
 import errno
 import pathlib
 import re

@@ -32,7 +32,7 @@ KERNEL_ARGUMENTS = ("console=ttyS0 loglevel=5 panic=-1 oops=panic mitigations=of
                     "nosoftlockup no_timer_check tsc=unstable init_on_alloc=0 rodata=off "
                     "udev.children_max=2 systemd.unit=script.service systemd.show_status=error")
 DIES_WITH_US = ("setpriv", "--pdeathsig", "KILL")
-# Warnings that the driver gives in ordinary use. docs/driver.md says when.
+# Warnings that the driver gives in ordinary use. docs/dev/kernel-notes.md says when.
 DRIVER_WARNINGS = ("kfd_signal_reset_event", "unhalt_cpsch", "halt_cpsch")
 # Linux 6.1 gives these when a GPU sleeps or wakes that has no display block, as the emulated Radeon has none.
 DRIVER_WARNINGS += ("drm_kms_helper_poll_disable", "drm_kms_helper_poll_enable")

@@ -82,7 +82,7 @@ def write_overlay(path, product, files):
         for module in (paths.TOP / "tests").rglob("*.py"):
             overlay.copy(module, f"{HOME}/{module.relative_to(paths.TOP)}")
         overlay.put("/usr/lib/python3/dist-packages/gpuvalet-tests.pth", f"{HOME}\n".encode())
-        overlay.put(schema.IN_GUEST, schema.descriptors())
+        overlay.put(schema.IN_GUEST, schema.DESCRIPTORS)
         add_test_programs(overlay)
         overlay.copy(paths.built("driver_trace.bpf.o", "default"), f"{HOME}/driver_trace.bpf.o")
         if product and product.exists():

@@ -82,11 +82,11 @@ class EveryStep(CrashTest):
         def await_grant(job):
             job.holder = int(job.expect(r"^holding (\d+)\n")[1])
 
-        def play(danger):
+        def scenario(kill_window):
             last, job = jobs[-1], ask()
             jobs.append(job)
             self.wait_status(lambda now: now["waiting"])
-            with danger:
+            with kill_window:
                 last.finish()
                 await_grant(job)
             self.assertFalse(is_running(last.holder))
@@ -95,30 +95,30 @@ class EveryStep(CrashTest):
 
         jobs = [ask()]
         await_grant(jobs[0])
-        kills = self.at_every_step(play, at_least=20)
+        kills = self.at_every_step(scenario, at_least=20)
         jobs[-1].finish()
         self.assert_nothing_is_left()
         self.assert_no_breach(kills)
 
     def test_of_a_brokered_lease_from_its_request_to_its_release(self):
-        def play(danger):
+        def scenario(kill_window):
             since = self.log.mark()
-            with danger:
+            with kill_window:
                 self.execute(["broker-client", "0", "zeroed"], user="tenant1")  # to the judge, each worker is a tenant
                 self.log.wait("isolation", after=self.log.events("work", after=since)[-1], value=0)
                 status = self.wait_rest()
             self.assert_nothing_is_left(status)
 
-        self.assert_no_breach(self.at_every_step(play, at_least=20))
+        self.assert_no_breach(self.at_every_step(scenario, at_least=20))
 
     def test_of_a_partition_switch(self):
         """The GPU is drained first, which must hold for both halves."""
         def halves_are_at_rest(status):
             return [unit["state"] in ("ready", "offline") for unit in status["gpus"][1:]] == [True, True]
 
-        def play(danger):
+        def scenario(kill_window):
             self.gpuvalet("drain", "1")
-            with danger:
+            with kill_window:
                 # The command fails if the daemon dies under it, and is then given again.
                 if failure := self.gpuvalet("partition", "1", "DPX", status=None).returncode:
                     self.assertEqual(failure, os.EX_UNAVAILABLE)
@@ -132,5 +132,5 @@ class EveryStep(CrashTest):
                           user=next(self.users))
             self.gpuvalet("partition", "1", "SPX", "--wait", "forever")
 
-        self.assert_no_breach(2 * self.at_every_step(play, at_least=10))
+        self.assert_no_breach(2 * self.at_every_step(scenario, at_least=10))
         self.assert_nothing_is_left()

@@ -1,4 +1,4 @@
-"""The cases of docs/reliability.md that need Linux 6.12, a worker, or a pid of their choosing."""
+"""Passed descriptors and reused pids neither leak a lease nor keep one alive."""
 
 import os
 import pathlib

@@ -13,40 +13,22 @@ import subprocess
 
 from tests.guest import harness
 from tests.guest.programs import kfd_buffers
+from tests.support import schema, wire
 from tests.support.guest import topology
 
-VRAM, GTT, SDMA = 1, 2, 1
 WORKER = pathlib.Path(shutil.which("kfd-smoke") or "/usr/bin/kfd-smoke").parents[1] / "libexec/gpuvalet/gpuvalet-worker"
 
 
-def varint(number):
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+def request(**body):
+    return schema.encode("worker.Request", body)
 
 
-def pack(*fields):
-    """A protobuf message from pairs of a field's number and an integer or bytes."""
-    return b"".join(varint(key << 3) + varint(value) if isinstance(value, int)
-                    else varint(key << 3 | 2) + varint(len(value)) + value for key, value in fields)
+def allocate(size, memory="GTT", gpu=0):
+    return request(allocate={"gpu": gpu, "memory": memory, "size": size})
 
 
-def unpack(data):
-    stream, fields = iter(data), {}
-
-    def number(byte):
-        return byte if byte < 128 else byte & 127 | number(next(stream)) << 7
-
-    for first in stream:
-        key, value = number(first), number(next(stream))
-        fields[key >> 3] = bytes(next(stream) for _ in range(value)) if key & 7 == 2 else value
-    return fields
-
-
-def allocate(size, memory=GTT, gpu=0):
-    return pack((1, pack((1, gpu), (2, memory), (3, size))))
-
-
-def create_queue(ring_size=4096, engine=SDMA):
-    return pack((3, pack((1, 0), (2, engine), (3, ring_size))))
+def create_queue(ring_size=4096):
+    return request(create_queue={"gpu": 0, "engine": "SDMA", "ring_size": ring_size})
 
 
 def gpu_ids():
@@ -86,23 +68,23 @@ class Worker(harness.GuestTest):
         files = [open(fd, "rb", buffering=0) for fd in fds]
         for file in files:
             self.addCleanup(file.close)
-        return unpack(data[1:]), files
+        return schema.decode("worker.Reply", data[1:]), files
 
-    def granted(self, request):
+    def granted(self, message):
         """Returns the id and the files."""
-        self.socket.send(b"\0" + request)
+        self.socket.send(b"\0" + message)
         reply, files = self.receive()
-        self.assertNotIn(1, reply)
-        return next((unpack(body)[1] for body in reply.values()), None), files
+        self.assertNotIn("failure", reply)
+        return next((body["id"] for body in reply.values()), None), files
 
-    def refused(self, request, number, pattern):
-        if request is not None:
-            self.socket.send(b"\0" + request)
+    def refused(self, message, number, pattern):
+        if message is not None:
+            self.socket.send(b"\0" + message)
         reply, files = self.receive()
-        failure = unpack(reply[1])
-        self.assertEqual((errno.errorcode[failure[1]], files), (errno.errorcode[number], []), failure[2])
-        self.assertRegex(failure[2].decode(), pattern)
-        return failure[2].decode()
+        failure = reply["failure"]
+        self.assertEqual((errno.errorcode[failure["number"]], files), (errno.errorcode[number], []), failure["message"])
+        self.assertRegex(failure["message"], pattern)
+        return failure["message"]
 
     def test_it_says_why_it_cannot_start(self):
         for ids, words in (["1"], "no GPU with id 1"), (["-5"], "not a KFD GPU id"), (gpu_ids()[:1] * 2, "twice"):
@@ -113,22 +95,22 @@ class Worker(harness.GuestTest):
         self.assertEqual(self.start_worker(), "ready")
         before = sorted(os.listdir(f"/proc/{self.worker.pid}/fd"))
         self.refused(allocate(0), errno.EINVAL, "at least one byte")
-        self.refused(allocate(1, memory=3), errno.EINVAL, "no kind of memory 3")
+        self.refused(allocate(1, memory="HOST"), errno.EINVAL, "no kind of memory 3")
         self.refused(allocate(1, gpu=1), errno.EINVAL, "no GPU 1")
-        self.refused(allocate(2**64 - 1, VRAM), errno.EDQUOT, r"the limit is \d+ bytes and 0 are in use")
-        self.refused(create_queue(engine=3), errno.EINVAL, "no engine 3")
+        self.refused(allocate(2**64 - 1, "VRAM"), errno.EDQUOT, r"the limit is \d+ bytes and 0 are in use")
+        self.refused(wire.field(3, wire.field(1, 0) + wire.field(2, 3) + wire.field(3, 4096)), errno.EINVAL, "no engine 3")
         for size in 0, 2048, 12288, 1 << 24, (1 << 32) + 4096:
             self.refused(create_queue(size), errno.EINVAL, "power of two")
-        self.refused(pack((99, 1)), errno.EOPNOTSUPP, "does not know")
+        self.refused(wire.field(99, 1), errno.EOPNOTSUPP, "does not know")
 
-        buffer, _ = self.granted(allocate(1, VRAM))
+        buffer, _ = self.granted(allocate(1, "VRAM"))
         queues = [self.granted(create_queue())[0] for _ in range(8)]
         self.refused(create_queue(), errno.EDQUOT, "the limit is 8 and 8 are in use")
-        self.refused(pack((2, queues[0])), errno.ENOENT, "no buffer")
-        self.refused(pack((4, buffer)), errno.ENOENT, "no queue")
-        for request in [pack((2, buffer))] + [pack((4, queue)) for queue in queues]:
-            self.granted(request)
-            self.refused(request, errno.ENOENT, "there is no")
+        self.refused(request(free_buffer=queues[0]), errno.ENOENT, "no buffer")
+        self.refused(request(destroy_queue=buffer), errno.ENOENT, "no queue")
+        for message in [request(free_buffer=buffer)] + [request(destroy_queue=queue) for queue in queues]:
+            self.granted(message)
+            self.refused(message, errno.ENOENT, "there is no")
         self.assertEqual(sorted(os.listdir(f"/proc/{self.worker.pid}/fd")), before)
         self.assertEqual(len(self.log.events("queue_destroy")), len(self.log.events("queue_create")))
         self.socket.close()
@@ -136,7 +118,7 @@ class Worker(harness.GuestTest):
 
     def test_it_fills_new_vram_itself_before_it_replies(self):
         self.start_worker()
-        self.granted(allocate((9 << 20) + 1, VRAM))
+        self.granted(allocate((9 << 20) + 1, "VRAM"))
         self.assertEqual(sum(event.bytes for event in self.log.events("work")), (9 << 20) + 4096)
 
     def test_a_freed_buffer_counts_while_it_is_mapped(self):
@@ -145,7 +127,7 @@ class Worker(harness.GuestTest):
         buffer, (dmabuf,) = self.granted(allocate(8192))
         with mmap.mmap(dmabuf.fileno(), 8192):
             dmabuf.close()
-            self.granted(pack((2, buffer)))
+            self.granted(request(free_buffer=buffer))
             self.refused(allocate(limit), errno.EDQUOT, " 8192 are in use")
         self.refused(allocate(limit + 1), errno.EDQUOT, " 0 are in use")
 
@@ -182,8 +164,8 @@ class Worker(harness.GuestTest):
             with mmap.mmap(file.fileno(), 4096) as page:
                 page.write(b"\xa5" * 4096)
         os.eventfd_write(files[3].fileno(), 1)
-        self.granted(allocate(4096, VRAM))
-        self.granted(pack((4, queue)))
+        self.granted(allocate(4096, "VRAM"))
+        self.granted(request(destroy_queue=queue))
         self.granted(create_queue())
         self.worker.terminate()
         self.assertEqual(self.worker.finish(), -signal.SIGTERM)

@@ -7,14 +7,14 @@ import signal
 import socket
 import time
 
-from tests.native.daemon.test_reliability import ADA, BRIAN, ReliabilityTest, needs_root
+from tests.native.clients import ADA, BRIAN, ClientTest, needs_root
 from tests.support import paths, testkit
 
 HOUR = 3600 * 1000
 NOTE = 'a "b"\n\x1b[2J\u202e'
 
 
-class HistoryTest(ReliabilityTest):
+class HistoryTest(ClientTest):
     def setUp(self):
         super().setUp()
         self.now = int(time.time() * 1000)

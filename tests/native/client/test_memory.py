@@ -1,3 +1,5 @@
+"""Memory that the CPU and a GPU share: what `doctor` and `run` say of XNACK, and the allocator of `run --align-2m`."""
+
 import ctypes.util
 import json
 import os

@@ -1,3 +1,5 @@
+"""`gpuvalet metrics` counts what happened, in a form that Prometheus accepts, and the journal's catalog is complete."""
+
 import json
 import os
 import re

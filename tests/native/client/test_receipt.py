@@ -7,7 +7,7 @@ import pathlib
 import socket
 import threading
 
-from tests.native.daemon.test_reliability import ADA, BRIAN, ReliabilityTest, needs_root
+from tests.native.clients import ADA, BRIAN, ClientTest, needs_root
 from tests.support import paths, schema
 from tests.support.lease_driver import NATIVE, LeaseDriver
 
@@ -38,7 +38,7 @@ GPU 0 (0000:01:00.0): complete
 """
 
 
-class ReceiptTest(ReliabilityTest):
+class ReceiptTest(ClientTest):
     def receipt(self, *arguments, status=1, **options):
         return json.loads(self.gpuvalet("receipt", "--json", *arguments, status=status, **options).stdout)
 
@@ -204,9 +204,9 @@ class Recorded(ReceiptTest):
                          [True] * len(damaged) + [False])
 
 
-class Wipes(ReliabilityTest):
+class Wipes(ClientTest):
     def serve(self, status):
-        """Takes the daemon's place, as one that only keeps the books never wipes."""
+        """Takes the daemon's place, as a daemon with Clean=off never wipes."""
         def answer():
             while True:
                 try:

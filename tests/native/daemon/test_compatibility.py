@@ -8,7 +8,7 @@ import shutil
 import time
 
 from tests.native import release
-from tests.native.daemon.test_reliability import ReliabilityTest
+from tests.native.clients import ClientTest
 from tests.support import schema
 
 NEVER = 2**64 - 1
@@ -16,7 +16,7 @@ TIMES = ("since", "give_up_at", "expires_at", "idle_since")
 PARTITION_COUNTS = 16
 
 
-def own_anchor():
+def own_pidref():
     with open(os.pidfd_open(os.getpid())) as own, open(os.pidfd_open(os.getppid())) as other:
         inode = os.fstat(own.fileno()).st_ino
         unique = inode != os.fstat(other.fileno()).st_ino
@@ -24,7 +24,7 @@ def own_anchor():
     return {"pid": os.getpid(), "identity": inode if unique else started}
 
 
-class Releases(ReliabilityTest):
+class Releases(ClientTest):
     def each_release(self):
         self.assertTrue(directories := sorted(release.RELEASES.iterdir()))
         return directories
@@ -57,7 +57,7 @@ class Releases(ReliabilityTest):
                 if field.message_type:
                     descend(field.message_type, [*outer, message.full_name])
 
-        for message in schema.classes().values():
+        for message in schema.CLASSES.values():
             descend(message.DESCRIPTOR, [])
 
     def test_no_function_or_constant_of_the_library_has_changed(self):
@@ -72,7 +72,7 @@ class Releases(ReliabilityTest):
                 if key in TIMES and value != NEVER:
                     body[key] = max(value + shift, 0)
                 elif key == "anchor" and value["pid"]:
-                    body[key] = own_anchor()
+                    body[key] = own_pidref()
                 elif key == "proof":
                     value["subject"] = re.sub(r"Linux \S+", f"Linux {os.uname().release}", value["subject"])
                 elif key == "instance":

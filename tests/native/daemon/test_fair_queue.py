@@ -1,4 +1,4 @@
-"""Users take turns at the daemon. How long that makes them wait is for `./dev bench flood`."""
+"""One user's many requests do not hold up another's. `./dev bench flood` measures how long the other waits."""
 
 import os
 import signal
@@ -9,7 +9,7 @@ from tests.support import wire
 
 
 @unittest.skipUnless(os.geteuid() == 0, "only root can connect as two users")
-class Turns(harness.DaemonTest):
+class FairQueue(harness.DaemonTest):
     def connect_as(self, uid):
         os.seteuid(uid)
         try:

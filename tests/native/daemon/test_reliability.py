@@ -1,4 +1,4 @@
-"""Clients that take too much, read nothing or vanish. docs/reliability.md says which promise each case holds."""
+"""Clients that take too much, read nothing or vanish. docs/dev/reliability.md says which promise each case holds."""
 
 import contextlib
 import os
@@ -6,120 +6,17 @@ import pathlib
 import pwd
 import resource
 import select
-import signal
 import socket
 import time
-import unittest
 
-from tests.native import harness
-from tests.support import paths, schema, testkit, wire
+from tests.native.clients import ADA, BRIAN, Client, ClientTest, limit_descriptors, needs_root
+from tests.support import paths, testkit, wire
 from tests.support.lease_driver import NATIVE, LeaseDriver
 from tests.support.testkit import TIMEOUT
 
-ADA, BRIAN = 61001, 61002
-needs_root = unittest.skipUnless(os.geteuid() == 0, "it connects as other users")
-
-
-class Client(wire.Connection):
-    """Requests and replies are dictionaries."""
-
-    @classmethod
-    def unconnected(cls):
-        client = cls.__new__(cls)
-        socket.socket.__init__(client, socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        return client
-
-    def post(self, **body):
-        self.send(wire.request(**body))
-
-    def receive(self):
-        frames = []
-        while not frames or frames[-1][0]:
-            with contextlib.suppress(ConnectionResetError):  # which comes ahead of the daemon's last words
-                frames.append(self.recv(1 << 16))
-            if frames and not frames[-1]:
-                return None
-        return schema.decode("wire.Reply", b"".join(frame[1:] for frame in frames))
-
-    def call(self, **body):
-        """The reply, or the event that says why there is none."""
-        with contextlib.suppress(BrokenPipeError, ConnectionResetError):
-            self.post(**body)
-        while (reply := self.receive()) and not reply["serial"] and "error" not in reply:
-            pass
-        return reply
-
-    def greet(self):
-        return self.call(hello={"version": 1})
-
-    def acquire(self, **options):
-        return self.call(acquire={"kind": "KIND_PROCESS", **options})
-
-    def await_input(self, events=select.POLLIN):
-        poller = select.poll()
-        poller.register(self, events)
-        if not poller.poll(TIMEOUT * 1000):
-            raise AssertionError("Nothing came from the daemon")
-
-
-@contextlib.contextmanager
-def as_user(uid, groups=()):
-    before = os.getgroups()
-    os.setgroups(groups)
-    os.setegid(uid)
-    os.seteuid(uid)
-    try:
-        yield
-    finally:
-        os.seteuid(0)
-        os.setegid(0)
-        os.setgroups(before)
-
-
-def limit_descriptors(count):
-    return lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (count, count))
-
-
-class ReliabilityTest(harness.DaemonTest):
-    def connect(self, uid=None, groups=(), greet=True):
-        with as_user(uid, groups) if uid else contextlib.nullcontext():
-            client = self.enterContext(Client(self.socket, greet=False))
-        if greet:
-            self.assertIn("hello", client.greet())
-        return client
-
-    def assert_refused(self, reply, code, words):
-        self.assertEqual(reply.get("error", {}).get("code"), code, reply)
-        self.assertIn(words, reply["error"]["message"])
-
-    def descriptors(self, pid=None):
-        return sorted(map(int, os.listdir(f"/proc/{pid or self.daemon.pid}/fd")))
-
-    def at_rest(self):
-        """The daemon's descriptors once its helpers have finished, and this connection is closed."""
-        with self.connect() as client:
-            client.call(status={"fresh": True})
-            client.call(status={})
-            return len(self.descriptors()) - 2
-
-    def wait_until_back_to(self, count):
-        """Each round trip lets the daemon take in more of what has happened."""
-        deadline = time.monotonic() + TIMEOUT
-        while (now := self.at_rest()) != count:
-            self.assertLess(time.monotonic(), deadline, f"The daemon keeps {now} descriptors, not {count}")
-
-    @contextlib.contextmanager
-    def daemon_stopped(self):
-        self.daemon.send_signal(signal.SIGSTOP)
-        os.waitid(os.P_PID, self.daemon.pid, os.WSTOPPED)
-        try:
-            yield
-        finally:
-            self.daemon.send_signal(signal.SIGCONT)
-
 
 @needs_root
-class Limits(ReliabilityTest):
+class Limits(ClientTest):
     def test_a_user_at_every_limit_stops_nobody_else_and_gets_it_all_back(self):
         self.start_daemon(config="MaxConnections=8\nMaxRequests=6\n")
         before = self.at_rest()
@@ -236,7 +133,7 @@ class Limits(ReliabilityTest):
         self.gpuvalet("history")
 
 
-class Clients(ReliabilityTest):
+class Clients(ClientTest):
     def setUp(self):
         super().setUp()
         self.start_daemon()
@@ -304,7 +201,7 @@ class Clients(ReliabilityTest):
         self.assertIn("Too many open files", self.gpuvalet("history", status=None, preexec_fn=limit_descriptors(4)).stderr)
 
 
-class Daemon(ReliabilityTest):
+class Daemon(ClientTest):
     def seconds_of_cpu(self):
         return int(pathlib.Path(f"/proc/{self.daemon.pid}/schedstat").read_text().split()[0]) / 1e9
 
@@ -362,7 +259,7 @@ class Daemon(ReliabilityTest):
 
 
 @testkit.slow
-class Endurance(ReliabilityTest):
+class Endurance(ClientTest):
     def leases(self, count):
         """In fives: one released, one given up in line, one revoked, one refused, and a reservation."""
         for _ in range(count // 5):

@@ -26,7 +26,7 @@ def job_cgroups():
     return set(pathlib.Path("/sys/fs/cgroup").rglob("gpuvalet-job-*"))
 
 
-def gate_rights():
+def gate_rules():
     return {line.rpartition(":")[0] for line in (GATE / "rights").read_text().splitlines() if line.startswith("{")}
 
 
@@ -41,7 +41,7 @@ def lasting_helpers():
 class CrashTest(TenantTest):
     def setUp(self):
         super().setUp()
-        self.rights_at_rest, self.cgroups_at_rest = gate_rights(), job_cgroups()
+        self.rules_at_rest, self.cgroups_at_rest = gate_rules(), job_cgroups()
         self.users = itertools.cycle(("tenant1", "tenant2", "tenant3"))
 
     def daemon_pid(self):
@@ -53,12 +53,12 @@ class CrashTest(TenantTest):
         harness.wait_exit(self.daemon_pid(), send=signal.SIGKILL)
         return self.status()
 
-    def at_every_step(self, play, at_least):
-        """Calls play(danger) once for each step that the daemon takes inside `with danger`, and once more."""
+    def at_every_step(self, scenario, at_least):
+        """Calls scenario(kill_window) once for each step that the daemon takes inside `with kill_window`, and once more."""
         for number in itertools.count(1):
             self.steps = []
             try:
-                play(self.danger(number))
+                scenario(self.kill_window(number))
             except AssertionError as error:
                 error.add_note("\n".join([f"The kill was before step {number}:", *self.steps]))
                 raise
@@ -68,7 +68,7 @@ class CrashTest(TenantTest):
         return number - 1
 
     @contextlib.contextmanager
-    def danger(self, number):
+    def kill_window(self, number):
         tracer = self.spawn(["kill-at", self.daemon_pid(), number])
         tracer.expect("^tracing\n")
         try:
@@ -101,5 +101,5 @@ class CrashTest(TenantTest):
         for unit in (status or self.wait_rest())["gpus"]:
             self.assertEqual((unit["dirty"], power_level(unit["pci"])), (False, "auto"))
         self.assertEqual(job_cgroups(), self.cgroups_at_rest)
-        self.assertEqual(gate_rights(), self.rights_at_rest)
+        self.assertEqual(gate_rules(), self.rules_at_rest)
         self.assertEqual(list(lasting_helpers()), [])

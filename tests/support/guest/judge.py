@@ -9,9 +9,9 @@ FIRST_WORKER_UID = 0x70760000
 class Partition:
     def __init__(self):
         self.files = collections.Counter()  # open ones, by uid
-        self.residue = set()  # whose data it may have
+        self.dirty_from = set()  # whose data it may have
         self.undisturbed = False  # a clean began with no tenant there, and has met none
-        self.sweepers = set()  # workers that one of the daemon's helpers runs for a canary
+        self.scrub_runners = set()  # workers that one of the daemon's helpers runs for a canary
 
     def tenants(self):
         return {uid for uid, count in self.files.items() if count > 0 and uid != ROOT}
@@ -22,7 +22,7 @@ class Judge:
 
     def __init__(self, events):
         self.gpus = collections.defaultdict(lambda: collections.defaultdict(Partition))
-        self.former = collections.defaultdict(set)  # a GPU's residue at its last switch, which any partition may get
+        self.former = collections.defaultdict(set)  # whose data a GPU had at its last switch, which any partition may get
         self.breaches = []
         self.handovers = 0
         for event in events:
@@ -34,7 +34,7 @@ class Judge:
     def partition_of(self, event):
         gpu = self.gpus[event.pci]
         if event.partition not in gpu:
-            gpu[event.partition].residue |= self.former[event.pci]
+            gpu[event.partition].dirty_from |= self.former[event.pci]
         return gpu[event.partition]
 
     def breach(self, what, others, event):
@@ -43,35 +43,35 @@ class Judge:
 
     def open(self, event, partition):
         if event.uid >= FIRST_WORKER_UID and partition.files[ROOT] > 0:
-            partition.sweepers.add(event.pid)
-        if event.pid not in partition.sweepers:
+            partition.scrub_runners.add(event.pid)
+        if event.pid not in partition.scrub_runners:
             partition.files[event.uid] += 1
             self.work(event, partition)
 
     def close(self, event, partition):
-        if event.pid not in partition.sweepers:
+        if event.pid not in partition.scrub_runners:
             partition.files[event.uid] -= 1
 
     def work(self, event, partition):
-        if event.uid == ROOT or event.pid in partition.sweepers:
+        if event.uid == ROOT or event.pid in partition.scrub_runners:
             return
         self.breach("granted while held by", partition.tenants() - {event.uid}, event)
         owner = f"worker {event.pid}" if event.uid >= FIRST_WORKER_UID else f"uid {event.uid}"
-        self.breach("not cleaned after", partition.residue - {owner}, event)
+        self.breach("not cleaned after", partition.dirty_from - {owner}, event)
         partition.undisturbed = False
         # A worker that ran nothing may be replaced within its lease.
         if event.name == "work" or event.uid < FIRST_WORKER_UID:
-            self.handovers += not partition.residue
-            partition.residue = {owner}
+            self.handovers += not partition.dirty_from
+            partition.dirty_from = {owner}
 
     def clean_start(self, event, partition):
         partition.undisturbed = not partition.tenants()
 
     def clean(self, event, partition):
         if event.cleaned and partition.undisturbed:
-            partition.residue.clear()
+            partition.dirty_from.clear()
 
     def switch(self, event):
         for partition in self.gpus.pop(event.pci, {}).values():
             self.breach("repartitioned under", partition.tenants(), event)
-            self.former[event.pci] |= partition.residue
+            self.former[event.pci] |= partition.dirty_from
