@@ -119,7 +119,7 @@ class Doctor(harness.DaemonTest):
         for finding in severe:
             self.assertIn("".join(f"{finding['text']} Remedy: {finding['remedy']}".split()), "".join(text.split()))
         self.assertEqual(re.findall(r"(?m)^GPUs? \S+", text), ["GPU 1"])
-        self.assertRegex(text, rf"\n\n{report['problems']} problems?, {report['warnings']} warnings?, .*\n.*--verbose.*\n$")
+        self.assertRegex(text, rf"\n\n{report['problems']} problems?, {report['warnings']} warnings?\.\n.*--verbose.*\n$")
 
     def test_it_fails_only_where_it_cannot_look(self):
         self.assertIn("absent/sys", self.gpuvalet("doctor", "--root", self.directory / "absent", status=69).stderr)
