@@ -21,6 +21,7 @@ SANITIZER_OPTIONS = {"UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1"}
 JOBS = int(os.environ.get("GPUVALET_TEST_JOBS", 2))
 JOB_TIMEOUT = 2400
 FIRST_MACHINE = "mi300x"
+FEW_CASES = 30  # a second boot would cost more than it saves
 SLOW_WEIGHT = 8  # about how many ordinary cases take as long as a slow one
 BOOT_WEIGHT = 4  # or as a boot does for each GPU
 
@@ -83,7 +84,9 @@ def run_unit_program(test, pattern):
 
 def run_unit(pattern):
     guest.build("sanitize")
-    for test in json.loads((SANITIZED / "meson-info/intro-tests.json").read_text()):
+    tests = json.loads((SANITIZED / "meson-info/intro-tests.json").read_text())
+    # FOLDER/NAME picks one program. Otherwise all must run, as only a run tells the names of a program's cases.
+    for test in [test for test in tests if pattern.pattern == test["name"]] or tests:
         run_unit_program(test, pattern)
 
 
@@ -150,8 +153,8 @@ def guest_jobs(cases, with_slow, only):
             kernel = machine.partition("@")[2]
             if not (machine in only if only else not kernel or with_slow and kernel != machines.ONLY_BY_NAME):
                 continue
-            # The first machine's slow cases would make one boot far longer than all the rest.
-            apart = case["slow"] and machine == FIRST_MACHINE
+            # In a long run, the first machine's slow cases would make one boot far longer than all the rest.
+            apart = case["slow"] and machine == FIRST_MACHINE and (len(cases) > FEW_CASES or has_containers(case))
             boots[machine, case["bare"], apart, apart and has_containers(case)].append(case)
     # The longest go first, so that the last ones end together.
     ordered = sorted(boots.items(), key=lambda boot: -weight(boot[0][0], boot[1]))

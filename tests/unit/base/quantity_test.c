@@ -1,3 +1,4 @@
+/* Durations and sizes are read as people type them, and printed rounded. */
 #include "common/base/quantity.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Each version of SDMA gets its own packets, and the ring wraps without overtaking the engine. */
 #include "proto/ring/sdma.h"
 
 #include <setjmp.h>

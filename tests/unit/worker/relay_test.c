@@ -1,3 +1,4 @@
+/* The relay passes on every ring of a doorbell, sleeps when idle, and cannot be stalled by its client. */
 #include "common/base/clock.h"
 #include "common/base/spin.h"
 #include "daemon/worker/relay/relay.h"
