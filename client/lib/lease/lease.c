@@ -107,6 +107,7 @@ static int fail_ended(const struct gpuvalet_lease *lease)
 
 static int take_first_reply(struct gpuvalet_lease *lease, struct reply *reply)
 {
+    assert(reply->message);
     const Wire__Lease *message = reply->message->n_leases == 1 ? reply->message->leases[0] : NULL;
 
     if (!message || message->token.len > LEASE_TOKEN_MAX)
