@@ -62,7 +62,8 @@ size_t block_length(const void *pointer)
     return entry ? atomic_load(entry) : 0;
 }
 
-/* For an address that reserve() gave. Set 0 before giving one up: another thread may be handed it at once. */
+/* Records the length of a block from reserve(). Record 0 before unmapping: another thread may get the address at once.
+ */
 static void *record(void *block, size_t length)
 {
     atomic_size_t *entry = entry_of(block, false);

@@ -163,7 +163,7 @@ static int edit_bundle(const struct invocation *invocation)
     return EX_OK;
 }
 
-/* Passes over this program, which an admin may have linked to under the runtime's own name. */
+/* Searches PATH, but skips this program, which an admin may have linked to under the runtime's own name. */
 static const char *find_runtime(const char *name)
 {
     const char *inherited = getenv("PATH");

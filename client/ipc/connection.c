@@ -109,7 +109,7 @@ int connection_send(struct connection *connection, Wire__Request *request)
         return client_fail(-EINVAL, "the request has %zu bytes and at most %d fit; shorten its text or its GPU list",
                            size, FRAME_REQUEST_MAX);
     int r = message_send(connection->socket, &request->base, NULL);
-    /* A daemon that has hung up may have said why, which the next receive finds. */
+    /* A daemon that has hung up may have sent the reason first, so the next receive reports this failure. */
     if (r < 0 && r != -EPIPE && r != -ECONNRESET)
         return client_fail(r, "cannot send to gpuvaletd: %m");
     return 0;
@@ -159,7 +159,8 @@ int connection_receive(struct connection *connection, uint64_t deadline, struct 
         return r;
 
     r = read_reply(connection->socket, reply);
-    /* When the peer closes with our request unread, the kernel reports that ahead of the peer's last words. */
+    /* When the daemon closes with our request unread, the kernel reports ECONNRESET before the daemon's last message.
+     */
     if (r == -ECONNRESET)
         r = read_reply(connection->socket, reply);
     if (r == -ECONNRESET)

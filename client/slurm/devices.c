@@ -158,7 +158,8 @@ const char *slurm_device_of(const Wire__Unit *device)
     return device->has_render_minor ? format(DRM_DIRECTORY "renderD%u", device->render_minor) : "";
 }
 
-/* A GPU's render node becomes that of its first partition, so a job would get a part for the whole. */
+/* After a GPU is split, its render node is its first partition's, so a stale gres.conf would give a job one partition.
+ */
 static int check_siblings(const struct devices *devices, const Wire__Status *status, const Wire__Unit *device)
 {
     for (size_t i = 0; i < status->n_gpus; i++) {

@@ -15,7 +15,7 @@ enum {
     SOCKET_MAX = 64
 };
 
-/* In Slurm's order, which is that of their lowest CPUs. It numbers cores socket by socket. */
+/* The CPU sockets in Slurm's order, which is by their lowest CPU. Slurm numbers cores socket by socket. */
 struct sockets {
     size_t count;
     long package[SOCKET_MAX];

@@ -136,7 +136,7 @@ static const Wire__Unit *device_named(const Wire__Status *status, const char *id
     return NULL;
 }
 
-/* -EBUSY while a hand-over is under way. A GPU that is leased again has been through its own. */
+/* -EBUSY while a hand-over is under way. A GPU that is leased again has finished its hand-over. */
 static int judge_handovers(const Wire__Status *status, const struct strings *ids)
 {
     int r = 0;

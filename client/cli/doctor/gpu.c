@@ -239,7 +239,7 @@ static bool is_known_idle(const struct target *target)
     return target->device_count > 0;
 }
 
-/* The driver's own share grows with the memory that it has to map. */
+/* An idle GPU may have 1 GiB plus 1% of its VRAM in use, since the driver's own share grows with the VRAM. */
 static void check_memory(const struct target *target)
 {
     const struct gpu *gpu = target->gpu;

@@ -10,7 +10,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-/* The last mount there is the one that shows. */
+/* Of several mounts on /dev, the last is the visible one. */
 static bool dev_is_devtmpfs(void)
 {
     FILE *table = setmntent("/proc/self/mounts", "re");

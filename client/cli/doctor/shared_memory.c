@@ -54,7 +54,7 @@ static bool check_neighbours(const struct examination *examination, struct findi
     return true;
 }
 
-/* The kernel takes the flag away when it does not use five levels. */
+/* The kernel shows la57 in cpuinfo only while it uses 5-level paging. */
 static void check_paging(const char *root, struct findings *findings)
 {
     char text[16384] = "";

@@ -10,18 +10,34 @@
 
 static bool needs_comma;
 
-static void put_bytes(const char *bytes, size_t length)
+/* Most pieces are a few bytes. A call into stdio for each would make a long history take a third longer. */
+static char pending[4096];
+static size_t pending_length;
+
+static void flush(void)
 {
-    (void)fwrite_unlocked(bytes, 1, length, stdout);
+    (void)fwrite_unlocked(pending, 1, pending_length, stdout);
+    pending_length = 0;
 }
 
-static void put(const char *text)
+static inline void put_bytes(const char *bytes, size_t length)
+{
+    if (length > sizeof(pending) - pending_length) {
+        flush();
+        (void)fwrite_unlocked(bytes, 1, length, stdout);
+        return;
+    }
+    memcpy(pending + pending_length, bytes, length);
+    pending_length += length;
+}
+
+static inline void put(const char *text)
 {
     put_bytes(text, strlen(text));
 }
 
 /* NULL for an item of a list. */
-static void put_key(const char *key)
+static inline void put_key(const char *key)
 {
     if (needs_comma)
         put(",");
@@ -179,6 +195,7 @@ void past_report_lease(const struct selection *selection, const struct past_leas
     for (size_t i = 0; i < lease->gpu_count; i++)
         put_gpu("{", &lease->gpus[i], lease->gpus[i].handled_at);
     put_close("]}");
+    flush();
 }
 
 void past_report_rest(const struct selection *selection, const struct past *past)
@@ -212,4 +229,5 @@ void past_report_rest(const struct selection *selection, const struct past *past
     put_flag("complete", complete);
     put_flag("own_only", past->own_only);
     put_close("}\n");
+    flush();
 }

@@ -336,7 +336,7 @@ static double share_of(const Wire__Status *status, const Wire__Unit *device)
     return 1.0 / (double)(siblings ? siblings : 1);
 }
 
-/* A lease can outlast the record of its grant. */
+/* Takes a running lease from the status, since the record of its grant may have been dropped. */
 static void take_running(struct reader *reader, const Wire__Lease *now, const Wire__Unit *device)
 {
     struct tracked *entry = find_entry(reader, span_of(reader->this_boot), now->id);

@@ -135,7 +135,7 @@ double past_gpu_hours(const struct past_lease *lease, uint64_t from_at)
     uint64_t held_ms = lease->held_ms;
     double gpus = 0;
 
-    /* The reservation pays for what runs inside it. */
+    /* A job inside a reservation is counted in the reservation's hours. */
     if (lease->inside)
         return 0;
     if (from_at && lease->until_at - from_at < held_ms)
@@ -173,7 +173,8 @@ static struct past_usage *find_usage(struct selection *selection, int64_t uid, c
     return usage;
 }
 
-/* Under the name at the time, unless the daemon had none: the uid may be somebody else's by now. */
+/* Usage counts under the name that was recorded, since the uid may be somebody else's by now. Only a record with no
+ * name is looked up. */
 static struct past_usage *usage_of(struct selection *selection, int64_t uid, const char *user)
 {
     struct past_usage *usage = find_usage(selection, uid, user);

@@ -20,7 +20,7 @@ struct past_upkeep {
     uint64_t at;
 };
 
-/* A number means the card that has it today, whatever its number was at the time. */
+/* A GPU named with -g. A number means the card that has that number now, whatever its number was in the past. */
 struct wanted_gpu {
     const char *name;
     const char *pci; /* NULL for a card that the host no longer has */

@@ -126,7 +126,7 @@ static bool is_docker(const struct engine_command *command)
     return is(command->engine, "docker");
 }
 
-/* The usual recipe gives all of /dev/dri, for which the hook would lease every GPU. */
+/* Whether the advice drops this option. The usual --device=/dev/dri would make the hook lease every GPU. */
 static bool is_replaced(const struct engine_command *command, char **option)
 {
     const char *device = option_value(option, "--device");

@@ -36,7 +36,8 @@ static int check_program(const char *path)
     return faccessat(AT_FDCWD, path, X_OK, AT_EACCESS) < 0 ? -errno : 0;
 }
 
-/* As a shell does, but before the wait, so that a typing mistake does not cost an hour on the waitlist. */
+/* Searches PATH as a shell does, but before the wait, so that a typing mistake does not cost an hour on the waitlist.
+ */
 static int find_program(const char *name, const char **path)
 {
     const char *directory = getenv("PATH");

@@ -1,4 +1,4 @@
-/* The whole terminal, for `top`, given back as it was found. */
+/* Takes over the whole terminal for `top`, and restores it on exit, on a fatal signal and during Ctrl-Z. */
 #pragma once
 
 #include <stdbool.h>

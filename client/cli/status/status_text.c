@@ -24,7 +24,7 @@ enum {
     LIST_INDENT = 5
 };
 
-/* One device, or neighbouring partitions of which there is the same to say. */
+/* One device, or neighbouring partitions whose rows would be the same. */
 struct row {
     const Wire__Unit *device;
     const char *cells[COLUMN_COUNT];
@@ -105,7 +105,7 @@ static void widen(struct table *table, const struct row *row)
     }
 }
 
-/* The name gives way where the terminal is narrow. */
+/* On a narrow terminal the name is shortened. */
 static void fit(struct table *table, size_t columns)
 {
     size_t others = 0;
@@ -228,7 +228,7 @@ static const char *cleaning_note(const Wire__Unit *device)
     return format("no firmware cleaning: %s", device->cleaning_reason);
 }
 
-/* A failure shows already, as the reason for a quarantine or for the level. */
+/* A failed canary needs no note: it is already shown as the reason for a quarantine or for the cleaning level. */
 static const char *canary_note(const Wire__Unit *device)
 {
     const Wire__Canary *canary = device->canary;

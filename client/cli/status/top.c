@@ -103,7 +103,7 @@ static void show_live(struct top *top, struct screen *screen)
         (void)poll(watched, 3, deadline_left(refresh_at));
         if (watched[0].revents && !handle_event(top, screen_read_signal(screen)))
             return;
-        /* After a stop, the shell may have read what was typed. */
+        /* After Ctrl-Z the shell may have read the pending keys, and a read would then block. */
         if (!watched[0].revents && watched[1].revents && !handle_event(top, screen_read_key(screen)))
             return;
         if (feed_advance(&top->feed))

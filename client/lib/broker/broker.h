@@ -12,7 +12,7 @@ struct worker_reply {
     struct frame_fds fds;
 };
 
-/* A refusal is a failure. */
+/* Sends the request and waits for the reply. The worker's refusal becomes a negative errno. */
 int broker_call(struct gpuvalet_lease *lease, const Worker__Request *request, struct worker_reply *reply);
 int broker_call_with(struct gpuvalet_lease *lease, const Worker__Request *request, const struct frame_fds *fds,
                      struct worker_reply *reply);

@@ -237,7 +237,7 @@ static int map_once(struct gpuvalet_buffer *buffer)
 {
     if (buffer->bytes)
         return 0;
-    /* The driver would allow it, and at each touch move the buffer and stop the queues. */
+    /* The driver would allow the mapping, but at each access it would move the buffer and stop the queues. */
     if (!buffer->mappable)
         return client_fail(-ENOTSUP, "the CPU cannot map this GPU's VRAM, because its BAR is small; "
                                      "use gpuvalet_buffer_read() and gpuvalet_buffer_write()");

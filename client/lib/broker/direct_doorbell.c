@@ -19,7 +19,7 @@ static void *unmap_when_worker_exits(void *argument)
     return NULL;
 }
 
-/* The program's signals are for its own threads. */
+/* With all signals blocked, so that the program's signals go to its own threads. */
 static int start_thread(struct direct_doorbell *doorbell)
 {
     sigset_t all, before;

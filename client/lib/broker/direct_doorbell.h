@@ -1,4 +1,4 @@
-/* The GPU's own doorbell page. No other tenant gets the GPU while it is mapped, so a thread gives it up as soon as the
+/* The GPU's own doorbell page. No other tenant gets the GPU while it is mapped, so a thread unmaps it as soon as the
  * worker has gone, however busy the program is. */
 #pragma once
 

@@ -9,7 +9,7 @@
 #include "proto/ring/sdma.h"
 
 enum {
-    /* The read pointer can trail the interrupt, and a program's own packets raise none. */
+    /* A full ring is polled: the read pointer can trail the interrupt, and a program's own packets raise none. */
     ROOM_RECHECK_MS = 2
 };
 
@@ -29,7 +29,7 @@ struct gpuvalet_queue {
     pthread_mutex_t submit_lock;
     struct sdma_ring ring; /* for GPUVALET_SDMA */
     struct aql_ring aql;   /* for GPUVALET_AQL */
-    uint64_t code_loads;   /* the broker's, when the GPU was last told to forget code */
+    uint64_t code_loads;   /* the lease's count when this queue last invalidated the instruction cache */
 
     /* Of the threads that wait, one watches the descriptor and the others wait for it to come back. */
     pthread_mutex_t wait_lock;

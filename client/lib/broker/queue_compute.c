@@ -17,7 +17,7 @@ static bool try_to_write(struct gpuvalet_queue *queue, const struct work *work)
 {
     uint64_t loads = queue->lease->broker.code_loads;
 
-    /* New code may lie where old code was. */
+    /* New code may have the address of freed code, which the GPU's instruction cache could still hold. */
     if (queue->code_loads != loads && !aql_write_forget_code(&queue->aql))
         return false;
     queue->code_loads = loads;

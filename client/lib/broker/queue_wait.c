@@ -49,8 +49,8 @@ static bool is_done(const struct gpuvalet_queue *queue, uint64_t ticket)
     return completed(queue) >= ticket;
 }
 
-/* Has wait_lock on entry and on return. Whoever looked at the fence before the socket was drained is told to look
- * again, and whatever completes after that writes to the socket again. */
+/* Needs wait_lock, which it drops while it sleeps. No wake-up is lost: the other waiters check their tickets again
+ * after the socket is drained, and work that completes later writes to the socket again. */
 static int watch(struct gpuvalet_queue *queue, uint64_t ticket, uint64_t deadline)
 {
     AUTO_CLOSE int wake = lease_open_wake_fd();
@@ -79,7 +79,7 @@ static void follow(struct gpuvalet_queue *queue, uint64_t deadline)
         pthread_cond_clockwait(&queue->watch_over, &queue->wait_lock, CLOCK_MONOTONIC, &until);
 }
 
-/* A failure comes first: an engine can run on past a fault, and a reset loses what was done. */
+/* A failure is checked before the ticket: an engine can run on past a fault, and a reset loses what was done. */
 static int await_locked(struct gpuvalet_queue *queue, uint64_t ticket, uint64_t deadline)
 {
     for (bool looked = false;; looked = true) {

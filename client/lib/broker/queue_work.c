@@ -44,7 +44,7 @@ static int submit(struct gpuvalet_queue *queue, struct sdma_job job, uint64_t *t
     return r;
 }
 
-/* A wrong address would cost the lease all its queues. */
+/* Checked here, because a GPU fault stops every queue of the lease. */
 static int check_range(const struct gpuvalet_queue *queue, const struct gpuvalet_buffer *buffer, uint64_t offset,
                        uint64_t size)
 {

@@ -383,7 +383,7 @@ static int end_lease(struct gpuvalet_lease *lease, const char *reason, bool (*do
     Wire__Release release = WIRE__RELEASE__INIT;
     Wire__Request request = WIRE__REQUEST__INIT;
 
-    /* Named, because a Release that finds no lease on its connection would end the user's reservations. */
+    /* The lease is named, because a Release that finds no lease on its connection would end the user's reservations. */
     release.has_lease = true;
     release.lease = lease->key.id;
     release.reason = (char *)reason;

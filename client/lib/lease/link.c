@@ -84,7 +84,7 @@ static void on_answered(struct gpuvalet_lease *lease, const Wire__Error *refusal
 
     lease->link = LINK_IDLE;
     state_wake_sleepers(lease);
-    if (!call || !call->sent) /* its thread has given up */
+    if (!call || !call->sent) /* the calling thread has timed out */
         return;
     call->answered = true;
     if (refusal) {
