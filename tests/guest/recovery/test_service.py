@@ -9,7 +9,7 @@ from tests.support.guest.tenants import TenantTest
 
 CAPABILITIES = {"DAC_OVERRIDE": 1, "DAC_READ_SEARCH": 2, "KILL": 5, "SETGID": 6, "SETUID": 7, "NET_ADMIN": 12,
                 "SYS_PTRACE": 19, "SYS_RESOURCE": 24, "SYSLOG": 34, "PERFMON": 38, "BPF": 39, "CHECKPOINT_RESTORE": 40}
-EXPOSURE = 4.6  # docs/sandbox.md says what keeps it from being lower
+EXPOSURE = 4.6  # the most that `systemd-analyze security` may rate gpuvalet.service
 
 
 class Sandbox(TenantTest):
