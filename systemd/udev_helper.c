@@ -3,8 +3,8 @@
 #include "common/base/directory.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
+#include "daemon/config/config.h"
 #include "daemon/host/udev/node_records.h"
-#include "daemon/server/config.h"
 
 #include <glob.h>
 #include <string.h>

@@ -2,10 +2,10 @@
 
 #include "common/base/file.h"
 #include "common/base/scope.h"
+#include "daemon/engine/core/task_runner.h"
 #include "daemon/host/holders/proc_scan.h"
 #include "daemon/host/process/process.h"
-#include "daemon/server/spawn.h"
-#include "daemon/server/task.h"
+#include "daemon/host/process/spawn.h"
 #include "proto/message.h"
 
 #include <fcntl.h>

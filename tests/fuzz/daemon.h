@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "daemon/server/server.h"
+#include "daemon/daemon.h"
 #include "proto/gpuvalet.pb-c.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,6 +1,6 @@
 /* The input is gpuvalet.conf. It is refused with a reason, or what --check-config prints of it means the same. */
 #include "common/base/scope.h"
-#include "daemon/server/config.h"
+#include "daemon/config/config.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <string.h>

@@ -6,8 +6,8 @@
 #include "client/cli/history/stored_receipt.h"
 #include "client/output/output.h"
 #include "common/base/scope.h"
-#include "daemon/server/history_answer.h"
-#include "daemon/server/history_trim.h"
+#include "daemon/store/history_answer.h"
+#include "daemon/store/history_trim.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <fcntl.h>

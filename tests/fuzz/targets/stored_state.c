@@ -1,6 +1,6 @@
 /* Each piece is a record of the state file. The daemon starts on them, has its leases revoked, and starts again. */
 #include "common/base/scope.h"
-#include "daemon/server/state.pb-c.h"
+#include "daemon/store/state.pb-c.h"
 #include "tests/fuzz/daemon.h"
 
 enum {

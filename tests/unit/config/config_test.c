@@ -1,6 +1,6 @@
 #include "common/base/quantity.h"
 #include "common/base/scope.h"
-#include "daemon/server/config.h"
+#include "daemon/config/config.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

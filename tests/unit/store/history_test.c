@@ -1,9 +1,9 @@
 #include "common/base/file.h"
 #include "common/base/scope.h"
-#include "daemon/server/history.h"
-#include "daemon/server/history_answer.h"
-#include "daemon/server/history_line.h"
-#include "daemon/server/history_trim.h"
+#include "daemon/report/history_feed.h"
+#include "daemon/store/history_answer.h"
+#include "daemon/store/history_line.h"
+#include "daemon/store/history_trim.h"
 
 #include <fcntl.h>
 #include <ftw.h>

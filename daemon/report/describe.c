@@ -1,0 +1,323 @@
+#include "daemon/report/describe.h"
+
+#include "daemon/state/device.h"
+
+#include <string.h>
+
+static const Wire__LeaseKind kinds[] = {
+    [LEASE_JOB] = WIRE__LEASE_KIND__KIND_JOB,           [LEASE_PROCESS] = WIRE__LEASE_KIND__KIND_PROCESS,
+    [LEASE_BROKERED] = WIRE__LEASE_KIND__KIND_BROKERED, [LEASE_RESERVATION] = WIRE__LEASE_KIND__KIND_RESERVATION,
+    [LEASE_LOGIN] = WIRE__LEASE_KIND__KIND_LOGIN,       [LEASE_SERVICE] = WIRE__LEASE_KIND__KIND_SERVICE,
+    [LEASE_BATCH] = WIRE__LEASE_KIND__KIND_BATCH,       [LEASE_CONTAINER] = WIRE__LEASE_KIND__KIND_CONTAINER,
+};
+
+static const Wire__Lease__State lease_states[] = {
+    [LEASE_WAITING] = WIRE__LEASE__STATE__WAITING, [LEASE_ADMITTING] = WIRE__LEASE__STATE__PREPARING,
+    [LEASE_ACTIVE] = WIRE__LEASE__STATE__ACTIVE,   [LEASE_ENDING] = WIRE__LEASE__STATE__ENDED,
+    [LEASE_GONE] = WIRE__LEASE__STATE__ENDED,
+};
+
+static const Wire__Lease__Cause causes[] = {
+    [END_EXITED] = WIRE__LEASE__CAUSE__EXITED,           [END_RELEASED] = WIRE__LEASE__CAUSE__RELEASED,
+    [END_EXPIRED] = WIRE__LEASE__CAUSE__EXPIRED,         [END_REVOKED] = WIRE__LEASE__CAUSE__REVOKED,
+    [END_RECLAIMED] = WIRE__LEASE__CAUSE__RECLAIMED,     [END_GPU_LOST] = WIRE__LEASE__CAUSE__GPU_LOST,
+    [END_WORKER_LOST] = WIRE__LEASE__CAUSE__WORKER_LOST, [END_REFUSED] = WIRE__LEASE__CAUSE__REFUSED,
+    [END_LOGGED_OUT] = WIRE__LEASE__CAUSE__LOGGED_OUT,
+};
+
+static const Wire__Unit__State device_states[] = {
+    [STATE_READY] = WIRE__UNIT__STATE__READY,
+    [STATE_LEASED] = WIRE__UNIT__STATE__LEASED,
+    [STATE_DRAINING] = WIRE__UNIT__STATE__DRAINING,
+    [STATE_CLEANING] = WIRE__UNIT__STATE__CLEANING,
+    [STATE_QUARANTINED] = WIRE__UNIT__STATE__QUARANTINED,
+    [STATE_OCCUPIED] = WIRE__UNIT__STATE__OCCUPIED,
+    [STATE_OFFLINE] = WIRE__UNIT__STATE__OFFLINE,
+};
+
+static const Wire__Unit__Mode modes[] = {
+    [MODE_MANAGED] = WIRE__UNIT__MODE__MANAGED,
+    [MODE_OPEN] = WIRE__UNIT__MODE__OPEN,
+    [MODE_IGNORE] = WIRE__UNIT__MODE__IGNORE,
+};
+
+static const Wire__Unit__Cleaning cleanings[] = {
+    [CLEANING_NONE] = WIRE__UNIT__CLEANING__NONE,
+    [CLEANING_SCRUB] = WIRE__UNIT__CLEANING__SCRUB,
+    [CLEANING_FIRMWARE] = WIRE__UNIT__CLEANING__FIRMWARE,
+};
+
+static const Wire__Canary__Verdict verdicts[] = {
+    [VERDICT_NONE] = WIRE__CANARY__VERDICT__UNVERIFIED,           [VERDICT_VERIFIED] = WIRE__CANARY__VERDICT__VERIFIED,
+    [VERDICT_INCONCLUSIVE] = WIRE__CANARY__VERDICT__INCONCLUSIVE, [VERDICT_SURVIVED] = WIRE__CANARY__VERDICT__FAILED,
+    [VERDICT_NO_SCRUB] = WIRE__CANARY__VERDICT__FAILED,
+};
+
+_Static_assert((int)POWER_PEAK == (int)WIRE__POWER_LEVEL__POWER_PEAK &&
+                   (int)ISOLATION_OFF == (int)WIRE__ISOLATION_RULE__ISOLATION_OFF &&
+                   (int)SLICING_LIQUID == (int)WIRE__UNIT__SLICING__LIQUID,
+               "power levels and these rules cross the wire as they are");
+
+static char *text_or_none(const char *text)
+{
+    return text[0] ? (char *)text : NULL;
+}
+
+static void describe_gpus(struct arena *arena, const struct server *server, const struct device_set *devices,
+                          Wire__Lease *message)
+{
+    message->gpus = arena_alloc(arena, device_set_count(devices) * sizeof(void *));
+    FOR_EACH_DEVICE(slot, devices) {
+        Wire__LeasedGpu *gpu = arena_new_message(arena, &wire__leased_gpu__descriptor);
+        if (arena->exhausted)
+            return;
+        gpu->id = (char *)server->policy.devices[slot].facts.id;
+        gpu->pci = (char *)server->slots[gpu_slot_of(slot)].pci;
+        gpu->render_minor = server->stations[slot]->render_minor;
+        if (!server->options.root[0])
+            WIRE_SET(gpu, real, true);
+        message->gpus[message->n_gpus++] = gpu;
+    }
+}
+
+static void describe_progress(struct arena *arena, const struct tenancy *tenancy, Wire__Lease *message)
+{
+    const struct policy_lease *lease = &tenancy->lease;
+
+    if (lease->state == LEASE_WAITING) {
+        char wants[REASON_SIZE];
+        request_describe(&tenancy->server->policy, &lease->request, wants, sizeof(wants));
+        message->wants = arena_copy_text(arena, wants);
+        if (lease->position)
+            WIRE_SET(message, place, lease->position);
+    }
+    if (lease->state < LEASE_ENDING)
+        return;
+    WIRE_SET(message, cause, causes[lease->cause]);
+    message->reason = (char *)lease->ending.text;
+    message->refusal = lease->cause == END_REFUSED ? arena_new_message(arena, &wire__error__descriptor) : NULL;
+    if (message->refusal) {
+        message->refusal->code = refusal_code(lease->ending.kind);
+        message->refusal->message = message->reason;
+    }
+}
+
+/* As it was recorded, so that it is the same in every answer, unless the clock has been set since. */
+static uint64_t since_at(const struct tenancy *tenancy)
+{
+    enum {
+        DRIFT_MS = 2000
+    };
+    uint64_t measured = wall_time(tenancy->lease.since);
+    bool holds = measured < tenancy->began_at + DRIFT_MS && tenancy->began_at < measured + DRIFT_MS;
+
+    return tenancy->lease.was_active && holds ? tenancy->began_at : measured;
+}
+
+Wire__Lease *describe_lease(struct arena *arena, const struct tenancy *tenancy)
+{
+    const struct policy_lease *lease = &tenancy->lease;
+    Wire__Lease *message = arena_new_message(arena, &wire__lease__descriptor);
+
+    if (!message)
+        return NULL;
+    message->id = lease->id;
+    message->kind = kinds[lease->request.kind];
+    message->state = lease_states[lease->state];
+    message->user = (char *)lease->request.tenant.name;
+    message->note = text_or_none(tenancy->note);
+    WIRE_SET(message, since_at, since_at(tenancy));
+    if (tenancy->account && tenancy->who.uid != CONTAINED_ROOT)
+        WIRE_SET(message, uid, tenancy->who.uid);
+    if (tenancy->client.pidref.pid)
+        WIRE_SET(message, pid, (uint32_t)tenancy->client.pidref.pid);
+    if (lease->expires_at != NEVER)
+        WIRE_SET(message, expires_at, wall_time(lease->expires_at));
+    if (lease->idle_since != NEVER)
+        WIRE_SET(message, idle_since_at, wall_time(lease->idle_since));
+    if (lease->request.shared)
+        WIRE_SET(message, shared, true);
+    if (lease->timeslice.sliced) {
+        WIRE_SET(message, weight, lease->request.weight);
+        WIRE_SET(message, paused, !lease->timeslice.may_run);
+    }
+    if (lease->outer_id)
+        WIRE_SET(message, inside, lease->outer_id);
+    if (tenancy->power.level[0])
+        WIRE_SET(message, power, (Wire__PowerLevel)lease->power_level);
+    describe_gpus(arena, tenancy->server, &lease->devices, message);
+    describe_progress(arena, tenancy, message);
+    return message;
+}
+
+Wire__Lease *describe_own_lease(struct arena *arena, struct tenancy *tenancy)
+{
+    const struct server *server = tenancy->server;
+    const struct policy_lease *lease = &tenancy->lease;
+    Wire__Lease *message = describe_lease(arena, tenancy);
+
+    if (!message)
+        return NULL;
+    WIRE_SET(message, token, ((ProtobufCBinaryData){sizeof(tenancy->token), tenancy->token}));
+    message->n_notices = tenancy->notice_count;
+    message->notices = tenancy->notices;
+    if (lease->state == LEASE_ACTIVE && lease->request.kind != LEASE_BROKERED &&
+        (lease_is_user_wide(lease) || !server_has_gate(server))) {
+        struct device_set reserved = tenant_reserved_devices(&server->policy, lease->request.tenant.id);
+        message->visible_devices = describe_mask(arena, server, &lease->devices, &reserved, false);
+    }
+    return message;
+}
+
+static uint32_t kfd_node_of(const struct server *server, unsigned slot)
+{
+    const struct partition *partition = station_partition(server, slot);
+
+    return partition && partition->gpu_id ? partition->kfd_node : UINT32_MAX;
+}
+
+/* ROCm numbers the GPUs that it can open in the order of KFD's nodes. */
+char *describe_mask(struct arena *arena, const struct server *server, const struct device_set *wanted,
+                    const struct device_set *leased, bool always)
+{
+    const struct policy *policy = &server->policy;
+    struct device_set visible = {0};
+    uint32_t nodes[DEVICE_SLOTS];
+    unsigned count = 0;
+    char mask[4 * DEVICE_SLOTS];
+
+    FOR_EACH_DEVICE(slot, &policy->listed) {
+        if (!device_set_has(leased, slot) && device_is_fenced(policy, &policy->devices[slot]))
+            continue;
+        nodes[count] = kfd_node_of(server, slot);
+        if (nodes[count] != UINT32_MAX) {
+            device_set_add(&visible, slot);
+            count++;
+        }
+    }
+    if (!always && device_set_covers(wanted, &visible))
+        return NULL;
+    visible = device_set_both(&visible, wanted);
+    mask[0] = '\0';
+    FOR_EACH_DEVICE(slot, &visible) {
+        unsigned index = 0;
+        for (unsigned i = 0; i < count; i++)
+            index += nodes[i] < kfd_node_of(server, slot);
+        TEXT_APPEND(mask, mask[0] ? ",%u" : "%u", index);
+    }
+    return arena_copy_text(arena, mask);
+}
+
+static Wire__Power *describe_power(struct arena *arena, const struct server *server, unsigned gpu_slot)
+{
+    const struct tenancy *holder = tenancy_of(server->policy.power[gpu_slot].holder);
+    const struct gpu_slot *gpu = &server->slots[gpu_slot];
+    Wire__Power *power = holder && holder->power.level[0] ? arena_new_message(arena, &wire__power__descriptor) : NULL;
+
+    if (!power)
+        return NULL;
+    power->level = (Wire__PowerLevel)holder->lease.power_level;
+    power->lease = holder->lease.id;
+    if (holder->who.uid != CONTAINED_ROOT)
+        WIRE_SET(power, uid, holder->who.uid);
+    power->user = (char *)holder->lease.request.tenant.name;
+    power->applied = (char *)holder->power.applied;
+    WIRE_SET(power, kernel_lock, holder->power.kernel_lock);
+    if (holder->power_overridden && gpu->usage.power_level[0] &&
+        strcmp(gpu->usage.power_level, holder->power.level) != 0)
+        power->overridden = (char *)gpu->usage.power_level;
+    return power;
+}
+
+static void describe_device_leases(struct arena *arena, const struct server *server, unsigned slot, Wire__Unit *message)
+{
+    const struct policy_lease *lease;
+
+    message->leases = arena_alloc(arena, server->policy.devices[slot].lease_count * sizeof(void *));
+    TAILQ_FOREACH(lease, &server->policy.granted, link)
+        if (message->leases && lease->state < LEASE_ENDING && device_set_has(&lease->devices, slot))
+            message->leases[message->n_leases++] = describe_lease(arena, tenancy_of(lease));
+}
+
+static void describe_hardware(const struct server *server, unsigned slot, Wire__Unit *message)
+{
+    const struct device_facts *facts = &server->policy.devices[slot].facts;
+    const struct gpu_slot *gpu = &server->slots[gpu_slot_of(slot)];
+
+    message->pci = (char *)gpu->pci;
+    message->name = (char *)gpu->gpu->name;
+    message->remark = text_or_none(gpu->gpu->remark);
+    WIRE_SET(message, svm, gpu->gpu->has_svm);
+    WIRE_SET(message, xgmi_hive, facts->xgmi_hive);
+    if (facts->partitioned)
+        WIRE_SET(message, partition, slot % PARTITIONS_PER_GPU);
+    if (facts->usable)
+        WIRE_SET(message, render_minor, server->stations[slot]->render_minor);
+    if (facts->vram_bytes)
+        WIRE_SET(message, vram_bytes, facts->vram_bytes);
+    if (facts->numa_node >= 0)
+        WIRE_SET(message, numa_node, (uint32_t)facts->numa_node);
+    if (facts->usable && gpu->usage.vram_used_bytes >= 0)
+        WIRE_SET(message, vram_used_bytes, (uint64_t)gpu->usage.vram_used_bytes);
+    if (facts->usable && gpu->usage.busy_percent >= 0)
+        WIRE_SET(message, busy_percent, (uint32_t)gpu->usage.busy_percent);
+}
+
+static Wire__Canary *describe_canary(struct arena *arena, const struct station *station)
+{
+    const struct proof *proof = proof_of(station);
+    const struct finding *finding = &proof->finding;
+    Wire__Canary *canary = arena_new_message(arena, &wire__canary__descriptor);
+
+    if (!canary)
+        return NULL;
+    canary->verdict = verdicts[finding->verdict];
+    canary->detail = text_or_none(finding->detail[0] ? finding->detail : station_why_unverified(station));
+    if (station_is_doubted(station) && finding->verdict != VERDICT_SURVIVED) {
+        canary->verdict = WIRE__CANARY__VERDICT__FAILED;
+        canary->detail = (char *)"a canary survived an earlier clean, and none has died here since";
+    }
+    WIRE_SET(canary, runs, proof->runs);
+    WIRE_SET(canary, control_lds, finding->control.lds);
+    WIRE_SET(canary, control_vectors, finding->control.vectors);
+    WIRE_SET(canary, control_scalars, finding->control.scalars);
+    WIRE_SET(canary, control_vram, finding->marks_control.vram);
+    WIRE_SET(canary, control_gds, finding->marks_control.gds);
+    return canary;
+}
+
+Wire__Unit *describe_device(struct arena *arena, const struct server *server, unsigned slot)
+{
+    const struct policy_device *device = &server->policy.devices[slot];
+    const struct device_facts *facts = &device->facts;
+    Wire__Unit *message = arena_new_message(arena, &wire__unit__descriptor);
+
+    if (!message)
+        return NULL;
+    describe_hardware(server, slot, message);
+    message->id = (char *)facts->id;
+    message->mode = modes[facts->mode];
+    enum slicing_rule slicing = device->lease && device->lease->request.shared ? device->slices.rule : facts->slicing;
+    if (slicing != SLICING_OFF)
+        WIRE_SET(message, slicing, (Wire__Unit__Slicing)slicing);
+    if (facts->scheduler)
+        WIRE_SET(message, scheduler, true);
+    message->state = device_states[device_state(device)];
+    message->reason =
+        text_or_none(device_reason(device)[0] ? device_reason(device) : server->slots[gpu_slot_of(slot)].gpu->remark);
+    WIRE_SET(message, since_at, wall_time(device->since));
+    message->cleaning = cleanings[facts->cleaning];
+    message->cleaning_reason = facts->cleaning == CLEANING_FIRMWARE ? NULL : text_or_none(facts->cleaner_remark);
+    message->canary = describe_canary(arena, server->stations[slot]);
+    WIRE_SET(message, dirty, device->dirty_state != DIRTY_NONE || !device_is_fenced(&server->policy, device));
+    WIRE_SET(message, vram_dirty,
+             vram_holds_anothers_data(&server->policy, slot, NO_TENANT) || !device_is_fenced(&server->policy, device));
+    message->wipe = describe_wipe(arena, &server->slots[gpu_slot_of(slot)].last_wipe);
+    message->isolation = device->isolated ? WIRE__UNIT__ISOLATION__ON : WIRE__UNIT__ISOLATION__OFF;
+    if (!facts->has_isolation)
+        message->isolation = WIRE__UNIT__ISOLATION__UNSUPPORTED;
+    WIRE_SET(message, isolation_rule, (Wire__IsolationRule)device_isolation_rule(device));
+    message->power = describe_power(arena, server, gpu_slot_of(slot));
+    describe_device_leases(arena, server, slot, message);
+    return message;
+}

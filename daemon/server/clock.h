@@ -1,7 +1,0 @@
-/* Leases run on while the host is suspended, but the event loop's timers stand still. This sets them again. */
-#pragma once
-
-#include "daemon/server/server.h"
-
-int clock_watch_open(struct server *server);
-void clock_watch_close(struct server *server);

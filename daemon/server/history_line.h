@@ -1,6 +1,0 @@
-#pragma once
-
-#include "daemon/server/history.h"
-
-/* One line of JSON, as docs/history.md describes it. The caller frees it. NULL without memory. */
-char *history_line(const struct history_entry *entry, const char *boot);

@@ -1,6 +1,0 @@
-/* A container that was given the socket sees the GPUs, and nothing of the host's other tenants. */
-#pragma once
-
-#include "daemon/server/peer.h"
-
-void redact_status(const struct peer *peer, Wire__Status *status);

@@ -1,0 +1,162 @@
+#include "daemon/store/history_line.h"
+
+#include "proto/history_record.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    REPLACEMENT_CHARACTER = 0xfffd,
+};
+
+/* Reads one UTF-8 character; a stray byte gives the replacement character. */
+static uint32_t next_character(const unsigned char **text)
+{
+    static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
+    unsigned lead = *(*text)++;
+
+    if (lead < 0x80)
+        return lead;
+    if (lead < 0xc0 || lead > 0xf4)
+        return REPLACEMENT_CHARACTER;
+    unsigned more = lead < 0xe0 ? 1 : lead < 0xf0 ? 2 : 3;
+    uint32_t character = lead & (0x3fU >> more);
+    for (unsigned i = 0; i < more; i++) {
+        if (((*text)[i] & 0xc0) != 0x80)
+            return REPLACEMENT_CHARACTER;
+        character = character << 6 | ((*text)[i] & 0x3fU);
+    }
+    if (character < least[more] || character > 0x10ffff || (character >= 0xd800 && character < 0xe000))
+        return REPLACEMENT_CHARACTER;
+    *text += more;
+    return character;
+}
+
+/* In printable ASCII alone, so that the file is safe to show on a terminal. */
+static void put_string(FILE *out, const char *text)
+{
+    putc_unlocked('"', out);
+    for (const unsigned char *next = (const unsigned char *)text; *next;) {
+        uint32_t character = next_character(&next);
+
+        if (character == '"' || character == '\\')
+            fprintf(out, "\\%c", (int)character);
+        else if (character >= ' ' && character <= '~')
+            putc_unlocked((int)character, out);
+        else if (character < 0x10000)
+            fprintf(out, "\\u%04x", character);
+        else
+            fprintf(out, "\\u%04x\\u%04x", 0xd800 + ((character - 0x10000) >> 10), 0xdc00 + (character & 0x3ff));
+    }
+    putc_unlocked('"', out);
+}
+
+static void put_key(FILE *out, const char *key)
+{
+    fputs_unlocked(",\"", out);
+    fputs_unlocked(key, out);
+    fputs_unlocked("\":", out);
+}
+
+static void put_text(FILE *out, const char *key, const char *text)
+{
+    if (!text || !*text)
+        return;
+    put_key(out, key);
+    put_string(out, text);
+}
+
+static void put_number(FILE *out, const char *key, bool present, uint64_t number)
+{
+    if (present)
+        fprintf(out, ",\"%s\":%" PRIu64, key, number);
+}
+
+/* Under the schema's names, so that a new single field of these types needs no code here. */
+static void put_message(FILE *out, const ProtobufCMessage *message)
+{
+    const ProtobufCMessageDescriptor *schema = message->descriptor;
+    const char *separator = "";
+
+    putc_unlocked('{', out);
+    for (const ProtobufCFieldDescriptor *field = schema->fields; field < schema->fields + schema->n_fields; field++) {
+        const void *value = (const char *)message + field->offset;
+        const void *has = (const char *)message + field->quantifier_offset;
+        bool is_pointer = field->type == PROTOBUF_C_TYPE_STRING || field->type == PROTOBUF_C_TYPE_MESSAGE;
+
+        if (is_pointer ? !*(const void *const *)value : field->quantifier_offset && !*(const protobuf_c_boolean *)has)
+            continue;
+        fprintf(out, "%s\"%s\":", separator, field->name);
+        separator = ",";
+        if (field->type == PROTOBUF_C_TYPE_STRING)
+            put_string(out, *(const char *const *)value);
+        else if (field->type == PROTOBUF_C_TYPE_MESSAGE)
+            put_message(out, *(const ProtobufCMessage *const *)value);
+        else if (field->type == PROTOBUF_C_TYPE_UINT64)
+            fprintf(out, "%" PRIu64, *(const uint64_t *)value);
+        else if (field->type == PROTOBUF_C_TYPE_BOOL)
+            fputs_unlocked(*(const protobuf_c_boolean *)value ? "true" : "false", out);
+        else
+            fputs_unlocked("null", out);
+    }
+    putc_unlocked('}', out);
+}
+
+static void put_gpus(FILE *out, const struct history_entry *entry)
+{
+    fputs_unlocked(",\"gpus\":[", out);
+    for (size_t i = 0; i < entry->gpu_count; i++) {
+        const struct history_gpu *gpu = &entry->gpus[i];
+
+        fputs_unlocked(i ? ",{\"pci\":" : "{\"pci\":", out);
+        put_string(out, gpu->pci);
+        put_text(out, "id", gpu->id);
+        put_number(out, "partition", gpu->partition >= 0, (uint64_t)gpu->partition);
+        put_number(out, "partitions", gpu->partitions > 1, gpu->partitions);
+        if (gpu->receipt) {
+            put_key(out, "receipt");
+            put_message(out, gpu->receipt);
+        }
+        putc_unlocked('}', out);
+    }
+    putc_unlocked(']', out);
+}
+
+char *history_line(const struct history_entry *entry, const char *boot)
+{
+    static const char *const events[] = {[HISTORY_GRANT] = "grant",
+                                         [HISTORY_END] = "end",
+                                         [HISTORY_CLEAN] = "clean",
+                                         [HISTORY_QUARANTINE] = "quarantine"};
+    bool of_lease = entry->event == HISTORY_GRANT || entry->event == HISTORY_END;
+    char *line = NULL;
+    size_t length;
+    FILE *out = open_memstream(&line, &length);
+
+    if (!out)
+        return NULL;
+    fprintf(out, "{\"version\":%d", HISTORY_FORMAT_VERSION);
+    put_text(out, "event", events[entry->event]);
+    put_number(out, "at", true, entry->time_ms);
+    put_text(out, "boot", boot);
+    put_number(out, "uptime_ms", entry->uptime_ms != 0, entry->uptime_ms);
+    put_number(out, "lease", entry->lease != 0, entry->lease);
+    put_number(out, "since_at", of_lease, entry->since_ms);
+    put_number(out, "held_ms", entry->event == HISTORY_END, entry->held_ms);
+    put_number(out, "inside", entry->inside != 0, entry->inside);
+    put_number(out, "uid", entry->lease && entry->uid >= 0, (uint64_t)entry->uid);
+    put_text(out, "user", entry->user);
+    put_text(out, "kind", entry->kind);
+    put_text(out, "note", entry->note);
+    put_text(out, "result", entry->result);
+    put_text(out, "reason", entry->reason);
+    put_gpus(out, entry);
+    fputs_unlocked("}\n", out);
+
+    bool failed = ferror(out);
+    if (fclose(out) == 0 && !failed)
+        return line;
+    free(line);
+    return NULL;
+}

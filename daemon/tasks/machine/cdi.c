@@ -1,0 +1,180 @@
+#include "daemon/tasks/machine/cdi.h"
+
+#include "common/base/scope.h"
+#include "daemon/host/udev/nodes.h"
+
+#include <fcntl.h>
+#include <json-c/json_object.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define CDI_DIRECTORY "/run/cdi"
+#define CDI_VERSION "0.5.0" /* the first whose names may begin with a digit, and the last that Podman 4.3 reads */
+
+struct spec {
+    json_object *top;
+    json_object *devices;
+    bool incomplete; /* for want of memory */
+};
+
+/* Adds to an object or, without a key, to a list. */
+static json_object *add(struct spec *spec, json_object *parent, const char *key, json_object *value)
+{
+    if (parent && value &&
+        (key ? json_object_object_add(parent, key, value) : json_object_array_add(parent, value)) == 0)
+        return value;
+    json_object_put(value);
+    spec->incomplete = true;
+    return NULL;
+}
+
+static void add_text(struct spec *spec, json_object *parent, const char *key, const char *text)
+{
+    add(spec, parent, key, json_object_new_string(text));
+}
+
+static void add_node(struct spec *spec, json_object *nodes, const char *path)
+{
+    json_object *node = add(spec, nodes, NULL, json_object_new_object());
+
+    add_text(spec, node, "path", path);
+    add_text(spec, node, "permissions", "rw");
+}
+
+static void add_render_nodes(struct spec *spec, json_object *nodes, const struct partition *partitions, uint32_t count)
+{
+    char path[32];
+
+    for (uint32_t i = 0; i < count; i++) {
+        TEXT_FORMAT(path, "/dev/dri/renderD%u", partitions[i].render_minor);
+        add_node(spec, nodes, path);
+    }
+}
+
+/* Returns its list of nodes. */
+static json_object *add_device(struct spec *spec, const char *name)
+{
+    json_object *device = add(spec, spec->devices, NULL, json_object_new_object());
+
+    add_text(spec, device, "name", name);
+    return add(spec, add(spec, device, "containerEdits", json_object_new_object()), "deviceNodes",
+               json_object_new_array());
+}
+
+static void add_gpu(struct spec *spec, uint32_t index, const struct gpu *gpu)
+{
+    char name[24];
+
+    TEXT_FORMAT(name, "%u", index);
+    add_render_nodes(spec, add_device(spec, name), gpu->partitions, gpu->partition_count);
+    for (uint32_t i = 0; gpu->partitioned && i < gpu->partition_count; i++) {
+        TEXT_FORMAT(name, "%u.%u", index, gpu->partitions[i].index);
+        add_render_nodes(spec, add_device(spec, name), &gpu->partitions[i], 1);
+    }
+}
+
+static bool has_mode(const struct config *config, const struct findings *findings, uint32_t index, enum gpu_mode mode)
+{
+    const struct gpu *gpu = &findings->machine.gpus[index];
+    struct gpu_settings settings;
+
+    config_gpu_settings(config, gpu->pci, findings->gpus[index].display || gpu->integrated, &settings);
+    return gpu->usable && settings.mode == mode;
+}
+
+static bool add_all(struct spec *spec, const struct config *config, const struct findings *findings, enum gpu_mode mode)
+{
+    json_object *nodes = NULL;
+
+    for (uint32_t i = 0; i < findings->machine.gpu_count; i++) {
+        if (!has_mode(config, findings, i, mode))
+            continue;
+        nodes = nodes ? nodes : add_device(spec, "all");
+        add_render_nodes(spec, nodes, findings->machine.gpus[i].partitions, findings->machine.gpus[i].partition_count);
+    }
+    return nodes != NULL;
+}
+
+static void add_hook(struct spec *spec, json_object *hooks, const char *stage, const char *socket_path)
+{
+    json_object *hook = add(spec, hooks, NULL, json_object_new_object());
+    char variable[PATH_MAX];
+
+    add_text(spec, hook, "hookName", stage);
+    add_text(spec, hook, "path", GPUVALET_LIBEXECDIR "/gpuvalet-oci-hook");
+    add_text(spec, add(spec, hook, "args", json_object_new_array()), NULL, "gpuvalet-oci-hook");
+    TEXT_FORMAT(variable, "GPUVALET_SOCKET=%s", socket_path);
+    add_text(spec, add(spec, hook, "env", json_object_new_array()), NULL, variable);
+}
+
+static void describe(struct spec *spec, const struct options *options, const struct config *config,
+                     const struct findings *findings)
+{
+    add_text(spec, spec->top, "cdiVersion", CDI_VERSION);
+    add_text(spec, spec->top, "kind", "gpuvalet/gpu");
+    spec->devices = add(spec, spec->top, "devices", json_object_new_array());
+    for (uint32_t i = 0; i < findings->machine.gpu_count; i++)
+        if (has_mode(config, findings, i, MODE_MANAGED) || has_mode(config, findings, i, MODE_OPEN))
+            add_gpu(spec, i, &findings->machine.gpus[i]);
+    if (!add_all(spec, config, findings, MODE_MANAGED))
+        add_all(spec, config, findings, MODE_OPEN);
+
+    json_object *edits = add(spec, spec->top, "containerEdits", json_object_new_object());
+    json_object *hooks = add(spec, edits, "hooks", json_object_new_array());
+    add_hook(spec, hooks, "createRuntime", options->socket_path);
+    add_hook(spec, hooks, "poststop", options->socket_path);
+    if (findings->machine.kfd_major)
+        add_node(spec, add(spec, edits, "deviceNodes", json_object_new_array()), "/dev/kfd");
+}
+
+/* A daemon with a state directory of its own is an experiment, which no engine should find by itself. */
+static void spec_path(const struct options *options, char *path, size_t size)
+{
+    if (strcmp(options->state_directory, RUNTIME_DEFAULT_DIRECTORY) == 0)
+        text_format(path, size, CDI_DIRECTORY "/gpuvalet.json");
+    else
+        text_format(path, size, "%s/cdi.json", options->state_directory);
+}
+
+static int replace(const char *path, json_object *top)
+{
+    int style = JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE;
+    const char *text = json_object_to_json_string_ext(top, style);
+    char draft[PATH_MAX];
+
+    if (!text)
+        return -ENOMEM;
+    if (strncmp(path, CDI_DIRECTORY "/", strlen(CDI_DIRECTORY "/")) == 0 && mkdir(CDI_DIRECTORY, 0755) == 0)
+        (void)chmod(CDI_DIRECTORY, 0755);
+    TEXT_FORMAT(draft, "%s.draft", path); /* engines read only what ends in .json or .yaml */
+    AUTO_CLOSE int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0644);
+    return fd < 0 || fchmod(fd, 0644) < 0 || dprintf(fd, "%s\n", text) < 0 || rename(draft, path) < 0 ? -errno : 0;
+}
+
+void cdi_withdraw(const struct options *options)
+{
+    char path[PATH_MAX];
+
+    spec_path(options, path, sizeof(path));
+    (void)unlink(path);
+}
+
+int cdi_publish(const struct options *options, const struct config *config, const struct findings *findings,
+                struct error *error)
+{
+    struct spec spec = {.top = json_object_new_object()};
+    char path[PATH_MAX];
+
+    spec_path(options, path, sizeof(path));
+    describe(&spec, options, config, findings);
+    bool empty = spec.incomplete || json_object_array_length(spec.devices) == 0; /* which no engine accepts */
+    int r = spec.incomplete ? -ENOMEM : empty ? 0 : replace(path, spec.top);
+    json_object_put(spec.top);
+    if (r < 0 || empty)
+        cdi_withdraw(options);
+    if (r < 0)
+        error_set(error, r, "cannot write %s: %m. Containers cannot ask for gpuvalet/gpu until `gpuvalet reload` can",
+                  path);
+    return r;
+}
