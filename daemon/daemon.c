@@ -1,275 +1,241 @@
-/* The daemon's start and stop, and its dealings with systemd. */
 #include "daemon/daemon.h"
 
+#include "common/base/error.h"
 #include "common/base/scope.h"
-#include "daemon/api/status.h"
-#include "daemon/engine/core/task_runner.h"
-#include "daemon/engine/lease/kept_memory.h"
-#include "daemon/engine/machine/device_watch.h"
-#include "daemon/engine/machine/directory.h"
+#include "daemon/api/api.h"
+#include "daemon/api/notify.h"
+#include "daemon/config/load.h"
+#include "daemon/engine/dispatch.h"
 #include "daemon/engine/machine/discovery.h"
-#include "daemon/engine/machine/drains.h"
-#include "daemon/engine/machine/history.h"
-#include "daemon/engine/machine/repartition.h"
-#include "daemon/engine/machine/resets.h"
-#include "daemon/ipc/closer.h"
-#include "daemon/ipc/fair_queue.h"
-#include "daemon/ipc/listener.h"
+#include "daemon/engine/setup.h"
 #include "daemon/loop/log.h"
-#include "daemon/loop/wall_clock.h"
+#include "daemon/loop/service_manager.h"
 #include "daemon/providers/login.h"
+#include "daemon/providers/services.h"
 #include "daemon/state/device.h"
-#include "daemon/state/records.h"
+#include "daemon/state/login.h"
+#include "daemon/state/records_load.h"
 
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/timerfd.h>
 #include <sys/wait.h>
 #include <sysexits.h>
-#include <systemd/sd-daemon.h>
 
 enum {
-    READY_WAIT_MS = 60000
+    READY_WAIT_MS = 60000,
+    SIGNALS = 4
 };
 
-static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP, SIGCHLD};
+struct daemon {
+    struct loop loop;
+    struct service_manager manager;
+    struct loop_source signals[SIGNALS];
+    uint64_t descriptor_limit;
+    bool serving, announced;
+    struct timer ready_deadline;
 
-struct lifetime {
-    struct event signals[COUNT_OF(handled_signals)];
-    struct event watchdog;
+    struct ipc ipc;
+    struct api api;
+    struct engine engine;
+    struct reporter reporter;
+    struct state state;
 };
 
-/* Not sd_notify, which waits for as long as systemd is busy or frozen. */
-static void notify(struct server *server, const char *assignment)
+/* Services that are ordered after us are to find their leases in force. */
+static void announce_once_ready(struct daemon *daemon)
 {
-    if (server->notifications.socket)
-        backlog_send(&server->notifications, assignment);
-}
+    const struct state *state = &daemon->state;
 
-void server_fail(struct server *server, int exit_status, const char *message)
-{
-    log_message(LOG_ERR, "%s", message);
-    notify(server, exit_status == EX_CONFIG ? "STATUS=The configuration is wrong: see the journal" : "STATUS=Failed");
-    listener_leave_word(server, message);
-    server->exit_status = exit_status;
-    server->stopping = true;
-    event_base_loopbreak(server->events);
-}
-
-static void on_signal(evutil_socket_t number, short what, void *argument)
-{
-    struct server *server = argument;
-
-    (void)what;
-    server_wake(server);
-    if (number == SIGCHLD) {
-        while (waitpid(-1, NULL, WNOHANG) > 0)
-            continue;
-    } else if (number == SIGHUP) {
-        refresh_reload(server);
-        server_settle(server);
-    } else {
-        server->stopping = true;
-        event_base_loopbreak(server->events);
-    }
-}
-
-static void on_watchdog(evutil_socket_t fd, short what, void *server)
-{
-    uint64_t expiries;
-
-    (void)what;
-    if (read(fd, &expiries, sizeof(expiries)) > 0)
-        notify(server, "WATCHDOG=1");
-}
-
-/* On a timerfd, as the event loop's coarse clock can take two wake-ups to reach a deadline. */
-static bool start_watchdog(struct server *server, struct event *watchdog)
-{
-    uint64_t microseconds;
-
-    if (sd_watchdog_enabled(0, &microseconds) <= 0)
-        return true;
-    struct timespec half = {(time_t)(microseconds / 2 / 1000000), (long)(microseconds / 2 % 1000000 * 1000)};
-    int timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
-    event_assign(watchdog, server->events, timer, EV_READ | EV_PERSIST, on_watchdog, server);
-    return timer >= 0 && timerfd_settime(timer, 0, &(struct itimerspec){half, half}, NULL) == 0 &&
-           event_add(watchdog, NULL) == 0;
-}
-
-void server_start_serving(struct server *server)
-{
-    resets_start(server);
-    vigils_check(server);
-    listener_start(server);
-    if (access(server->memory_directory, F_OK) == 0)
-        kept_memory_review(server);
-    timer_set(server, &server->ready_deadline, server->policy.now + READY_WAIT_MS);
-}
-
-static bool is_still_preparing(const struct server *server)
-{
-    const struct policy_lease *lease;
-
-    FOR_EACH_DEVICE(slot, &server->policy.listed)
-        if (device_state(&server->policy.devices[slot]) == STATE_CLEANING || server->policy.devices[slot].isolating)
-            return true;
-    TAILQ_FOREACH(lease, &server->policy.granted, link)
-        if (lease->request.kind == LEASE_SERVICE && lease->state == LEASE_ADMITTING)
-            return true;
-    return server->refreshing || drains_are_being_written(server) || services_await_driver(server);
-}
-
-/* Services that are ordered after us find their leases in force. */
-void server_consider_ready(struct server *server)
-{
-    if (server->announced || (is_still_preparing(server) && evtimer_pending(&server->ready_deadline, NULL)))
+    if (daemon->announced || (timer_is_set(&daemon->ready_deadline) &&
+                              (engine_is_preparing(&daemon->engine) || services_are_preparing(&daemon->engine))))
         return;
-    server->announced = true;
-    event_del(&server->ready_deadline);
-    log_message(LOG_INFO, "ready, with %u GPU%s%s", server->machine->gpu_count,
-                server->machine->gpu_count == 1 ? "" : "s",
-                server->config.enforce ? "" : "; Enforce=no, so this only keeps the books");
-    notify(server, "READY=1");
+    daemon->announced = true;
+    timer_stop(&daemon->ready_deadline);
+    log_message(LOG_INFO, "ready, with %u GPU%s%s", state->machine.gpu_count, state->machine.gpu_count == 1 ? "" : "s",
+                state->config.enforce ? "" : "; Enforce=no, so this only keeps the books");
+    service_manager_notify(&daemon->manager, "READY=1");
 }
 
-static void watch_lifetime(struct server *server, struct lifetime *lifetime)
+static void before_event(void *context)
 {
+    struct daemon *daemon = context;
+
+    policy_set_time(&daemon->state.policy, daemon->loop.now);
+}
+
+/* The event has told the policy what happened. Here the daemon acts on that, and then tells its clients. */
+static void after_event(void *context)
+{
+    struct daemon *daemon = context;
+
+    if (!daemon->serving)
+        return;
+    if (discovery_take_news(&daemon->engine))
+        services_reconcile(&daemon->engine);
+    dispatch_actions(&daemon->engine);
+    if (daemon->loop.stopping)
+        return;
+    api_flush(&daemon->api);
+    discovery_start_if_due(&daemon->engine);
+    announce_once_ready(daemon);
+}
+
+static void on_stop(void *context)
+{
+    struct daemon *daemon = context;
+
+    loop_stop(&daemon->loop);
+}
+
+static void on_hangup(void *context)
+{
+    struct daemon *daemon = context;
+
+    discovery_request_reload(&daemon->engine);
+}
+
+static void on_child_exit(void *context)
+{
+    (void)context;
+    while (waitpid(-1, NULL, WNOHANG) > 0)
+        continue;
+}
+
+static void watch_signals(struct daemon *daemon)
+{
+    static const struct {
+        int number;
+        loop_callback *callback;
+    } handlers[SIGNALS] = {{SIGTERM, on_stop}, {SIGINT, on_stop}, {SIGHUP, on_hangup}, {SIGCHLD, on_child_exit}};
+
     (void)signal(SIGPIPE, SIG_IGN);
-    for (size_t i = 0; i < COUNT_OF(handled_signals); i++) {
-        evsignal_assign(&lifetime->signals[i], server->events, handled_signals[i], on_signal, server);
-        event_add(&lifetime->signals[i], NULL);
+    for (size_t i = 0; i < SIGNALS; i++) {
+        loop_source_assign(&daemon->loop, &daemon->signals[i], handlers[i].number, EV_SIGNAL | EV_PERSIST,
+                           handlers[i].callback, daemon);
+        event_add(&daemon->signals[i].event, NULL);
     }
-    if (!start_watchdog(server, &lifetime->watchdog))
-        server_fail(server, EX_OSERR, "cannot start the watchdog's timer: out of memory or descriptors");
 }
 
-static struct event_base *new_event_base(void)
-{
-    struct event_config *settings = event_config_new();
-
-    if (!settings)
-        return NULL;
-    /* Not PRECISE_TIMER, which costs a system call at each poll. */
-    event_config_set_flag(settings, EVENT_BASE_FLAG_NO_CACHE_TIME | EVENT_BASE_FLAG_NOLOCK);
-    struct event_base *events = event_base_new_with_config(settings);
-    event_config_free(settings);
-    return events;
-}
-
-static bool server_init(struct server *server, const struct options *options)
+static bool build(struct daemon *daemon, const struct options *options)
 {
     struct rlimit files;
 
-    server->options = *options;
-    server->gate = GATE_ABSENT;
-    server->cgroup_root = server->helpers_cgroup = server->tasks_cgroup = server->store.fd = -1;
-    TAILQ_INIT(&server->peers);
-    TAILQ_INIT(&server->deferred_peers);
-    TAILQ_INIT(&server->tenancies);
-    TAILQ_INIT(&server->tenancies_to_tell);
-    policy_init(&server->policy);
-    server_wake(server);
     if (getrlimit(RLIMIT_NOFILE, &files) < 0 ||
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}) < 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}) < 0 ||
+        loop_open(&daemon->loop, before_event, after_event, daemon) < 0)
         return false;
-    server->descriptor_limit = files.rlim_max;
-    server->machine = calloc(1, sizeof(*server->machine));
-    server->events = new_event_base();
-    if (asprintf(&server->power_directory, "%s/power", options->state_directory) < 0)
-        server->power_directory = NULL;
-    if (asprintf(&server->doorbell_directory, "%s/doorbells", options->state_directory) < 0)
-        server->doorbell_directory = NULL;
-    if (asprintf(&server->memory_directory, "%s/memory", options->state_directory) < 0)
-        server->memory_directory = NULL;
-    if (!server->machine || !server->events || !server->power_directory || !server->doorbell_directory ||
-        !server->memory_directory)
-        return false;
-    log_start(server->events);
-    server->notifications.socket = getenv("NOTIFY_SOCKET");
-    backlog_start(&server->notifications, server->events);
-    turns_init(server);
-    evtimer_assign(&server->renumber, server->events, server_on_renumber, server);
-    evtimer_assign(&server->ready_deadline, server->events, server_on_deadline, server);
-    return status_feed_open(server) == 0 && clock_watch_open(server) == 0;
+    daemon->descriptor_limit = files.rlim_max;
+    log_start(daemon->loop.events);
+    watch_signals(daemon);
+    state_init(&daemon->state, options);
+    daemon->reporter.state = &daemon->state;
+    engine_init(&daemon->engine, &daemon->loop, &daemon->state, &daemon->reporter, notify_lease_clients);
+    ipc_init(&daemon->ipc, &daemon->loop, &daemon->engine.host.tasks_cgroup);
+    return true;
 }
 
-static int server_open(struct server *server, struct error *error)
+/* Reads the configuration and the stored state. Clients can connect from here on, and wait. */
+static void load(void *context)
 {
-    const struct options *options = &server->options;
-
-    if (config_load(options->config_path, options->config_required, &server->config, error) < 0)
-        return EX_CONFIG;
-    if (store_open(&server->store, options->state_directory, error) < 0 || listener_open(server, error) < 0 ||
-        records_load(server, error) < 0 || drains_open(server, error) < 0 || device_watch_open(server, error) < 0 ||
-        resets_open(server, error) < 0)
-        return EX_UNAVAILABLE;
-    history_service_open(server);
-    refresh_start(server);
-    lookups_begin(server);
-    return EX_OK;
-}
-
-/* Leases, the gate, workers and power keepers all stay. */
-static void server_close(struct server *server)
-{
-    server->stopping = true;
-    tasks_abandon(server);
-    while (!TAILQ_EMPTY(&server->peers))
-        peer_free(TAILQ_FIRST(&server->peers));
-    while (!TAILQ_EMPTY(&server->tenancies))
-        tenancy_free(TAILQ_FIRST(&server->tenancies));
-    sessions_free(server);
-    accounts_free(server);
-    repartition_free(server);
-    for (unsigned slot = 0; slot < DEVICE_SLOTS; slot++)
-        station_free(server->stations[slot]);
-    policy_free(&server->policy);
-    listener_close(server);
-    closer_free(server);
-    kept_memory_free(server);
-    device_watch_close(server);
-    resets_close(server);
-    status_feed_close(server);
-    history_service_close(server);
-    gate_close(&server->gate);
-    store_close(&server->store);
-    drains_close(server);
-    clock_watch_close(server);
-    backlog_stop(&server->notifications);
-    log_stop();
-    if (server->events)
-        event_base_free(server->events);
-    free(server->power_directory);
-    free(server->doorbell_directory);
-    free(server->memory_directory);
-    free(server->machine);
-}
-
-int server_run(const struct options *options)
-{
-    /* Its large tables are mostly empty, and each helper would copy or split a huge page. */
-    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
-    AUTO_FREE struct server *server = calloc(1, sizeof(*server));
-    struct lifetime lifetime;
+    struct daemon *daemon = context;
+    struct state *state = &daemon->state;
+    const struct options *options = state->options;
     struct error error;
 
-    if (!server || !server_init(server, options)) {
+    if (service_manager_open(&daemon->manager, &daemon->loop) < 0)
+        loop_fail(&daemon->loop, EX_OSERR, "cannot start the watchdog's timer: out of memory or descriptors");
+    else if (config_load(options->config_path, options->config_required, &state->config, &error) < 0)
+        loop_fail(&daemon->loop, EX_CONFIG, error.text);
+    else if (store_open(&state->store, options->state_directory, &error) < 0 ||
+             listener_open(&daemon->ipc.listener, &daemon->loop, options->socket_path, &error) < 0 ||
+             records_load(state, &error) < 0)
+        loop_fail(&daemon->loop, EX_UNAVAILABLE, error.text);
+    else if (engine_open(&daemon->engine) < 0)
+        loop_fail(&daemon->loop, EX_OSERR, "cannot start: out of memory or descriptors");
+    else if (history_feed_open(&daemon->reporter.history, &daemon->loop, options->history_directory, &error) < 0)
+        log_message(LOG_ERR, "%s; going on without a history", error.text);
+}
+
+/* Finds the GPUs and puts the gate up. The first discovery that succeeds also restores the stored leases. */
+static void discover(struct daemon *daemon)
+{
+    while (!daemon->loop.stopping && !daemon->state.policy.running) {
+        discovery_start_if_due(&daemon->engine);
+        if (!daemon->loop.stopping)
+            loop_run_once(&daemon->loop);
+    }
+}
+
+static void start_serving(void *context)
+{
+    struct daemon *daemon = context;
+
+    logins_restore(&daemon->engine);
+    engine_start(&daemon->engine);
+    if (daemon->loop.stopping)
+        return;
+    api_start(&daemon->api, &daemon->engine, &daemon->ipc, daemon->descriptor_limit);
+    timer_set_in(&daemon->loop, &daemon->ready_deadline, READY_WAIT_MS, NULL, NULL);
+    daemon->serving = true;
+}
+
+static void report_exit(struct daemon *daemon)
+{
+    const struct loop *loop = &daemon->loop;
+
+    if (loop->exit_status != EX_OK)
+        service_manager_notify(&daemon->manager, loop->exit_status == EX_CONFIG
+                                                     ? "STATUS=The configuration is wrong: see the journal"
+                                                     : "STATUS=Failed");
+    service_manager_notify(&daemon->manager, "STOPPING=1");
+    if (loop->exit_status != EX_OK && !daemon->announced)
+        listener_report_failure(&daemon->ipc.listener, loop->failure.text);
+}
+
+static void take_down(struct daemon *daemon)
+{
+    struct state *state = &daemon->state;
+
+    daemon->loop.stopping = true;
+    engine_close(&daemon->engine);
+    ipc_close(&daemon->ipc);
+    api_close(&daemon->api);
+    leases_free(state);
+    logins_free(state);
+    users_free(state);
+    devices_free(state);
+    policy_free(&state->policy);
+    history_feed_close(&daemon->reporter.history);
+    store_close(&state->store);
+
+    timer_stop(&daemon->ready_deadline);
+    for (size_t i = 0; i < SIGNALS; i++)
+        loop_source_stop(&daemon->signals[i]);
+    service_manager_close(&daemon->manager);
+    log_stop();
+    loop_close(&daemon->loop);
+}
+
+int daemon_run(const struct options *options)
+{
+    /* The large tables are mostly empty, and each task would copy or split a huge page. */
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
+    umask(022);
+
+    AUTO_FREE struct daemon *daemon = calloc(1, sizeof(*daemon));
+    if (!daemon || !build(daemon, options)) {
         log_message(LOG_ERR, "cannot start: out of memory or descriptors");
         return EX_OSERR;
     }
-    umask(022);
-    watch_lifetime(server, &lifetime);
-    int status = server_open(server, &error);
-    if (status != EX_OK)
-        server_fail(server, status, error.text);
-    if (!server->stopping)
-        event_base_dispatch(server->events);
-    notify(server, "STOPPING=1");
-    if (server->exit_status != EX_OK && !server->announced)
-        listener_turn_away(server);
-    server_close(server);
-    return server->exit_status;
+    loop_call(&daemon->loop, load, daemon);
+    discover(daemon);
+    if (!daemon->loop.stopping)
+        loop_call(&daemon->loop, start_serving, daemon);
+    loop_run(&daemon->loop);
+    report_exit(daemon);
+    take_down(daemon);
+    return daemon->loop.exit_status;
 }

@@ -1,15 +1,28 @@
 /* gpuvaletd's command line. */
+#include "common/base/error.h"
 #include "common/base/scope.h"
-#include "daemon/engine/machine/discovery.h"
+#include "common/base/text.h"
+#include "daemon/config/load.h"
+#include "daemon/config/print.h"
+#include "daemon/daemon.h"
 #include "daemon/loop/log.h"
+#include "daemon/store/history_stream.h"
+#include "daemon/store/store.h"
+#include "daemon/tasks/disk/history_writer.h"
+#include "daemon/tasks/lease/power_lock.h"
 #include "daemon/tasks/machine/cdi.h"
+#include "daemon/tasks/machine/gate_install.h"
 #include "proto/frame.h"
 
+#include <errno.h>
 #include <getopt.h>
 #include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sysexits.h>
+#include <unistd.h>
 
 #define HISTORY_DEFAULT_DIRECTORY "/var/lib/gpuvalet"
 
@@ -22,6 +35,7 @@ static const char usage[] =
     "  --state-dir DIR  where to keep leases and history (" RUNTIME_DEFAULT_DIRECTORY ", " HISTORY_DEFAULT_DIRECTORY
     ")\n"
     "  --root DIR       read the machine from DIR/sys; needs Enforce=no\n"
+    "  --debug          also log each request, action and task\n"
     "  --check-config   print the configuration as it is understood, and exit\n"
     "  --disarm         remove the gate and bring the distribution's permissions back\n"
     "  --help, --version\n";
@@ -71,7 +85,7 @@ static int disarm(const struct options *options)
         return options->root[0] ? EX_USAGE : EX_NOPERM;
     }
     /* A running daemon would go on handing GPUs over as if they were fenced. */
-    int r = store_open(&store, options->state_directory, &error) == -EBUSY ? -EBUSY : arming_disarm(&error);
+    int r = store_open(&store, options->state_directory, &error) == -EBUSY ? -EBUSY : gate_uninstall(&error);
     if (r == 0)
         cdi_withdraw(options);
     store_close(&store);
@@ -98,6 +112,9 @@ static bool take_option(int option, struct options *options, enum job *job)
     case 'r':
         options->root = optarg;
         return true;
+    case 'v':
+        log_debugging = true;
+        return true;
     case CHECK_CONFIG:
     case DISARM:
     case HELP:
@@ -112,15 +129,11 @@ static bool take_option(int option, struct options *options, enum job *job)
 static bool parse(int argc, char **argv, struct options *options, enum job *job)
 {
     static const struct option known[] = {
-        {"config", required_argument, NULL, 'c'},
-        {"socket", required_argument, NULL, 's'},
-        {"state-dir", required_argument, NULL, 'd'},
-        {"root", required_argument, NULL, 'r'},
-        {"check-config", no_argument, NULL, CHECK_CONFIG},
-        {"disarm", no_argument, NULL, DISARM},
-        {"help", no_argument, NULL, HELP},
-        {"version", no_argument, NULL, VERSION},
-        {0},
+        {"config", required_argument, NULL, 'c'},    {"socket", required_argument, NULL, 's'},
+        {"state-dir", required_argument, NULL, 'd'}, {"root", required_argument, NULL, 'r'},
+        {"debug", no_argument, NULL, 'v'},           {"check-config", no_argument, NULL, CHECK_CONFIG},
+        {"disarm", no_argument, NULL, DISARM},       {"help", no_argument, NULL, HELP},
+        {"version", no_argument, NULL, VERSION},     {0},
     };
 
     for (int option; (option = getopt_long(argc, argv, "", known, NULL)) != -1;)
@@ -145,12 +158,37 @@ static bool resolve_root(struct options *options, char resolved[PATH_MAX])
     return true;
 }
 
+static int serve(const struct options *given)
+{
+    struct options options = *given;
+    char power[PATH_MAX];
+    char doorbells[PATH_MAX];
+    char memory[PATH_MAX];
+
+    TEXT_FORMAT(power, "%s/power", options.state_directory);
+    TEXT_FORMAT(doorbells, "%s/doorbells", options.state_directory);
+    TEXT_FORMAT(memory, "%s/memory", options.state_directory);
+    options.power_directory = power;
+    options.doorbell_directory = doorbells;
+    options.memory_directory = memory;
+    return daemon_run(&options);
+}
+
 int main(int argc, char **argv)
 {
     static char root[PATH_MAX];
-    struct options options = {CONFIG_DEFAULT_PATH,       false, WIRE_DEFAULT_SOCKET, RUNTIME_DEFAULT_DIRECTORY,
-                              HISTORY_DEFAULT_DIRECTORY, ""};
+    struct options options = {.config_path = CONFIG_DEFAULT_PATH,
+                              .socket_path = WIRE_DEFAULT_SOCKET,
+                              .state_directory = RUNTIME_DEFAULT_DIRECTORY,
+                              .history_directory = HISTORY_DEFAULT_DIRECTORY,
+                              .root = ""};
     enum job job = SERVE;
+
+    /* The daemon runs its two long-lived children as this program under other names. */
+    if (argc > 0 && strcmp(argv[0], POWER_KEEPER_NAME) == 0)
+        task_program_main(&power_lock_task, argc, argv);
+    if (argc > 0 && strcmp(argv[0], HISTORY_WRITER_NAME) == 0)
+        history_writer_main(argc, argv);
 
     if (!parse(argc, argv, &options, &job)) {
         (void)fputs(usage, stderr);
@@ -168,6 +206,6 @@ int main(int argc, char **argv)
     case DISARM:
         return disarm(&options);
     default:
-        return server_run(&options);
+        return serve(&options);
     }
 }

@@ -1,6 +1,7 @@
 /* gpuvalet-generator: makes each unit that Service= names wait for the daemon. See systemd.generator(7). */
 #include "common/base/scope.h"
 #include "daemon/config/config.h"
+#include "daemon/config/load.h"
 
 #include <limits.h>
 #include <sys/stat.h>

@@ -4,6 +4,7 @@
 #include "common/base/file.h"
 #include "common/base/scope.h"
 #include "daemon/config/config.h"
+#include "daemon/config/load.h"
 #include "daemon/host/udev/node_records.h"
 
 #include <glob.h>

@@ -1,42 +1,41 @@
-/* Requests that begin a lease, take it up again, or change its power lock. */
-#include "daemon/api/requests.h"
+#include "daemon/api/acquire.h"
 
 #include "common/base/quantity.h"
+#include "daemon/api/notify.h"
+#include "daemon/engine/core/leases.h"
+#include "daemon/providers/external.h"
 #include "daemon/report/audit.h"
 #include "daemon/report/describe.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* How long a request that will not wait for a tenant still waits for a hand-over. */
-enum {
-    HANDOVER_PATIENCE_MS = 15000
-};
-
-void request_set_wait(struct request *request, uint64_t now, uint64_t wait_ms)
-{
-    request->impatient = wait_ms == 0;
-    request->give_up_at = time_after(now, wait_ms ? wait_ms : HANDOVER_PATIENCE_MS);
-}
-
+/* False for a kind that no client may ask for. */
 static bool kind_from_wire(Wire__LeaseKind wire, enum lease_kind *kind)
 {
-    static const enum lease_kind kinds[] = {
-        [WIRE__LEASE_KIND__KIND_JOB] = LEASE_JOB,           [WIRE__LEASE_KIND__KIND_PROCESS] = LEASE_PROCESS,
-        [WIRE__LEASE_KIND__KIND_BROKERED] = LEASE_BROKERED, [WIRE__LEASE_KIND__KIND_RESERVATION] = LEASE_RESERVATION,
-        [WIRE__LEASE_KIND__KIND_BATCH] = LEASE_BATCH,       [WIRE__LEASE_KIND__KIND_CONTAINER] = LEASE_CONTAINER,
-    };
-
-    if (wire < WIRE__LEASE_KIND__KIND_JOB || wire > WIRE__LEASE_KIND__KIND_CONTAINER ||
-        wire == WIRE__LEASE_KIND__KIND_LOGIN || wire == WIRE__LEASE_KIND__KIND_SERVICE)
-        return false;
-    *kind = kinds[wire];
-    return true;
+    for (*kind = 0; (unsigned)*kind < LEASE_KINDS; ++*kind)
+        if (describe_lease_kind(*kind) == wire)
+            return lease_kind_info(*kind)->lifetime != LIFETIME_LOGIN && !lease_kind_info(*kind)->configured;
+    return false;
 }
 
-static const char *acquire_mistake(const Wire__Acquire *acquire)
+static const char *external_mistake(const Wire__Behalf *behalf, const struct lease_kind_info *kind)
+{
+    if (kind->subject != SUBJECT_EXTERNAL_CGROUP)
+        return behalf ? "only a batch or container lease can be on another's behalf" : NULL;
+    if (!behalf || !behalf->key[0])
+        return "a batch or container lease needs the job's or the container's id as its key";
+    if (kind->scheduled && (!behalf->has_uid || behalf->uid >= CONTAINED_ROOT))
+        return "a batch lease needs the uid of the job's user";
+    if (!kind->scheduled && (behalf->pid == 0 || behalf->pid > INT_MAX))
+        return "a container's lease needs the pid of its first process";
+    return NULL;
+}
+
+static const char *acquire_mistake(const Wire__Acquire *acquire, enum lease_kind kind)
 {
     if (acquire->has_count && acquire->n_gpus)
         return "ask for a number of GPUs or name them, not both";
@@ -48,65 +47,65 @@ static const char *acquire_mistake(const Wire__Acquire *acquire)
         return "a lease cannot last for no time: give a duration such as 2h";
     if ((unsigned)acquire->power > WIRE__POWER_LEVEL__POWER_PEAK)
         return "unknown power level: there are standard, min_sclk, min_mclk and peak";
-    return behalf_mistake(acquire);
+    return external_mistake(acquire->behalf, lease_kind_info(kind));
 }
 
 /* Only a process's innermost job counts at the gate, so a second lease would shut it out of its first. */
-static const struct tenancy *native_lease_of(const struct peer *peer)
+static const struct lease *native_lease_of(const struct client *client)
 {
-    const struct tenancy *tenancy;
+    const struct lease *lease;
 
-    TAILQ_FOREACH(tenancy, &peer->server->tenancies, link)
-        if (tenancy->client.pidref.pid == peer->pid && tenancy->lease.request.kind <= LEASE_PROCESS &&
-            tenancy->lease.state < LEASE_ENDING && !vigil_is_over(&tenancy->client))
-            return tenancy;
+    TAILQ_FOREACH(lease, &client->state->leases, link)
+        if (lease->client.pidref.pid == client->caller->pid && lease_kind_of(lease)->moves_client &&
+            lease->model.state < LEASE_ENDING && !pid_watch_has_exited(&lease->client))
+            return lease;
     return NULL;
 }
 
-static bool may_have_another(struct peer *peer, enum lease_kind kind)
+static bool may_have_another(struct client *client, enum lease_kind kind)
 {
-    const struct tenancy *other = server_has_gate(peer->server) && kind <= LEASE_PROCESS ? native_lease_of(peer) : NULL;
+    const struct lease *other = client->state->has_gate && lease_kind_info(kind)->moves_client ? native_lease_of(client) : NULL;
 
     if (other)
-        peer_refuse(peer, WIRE__ERROR__CODE__INVALID,
+        client_refuse(client, WIRE__ERROR__CODE__INVALID,
                     "this process already has native lease %" PRIu64 ": ask for all of its GPUs in one",
-                    other->lease.id);
+                    other->model.id);
     return !other;
 }
 
 /* For a request that never reaches the policy. It is journalled and counted like the policy's refusals. */
-static void turn_down(struct peer *peer, struct tenancy *tenancy, const struct refusal *refusal)
+static void turn_down(struct client *client, struct lease *lease, const struct refusal *refusal)
 {
-    tenancy->lease.id = peer->server->next_lease_id++;
-    audit_refusal(tenancy, refusal);
-    peer_pass_refusal(peer, refusal);
+    lease->model.id = client->state->next_lease_id++;
+    audit_refusal(client->api->engine->reporter, lease, refusal);
+    client_pass_refusal(client, refusal);
 }
 
-static bool may_acquire(struct peer *peer, struct tenancy *tenancy)
+static bool may_acquire(struct client *client, struct lease *lease)
 {
-    unsigned others = tenancy->account->leases - 1;
+    unsigned others = lease->user->leases - 1;
     struct refusal refusal = {REFUSED_DENIED, ""};
 
-    if (others >= peer->server->config.requests_per_user && tenancy->lease.request.kind != LEASE_BATCH) {
+    if (others >= client->state->config.requests_per_user && lease_kind_of(lease)->limited) {
         refusal.kind = REFUSED_BUSY;
         TEXT_FORMAT(refusal.text, "%s already has %u leases and requests (MaxRequests=): let some end",
-                    peer->account->name, others);
-    } else if (peer->who.stranger && tenancy->lease.request.kind == LEASE_RESERVATION) {
+                    client->user->name, others);
+    } else if (client->who->stranger && lease_is_user_wide(&lease->model)) {
         TEXT_FORMAT(refusal.text,
                     "%s in a container cannot reserve, as that would cover every container: use `gpuvalet run`",
-                    peer->who.uid == CONTAINED_ROOT ? "root" : "a user");
+                    client->who->uid == CONTAINED_ROOT ? "root" : "a user");
     } else {
         return true;
     }
-    turn_down(peer, tenancy, &refusal);
+    turn_down(client, lease, &refusal);
     return false;
 }
 
-static bool set_duration(struct peer *peer, const Wire__Acquire *acquire, struct tenancy *tenancy)
+static bool set_duration(struct client *client, const Wire__Acquire *acquire, struct lease *lease)
 {
-    struct request *request = &tenancy->lease.request;
+    struct request *request = &lease->model.request;
     struct refusal refusal = {REFUSED_DENIED, ""};
-    uint64_t usual = request->kind == LEASE_RESERVATION ? peer->server->config.reserve_ms : NEVER;
+    uint64_t usual = request_kind(request)->default_duration ? client->state->config.reserve_ms : NEVER;
 
     request->duration = usual < request->max_duration ? usual : request->max_duration;
     if (!acquire->has_duration_ms)
@@ -116,159 +115,205 @@ static bool set_duration(struct peer *peer, const Wire__Acquire *acquire, struct
         return true;
     TEXT_FORMAT(refusal.text, "%s may lease for %s at most (MaxDuration=), and asked for %s", request->tenant.name,
                 duration_format(request->max_duration).text, duration_format(request->duration).text);
-    turn_down(peer, tenancy, &refusal);
+    turn_down(client, lease, &refusal);
     return false;
 }
 
-static bool would_wait_for_its_own_job(struct peer *peer, const struct request *request)
+static bool would_wait_for_its_own_job(struct client *client, const struct request *request)
 {
-    const struct server *server = peer->server;
+    const struct state *state = client->state;
     struct process caller = {0};
     char path[PATH_MAX];
 
-    if (server_has_gate(server) && thread_cgroup_path(peer->pid, path, sizeof(path)) == 0)
+    if (state->has_gate && thread_cgroup_path(client->caller->pid, path, sizeof(path)) == 0)
         process_parse_cgroup(path, &caller);
-    const struct tenancy *job = caller.job ? tenancy_find(server, caller.job) : NULL;
-    if (!job || job->lease.outer_id || job->lease.state != LEASE_ACTIVE ||
-        !request_depends_on(&server->policy, request, &job->lease.devices))
+    const struct lease *job = caller.job ? lease_find(state, caller.job) : NULL;
+    if (!job || job->model.outer_id || job->model.state != LEASE_ACTIVE ||
+        !request_depends_on(&state->policy, request, &job->model.devices))
         return false;
-    peer_refuse(peer, WIRE__ERROR__CODE__BUSY,
+    client_refuse(client, WIRE__ERROR__CODE__BUSY,
                 "this runs inside lease %" PRIu64
                 " and would wait for that lease's own GPU: use it directly, or `gpuvalet reserve` first",
-                job->lease.id);
+                job->model.id);
     return true;
 }
 
-static bool fill_request(struct peer *peer, const Wire__Acquire *acquire, struct tenancy *tenancy)
+static bool fill_request(struct client *client, const Wire__Acquire *acquire, struct lease *lease)
 {
-    struct server *server = peer->server;
-    struct request *request = &tenancy->lease.request;
+    struct state *state = client->state;
+    struct request *request = &lease->model.request;
 
     if (acquire->has_token)
-        memcpy(tenancy->token, acquire->token.data, TOKEN_SIZE);
-    tenancy_set_limits(tenancy);
+        memcpy(lease->token, acquire->token.data, TOKEN_SIZE);
+    lease_set_limits(client->state, lease);
     request->count = acquire->has_count ? acquire->count : 1;
     request->min_vram_bytes = acquire->min_vram_bytes;
     request->shared_memory = acquire->shared_memory;
     request->shared |= acquire->shared;
     request->power_level = (int)acquire->power;
     if (acquire->has_wait_ms)
-        request_set_wait(request, server->policy.now, acquire->wait_ms);
-    if (!request_names_devices(peer, acquire->gpus, acquire->n_gpus, &request->named) ||
-        !set_duration(peer, acquire, tenancy) || would_wait_for_its_own_job(peer, request))
+        lease_set_wait(state, lease, acquire->wait_ms);
+    if (!client_names_devices(client, acquire->gpus, acquire->n_gpus, &request->named) ||
+        !set_duration(client, acquire, lease) || would_wait_for_its_own_job(client, request))
         return false;
-    if (tenancy->client.pidref.pid || tenancy_watch_peer(tenancy, peer))
+    if (lease->client.pidref.pid || lease_watch_caller(client->api->engine, lease, client->caller->pid, client->caller->pidfd))
         return true;
-    peer_refuse(peer, WIRE__ERROR__CODE__DENIED, "the process that opened this connection has exited: connect again");
+    client_refuse(client, WIRE__ERROR__CODE__DENIED, "the process that opened this connection has exited: connect again");
     return false;
 }
 
-static bool is_first_lease(struct peer *peer)
+static bool is_first_lease(struct client *client)
 {
-    if (peer->has_had_lease)
-        peer_break(peer, WIRE__ERROR__CODE__INVALID, "a connection has one lease at most: open another");
-    return !peer->has_had_lease;
+    if (client->has_had_lease)
+        connection_break(client->connection, WIRE__ERROR__CODE__INVALID, "a connection has one lease at most: open another");
+    return !client->has_had_lease;
 }
 
-static bool token_matches(const struct tenancy *tenancy, const ProtobufCBinaryData *token)
+static bool token_matches(const struct lease *lease, const ProtobufCBinaryData *token)
 {
     unsigned difference = token->len != TOKEN_SIZE;
 
     for (size_t i = 0; i < TOKEN_SIZE && i < token->len; i++)
-        difference |= tenancy->token[i] ^ token->data[i];
+        difference |= lease->token[i] ^ token->data[i];
     return difference == 0;
 }
 
 /* A daemon may have stored the request and died before it answered. */
-static bool attach_if_repeated(struct peer *peer, const Wire__Acquire *acquire)
+static bool attach_if_repeated(struct client *client, const Wire__Acquire *acquire)
 {
-    struct tenancy *tenancy;
+    struct lease *lease;
 
     if (!acquire->repeated)
         return false;
-    TAILQ_FOREACH(tenancy, &peer->server->tenancies, link) {
-        if (token_matches(tenancy, &acquire->token)) {
-            tenancy_attach(peer, tenancy);
+    TAILQ_FOREACH(lease, &client->state->leases, link) {
+        if (token_matches(lease, &acquire->token)) {
+            client_attach(client, lease);
             return true;
         }
     }
     return false;
 }
 
-void on_acquire(struct peer *peer, const Wire__Request *request)
+/* A prolog or a hook that runs twice gets the lease that it has asked for already. */
+static void answer_with_earlier(struct client *client, const Wire__Acquire *acquire, struct lease *earlier)
 {
-    const Wire__Acquire *acquire = request->acquire;
-    enum lease_kind kind = LEASE_JOB;
-    const char *mistake = kind_from_wire(acquire->kind, &kind) ? acquire_mistake(acquire) : "unknown kind of lease";
-    struct principal principal = {.who = peer->who};
-    struct refusal refusal;
+    struct device_set named;
 
-    if (!is_first_lease(peer) || attach_if_repeated(peer, acquire))
+    if (!external_has_key(earlier, client->who->uid, acquire->behalf->key))
+        client_refuse(client, WIRE__ERROR__CODE__BUSY, "its cgroup already has lease %" PRIu64 ": give it one of its own",
+                      earlier->model.id);
+    else if (!client_names_devices(client, acquire->gpus, acquire->n_gpus, &named))
         return;
-    if (mistake) {
-        peer_refuse(peer, WIRE__ERROR__CODE__INVALID, "%s", mistake);
-        return;
-    }
-    if (!request_text_fits(peer, "note", acquire->note) || !may_have_another(peer, kind) ||
-        (acquire->behalf && !behalf_resolve(peer, acquire, &principal)))
-        return;
-    struct tenancy *tenancy = tenancy_new(peer->server, kind, &principal.who, acquire->note);
-    if (tenancy && acquire->behalf)
-        behalf_fill(tenancy, acquire->behalf, &principal);
-    if (!tenancy)
-        peer_refuse(peer, WIRE__ERROR__CODE__UNAVAILABLE, "the daemon is out of memory: try again");
-    else if (!may_acquire(peer, tenancy) || !fill_request(peer, acquire, tenancy))
-        tenancy_free(tenancy);
-    else if (!tenancy_submit(tenancy, &refusal))
-        peer_pass_refusal(peer, &refusal);
+    else if (memcmp(&named, &earlier->model.request.named, sizeof(named)) == 0)
+        client_attach(client, earlier);
     else
-        tenancy_attach(peer, tenancy);
+        client_refuse(client, WIRE__ERROR__CODE__INVALID, "it already has lease %" PRIu64 ", of other GPUs: end that first",
+                      earlier->model.id);
 }
 
-void on_attach(struct peer *peer, const Wire__Request *request)
+/* Answers the request, and gives false, when no new lease is to be made. */
+static bool find_external_owner(struct client *client, const Wire__Acquire *acquire, enum lease_kind kind,
+                                struct external_owner *owner)
 {
-    struct tenancy *tenancy = tenancy_find(peer->server, request->attach->lease);
+    struct engine *engine = client->api->engine;
+    const Wire__Behalf *behalf = acquire->behalf;
+    const struct external_asker asker = {client->who, client->caller->pid, client->user->name};
+    struct error error;
+    int r;
 
-    if (!is_first_lease(peer))
+    if (lease_kind_info(kind)->scheduled) {
+        owner->who = (struct credentials){.uid = behalf->uid, .group_count = behalf->n_groups, .groups = behalf->groups};
+        r = external_check_job(engine, &asker, behalf->cgroup, owner, &error);
+    } else {
+        r = external_check_container(engine, &asker, (pid_t)behalf->pid, owner, &error);
+    }
+    if (r < 0) {
+        client_refuse(client, r == -EPERM ? WIRE__ERROR__CODE__DENIED : WIRE__ERROR__CODE__INVALID, "%s", error.text);
+        return false;
+    }
+
+    struct lease *earlier = external_find_earlier(engine, client->who->uid, behalf->key, owner);
+    if (earlier)
+        answer_with_earlier(client, acquire, earlier);
+    return !earlier;
+}
+
+void on_acquire(struct client *client, const Wire__Request *request)
+{
+    const Wire__Acquire *acquire = request->acquire;
+    const Wire__Behalf *behalf = acquire->behalf;
+    enum lease_kind kind;
+    const char *mistake = kind_from_wire(acquire->kind, &kind) ? acquire_mistake(acquire, kind) : "unknown kind of lease";
+    struct external_owner owner = {.who = *client->who};
+    struct refusal refusal;
+
+    if (!is_first_lease(client) || attach_if_repeated(client, acquire))
+        return;
+    if (mistake) {
+        client_refuse(client, WIRE__ERROR__CODE__INVALID, "%s", mistake);
+        return;
+    }
+    if (!client_text_fits(client, "note", acquire->note) || !may_have_another(client, kind) ||
+        (behalf && !find_external_owner(client, acquire, kind, &owner)))
+        return;
+
+    struct lease *lease = lease_new(client->state, kind, &owner.who, acquire->note);
+    if (lease && behalf)
+        external_fill(lease, &owner, behalf->key, behalf->user, behalf->pod);
+    if (!lease)
+        client_refuse(client, WIRE__ERROR__CODE__UNAVAILABLE, "the daemon is out of memory: try again");
+    else if (!may_acquire(client, lease) || !fill_request(client, acquire, lease))
+        lease_free(client->state, lease);
+    else if (!lease_submit(client->api->engine, lease, &refusal))
+        client_pass_refusal(client, &refusal);
+    else
+        client_attach(client, lease);
+}
+
+void on_attach(struct client *client, const Wire__Request *request)
+{
+    struct lease *lease = lease_find(client->state, request->attach->lease);
+
+    if (!is_first_lease(client))
         return;
     /* The token alone: a process may have dropped its privileges since. */
-    if (tenancy && token_matches(tenancy, &request->attach->token))
-        tenancy_attach(peer, tenancy);
+    if (lease && token_matches(lease, &request->attach->token))
+        client_attach(client, lease);
     else
-        peer_refuse(peer, WIRE__ERROR__CODE__NOT_FOUND, "lease %" PRIu64 " has ended, or that is not its token",
+        client_refuse(client, WIRE__ERROR__CODE__NOT_FOUND, "lease %" PRIu64 " has ended, or that is not its token",
                     request->attach->lease);
 }
 
-static void reply_once_power_is_set(struct peer *peer)
+static void reply_once_power_is_set(struct client *client)
 {
-    struct tenancy *tenancy = peer->tenancy;
+    struct lease *lease = client->follower.lease;
 
-    if (!tenancy || tenancy->lease.state != LEASE_ACTIVE) {
-        peer_refuse(peer, WIRE__ERROR__CODE__NOT_FOUND, "the lease ended before its power state was set");
-    } else if (!tenancy->lease.operation_under_way && tenancy->power_failure) {
-        peer_refuse(peer, WIRE__ERROR__CODE__UNAVAILABLE, "%s", tenancy->power_failure);
-    } else if (!tenancy->lease.operation_under_way) {
-        peer->reply_with_lease = true;
-        tenancy_tell_now(tenancy);
+    if (!lease || lease->model.state != LEASE_ACTIVE) {
+        client_refuse(client, WIRE__ERROR__CODE__NOT_FOUND, "the lease ended before its power state was set");
+    } else if (!lease->model.operation_under_way && lease->power_failure) {
+        client_refuse(client, WIRE__ERROR__CODE__UNAVAILABLE, "%s", lease->power_failure);
+    } else if (!lease->model.operation_under_way) {
+        client->request.wants_lease = true;
+        notify_lease_clients(lease);
     }
 }
 
-void on_set_power(struct peer *peer, const Wire__Request *request)
+void on_set_power(struct client *client, const Wire__Request *request)
 {
-    struct tenancy *tenancy = peer->tenancy;
+    struct lease *lease = client->follower.lease;
     struct refusal refusal;
 
-    if (!peer->has_had_lease) {
-        peer_break(peer, WIRE__ERROR__CODE__INVALID, "SetPower needs a lease on the connection: send Acquire first");
+    if (!client->has_had_lease) {
+        connection_break(client->connection, WIRE__ERROR__CODE__INVALID, "SetPower needs a lease on the connection: send Acquire first");
     } else if ((unsigned)request->set_power->level > WIRE__POWER_LEVEL__POWER_PEAK) {
-        peer_refuse(peer, WIRE__ERROR__CODE__INVALID, "unknown power level");
-    } else if (!tenancy) {
-        peer_refuse(peer, WIRE__ERROR__CODE__NOT_FOUND, "the lease has ended");
-    } else if (!policy_set_power(&peer->server->policy, &tenancy->lease, (int)request->set_power->level, &refusal)) {
-        peer_pass_refusal(peer, &refusal);
+        client_refuse(client, WIRE__ERROR__CODE__INVALID, "unknown power level");
+    } else if (!lease) {
+        client_refuse(client, WIRE__ERROR__CODE__NOT_FOUND, "the lease has ended");
+    } else if (!policy_set_power(&client->state->policy, &lease->model, (int)request->set_power->level, &refusal)) {
+        client_pass_refusal(client, &refusal);
     } else {
-        free(tenancy->power_failure);
-        tenancy->power_failure = NULL;
-        peer_defer(peer, reply_once_power_is_set);
+        free(lease->power_failure);
+        lease->power_failure = NULL;
+        client_defer(client, reply_once_power_is_set);
     }
 }

@@ -1,123 +1,98 @@
-/* Keeps a lease's clients informed. */
-#include "daemon/state/lease.h"
+#include "daemon/api/notify.h"
 
+#include "common/base/hash.h"
 #include "common/base/scope.h"
-#include "daemon/loop/log.h"
 #include "daemon/report/describe.h"
 #include "daemon/state/records.h"
+#include "daemon/store/protobuf.h"
 
-#include <inttypes.h>
-#include <stdarg.h>
-#include <string.h>
+#include <assert.h>
+#include <stdlib.h>
+#include <sys/param.h>
 
-void tenancy_attach(struct peer *peer, struct tenancy *tenancy)
+void client_attach(struct client *client, struct lease *lease)
 {
-    peer->tenancy = tenancy;
-    peer->has_had_lease = peer->reply_with_lease = true;
-    LIST_INSERT_HEAD(&tenancy->peers, peer, tenancy_link);
-    tenancy_changed(tenancy);
+    assert(!client->follower.lease);
+    client->follower.lease = lease;
+    client->has_had_lease = client->request.wants_lease = true;
+    LIST_INSERT_HEAD(&lease->followers, &client->follower, link);
+    lease_changed(client->state, lease);
 }
 
-void tenancy_detach(struct peer *peer)
+void client_detach(struct client *client)
 {
-    struct tenancy *tenancy = peer->tenancy;
+    struct lease *lease = client->follower.lease;
 
-    LIST_REMOVE(peer, tenancy_link);
-    peer->tenancy = NULL;
-    if (LIST_EMPTY(&tenancy->peers) && tenancy->lease.state < LEASE_ACTIVE && !peer->server->stopping)
-        policy_end(&peer->server->policy, &tenancy->lease, END_RELEASED, "its client gave up waiting");
-}
-
-void tenancy_changed(struct tenancy *tenancy)
-{
-    if (tenancy->to_tell || LIST_EMPTY(&tenancy->peers))
+    if (!lease)
         return;
-    tenancy->to_tell = true;
-    TAILQ_INSERT_TAIL(&tenancy->server->tenancies_to_tell, tenancy, tell_link);
+    LIST_REMOVE(&client->follower, link);
+    client->follower.lease = NULL;
+    if (LIST_EMPTY(&lease->followers) && lease->model.state < LEASE_ACTIVE && !client->api->engine->loop->stopping)
+        policy_end(&client->state->policy, &lease->model, END_RELEASED, "its client gave up waiting");
 }
 
 /* Of what a client acts on; most saves change none of it. */
-static uint64_t digest(const struct tenancy *tenancy)
+static uint64_t digest(const struct lease *lease)
 {
-    const struct policy_lease *lease = &tenancy->lease;
-    const uint64_t parts[] = {lease->state > LEASE_ENDING ? LEASE_ENDING : lease->state, lease->position,
-                              lease->expires_at, tenancy->power.level[0] != 0};
-    uint64_t sum = 1;
+    const struct policy_lease *model = &lease->model;
+    const uint64_t parts[] = {MIN(model->state, LEASE_ENDING), model->position, model->expires_at,
+                              lease->power.level[0] != 0};
 
-    for (size_t i = 0; i < COUNT_OF(parts); i++)
-        sum = sum * 1000003 + parts[i];
-    return sum;
+    return hash_bytes(parts, sizeof(parts));
 }
 
-static void tell_peer(struct tenancy *tenancy, struct peer *peer, Wire__Lease *lease)
+static void send_lease(struct client *client, struct lease *lease, Wire__Lease *description)
 {
     Wire__Reply reply = WIRE__REPLY__INIT;
-    bool with_socket = tenancy->worker_socket >= 0 && tenancy->lease.state == LEASE_ACTIVE;
+    bool with_socket = lease->worker_socket >= 0 && lease->model.state == LEASE_ACTIVE;
     struct frame_fds fds;
 
     fds.count = 0;
     if (with_socket)
-        fds.fd[fds.count++] = fd_take(&tenancy->worker_socket);
+        fds.fd[fds.count++] = fd_take(&lease->worker_socket);
     reply.n_leases = 1;
-    reply.leases = &lease;
-    if (peer->reply_with_lease)
-        peer_reply(peer, &reply, &fds);
+    reply.leases = &description;
+    if (client->request.wants_lease)
+        client_reply(client, &reply, &fds);
     else
-        peer_send_event(peer, &reply, &fds);
+        connection_send_event(client->connection, &reply, &fds);
     if (with_socket)
-        record_tenancy(tenancy);
+        record_lease(client->state, lease);
 }
 
-void tenancy_tell_now(struct tenancy *tenancy)
+void notify_lease_clients(struct lease *lease)
 {
-    bool news = tenancy->notice_count > 0 || tenancy->told_digest != digest(tenancy);
     struct arena arena = ARENA(DESCRIPTION_BYTES_MAX);
-    struct peer *peer;
+    Wire__Lease *description = NULL;
+    struct lease_follower *follower;
 
-    if (LIST_EMPTY(&tenancy->peers))
+    if (LIST_EMPTY(&lease->followers))
         return;
-    Wire__Lease *lease = NULL;
-    LIST_FOREACH(peer, &tenancy->peers, tenancy_link) {
-        if (!news && !peer->reply_with_lease)
+
+    uint64_t now = digest(lease);
+    LIST_FOREACH(follower, &lease->followers, link) {
+        struct client *client = (struct client *)follower;
+
+        if (!lease->notice_count && lease->notified_digest == now && !client->request.wants_lease)
             continue;
-        lease = lease ? lease : describe_own_lease(&arena, tenancy);
+        if (!description)
+            description = describe_own_lease(&arena, client->state, lease);
         if (arena.exhausted)
-            peer_break(peer, WIRE__ERROR__CODE__UNAVAILABLE, "the daemon is out of memory");
+            connection_break(client->connection, WIRE__ERROR__CODE__UNAVAILABLE, "the daemon is out of memory");
         else
-            tell_peer(tenancy, peer, lease);
+            send_lease(client, lease, description);
     }
     arena_free(&arena);
-    tenancy->told_digest = digest(tenancy);
-    while (tenancy->notice_count)
-        free(tenancy->notices[--tenancy->notice_count]);
+    lease->notified_digest = now;
+    while (lease->notice_count)
+        free(lease->notices[--lease->notice_count]);
 }
 
-void tenancies_tell(struct server *server)
+void notify_changed_leases(struct state *state)
 {
-    for (struct tenancy *tenancy; (tenancy = TAILQ_FIRST(&server->tenancies_to_tell));) {
-        TAILQ_REMOVE(&server->tenancies_to_tell, tenancy, tell_link);
-        tenancy->to_tell = false;
-        tenancy_tell_now(tenancy);
+    for (struct lease *lease; (lease = TAILQ_FIRST(&state->changed_leases));) {
+        TAILQ_REMOVE(&state->changed_leases, lease, changed_link);
+        lease->changed = false;
+        notify_lease_clients(lease);
     }
-}
-
-void tenancy_notice(struct tenancy *tenancy, const char *format, ...)
-{
-    char text[2 * REASON_SIZE];
-    va_list arguments;
-
-    va_start(arguments, format);
-    (void)vsnprintf(text, sizeof(text), format, arguments);
-    va_end(arguments);
-    log_message(LOG_NOTICE, "to %s, lease %" PRIu64 ": %s", tenancy->lease.request.tenant.name, tenancy->lease.id,
-                text);
-    if (LIST_EMPTY(&tenancy->peers) && tenancy->lease.was_active && lease_is_user_wide(&tenancy->lease)) {
-        if (tenancy->account)
-            terminals_write(tenancy->server, tenancy->who.uid, text);
-        return;
-    }
-    char *notice = tenancy->notice_count < NOTICES_MAX ? strdup(text) : NULL;
-    if (notice)
-        tenancy->notices[tenancy->notice_count++] = notice;
-    tenancy_changed(tenancy);
 }

@@ -1,22 +1,20 @@
 #include "daemon/api/redact.h"
 
-#include "daemon/api/requests.h"
-
 /* The uid spares most searches of a long line. */
-static bool is_own(const struct peer *peer, uint64_t id, bool has_uid, uint32_t uid)
+static bool is_own(const struct client *client, uint64_t id, bool has_uid, uint32_t uid)
 {
-    if (peer->tenancy && peer->tenancy->lease.id == id)
+    if (client->follower.lease && client->follower.lease->model.id == id)
         return true;
-    const struct tenancy *tenancy =
-        !peer->who.stranger && has_uid && uid == peer->who.uid ? tenancy_find(peer->server, id) : NULL;
-    return tenancy && peer_owns(peer, tenancy);
+    const struct lease *lease =
+        !client->who->stranger && has_uid && uid == client->who->uid ? lease_find(client->state, id) : NULL;
+    return lease && client_owns(client, lease);
 }
 
-static void redact_leases(const struct peer *peer, Wire__Lease **leases, size_t count)
+static void redact_leases(const struct client *client, Wire__Lease **leases, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         Wire__Lease *lease = leases[i];
-        if (is_own(peer, lease->id, lease->has_uid, lease->uid))
+        if (is_own(client, lease->id, lease->has_uid, lease->uid))
             continue;
         lease->user = (char *)ANOTHER_TENANT;
         lease->note = NULL;
@@ -24,9 +22,9 @@ static void redact_leases(const struct peer *peer, Wire__Lease **leases, size_t 
     }
 }
 
-void redact_status(const struct peer *peer, Wire__Status *status)
+void redact_status(const struct client *client, Wire__Status *status)
 {
-    const struct policy *policy = &peer->server->policy;
+    const struct policy *policy = &client->state->policy;
 
     for (size_t i = 0; i < status->n_gpus; i++) {
         Wire__Unit *device = status->gpus[i];
@@ -34,12 +32,12 @@ void redact_status(const struct peer *peer, Wire__Status *status)
         const struct policy_device *own = &policy->devices[policy->order[i]];
         if (own->reason[0] || own->drained)
             device->reason = (char *)HIDDEN_REASON;
-        redact_leases(peer, device->leases, device->n_leases);
-        if (power && !is_own(peer, power->lease, power->has_uid, power->uid)) {
+        redact_leases(client, device->leases, device->n_leases);
+        if (power && !is_own(client, power->lease, power->has_uid, power->uid)) {
             power->user = (char *)ANOTHER_TENANT;
             power->has_uid = false;
         }
     }
-    redact_leases(peer, status->waiting, status->n_waiting);
+    redact_leases(client, status->waiting, status->n_waiting);
     status->n_warnings = 0;
 }

@@ -1,6 +1,6 @@
 /* A container that was given the socket sees the GPUs, and nothing of the host's other tenants. */
 #pragma once
 
-#include "daemon/ipc/connection.h"
+#include "daemon/api/client.h"
 
-void redact_status(const struct peer *peer, Wire__Status *status);
+void redact_status(const struct client *client, Wire__Status *status);

@@ -1,10 +1,13 @@
-/* Requests about leases that the caller already has. */
-#include "daemon/api/requests.h"
+#include "daemon/api/release.h"
 
-#include "daemon/engine/core/task_runner.h"
+#include "daemon/engine/lease/usage.h"
+#include "daemon/providers/external.h"
 #include "daemon/report/describe.h"
+#include "daemon/store/protobuf.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
 
 enum {
     CHECK_TIMEOUT_MS = 30000
@@ -15,62 +18,64 @@ struct selection {
     uint64_t ids[DEVICE_SLOTS];
 };
 
-static bool select_by_id(struct peer *peer, uint64_t id, struct selection *selection)
+static bool select_by_id(struct client *client, uint64_t id, struct selection *selection)
 {
-    const struct tenancy *tenancy =
-        peer->tenancy && peer->tenancy->lease.id == id ? peer->tenancy : tenancy_find(peer->server, id);
+    const struct lease *lease = client->follower.lease && client->follower.lease->model.id == id
+                                    ? client->follower.lease
+                                    : lease_find(client->state, id);
 
-    if (!tenancy)
-        peer_refuse(peer, WIRE__ERROR__CODE__NOT_FOUND, "there is no lease %" PRIu64 ": `gpuvalet status` lists them",
-                    id);
-    else if (!peer_owns(peer, tenancy) && !peer_is_admin(peer))
-        peer_refuse(peer, WIRE__ERROR__CODE__DENIED, "lease %" PRIu64 " is %s's: only they or an admin may change it",
-                    id, peer->who.contained ? ANOTHER_TENANT : tenancy->lease.request.tenant.name);
+    if (!lease)
+        client_refuse(client, WIRE__ERROR__CODE__NOT_FOUND,
+                      "there is no lease %" PRIu64 ": `gpuvalet status` lists them", id);
+    else if (!client_owns(client, lease) && !client_is_admin(client))
+        client_refuse(client, WIRE__ERROR__CODE__DENIED,
+                      "lease %" PRIu64 " is %s's: only they or an admin may change it", id,
+                      client->who->contained ? ANOTHER_TENANT : lease->model.request.tenant.name);
     else
         selection->ids[selection->count++] = id;
     return selection->count > 0;
 }
 
 /* The newest, as an older one with that key is already ending. */
-static bool select_by_key(struct peer *peer, const char *key, struct selection *selection)
+static bool select_by_key(struct client *client, const char *key, struct selection *selection)
 {
-    const struct tenancy *tenancy;
+    const struct lease *lease;
 
     selection->count = 0;
-    TAILQ_FOREACH(tenancy, &peer->server->tenancies, link)
-        if (!peer->who.stranger && tenancy_is_for(tenancy, peer->who.uid, key) &&
-            (!selection->count || tenancy->lease.id > selection->ids[0])) {
-            selection->ids[0] = tenancy->lease.id;
+    TAILQ_FOREACH(lease, &client->state->leases, link)
+        if (!client->who->stranger && external_has_key(lease, client->who->uid, key) &&
+            (!selection->count || lease->model.id > selection->ids[0])) {
+            selection->ids[0] = lease->model.id;
             selection->count = 1;
         }
     if (selection->count == 0)
-        peer_refuse(peer, WIRE__ERROR__CODE__NOT_FOUND, "that job or container has no lease");
+        client_refuse(client, WIRE__ERROR__CODE__NOT_FOUND, "that job or container has no lease");
     return selection->count > 0;
 }
 
 /* Replies with the error when it gives false. */
-static bool select_leases(struct peer *peer, const uint64_t *id, char *const *names, size_t name_count,
+static bool select_leases(struct client *client, const uint64_t *id, char *const *names, size_t name_count,
                           struct selection *selection)
 {
-    const struct policy_lease *lease;
+    const struct policy_lease *model;
     struct device_set named;
 
     selection->count = 0;
-    if (id || peer->tenancy)
-        return select_by_id(peer, id ? *id : peer->tenancy->lease.id, selection);
-    if (!request_names_devices(peer, names, name_count, &named))
+    if (id || client->follower.lease)
+        return select_by_id(client, id ? *id : client->follower.lease->model.id, selection);
+    if (!client_names_devices(client, names, name_count, &named))
         return false;
-    TAILQ_FOREACH(lease, &peer->server->policy.granted, link)
-        if (!peer->has_had_lease && lease->state == LEASE_ACTIVE && lease_is_user_wide(lease) &&
-            peer_owns(peer, tenancy_of(lease)) && (!name_count || device_set_overlaps(&named, &lease->devices)))
-            selection->ids[selection->count++] = lease->id;
+    TAILQ_FOREACH(model, &client->state->policy.granted, link)
+        if (!client->has_had_lease && model->state == LEASE_ACTIVE && lease_is_user_wide(model) &&
+            client_owns(client, lease_of(model)) && (!name_count || device_set_overlaps(&named, &model->devices)))
+            selection->ids[selection->count++] = model->id;
     if (selection->count == 0)
-        peer_refuse(peer, WIRE__ERROR__CODE__NOT_FOUND, "%s has no reservation%s: `gpuvalet reserve` makes one",
-                    peer->account->name, name_count ? " there" : "");
+        client_refuse(client, WIRE__ERROR__CODE__NOT_FOUND, "%s has no reservation%s: `gpuvalet reserve` makes one",
+                      client->user->name, name_count ? " there" : "");
     return selection->count > 0;
 }
 
-static void hold_list(struct peer *peer, const struct selection *selection)
+static void hold_list(struct client *client, const struct selection *selection)
 {
     struct arena arena = ARENA(DESCRIPTION_BYTES_MAX);
     Wire__Lease *leases[DEVICE_SLOTS];
@@ -78,150 +83,163 @@ static void hold_list(struct peer *peer, const struct selection *selection)
 
     reply.leases = leases;
     for (size_t i = 0; i < selection->count; i++) {
-        const struct tenancy *tenancy = tenancy_find(peer->server, selection->ids[i]);
-        if (tenancy)
-            leases[reply.n_leases++] = describe_lease(&arena, tenancy);
+        const struct lease *lease = lease_find(client->state, selection->ids[i]);
+        if (lease)
+            leases[reply.n_leases++] = describe_lease(&arena, client->state, lease);
     }
     if (arena.exhausted)
         reply.n_leases = 0;
-    peer_hold_reply(peer, &reply);
+    connection_hold_reply(client->connection, &reply);
     arena_free(&arena);
 }
 
-static void release_now(struct peer *peer, const struct selection *selection, const char *reason)
+static void release_now(struct client *client, const struct selection *selection, const char *reason)
 {
-    peer->lease_id = selection->ids[0];
-    peer->devices = (struct device_set){0};
+    client->request.lease_id = selection->ids[0];
+    client->request.devices = (struct device_set){0};
     for (size_t i = 0; i < selection->count; i++) {
-        struct tenancy *tenancy = tenancy_find(peer->server, selection->ids[i]);
-        if (!tenancy)
+        struct lease *lease = lease_find(client->state, selection->ids[i]);
+        if (!lease)
             continue;
-        peer_await_inner_leases(peer, &tenancy->lease);
-        policy_end(&peer->server->policy, &tenancy->lease, END_RELEASED, reason);
+        client_await_inner_leases(client, &lease->model);
+        policy_end(&client->state->policy, &lease->model, END_RELEASED, reason);
     }
-    hold_list(peer, selection);
-    peer_defer(peer, reply_once_leases_are_gone);
+    hold_list(client, selection);
+    client_defer(client, client_reply_once_leases_are_gone);
 }
 
-struct release_check {
-    uint64_t tick;
-    struct account *account;
+struct release {
     struct selection selection;
-    struct error users;
     char reason[REASON_SIZE];
 };
 
-static void name_inner_jobs(const struct tenancy *outer, struct error *users)
+static void name_inner_jobs(const struct policy *policy, const struct lease *outer, struct error *users)
 {
     const struct policy_lease *inner;
 
-    TAILQ_FOREACH(inner, &outer->server->policy.granted, link)
+    TAILQ_FOREACH(inner, &policy->granted, link)
         if (inner->outer_id && inner->state < LEASE_ENDING &&
-            device_set_overlaps(&inner->devices, &outer->lease.devices))
+            device_set_overlaps(&inner->devices, &outer->model.devices))
             TEXT_APPEND(users->text, "%slease %" PRIu64 " (pid %d) runs inside it", users->text[0] ? "; " : "",
-                        inner->id, tenancy_of(inner)->client.pidref.pid);
+                        inner->id, lease_of(inner)->client.pidref.pid);
 }
 
-static int check_work(const struct server *server, void *data, struct error *error)
+static void on_usage_checked(void *api, const struct task *task)
 {
-    struct release_check *check = data;
-    struct proc_scan proc_scan = {0};
+    struct client *client = client_awaiting(api, task->tag);
+    struct error users = ((const struct usage_check_result *)task->result)->users;
 
-    (void)error;
-    for (size_t i = 0; i < check->selection.count; i++) {
-        const struct tenancy *tenancy = tenancy_find(server, check->selection.ids[i]);
-        if (!lease_is_user_wide(&tenancy->lease) || tenancy->lease.state != LEASE_ACTIVE)
-            continue;
-        tenancy_find_users(tenancy, &proc_scan, &check->users);
-        name_inner_jobs(tenancy, &check->users);
+    if (!client)
+        return;
+
+    const struct release *release = client->request.data;
+    for (size_t i = 0; i < release->selection.count; i++) {
+        const struct lease *lease = lease_find(client->state, release->selection.ids[i]);
+
+        if (lease && lease->model.state == LEASE_ACTIVE)
+            name_inner_jobs(&client->state->policy, lease, &users);
     }
-    proc_scan_free(&proc_scan);
-    return 0;
+    if (task->failure)
+        client_refuse(client, WIRE__ERROR__CODE__UNAVAILABLE, "%s; --force releases without looking", task->failure);
+    else if (users.text[0])
+        client_refuse(client, WIRE__ERROR__CODE__BUSY, "still in use: %s. Let them finish, or add --force to end them",
+                      users.text);
+    else
+        release_now(client, &release->selection, release->reason);
 }
 
-static void check_done(struct server *server, void *data, const char *failure)
+/* For active reservations, whose release would end the processes that still use them. */
+static void release_unless_used(struct client *client, const struct release *release)
 {
-    const struct release_check *check = data;
-    struct peer *peer = peer_awaiting(server, check->tick);
+    client->request.data = malloc(sizeof(*release));
+    if (!client->request.data) {
+        client_refuse(client, WIRE__ERROR__CODE__UNAVAILABLE, "the daemon is out of memory: try again");
+        return;
+    }
+    memcpy(client->request.data, release, sizeof(*release));
 
-    account_refund_helper(check->account);
-    if (peer && failure)
-        peer_refuse(peer, WIRE__ERROR__CODE__UNAVAILABLE, "%s; --force releases without looking", failure);
-    else if (peer && check->users.text[0])
-        peer_refuse(peer, WIRE__ERROR__CODE__BUSY, "still in use: %s. Let them finish, or add --force to end them",
-                    check->users.text);
-    else if (peer)
-        release_now(peer, &check->selection, check->reason);
+    struct task *task = client_new_task(client, &usage_check_task, on_usage_checked);
+    if (!task)
+        return;
+
+    struct usage_check_input *input = task->input;
+    const struct lease *lease = NULL;
+    struct device_set devices = {0};
+    for (size_t i = 0; i < release->selection.count; i++) {
+        lease = lease_find(client->state, release->selection.ids[i]);
+        devices = device_set_either(&devices, &lease->model.devices);
+    }
+    input->names_users = true;
+    usage_plan(lease, &devices, input); /* all of them are one tenant's */
+    task_start(task, CHECK_TIMEOUT_MS);
 }
 
 /* A canary can quarantine the GPU, so only an admin overrides Verify=off. */
-static void order_canaries(const struct peer *peer, const struct policy_lease *lease)
+static void order_canaries(const struct client *client, const struct policy_lease *lease)
 {
     FOR_EACH_DEVICE(slot, &lease->devices) {
-        struct station *station = peer->server->stations[slot];
-        station->canary_ordered |=
-            !lease->outer_id && (station->device->facts.verify != VERIFY_OFF || peer_is_admin(peer));
+        struct device *device = client->state->devices[slot];
+        device->canary_ordered |=
+            !lease->outer_id && (device->model->facts.verify != VERIFY_OFF || client_is_admin(client));
     }
 }
 
-void on_release(struct peer *peer, const Wire__Request *request)
+void on_release(struct client *client, const Wire__Request *request)
 {
-    static const struct task_kind kind = {"the search for users", sizeof(struct release_check), check_work, check_done,
-                                          NULL};
-    const Wire__Release *release = request->release;
-    struct release_check check = {.tick = peer->tick};
+    const Wire__Release *asked = request->release;
+    struct release release;
 
-    if (!request_text_fits(peer, "reason", release->reason))
+    if (!client_text_fits(client, "reason", asked->reason))
         return;
-    TEXT_FORMAT(check.reason, "it was released%s%s", release->reason ? ": " : "",
-                release->reason ? release->reason : "");
-    if (release->key ? !select_by_key(peer, release->key, &check.selection)
-                     : !select_leases(peer, release->has_lease ? &release->lease : NULL, release->gpus, release->n_gpus,
-                                      &check.selection))
+    TEXT_FORMAT(release.reason, "it was released%s%s", asked->reason ? ": " : "", asked->reason ? asked->reason : "");
+    if (asked->key ? !select_by_key(client, asked->key, &release.selection)
+                   : !select_leases(client, asked->has_lease ? &asked->lease : NULL, asked->gpus, asked->n_gpus,
+                                    &release.selection))
         return;
-    const struct policy_lease *first = &tenancy_find(peer->server, check.selection.ids[0])->lease;
-    if (release->canary)
-        order_canaries(peer, first);
-    if (release->force || !lease_is_user_wide(first) || first->state != LEASE_ACTIVE)
-        release_now(peer, &check.selection, check.reason);
-    else if ((check.account = request_charge_helper(peer)))
-        task_start(peer->server, &kind, &check, sizeof(check), CHECK_TIMEOUT_MS);
+
+    const struct policy_lease *first = &lease_find(client->state, release.selection.ids[0])->model;
+    if (asked->canary)
+        order_canaries(client, first);
+    if (asked->force || !lease_is_user_wide(first) || first->state != LEASE_ACTIVE)
+        release_now(client, &release.selection, release.reason);
+    else
+        release_unless_used(client, &release);
 }
 
-void on_extend(struct peer *peer, const Wire__Request *request)
+void on_extend(struct client *client, const Wire__Request *request)
 {
     const Wire__Extend *extend = request->extend;
-    struct policy *policy = &peer->server->policy;
+    struct policy *policy = &client->state->policy;
     struct selection selection;
     struct refusal refusal;
 
-    if (!select_leases(peer, extend->has_lease ? &extend->lease : NULL, extend->gpus, extend->n_gpus, &selection))
+    if (!select_leases(client, extend->has_lease ? &extend->lease : NULL, extend->gpus, extend->n_gpus, &selection))
         return;
     for (size_t i = 0; i < selection.count; i++) {
-        if (!policy_may_extend(&tenancy_find(peer->server, selection.ids[i])->lease, extend->by_ms, &refusal)) {
-            peer_pass_refusal(peer, &refusal);
+        if (!policy_may_extend(&lease_find(client->state, selection.ids[i])->model, extend->by_ms, &refusal)) {
+            client_pass_refusal(client, &refusal);
             return;
         }
     }
     for (size_t i = 0; i < selection.count; i++)
-        policy_extend(policy, &tenancy_find(peer->server, selection.ids[i])->lease, extend->by_ms);
-    hold_list(peer, &selection);
-    peer_defer(peer, peer_send_held_reply); /* once it is stored */
+        policy_extend(policy, &lease_find(client->state, selection.ids[i])->model, extend->by_ms);
+    hold_list(client, &selection);
+    client_defer(client, client_send_held_reply); /* once it is stored */
 }
 
-void on_environment(struct peer *peer, const Wire__Request *request)
+void on_environment(struct client *client, const Wire__Request *request)
 {
     struct device_set reserved =
-        tenant_reserved_devices(&peer->server->policy, peer->who.stranger ? NO_TENANT : peer->who.uid);
+        tenant_reserved_devices(&client->state->policy, client->who->stranger ? NO_TENANT : client->who->uid);
     struct arena arena = ARENA(DESCRIPTION_BYTES_MAX);
     Wire__Reply reply = WIRE__REPLY__INIT;
 
     (void)request;
-    reply.visible_devices = describe_mask(&arena, peer->server, &reserved, &reserved, true);
+    reply.visible_devices = describe_mask(&arena, client->state, &reserved, &reserved, true);
     if (device_set_empty(&reserved))
-        peer_refuse(peer, WIRE__ERROR__CODE__NOT_FOUND, "%s has no reservation: `gpuvalet reserve` makes one",
-                    peer->account->name);
+        client_refuse(client, WIRE__ERROR__CODE__NOT_FOUND, "%s has no reservation: `gpuvalet reserve` makes one",
+                      client->user->name);
     else
-        peer_reply(peer, &reply, NULL);
+        client_reply(client, &reply, NULL);
     arena_free(&arena);
 }

@@ -2,8 +2,12 @@
 
 #include "common/base/scope.h"
 #include "daemon/api/redact.h"
-#include "daemon/engine/machine/directory.h"
+#include "daemon/engine/core/directory.h"
+#include "daemon/engine/dispatch.h"
+#include "daemon/engine/machine/status_scan.h"
 #include "daemon/report/describe.h"
+#include "daemon/report/warnings.h"
+#include "daemon/store/protobuf.h"
 
 enum {
     REFUSALS_MAX = 16,
@@ -20,10 +24,10 @@ static const char *const explanations[] = {
     [GATE_TOO_DEEP] = "its cgroup is nested too deep for the gate to follow",
 };
 
-static char *device_name(struct arena *arena, const struct server *server, uint32_t minor)
+static char *device_name(struct arena *arena, const struct state *state, uint32_t minor)
 {
-    for (uint32_t i = 0; i < server->machine->gpu_count; i++) {
-        const struct gpu *gpu = &server->machine->gpus[i];
+    for (uint32_t i = 0; i < state->machine.gpu_count; i++) {
+        const struct gpu *gpu = &state->machine.gpus[i];
         for (uint32_t n = 0; n < gpu->node_count; n++)
             if (gpu->nodes[n].minor == minor)
                 return arena_printf(arena, "/dev/dri/%s%u", gpu->nodes[n].render ? "renderD" : "card", minor);
@@ -32,50 +36,51 @@ static char *device_name(struct arena *arena, const struct server *server, uint3
 }
 
 /* A stranger's uid is also some user's on the host. */
-static size_t find_refusals(const struct peer *peer, struct gate_refusal_record records[REFUSALS_MAX])
+static size_t find_refusals(const struct client *client, struct gate_refusal_record records[REFUSALS_MAX])
 {
-    const struct server *server = peer->server;
-    uint64_t since_ms = server->policy.now > REFUSALS_RECENT_MS ? server->policy.now - REFUSALS_RECENT_MS : 0;
+    const struct state *state = client->state;
+    uint64_t since_ms = state->policy.now > REFUSALS_RECENT_MS ? state->policy.now - REFUSALS_RECENT_MS : 0;
 
-    if (!server_has_gate(server) || peer->who.stranger)
+    if (!state->has_gate || client->who->stranger)
         return 0;
-    return gate_refusals(&server->gate, peer_is_admin(peer) ? (uid_t)-1 : peer->who.uid, since_ms * 1000000, records,
+    return gate_refusals(&client->api->engine->host.gate, client_is_admin(client) ? (uid_t)-1 : client->who->uid, since_ms * 1000000, records,
                          REFUSALS_MAX);
 }
 
 /* True while the directory's answer is worth waiting for. */
-static bool name_user(struct server *server, uid_t uid, char name[USER_NAME_SIZE])
+static bool name_user(const struct api *api, uid_t uid, char name[USER_NAME_SIZE])
 {
-    struct account *account = account_get(server, uid);
+    struct user *user = user_get(api->state, uid);
 
-    if (!account) {
+    if (!user) {
         text_format(name, USER_NAME_SIZE, "uid %u", uid);
         return false;
     }
-    if (!account->local && !account->lookup.ended_at)
-        lookup_account(account);
-    bool awaited = lookup_is_awaited(server, account);
-    text_format(name, USER_NAME_SIZE, "%s", account->name);
-    account_drop_if_unused(account);
+    if (!user->local && !user->lookup.ended_at)
+        directory_ask_about(api->engine, user);
+
+    bool awaited = user_awaits_lookup(api->state, user);
+    text_format(name, USER_NAME_SIZE, "%s", user->name);
+    user_drop_if_unused(user);
     return awaited;
 }
 
-static bool refusals_await_names(const struct peer *peer)
+static bool refusals_await_names(const struct client *client)
 {
     struct gate_refusal_record records[REFUSALS_MAX];
     char name[USER_NAME_SIZE];
     bool awaited = false;
 
-    for (size_t i = find_refusals(peer, records); i > 0; i--)
-        awaited |= name_user(peer->server, records[i - 1].key.uid, name);
+    for (size_t i = find_refusals(client, records); i > 0; i--)
+        awaited |= name_user(client->api, records[i - 1].key.uid, name);
     return awaited;
 }
 
-static void describe_refusals(struct arena *arena, const struct peer *peer, Wire__Status *status)
+static void describe_refusals(struct arena *arena, const struct client *client, Wire__Status *status)
 {
-    struct server *server = peer->server;
+    struct state *state = client->state;
     struct gate_refusal_record records[REFUSALS_MAX];
-    size_t count = find_refusals(peer, records);
+    size_t count = find_refusals(client, records);
 
     status->refusals = arena_alloc(arena, count * sizeof(void *));
     for (size_t i = 0; i < count; i++) {
@@ -84,12 +89,12 @@ static void describe_refusals(struct arena *arena, const struct peer *peer, Wire
         char name[USER_NAME_SIZE];
         if (arena->exhausted)
             return;
-        name_user(server, records[i].key.uid, name);
+        name_user(client->api, records[i].key.uid, name);
         refusal->uid = records[i].key.uid;
         refusal->user = arena_printf(arena, "%s", name);
         refusal->pid = last->pid;
         refusal->command = arena_printf(arena, "%.*s", (int)sizeof(last->command), last->command);
-        refusal->device = device_name(arena, server, last->minor);
+        refusal->device = device_name(arena, state, last->minor);
         refusal->last_at = wall_time(last->time_ns / 1000000);
         refusal->count = last->count;
         refusal->explanation = (char *)explanations[records[i].key.cause % COUNT_OF(explanations)];
@@ -97,15 +102,14 @@ static void describe_refusals(struct arena *arena, const struct peer *peer, Wire
     }
 }
 
-static void describe_waiting(struct arena *arena, struct server *server, Wire__Status *status)
+static void describe_waiting(struct arena *arena, struct state *state, Wire__Status *status)
 {
-    const struct tenancy *tenancy;
+    const struct lease *lease;
 
-    server_number_line(server);
-    status->waiting = arena_alloc(arena, server->tenancy_count * sizeof(void *));
-    TAILQ_FOREACH(tenancy, &server->tenancies, link) {
-        if (status->waiting && tenancy->lease.state == LEASE_WAITING) {
-            status->waiting[tenancy->lease.position - 1] = describe_lease(arena, tenancy);
+    status->waiting = arena_alloc(arena, state->lease_count * sizeof(void *));
+    TAILQ_FOREACH(lease, &state->leases, link) {
+        if (status->waiting && lease->model.state == LEASE_WAITING) {
+            status->waiting[lease->model.position - 1] = describe_lease(arena, state, lease);
             status->n_waiting++;
         }
     }
@@ -124,109 +128,89 @@ static void add_warning(const char *text, void *context)
         list->status->warnings[list->status->n_warnings++] = arena_printf(list->arena, "%s", text);
 }
 
-static void send_status(struct peer *peer, bool counters,
-                        void (*send)(struct peer *, Wire__Reply *, struct frame_fds *))
+static void send_status(struct client *client, bool as_reply)
 {
-    struct server *server = peer->server;
+    struct state *state = client->state;
     struct arena arena = ARENA(DESCRIPTION_BYTES_MAX);
     Wire__Status status = WIRE__STATUS__INIT;
     Wire__Reply reply = WIRE__REPLY__INIT;
 
-    status.gpus = arena_alloc(&arena, server->policy.device_count * sizeof(void *));
-    for (unsigned i = 0; status.gpus && i < server->policy.device_count; i++)
-        status.gpus[status.n_gpus++] = describe_device(&arena, server, server->policy.order[i]);
-    describe_waiting(&arena, server, &status);
-    describe_refusals(&arena, peer, &status);
+    status.gpus = arena_alloc(&arena, state->policy.device_count * sizeof(void *));
+    for (unsigned i = 0; status.gpus && i < state->policy.device_count; i++)
+        status.gpus[status.n_gpus++] = describe_device(&arena, state, state->policy.order[i]);
+    dispatch_positions(client->api->engine);
+    describe_waiting(&arena, state, &status);
+    describe_refusals(&arena, client, &status);
     status.warnings = arena_alloc(&arena, WARNINGS_MAX * sizeof(void *));
-    warnings_list(server, add_warning, &(struct warning_list){&arena, &status});
-    if (counters)
-        counters_describe(&arena, &server->counters, &server->policy, &status);
-    WIRE_SET(&status, enforcing, server->config.enforce);
-    if (server->kfd_locked)
+    warnings_list(state, add_warning, &(struct warning_list){&arena, &status});
+    if (as_reply && client->request.wants_counters)
+        counters_describe(&arena, &client->api->engine->reporter->counters, &state->policy, &status);
+    WIRE_SET(&status, enforcing, state->config.enforce);
+    if (state->kfd_locked)
         WIRE_SET(&status, kfd_locked, true);
-    if (peer->who.contained && !arena.exhausted)
-        redact_status(peer, &status);
+    if (client->who->contained && !arena.exhausted)
+        redact_status(client, &status);
     reply.status = &status;
-    peer->missed_status = false;
+    client->missed_status = false;
     if (arena.exhausted)
-        peer_break(peer, WIRE__ERROR__CODE__UNAVAILABLE, "the daemon is out of memory");
+        connection_break(client->connection, WIRE__ERROR__CODE__UNAVAILABLE, "the daemon is out of memory");
+    else if (as_reply)
+        client_reply(client, &reply, NULL);
     else
-        send(peer, &reply, NULL);
+        connection_send_event(client->connection, &reply, NULL);
     arena_free(&arena);
 }
 
-static void reply_once_surveyed(struct peer *peer)
+static void reply_once_scanned(struct client *client)
 {
-    const struct status_feed *feed = peer->server->status_feed;
-
-    if ((feed->surveyed_tick > peer->tick || feed->survey_is_slow) && !refusals_await_names(peer))
-        send_status(peer, peer->wants_counters, peer_reply);
+    if (status_scan_is_over(client->api->engine, client->request.sequence) && !refusals_await_names(client))
+        send_status(client, true);
 }
 
-void on_status(struct peer *peer, const Wire__Request *request)
+void on_status(struct client *client, const Wire__Request *request)
 {
-    peer->wants_counters = request->status->counters;
-    if (request->status->follow && !peer->follows) {
-        peer->follows = true;
-        LIST_INSERT_HEAD(&peer->server->status_feed->followers, peer, follower_link);
+    client->request.wants_counters = request->status->counters;
+    if (request->status->follow && !client->follows_status) {
+        client->follows_status = true;
+        LIST_INSERT_HEAD(&client->api->followers, client, follower_link);
     }
     if (!request->status->fresh) {
-        send_status(peer, peer->wants_counters, peer_reply);
+        send_status(client, true);
         return;
     }
-    survey_start(peer->server);
-    peer_defer(peer, reply_once_surveyed);
+    status_scan_start(client->api->engine);
+    client_defer(client, reply_once_scanned);
 }
 
-/* A follower that reads slowly gets the latest state, not each one. */
-static void on_changed(evutil_socket_t fd, short what, void *argument)
+static void send_to_followers(void *context)
 {
-    struct server *server = argument;
-    struct peer *peer;
+    struct api *api = context;
+    struct client *client;
 
-    (void)fd;
-    (void)what;
-    server_wake(server);
-    server->status_feed->pending = false;
-    LIST_FOREACH(peer, &server->status_feed->followers, follower_link)
-        if (peer->missed_status && STAILQ_EMPTY(&peer->outbox) && peer->try_reply != reply_once_surveyed)
-            send_status(peer, false, peer_send_event);
-    server_settle(server);
+    LIST_FOREACH(client, &api->followers, follower_link)
+        if (client->missed_status && send_queue_is_empty(&client->connection->send_queue) &&
+            client->request.try_reply != reply_once_scanned)
+            send_status(client, false);
 }
 
-void status_wake_followers(struct server *server)
+void status_catch_up(struct client *client)
 {
-    if (!server->status_feed->pending)
-        timer_set(server, &server->status_feed->changed,
-                  server->policy.now + (server->tenancy_count > SHORT_WAITLIST ? FOLLOW_MS : 0));
-    server->status_feed->pending = true;
+    struct api *api = client->api;
+
+    if (client->missed_status && !timer_is_set(&api->status_timer))
+        timer_set_in(api->engine->loop, &api->status_timer, api->state->lease_count > FEW_LEASES ? FOLLOW_MS : 0,
+                     send_to_followers, api);
 }
 
-void status_changed(struct server *server)
+void status_notify_followers(struct api *api)
 {
-    struct peer *peer;
+    struct client *client;
 
-    LIST_FOREACH(peer, &server->status_feed->followers, follower_link) {
-        peer->missed_status = true;
-        status_wake_followers(server);
-    }
-}
-
-int status_feed_open(struct server *server)
-{
-    server->status_feed = calloc(1, sizeof(*server->status_feed));
-    if (!server->status_feed)
-        return -ENOMEM;
-    evtimer_assign(&server->status_feed->changed, server->events, on_changed, server);
-    evtimer_assign(&server->status_feed->patience, server->events, survey_on_patience, server);
-    return 0;
-}
-
-void status_feed_close(struct server *server)
-{
-    if (!server->status_feed)
+    if (!api->state->changed)
         return;
-    event_del(&server->status_feed->changed);
-    event_del(&server->status_feed->patience);
-    free(server->status_feed);
+    api->state->changed = false;
+    LIST_FOREACH(client, &api->followers, follower_link) {
+        client->missed_status = true;
+        status_catch_up(client);
+    }
 }

@@ -1,28 +1,13 @@
-/* Answers status queries, and keeps those who follow up to date. */
+/* The request for status, and the events for the clients that follow it. A follower that reads slowly gets the latest
+ * state, not each one. */
 #pragma once
 
-#include "daemon/ipc/connection.h"
+#include "daemon/api/client.h"
 
-struct status_feed {
-    LIST_HEAD(, peer) followers;
-    struct event changed;
-    bool pending;
-    struct event patience;
-    bool surveying, survey_wanted;
-    bool survey_is_slow;
-    uint64_t surveyed_tick; /* when the last finished survey began */
-};
+void on_status(struct client *client, const Wire__Request *request);
 
-int status_feed_open(struct server *server);
-void status_feed_close(struct server *server);
+/* Acts on the state's `changed`. */
+void status_notify_followers(struct api *api);
 
-void on_status(struct peer *peer, const Wire__Request *request);
-void status_changed(struct server *server);
-void status_wake_followers(struct server *server);
-
-/* survey.c: looks at what no event tells us, and wakes no GPU. */
-void survey_start(struct server *server);
-void survey_on_patience(evutil_socket_t fd, short what, void *server);
-
-/* warnings.c: calls `say` with each thing that an admin should know of this host. */
-void warnings_list(const struct server *server, void (*say)(const char *text, void *context), void *context);
+/* The client's socket has room again. */
+void status_catch_up(struct client *client);

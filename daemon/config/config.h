@@ -1,4 +1,5 @@
-/* The configuration file. Plain data without pointers, so that a helper process can hand it back. */
+/* The settings of the configuration file, and the questions that the daemon asks of them. They are plain data without
+ * pointers, so that a task can hand them back. */
 #pragma once
 
 #include "common/probe/partition_modes.h"
@@ -126,13 +127,6 @@ struct config {
 };
 
 void config_defaults(struct config *config);
-
-/* A file that is absent gives the defaults unless `required`. A failure names the file, the line and the cause, and
- * leaves `config` as it was. Only local names get their ids. */
-int config_load(const char *path, bool required, struct config *config, struct error *error);
-
-/* Writes every setting in the file's own syntax. */
-void config_print(const struct config *config, FILE *out);
 
 void config_gpu_settings(const struct config *config, const char *pci, bool open_by_default,
                          struct gpu_settings *settings);

@@ -265,14 +265,6 @@ static void print_names(const struct config_names *names, const void *field, FIL
         (void)fputc(',', out);
 }
 
-const char *config_unit_suffix(const char *name)
-{
-    static const char *const types[] = {".service", ".scope", ".slice", ".socket", ".target", ".timer", NULL};
-    const char *suffix = strrchr(name, '.');
-
-    return suffix && find_word(types, suffix) >= 0 ? suffix : NULL;
-}
-
 static int check_unit(const char *name, struct error *error)
 {
     const char *suffix = config_unit_suffix(name);

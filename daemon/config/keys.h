@@ -7,8 +7,6 @@ enum {
     CONFIG_KEYS_MAX = 32 /* in one section */
 };
 
-#define CONFIG_LIST_SEPARATORS " ,"
-
 struct config_key;
 
 struct config_value {
@@ -38,9 +36,6 @@ struct config_key {
     bool may_be_unlimited;
     bool of_groups;
 };
-
-/* The unit type that a name ends in, in any letter case, or NULL. */
-const char *config_unit_suffix(const char *name);
 
 extern const struct config_key config_daemon_keys[]; /* of struct config */
 extern const struct config_key config_gpu_keys[];    /* of struct gpu_section */

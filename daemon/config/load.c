@@ -1,4 +1,5 @@
-/* Sections and keys: from the lines of a file to a struct config. */
+#include "daemon/config/load.h"
+
 #include "common/base/scope.h"
 #include "daemon/config/keys.h"
 #include "daemon/config/lines.h"

@@ -2,7 +2,6 @@
 
 #include "common/base/scope.h"
 #include "common/base/users.h"
-#include "daemon/config/keys.h"
 #include "daemon/config/lines.h"
 
 #include <ctype.h>
@@ -144,6 +143,17 @@ bool config_name_complaint(const struct config_names *names, size_t index, struc
         error_set(complaint, -EAGAIN, "the directory service has not answered for the %s \"%s\"", what,
                   config_name_text(names, index));
     return !config_name_has_id(name);
+}
+
+const char *config_unit_suffix(const char *name)
+{
+    static const char *const types[] = {".service", ".scope", ".slice", ".socket", ".target", ".timer"};
+    const char *suffix = strrchr(name, '.');
+
+    for (size_t i = 0; suffix && i < COUNT_OF(types); i++)
+        if (strcasecmp(suffix, types[i]) == 0)
+            return suffix;
+    return NULL;
 }
 
 int config_list_next(char **list, char **name, struct error *error)

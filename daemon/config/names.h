@@ -57,6 +57,11 @@ struct config_name config_name_look_up(const struct config_names *names, size_t 
 /* False when there is nothing wrong with the name. */
 bool config_name_complaint(const struct config_names *names, size_t index, struct error *complaint);
 
+#define CONFIG_LIST_SEPARATORS " ,"
+
+/* The type of systemd unit that a name ends in, in any letter case, or NULL. Exempt= tells units from users by that. */
+const char *config_unit_suffix(const char *name);
+
 /* Cuts the next name from a list. Gives NULL at the end. */
 int config_list_next(char **list, char **name, struct error *error);
 

@@ -1,3 +1,5 @@
+#include "daemon/config/print.h"
+
 #include "daemon/config/keys.h"
 
 static void print_keys(const struct config *config, const struct config_key *keys, const void *section, FILE *out)

@@ -1,202 +1,312 @@
-/* Accepting a client, and reading its requests. */
 #include "daemon/ipc/connection.h"
 
-#include "common/base/scope.h"
-#include "daemon/api/requests.h"
-#include "daemon/engine/machine/directory.h"
-#include "daemon/ipc/caller.h"
-#include "daemon/ipc/closer.h"
-#include "daemon/ipc/fair_queue.h"
-#include "daemon/ipc/send_queue.h"
-#include "daemon/state/lease.h"
+#include "daemon/loop/log.h"
+#include "proto/arena.h"
 
+#include <assert.h>
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 
 enum {
     HELLO_SECONDS = 30,
-    DECODER_BYTES = 64 * 1024
+    DECODER_BYTES = 64 * 1024,
+    UNREAD_BYTES_PER_USER = 16 << 20,
+    ERROR_SIZE = 2048
 };
 
-/* After this nothing can send to it. */
-static void disconnect(struct peer *peer)
+/* --- Sending --- */
+
+static void mark_broken(struct connection *connection)
 {
-    if (peer->tenancy)
-        tenancy_detach(peer);
-    if (peer->follows)
-        LIST_REMOVE(peer, follower_link);
-    if (peer->try_reply)
-        TAILQ_REMOVE(&peer->server->deferred_peers, peer, deferred_link);
-    peer->follows = false;
-    peer->try_reply = NULL;
-    peer->serial = 0;
-    turn_leave(peer);
-    event_del(&peer->readable);
-    event_del(&peer->writable);
-    outbox_clear(peer);
+    connection->broken = true;
+    event_active(&connection->readable, EV_READ, 0);
 }
 
-void peer_free(struct peer *peer)
+static void flush(struct connection *connection)
 {
-    struct server *server = peer->server;
+    int r = connection->broken ? 0 : send_queue_flush(&connection->send_queue, connection->fd);
 
-    disconnect(peer);
-    TAILQ_REMOVE(&server->peers, peer, link);
-    server->peer_count--;
-    if (peer->account) {
-        peer->account->connections--;
-        account_drop_if_unused(peer->account);
-    }
-    close_connection(server, peer->fd);
-    scope_close(&peer->pidfd);
-    free((void *)peer->who.groups);
-    free(peer);
+    if (r == -EAGAIN)
+        event_add(&connection->writable, NULL);
+    else if (r == -ETOOMANYREFS)
+        connection_break(connection, WIRE__ERROR__CODE__BUSY,
+                         "the daemon's user has more descriptors in flight than its LimitNOFILE= allows: try later");
+    else if (r < 0)
+        mark_broken(connection);
 }
 
-static void on_drained(evutil_socket_t fd, short what, void *peer)
+/* A client that does not read loses its connection, and keeps no descriptors of ours waiting. */
+static struct outgoing *pack(struct connection *connection, const Wire__Reply *reply, struct frame_fds *fds)
 {
+    bool over_limit = connection->quota && connection->quota->unread_bytes > UNREAD_BYTES_PER_USER;
+    bool lagging = !send_queue_is_empty(&connection->send_queue) && (over_limit || (fds && fds->count && reply->serial));
+
+    if (over_limit && wire__reply__get_packed_size(reply) > FRAME_PAYLOAD_MAX)
+        connection_break(connection, WIRE__ERROR__CODE__BUSY, "%s has left %d MiB of replies unread: read or close those",
+                         connection->user_name, UNREAD_BYTES_PER_USER >> 20);
+
+    struct outgoing *message = connection->broken || lagging ? NULL : outgoing_new(reply, fds, connection->quota);
+    if (!message && fds)
+        frame_fds_close(fds);
+    if (!message)
+        mark_broken(connection);
+    return message;
+}
+
+static void post(struct connection *connection, struct outgoing *message)
+{
+    if (!message)
+        return;
+    send_queue_push(&connection->send_queue, message);
+    flush(connection);
+}
+
+void connection_send_event(struct connection *connection, Wire__Reply *event, struct frame_fds *fds)
+{
+    event->serial = 0;
+    post(connection, pack(connection, event, fds));
+}
+
+void connection_reply(struct connection *connection, Wire__Reply *reply, struct frame_fds *fds)
+{
+    reply->serial = connection->serial;
+    connection->serial = 0;
+    post(connection, pack(connection, reply, fds));
+}
+
+void connection_hold_reply(struct connection *connection, Wire__Reply *reply)
+{
+    outgoing_free(connection->held_reply); /* an error went in its place */
+    reply->serial = connection->serial;
+    connection->held_reply = pack(connection, reply, NULL);
+}
+
+void connection_send_held_reply(struct connection *connection)
+{
+    struct outgoing *message = connection->held_reply;
+
+    connection->held_reply = NULL;
+    connection->serial = 0;
+    post(connection, message);
+}
+
+void connection_break(struct connection *connection, Wire__Error__Code code, const char *format, ...)
+{
+    char text[ERROR_SIZE];
+    Wire__Error error = WIRE__ERROR__INIT;
+    Wire__Reply event = WIRE__REPLY__INIT;
+    va_list arguments;
+
+    va_start(arguments, format);
+    (void)vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    log_debug("dropping the connection of pid %d: %s", connection->caller.pid, text);
+    error.code = code;
+    error.message = text;
+    event.error = &error;
+    connection_send_event(connection, &event, NULL);
+    mark_broken(connection);
+}
+
+static void send_more(void *context)
+{
+    struct connection *connection = context;
+
+    flush(connection);
+    connection->ipc->handlers->drained(connection->client);
+}
+
+static void on_writable(evutil_socket_t fd, short what, void *context)
+{
+    struct connection *connection = context;
+
     (void)fd;
     (void)what;
-    if (!outbox_has_files_in_flight(peer))
-        peer_free(peer);
+    loop_call(connection->ipc->loop, send_more, connection);
+}
+
+/* --- Closing --- */
+
+/* After this nothing can send to the connection. */
+static void disconnect(struct connection *connection)
+{
+    if (connection->client)
+        connection->ipc->handlers->disconnected(connection->client);
+    connection->client = NULL;
+    fair_queue_remove(&connection->ipc->fair_queue, &connection->turn);
+    event_del(&connection->readable);
+    event_del(&connection->writable);
+    send_queue_clear(&connection->send_queue);
+    outgoing_free(connection->held_reply);
+    connection->held_reply = NULL;
+}
+
+static void connection_free(struct connection *connection)
+{
+    struct ipc *ipc = connection->ipc;
+
+    disconnect(connection);
+    LIST_REMOVE(connection, link);
+    ipc->connection_count--;
+    user_quota_unref(connection->quota);
+    closer_close(&ipc->closer, connection->fd);
+    caller_free(&connection->caller);
+    free(connection);
+}
+
+static void free_once_drained(void *context)
+{
+    struct connection *connection = context;
+
+    if (!send_queue_has_fds_in_flight(&connection->send_queue, connection->fd))
+        connection_free(connection);
+}
+
+static void on_drained(evutil_socket_t fd, short what, void *context)
+{
+    struct connection *connection = context;
+
+    (void)fd;
+    (void)what;
+    loop_call(connection->ipc->loop, free_once_drained, connection);
 }
 
 /* Closing our end recalls no descriptor, so the connection counts for its user until they are read or dropped. */
-static void peer_end(struct peer *peer)
+static void drop(struct connection *connection)
 {
-    if (!outbox_has_files_in_flight(peer)) {
-        peer_free(peer);
+    if (!send_queue_has_fds_in_flight(&connection->send_queue, connection->fd)) {
+        connection_free(connection);
         return;
     }
-    disconnect(peer);
-    shutdown(peer->fd, SHUT_RDWR);
-    event_assign(&peer->writable, peer->server->events, peer->fd, EV_WRITE | EV_ET | EV_PERSIST, on_drained, peer);
-    if (event_add(&peer->writable, NULL) < 0)
-        peer_free(peer);
+    disconnect(connection);
+    shutdown(connection->fd, SHUT_RDWR);
+    event_assign(&connection->writable, connection->ipc->loop->events, connection->fd, EV_WRITE | EV_ET | EV_PERSIST,
+                 on_drained, connection);
+    if (event_add(&connection->writable, NULL) < 0)
+        connection_free(connection);
 }
 
-static void take_request(struct peer *peer, const uint8_t *bytes, size_t size)
+/* --- Reading --- */
+
+static void take_request(struct connection *connection, const uint8_t *bytes, size_t size)
 {
     struct arena arena = ARENA(DECODER_BYTES);
     const Wire__Request *request = arena_unpack(&arena, &wire__request__descriptor, bytes, size);
 
     if (!request || request->serial == 0) {
-        peer_break(peer, WIRE__ERROR__CODE__INVALID, "the message is no gpuvalet request");
-    } else if (peer->serial) {
-        peer_break(peer, WIRE__ERROR__CODE__INVALID, "a request came before the last one's reply: wait for each");
+        connection_break(connection, WIRE__ERROR__CODE__INVALID, "the message is no gpuvalet request");
+    } else if (connection->serial) {
+        connection_break(connection, WIRE__ERROR__CODE__INVALID,
+                         "a request came before the last one's reply: wait for each");
+    } else if (connection->greeted == (request->body_case == WIRE__REQUEST__BODY_HELLO)) {
+        connection_break(connection, WIRE__ERROR__CODE__INVALID, "a connection starts with Hello, and has only one");
     } else {
-        peer->serial = request->serial;
-        peer->tick = ++peer->server->tick;
-        request_dispatch(peer, request);
+        connection->serial = request->serial;
+        connection->ipc->handlers->request(connection->client, request);
     }
     arena_free(&arena);
 }
 
-static void read_request(struct peer *peer)
+static void read_request(struct connection *connection)
 {
     uint8_t bytes[FRAME_REQUEST_MAX];
     struct frame_fds fds;
     bool more = false;
 
-    if (!peer->kernel_refuses_fds && frame_next_has_fds(peer->fd)) {
-        peer_break(peer, WIRE__ERROR__CODE__INVALID, "a request carries no descriptors");
+    if (!connection->kernel_refuses_fds && frame_next_has_fds(connection->fd)) {
+        connection_break(connection, WIRE__ERROR__CODE__INVALID, "a request carries no descriptors");
         return;
     }
-    ssize_t size = frame_receive(peer->fd, bytes, sizeof(bytes), &more, &fds, MSG_DONTWAIT);
+
+    ssize_t size = frame_receive(connection->fd, bytes, sizeof(bytes), &more, &fds, MSG_DONTWAIT);
     frame_fds_close(&fds);
     if (size == -EAGAIN)
         return;
     if (size == -EMSGSIZE || more)
-        peer_break(peer, WIRE__ERROR__CODE__INVALID, "a request may be %d bytes at most", FRAME_REQUEST_MAX);
+        connection_break(connection, WIRE__ERROR__CODE__INVALID, "a request may be %d bytes at most", FRAME_REQUEST_MAX);
     else if (size == -EBADMSG)
-        peer_break(peer, WIRE__ERROR__CODE__INVALID, "the message has unknown flags");
+        connection_break(connection, WIRE__ERROR__CODE__INVALID, "the message has unknown flags");
     else if (size < 0)
-        peer->broken = true;
+        connection->broken = true;
     else
-        take_request(peer, bytes, (size_t)size);
+        take_request(connection, bytes, (size_t)size);
 }
 
-void peer_serve(struct peer *peer)
+static void serve(void *context)
 {
-    struct server *server = peer->server;
+    struct connection *connection = context;
 
-    server_wake(server);
-    if (!peer->broken)
-        read_request(peer);
-    if (peer->broken)
-        peer_end(peer);
-    server_settle(server);
+    if (!connection->broken)
+        read_request(connection);
+    if (connection->broken)
+        drop(connection);
 }
 
-void peer_watch(struct peer *peer)
+void connection_resume(struct connection *connection)
 {
-    peer->unwatched = false;
-    event_add(&peer->readable, peer->greeted ? NULL : &(struct timeval){.tv_sec = HELLO_SECONDS});
+    connection->unwatched = false;
+    event_add(&connection->readable, connection->greeted ? NULL : &(struct timeval){.tv_sec = HELLO_SECONDS});
 }
 
-static void on_readable(evutil_socket_t fd, short what, void *argument)
+void connection_greet(struct connection *connection)
 {
-    struct peer *peer = argument;
+    connection->greeted = true;
+    event_remove_timer(&connection->readable);
+}
+
+static void on_next_request(void *context)
+{
+    struct ipc *ipc = context;
+    struct connection *connection = (struct connection *)fair_queue_pop(&ipc->fair_queue);
+
+    if (!connection)
+        return;
+    /* By a timeout, so that the loop polls for other users between two requests. */
+    if (!TAILQ_EMPTY(&ipc->fair_queue.users))
+        event_add(&ipc->next_request.event, &(struct timeval){0});
+    if (connection->unwatched)
+        connection_resume(connection);
+    serve(connection);
+}
+
+/* A readable connection only joins the fair queue. That changes nothing else, so it is not run as an event. */
+static void on_readable(evutil_socket_t fd, short what, void *context)
+{
+    struct connection *connection = context;
+    struct ipc *ipc = connection->ipc;
 
     (void)fd;
-    if (!peer->broken && !(what & EV_READ))
-        peer_break(peer, WIRE__ERROR__CODE__INVALID, "no Hello came within %d seconds", HELLO_SECONDS);
-    if (peer->broken)
-        peer_serve(peer);
-    else
-        turn_join(peer);
-}
-
-/* The last descriptors are kept for root and for the daemon's own work. */
-static bool has_room(struct peer *peer)
-{
-    enum {
-        DESCRIPTORS_PER_PEER = 4,  /* its socket, its process, and files to send */
-        DESCRIPTORS_PER_LEASE = 4, /* a request that waits has only one */
-        DESCRIPTORS_KEPT = 256
-    };
-    const struct server *server = peer->server;
-    size_t waiting = server->policy.waiting_count;
-    size_t descriptors = DESCRIPTORS_KEPT + DESCRIPTORS_PER_PEER * server->peer_count + waiting +
-                         DESCRIPTORS_PER_LEASE * (server->tenancy_count - waiting);
-
-    if (++peer->account->connections > server->config.connections_per_user)
-        peer_break(peer, WIRE__ERROR__CODE__BUSY,
-                   "%s already has %u connections to the daemon (MaxConnections=): close some", peer->account->name,
-                   server->config.connections_per_user);
-    else if (peer->account->uid != 0 && descriptors > server->descriptor_limit)
-        peer_break(peer, WIRE__ERROR__CODE__BUSY,
-                   "the daemon has all the clients that its LimitNOFILE= allows: try later");
-    return !peer->broken;
-}
-
-/* The directory has named the owner of its subordinate uid. */
-static void move_to_owner(struct peer *peer)
-{
-    struct account *owner = identity_account(peer);
-
-    if (!owner) {
-        peer_break(peer, WIRE__ERROR__CODE__BUSY, "the daemon is out of memory: try later");
-        return;
+    if (!connection->broken && !(what & EV_READ))
+        connection_break(connection, WIRE__ERROR__CODE__INVALID, "no Hello came within %d seconds", HELLO_SECONDS);
+    if (connection->broken) {
+        loop_call(ipc->loop, serve, connection);
+    } else if (connection->turn.quota) {
+        /* Or each poll would take time for every connection that waits. */
+        event_del(&connection->readable);
+        connection->unwatched = true;
+    } else {
+        fair_queue_push(&ipc->fair_queue, &connection->turn, connection->quota);
+        event_active(&ipc->next_request.event, EV_TIMEOUT, 0);
     }
-    peer->account->connections--;
-    peer->account = owner;
-    if (has_room(peer))
-        lookup_account(owner);
 }
 
-void peers_resume(struct server *server)
-{
-    struct peer *peer;
+/* --- Accepting --- */
 
-    TAILQ_FOREACH(peer, &server->peers, link) {
-        if (peer->awaits_lookup && !peer->broken && peer->account->range_owner)
-            move_to_owner(peer);
-        if (!peer->awaits_lookup || peer->broken || lookup_is_awaited(server, peer->account))
-            continue;
-        peer->awaits_lookup = false;
-        peer_watch(peer);
-    }
+bool connection_charge(struct connection *connection, uid_t uid, const char *user_name)
+{
+    struct user_quota *quota = user_quota_ref(&connection->ipc->quotas, uid);
+
+    assert(send_queue_is_empty(&connection->send_queue) && !connection->turn.quota);
+    if (!quota)
+        return false;
+    user_quota_unref(connection->quota);
+    connection->quota = quota;
+    connection->user_name = user_name;
+    return true;
 }
 
 static bool kernel_refuses_fds(int fd)
@@ -207,35 +317,55 @@ static bool kernel_refuses_fds(int fd)
     return getsockopt(fd, SOL_SOCKET, SO_PASSRIGHTS, &passes, &size) == 0 && !passes;
 }
 
-void peer_accept(struct server *server, int fd)
+static void on_accept(void *context, int fd)
 {
-    struct peer *peer = calloc(1, sizeof(*peer));
+    struct ipc *ipc = context;
+    struct connection *connection = calloc(1, sizeof(*connection));
 
-    if (!peer) {
-        close_connection(server, fd);
+    if (!connection) {
+        closer_close(&ipc->closer, fd);
         return;
     }
-    *peer = (struct peer){.server = server, .fd = fd, .pidfd = -1, .kernel_refuses_fds = kernel_refuses_fds(fd)};
-    STAILQ_INIT(&peer->outbox);
-    TAILQ_INSERT_TAIL(&server->peers, peer, link);
-    event_assign(&peer->readable, server->events, fd, EV_READ | EV_PERSIST, on_readable, peer);
-    event_assign(&peer->writable, server->events, fd, EV_WRITE, outbox_on_writable, peer);
-    server->peer_count++;
-    int r = identity_read(peer);
-    peer->account = r < 0 ? NULL : identity_account(peer);
+    *connection = (struct connection){.ipc = ipc, .fd = fd, .kernel_refuses_fds = kernel_refuses_fds(fd)};
+    send_queue_init(&connection->send_queue);
+    event_assign(&connection->readable, ipc->loop->events, fd, EV_READ | EV_PERSIST, on_readable, connection);
+    event_assign(&connection->writable, ipc->loop->events, fd, EV_WRITE, on_writable, connection);
+    LIST_INSERT_HEAD(&ipc->connections, connection, link);
+    ipc->connection_count++;
+
+    int r = caller_read(fd, &connection->caller);
     if (r == -ESRCH || r == -EINVAL)
-        peer_break(peer, WIRE__ERROR__CODE__DENIED,
-                   "the process that opened this connection has exited: connect again");
-    else if (!peer->account)
-        peer_break(peer, WIRE__ERROR__CODE__BUSY, "the daemon cannot tell who connected: %s. Try later",
-                   strerror(r < 0 ? -r : ENOMEM));
-    if (!peer->account || !has_room(peer)) {
-        peer_free(peer);
-        return;
-    }
-    server_wake(server);
-    lookup_account(peer->account);
-    peer->awaits_lookup = lookup_is_awaited(server, peer->account);
-    if (!peer->awaits_lookup)
-        peer_watch(peer);
+        connection_break(connection, WIRE__ERROR__CODE__DENIED,
+                         "the process that opened this connection has exited: connect again");
+    else if (r < 0)
+        connection_break(connection, WIRE__ERROR__CODE__BUSY, "the daemon cannot tell who connected: %s. Try later",
+                         strerror(-r));
+    else
+        ipc->handlers->connected(ipc->context, connection);
+    if (connection->broken)
+        connection_free(connection);
+}
+
+void ipc_init(struct ipc *ipc, struct loop *loop, const int *cgroup)
+{
+    ipc->loop = ipc->closer.loop = loop;
+    ipc->closer.cgroup = cgroup;
+    fair_queue_init(&ipc->fair_queue);
+}
+
+void ipc_start(struct ipc *ipc, const struct ipc_handlers *handlers, void *context)
+{
+    ipc->handlers = handlers;
+    ipc->context = context;
+    loop_source_assign(ipc->loop, &ipc->next_request, -1, 0, on_next_request, ipc);
+    listener_start(&ipc->listener, on_accept, ipc);
+}
+
+void ipc_close(struct ipc *ipc)
+{
+    while (!LIST_EMPTY(&ipc->connections))
+        connection_free(LIST_FIRST(&ipc->connections));
+    loop_source_stop(&ipc->next_request);
+    listener_close(&ipc->listener);
+    closer_flush(&ipc->closer);
 }

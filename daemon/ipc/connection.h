@@ -1,84 +1,83 @@
-/* One client's connection. */
+/* The clients' connections. This layer reads requests and sends replies, and knows no lease.
+ *
+ * A connection has one request under way at a time, and must begin with Hello. No function here frees a connection
+ * under its caller: one that fails is marked broken, takes no more messages, and is dropped in a later event. */
 #pragma once
 
-#include "daemon/host/process/origin.h"
-#include "daemon/state/user.h"
-#include "proto/arena.h"
-#include "proto/frame.h"
-#include "proto/gpuvalet.pb-c.h"
+#include "daemon/ipc/caller.h"
+#include "daemon/ipc/closer.h"
+#include "daemon/ipc/fair_queue.h"
+#include "daemon/ipc/listener.h"
+#include "daemon/ipc/send_queue.h"
 
-#ifndef SO_PASSRIGHTS
-#define SO_PASSRIGHTS 83
-#endif
+#include <event2/event_struct.h>
 
-struct peer {
-    struct server *server;
-    struct account *account;
-    int fd;
-    struct event readable, writable;
-    STAILQ_HEAD(, outgoing) outbox;
-    bool awaits_lookup; /* it is not read meanwhile */
-    bool greeted;
-    bool in_turn, unwatched; /* see turns.h */
-    bool kernel_refuses_fds;
-    bool broken; /* it is dropped from the loop, so that no caller is left holding it */
+struct connection;
 
-    /* From the socket, as it was at connect. */
-    struct credentials who;
-    pid_t pid;
-    int pidfd;
-    struct process_origin origin;
+struct ipc_handlers {
+    /* It sets `client` and calls connection_charge, and then or later connection_resume; or it breaks the connection. */
+    void (*connected)(void *context, struct connection *connection);
 
-    uint32_t serial; /* of the request that awaits its reply, or 0 */
-    uint64_t tick;   /* when that came */
-    void (*try_reply)(struct peer *peer);
-    struct device_set devices; /* that the request is about */
-    uint64_t lease_id;         /* likewise */
-    uint64_t from_at;          /* likewise */
-    struct outgoing *held_reply;
-
-    struct tenancy *tenancy;
-    bool has_had_lease;
-    bool reply_with_lease;
-    bool follows, missed_status;
-    bool wants_counters;
-    bool was_sent_files;
-
-    TAILQ_ENTRY(peer) link, deferred_link, turn_link;
-    LIST_ENTRY(peer) tenancy_link, follower_link;
+    void (*request)(void *client, const Wire__Request *request);
+    void (*drained)(void *client); /* a full socket has room again */
+    void (*disconnected)(void *client);
 };
 
-/* Takes the descriptor. */
-void peer_accept(struct server *server, int fd);
-void peer_free(struct peer *peer);
+struct ipc {
+    struct loop *loop;
+    const struct ipc_handlers *handlers;
+    void *context;
+    struct listener listener;
+    struct closer closer;
+    struct user_quotas quotas;
+    struct fair_queue fair_queue;
+    struct loop_source next_request;
+    LIST_HEAD(, connection) connections;
+    size_t connection_count;
+};
 
-void peers_resume(struct server *server); /* those whose look-up is over, or late */
-void peer_watch(struct peer *peer);
-void peer_serve(struct peer *peer); /* one request; it may free the peer */
+struct connection {
+    struct fair_entry turn; /* first, so that the fair queue's pointer is ours */
+    struct ipc *ipc;
+    int fd;
+    struct caller caller;
+    struct user_quota *quota;
+    const char *user_name; /* for messages; the client keeps it valid */
+    void *client;
 
-/* Says why, and ends the connection. */
-void peer_break(struct peer *peer, Wire__Error__Code code, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+    struct event readable, writable;
+    struct send_queue send_queue;
+    struct outgoing *held_reply;
+    uint32_t serial; /* of the request that awaits its reply, or 0 */
+    bool greeted, broken;
+    bool unwatched; /* while it waits in the fair queue */
+    bool kernel_refuses_fds;
+    LIST_ENTRY(connection) link;
+};
 
-/* These answer the request under way. They take the descriptors, which may be NULL. */
-void peer_reply(struct peer *peer, Wire__Reply *reply, struct frame_fds *fds);
-void peer_refuse(struct peer *peer, Wire__Error__Code code, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
-void peer_pass_refusal(struct peer *peer, const struct refusal *refusal);
+/* `ipc` starts zeroed. `cgroup` points at the one for the daemon's children. */
+void ipc_init(struct ipc *ipc, struct loop *loop, const int *cgroup);
+void ipc_start(struct ipc *ipc, const struct ipc_handlers *handlers, void *context);
+void ipc_close(struct ipc *ipc);
 
-void peer_send_event(struct peer *peer, Wire__Reply *event, struct frame_fds *fds);
+/* Counts the connection against that user, in place of any earlier one. False when out of memory. */
+bool connection_charge(struct connection *connection, uid_t uid, const char *user_name);
 
-/* `try_reply` is called whenever things have settled, until it replies. */
-void peer_defer(struct peer *peer, void (*try_reply)(struct peer *peer));
-void peers_try_deferred(struct server *server);
+/* Starts reading requests. */
+void connection_resume(struct connection *connection);
+
+/* Ends the deadline for Hello. */
+void connection_greet(struct connection *connection);
+
+/* The first answers the request under way, and the second sends a message unasked. They take the descriptors, which may
+ * be NULL. */
+void connection_reply(struct connection *connection, Wire__Reply *reply, struct frame_fds *fds);
+void connection_send_event(struct connection *connection, Wire__Reply *event, struct frame_fds *fds);
 
 /* For a reply that is written now and sent later. */
-void peer_hold_reply(struct peer *peer, Wire__Reply *reply);
-void peer_send_held_reply(struct peer *peer);
+void connection_hold_reply(struct connection *connection, Wire__Reply *reply);
+void connection_send_held_reply(struct connection *connection);
 
-/* The peer that still awaits the reply to the request of that tick, or NULL. */
-struct peer *peer_awaiting(const struct server *server, uint64_t tick);
-
-bool peer_is_admin(const struct peer *peer);
-
-Wire__Error__Code refusal_code(enum refusal_kind kind);
+/* Says why, and ends the connection. */
+void connection_break(struct connection *connection, Wire__Error__Code code, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));

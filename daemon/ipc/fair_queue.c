@@ -1,61 +1,48 @@
 #include "daemon/ipc/fair_queue.h"
 
-static void to_back(struct turns *turns, struct account *account)
+#include <assert.h>
+
+void fair_queue_init(struct fair_queue *queue)
 {
-    TAILQ_REMOVE(&turns->accounts, account, turn_link);
-    TAILQ_INSERT_TAIL(&turns->accounts, account, turn_link);
+    TAILQ_INIT(&queue->users);
 }
 
-void turn_leave(struct peer *peer)
+void fair_queue_push(struct fair_queue *queue, struct fair_entry *entry, struct user_quota *quota)
 {
-    if (!peer->in_turn)
+    assert(!entry->quota);
+    if (TAILQ_EMPTY(&quota->waiting))
+        TAILQ_INSERT_TAIL(&queue->users, quota, fair_link);
+    TAILQ_INSERT_TAIL(&quota->waiting, entry, link);
+    entry->quota = quota;
+}
+
+void fair_queue_remove(struct fair_queue *queue, struct fair_entry *entry)
+{
+    struct user_quota *quota = entry->quota;
+
+    if (!quota)
         return;
-    peer->in_turn = false;
-    TAILQ_REMOVE(&peer->account->asking, peer, turn_link);
-    if (TAILQ_EMPTY(&peer->account->asking))
-        TAILQ_REMOVE(&peer->server->turns.accounts, peer->account, turn_link);
+    entry->quota = NULL;
+    TAILQ_REMOVE(&quota->waiting, entry, link);
+    if (TAILQ_EMPTY(&quota->waiting))
+        TAILQ_REMOVE(&queue->users, quota, fair_link);
 }
 
-static void on_turn(evutil_socket_t fd, short what, void *argument)
+struct fair_entry *fair_queue_pop(struct fair_queue *queue)
 {
-    struct turns *turns = argument;
+    struct user_quota *quota = TAILQ_FIRST(&queue->users);
 
-    (void)fd;
-    (void)what;
-    if (TAILQ_EMPTY(&turns->accounts))
-        return;
-    /* Only now, so that it also goes behind those who came during its request. */
-    if (TAILQ_FIRST(&turns->accounts)->uid == turns->last_served)
-        to_back(turns, TAILQ_FIRST(&turns->accounts));
-    struct peer *peer = TAILQ_FIRST(&TAILQ_FIRST(&turns->accounts)->asking);
-    turns->last_served = peer->account->uid;
-    turn_leave(peer);
-    if (!TAILQ_EMPTY(&turns->accounts))
-        evtimer_add(&turns->next, &(struct timeval){0});
-    if (peer->unwatched)
-        peer_watch(peer);
-    peer_serve(peer);
-}
-
-void turns_init(struct server *server)
-{
-    TAILQ_INIT(&server->turns.accounts);
-    evtimer_assign(&server->turns.next, server->events, on_turn, &server->turns);
-}
-
-void turn_join(struct peer *peer)
-{
-    struct turns *turns = &peer->server->turns;
-
-    if (peer->in_turn) {
-        /* Or each poll would take time for every connection that waits. */
-        event_del(&peer->readable);
-        peer->unwatched = true;
-        return;
+    if (!quota)
+        return NULL;
+    /* The last user goes to the back only now, so that it is also behind those who came during its request. */
+    if (quota->uid == queue->last_served) {
+        TAILQ_REMOVE(&queue->users, quota, fair_link);
+        TAILQ_INSERT_TAIL(&queue->users, quota, fair_link);
+        quota = TAILQ_FIRST(&queue->users);
     }
-    if (TAILQ_EMPTY(&peer->account->asking))
-        TAILQ_INSERT_TAIL(&turns->accounts, peer->account, turn_link);
-    TAILQ_INSERT_TAIL(&peer->account->asking, peer, turn_link);
-    peer->in_turn = true;
-    event_active(&turns->next, EV_TIMEOUT, 0);
+
+    struct fair_entry *entry = TAILQ_FIRST(&quota->waiting);
+    queue->last_served = quota->uid;
+    fair_queue_remove(queue, entry);
+    return entry;
 }

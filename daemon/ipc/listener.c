@@ -1,82 +1,72 @@
 #include "daemon/ipc/listener.h"
 
-#include "common/base/clock.h"
+#include "common/base/deadline.h"
 #include "common/base/scope.h"
-#include "daemon/ipc/connection.h"
+#include "proto/gpuvalet.pb-c.h"
 #include "proto/message.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <systemd/sd-daemon.h>
+#include <unistd.h>
 
 enum {
     PAUSE_MS = 100,
-    LOOK_EVERY = 64,  /* connections */
-    FLOOD_LOOKS = 16, /* in a row that find more waiting */
+    CHECK_EVERY = 64,  /* connections */
+    FLOOD_CHECKS = 16, /* checks in a row that find more connections waiting */
     FLOOD_MS = 1000,
     FLOOD_BACKLOG = 1,
     TURN_AWAY_MS = 1000,
 };
 
-struct listener {
-    bool started;
-    struct event connecting, pause, flood_over;
-    unsigned accepted, looks;
-    bool own;
-};
-
-static void on_pause_over(evutil_socket_t fd, short what, void *server)
+static void on_pause_over(void *context)
 {
-    (void)fd;
-    (void)what;
-    listener_start(server);
+    struct listener *listener = context;
+
+    event_add(&listener->connecting.event, NULL);
 }
 
-static void on_flood_over(evutil_socket_t fd, short what, void *argument)
+static void on_flood_over(void *context)
 {
-    const struct listener *listener = argument;
+    const struct listener *listener = context;
 
-    (void)fd;
-    (void)what;
-    listen(event_get_fd(&listener->connecting), SOMAXCONN);
+    listen(listener->socket, SOMAXCONN);
 }
 
-/* Nobody's turn is known until they are accepted, and a flooder keeps the kernel's queue full. With a short queue it
- * waits in connect() like everybody else, and has no more places than it has threads. */
-static void watch_for_flood(struct server *server, int socket)
+/* A connection's user is not known until it is accepted, and a flooder keeps the kernel's queue full. With a short queue
+ * the flooder waits in connect() like everybody else, and has no more places than it has threads. */
+static void watch_for_flood(struct listener *listener)
 {
-    struct listener *listener = server->listener;
-
-    if (++listener->accepted % LOOK_EVERY)
+    if (++listener->accepted % CHECK_EVERY)
         return;
-    bool more_wait = poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, 0) == 1;
-    listener->looks = more_wait ? listener->looks + 1 : 0;
-    if (listener->looks >= FLOOD_LOOKS || (more_wait && evtimer_pending(&listener->flood_over, NULL))) {
-        listen(socket, FLOOD_BACKLOG);
-        server_wake(server);
-        timer_set(server, &listener->flood_over, server->policy.now + FLOOD_MS);
+
+    bool more_wait = poll(&(struct pollfd){.fd = listener->socket, .events = POLLIN}, 1, 0) == 1;
+    listener->busy_checks = more_wait ? listener->busy_checks + 1 : 0;
+    if (listener->busy_checks >= FLOOD_CHECKS || (more_wait && timer_is_set(&listener->flood_over))) {
+        listen(listener->socket, FLOOD_BACKLOG);
+        timer_set_in(listener->loop, &listener->flood_over, FLOOD_MS, on_flood_over, listener);
     }
 }
 
-static void on_connecting(evutil_socket_t socket, short what, void *argument)
+static void on_connecting(void *context)
 {
-    struct server *server = argument;
-    int fd = accept4(socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    struct listener *listener = context;
+    int fd = accept4(listener->socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
-    (void)what;
     if (fd >= 0) {
-        watch_for_flood(server, socket);
-        peer_accept(server, fd);
+        watch_for_flood(listener);
+        listener->on_accept(listener->context, fd);
     } else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
         /* The socket stays readable, so going on would spin. */
-        server_wake(server);
-        event_del(&server->listener->connecting);
-        timer_set(server, &server->listener->pause, server->policy.now + PAUSE_MS);
+        loop_source_stop(&listener->connecting);
+        timer_set_in(listener->loop, &listener->pause, PAUSE_MS, on_pause_over, listener);
     }
 }
 
@@ -126,85 +116,83 @@ static int take_activated(int count, struct error *error)
     return SD_LISTEN_FDS_START;
 }
 
-int listener_open(struct server *server, struct error *error)
+int listener_open(struct listener *listener, struct loop *loop, const char *path, struct error *error)
 {
     int activated = sd_listen_fds(1);
-    AUTO_CLOSE int fd = activated > 0 ? take_activated(activated, error) : bind_own(server->options.socket_path, error);
+    int fd = activated > 0 ? take_activated(activated, error) : bind_own(path, error);
     int off = 0;
 
     if (fd < 0)
         return fd;
-    server->listener = calloc(1, sizeof(*server->listener));
-    if (!server->listener)
-        return error_set(error, -ENOMEM, "out of memory");
-    server->listener->own = activated <= 0;
+    *listener = (struct listener){.loop = loop, .path = path, .socket = fd, .own = activated <= 0};
     fcntl(fd, F_SETFL, O_NONBLOCK);
     /* From Linux 6.16 the kernel can refuse descriptors for us; before it, see closer.h. */
     setsockopt(fd, SOL_SOCKET, SO_PASSRIGHTS, &off, sizeof(off));
-    event_assign(&server->listener->connecting, server->events, fd_take(&fd), EV_READ | EV_PERSIST, on_connecting,
-                 server);
-    evtimer_assign(&server->listener->pause, server->events, on_pause_over, server);
-    evtimer_assign(&server->listener->flood_over, server->events, on_flood_over, server->listener);
-    on_flood_over(-1, 0, server->listener); /* the last daemon may have died in one */
+    on_flood_over(listener); /* the last daemon may have died during a flood */
     return 0;
 }
 
-void listener_leave_word(const struct server *server, const char *failure)
+static void remove_failure_file(const struct listener *listener, char path[PATH_MAX])
+{
+    text_format(path, PATH_MAX, "%s" WIRE_FAILURE_SUFFIX, listener->path);
+    unlink(path);
+}
+
+void listener_start(struct listener *listener, void (*on_accept)(void *context, int fd), void *context)
 {
     char path[PATH_MAX];
 
-    if (!server->listener || server->listener->started)
-        return;
-    TEXT_FORMAT(path, "%s" WIRE_FAILURE_SUFFIX, server->options.socket_path);
-    unlink(path);
-    AUTO_CLOSE int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-    if (file >= 0)
-        dprintf(file, "%s\n", failure);
+    remove_failure_file(listener, path);
+    listener->on_accept = on_accept;
+    listener->context = context;
+    loop_source_assign(listener->loop, &listener->connecting, listener->socket, EV_READ | EV_PERSIST, on_connecting,
+                       listener);
+    event_add(&listener->connecting.event, NULL);
 }
 
-void listener_start(struct server *server)
-{
-    char path[PATH_MAX];
-
-    TEXT_FORMAT(path, "%s" WIRE_FAILURE_SUFFIX, server->options.socket_path);
-    unlink(path);
-    server->listener->started = true;
-    event_add(&server->listener->connecting, NULL);
-}
-
-void listener_turn_away(const struct server *server)
+static void turn_away(bool with_message)
 {
     static char message[] = "gpuvaletd cannot start: an admin finds the reason in `systemctl status gpuvalet`";
     Wire__Error refusal = WIRE__ERROR__INIT;
     Wire__Reply reply = WIRE__REPLY__INIT;
     struct pollfd connecting = {.fd = SD_LISTEN_FDS_START, .events = POLLIN};
-    uint64_t end = monotonic_ms() + TURN_AWAY_MS;
+    uint64_t deadline = deadline_after(TURN_AWAY_MS);
 
-    if (server->listener ? server->listener->own : sd_listen_fds(0) != 1)
-        return;
     refusal.code = WIRE__ERROR__CODE__UNAVAILABLE;
     refusal.message = message;
     reply.error = &refusal;
     fcntl(connecting.fd, F_SETFL, O_NONBLOCK);
-    for (uint64_t now; (now = monotonic_ms()) < end && poll(&connecting, 1, (int)(end - now)) > 0;) {
+    for (int left; (left = deadline_left(deadline)) > 0 && poll(&connecting, 1, left) > 0;) {
         AUTO_CLOSE int fd = accept4(connecting.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-        if (fd >= 0 && !server->listener) /* else it has left word of the cause */
+
+        if (fd >= 0 && with_message)
             message_send(fd, &reply.base, NULL);
     }
 }
 
-void listener_close(struct server *server)
+void listener_report_failure(const struct listener *listener, const char *failure)
 {
-    struct listener *listener = server->listener;
+    char path[PATH_MAX];
 
-    if (!listener)
+    if (listener->loop && !listener->on_accept) {
+        remove_failure_file(listener, path);
+        AUTO_CLOSE int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+        if (file >= 0)
+            dprintf(file, "%s\n", failure);
+    }
+    /* A client that is turned away with no message reads that file. */
+    if (listener->loop ? !listener->own : sd_listen_fds(0) == 1)
+        turn_away(!listener->loop);
+}
+
+void listener_close(struct listener *listener)
+{
+    if (!listener->loop)
         return;
     if (listener->own)
-        unlink(server->options.socket_path);
-    event_del(&listener->pause);
-    event_del(&listener->flood_over);
-    event_del(&listener->connecting);
-    close(event_get_fd(&listener->connecting));
-    free(listener);
-    server->listener = NULL;
+        unlink(listener->path);
+    timer_stop(&listener->pause);
+    timer_stop(&listener->flood_over);
+    loop_source_stop(&listener->connecting);
+    close(listener->socket);
 }

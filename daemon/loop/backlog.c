@@ -71,20 +71,20 @@ static void on_retry(evutil_socket_t fd, short what, void *argument)
 
 void backlog_start(struct backlog *backlog, struct event_base *events)
 {
-    backlog->owner = getpid();
+    backlog->started = true;
     STAILQ_INIT(&backlog->messages);
     evtimer_assign(&backlog->retry, events, on_retry, backlog);
 }
 
 void backlog_stop(struct backlog *backlog)
 {
-    if (!backlog->owner)
+    if (!backlog->started)
         return;
     on_retry(-1, 0, backlog);
     event_del(&backlog->retry);
     while (!STAILQ_EMPTY(&backlog->messages))
         drop_first(backlog);
-    backlog->owner = 0;
+    backlog->started = false;
 }
 
 bool backlog_send(struct backlog *backlog, const char *text)
@@ -93,8 +93,7 @@ bool backlog_send(struct backlog *backlog, const char *text)
 
     if (STAILQ_EMPTY(&backlog->messages) && dispatch(backlog, text))
         return true;
-    /* A forked child has a copy of the queue, and no event loop. */
-    if (backlog->owner != getpid() || backlog->bytes + length > BYTES_MAX)
+    if (!backlog->started || backlog->bytes + length > BYTES_MAX)
         return false;
     struct backlog_message *message = malloc(sizeof(*message) + length + 1);
     if (!message)

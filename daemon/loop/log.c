@@ -1,10 +1,10 @@
 #include "daemon/loop/log.h"
 
-#include "common/base/error.h"
+#include "common/base/escape.h"
+#include "common/base/text.h"
 #include "daemon/loop/backlog.h"
 
 #include <stdarg.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,40 +18,25 @@ enum {
     FIELDS_MAX = 16
 };
 
+bool log_debugging;
+
 static struct backlog backlog;
 static unsigned long dropped;
 
-/* The length of the printable character that starts here, or 0. */
-static size_t printable_length(const unsigned char *text)
-{
-    static const unsigned least[] = {0, 0, 0xa0, 0x800, 0x10000};
-
-    if (text[0] < 0x80)
-        return text[0] >= ' ' && text[0] != 0x7f;
-    size_t length = text[0] >= 0xf0 ? 4 : text[0] >= 0xe0 ? 3 : 2;
-    unsigned code = text[0] & (0xffU >> (length + 1));
-    if (text[0] < 0xc0 || text[0] > 0xf4)
-        return 0;
-    for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (text[i] & 0x3fU);
-    }
-    bool surrogate = code >= 0xd800 && code <= 0xdfff;
-    bool reorders = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-    return code < least[length] || code > 0x10ffff || surrogate || reorders ? 0 : length;
-}
-
-void text_escape(const char *text, char *escaped, size_t size)
+/* Writes each byte of a control character or of bad UTF-8 as \xNN. */
+static void escape(const char *text, char *escaped, size_t size)
 {
     size_t used = 0;
 
     while (*text && used + sizeof("\\xNN") <= size) {
-        size_t length = printable_length((const unsigned char *)text);
-        if (!length)
+        uint32_t character;
+        size_t length = text_decode(text, &character);
+
+        if (character == TEXT_INVALID || text_is_control(character))
             used += (size_t)snprintf(escaped + used, size - used, "\\x%02x", (unsigned char)*text++);
-        while (length--)
-            escaped[used++] = *text++;
+        else
+            while (length--)
+                escaped[used++] = *text++;
     }
     escaped[used] = '\0';
 }
@@ -92,7 +77,7 @@ static bool send_entry(int priority, const char *const *fields, const char *mess
     }
     TEXT_FORMAT(entry, "MESSAGE=%s\nPRIORITY=%d\nSYSLOG_IDENTIFIER=gpuvaletd\n", message, priority);
     for (int count = 3; fields && *fields && count < FIELDS_MAX; fields++, count++) {
-        text_escape(*fields, field, sizeof(field));
+        escape(*fields, field, sizeof(field));
         TEXT_APPEND(entry, "%s\n", field);
     }
     return backlog_send(&backlog, entry);
@@ -107,7 +92,7 @@ void log_fields(int priority, const char *const *fields, const char *format, ...
     va_start(arguments, format);
     (void)vsnprintf(message, sizeof(message), format, arguments);
     va_end(arguments);
-    text_escape(message, escaped, sizeof(escaped));
+    escape(message, escaped, sizeof(escaped));
     if (dropped) {
         TEXT_FORMAT(message, "%lu messages were lost here, as nothing read the log", dropped);
         dropped = send_entry(LOG_WARNING, NULL, message) ? 0 : dropped;

@@ -1,49 +1,55 @@
 #include "daemon/loop/wall_clock.h"
 
+#include "common/base/clock.h"
 #include "common/base/scope.h"
-#include "daemon/api/status.h"
-#include "daemon/state/lease.h"
 
+#include <errno.h>
 #include <sys/timerfd.h>
 
-/* It never expires. The kernel cancels it at a resume, as when the date is set. */
-static int arm(int timer)
+enum {
+    JUMP_MS = 500
+};
+
+uint64_t wall_time(uint64_t boottime)
+{
+    static uint64_t offset;
+    uint64_t measured = realtime_ms() - boottime_ms();
+
+    /* Kept while the clock has not been set, so that one moment is always reported alike. */
+    if (measured > offset + JUMP_MS || measured + JUMP_MS < offset)
+        offset = measured;
+    return boottime > UINT64_MAX - offset ? UINT64_MAX : boottime + offset;
+}
+
+/* The timer never expires. The kernel cancels it at a resume, as when the date is set. */
+static int arm(int timerfd)
 {
     const struct itimerspec never = {.it_value.tv_sec = INT64_MAX};
 
-    return timerfd_settime(timer, TFD_TIMER_ABSTIME | TFD_TIMER_CANCEL_ON_SET, &never, NULL) < 0 ? -errno : 0;
+    return timerfd_settime(timerfd, TFD_TIMER_ABSTIME | TFD_TIMER_CANCEL_ON_SET, &never, NULL) < 0 ? -errno : 0;
 }
 
-static void on_jump(evutil_socket_t fd, short what, void *argument)
+static void on_cancelled(void *context)
 {
-    struct server *server = argument;
-    struct tenancy *tenancy;
+    const struct wall_clock_watch *watch = context;
 
-    (void)what;
-    arm(fd);
-    server_wake(server);
-    if (!server->policy.running)
-        return;
-    TAILQ_FOREACH(tenancy, &server->tenancies, link) {
-        timer_set(server, &tenancy->timer, lease_deadline(&server->policy, &tenancy->lease));
-        tenancy_changed(tenancy);
-    }
-    status_changed(server);
-    server_settle(server);
+    arm(fd_watch_fd(&watch->timerfd));
+    watch->on_jump(watch->context);
 }
 
-int clock_watch_open(struct server *server)
+int wall_clock_watch_start(struct loop *loop, struct wall_clock_watch *watch, loop_callback *on_jump, void *context)
 {
-    AUTO_CLOSE int timer = timerfd_create(CLOCK_REALTIME, TFD_NONBLOCK | TFD_CLOEXEC);
+    AUTO_CLOSE int timerfd = timerfd_create(CLOCK_REALTIME, TFD_NONBLOCK | TFD_CLOEXEC);
 
-    if (timer < 0 || arm(timer) < 0)
+    if (timerfd < 0 || arm(timerfd) < 0)
         return -errno;
-    event_assign(&server->clock_jump, server->events, fd_take(&timer), EV_READ | EV_PERSIST, on_jump, server);
-    return event_add(&server->clock_jump, NULL) < 0 ? -ENOMEM : 0;
+    watch->on_jump = on_jump;
+    watch->context = context;
+    fd_watch_start(loop, &watch->timerfd, fd_take(&timerfd), on_cancelled, watch);
+    return 0;
 }
 
-void clock_watch_close(struct server *server)
+void wall_clock_watch_stop(struct wall_clock_watch *watch)
 {
-    event_del(&server->clock_jump);
-    close(event_get_fd(&server->clock_jump));
+    fd_watch_stop(&watch->timerfd);
 }

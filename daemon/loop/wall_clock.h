@@ -1,7 +1,17 @@
-/* Leases run on while the host is suspended, but the event loop's timers stand still. This sets them again. */
+/* The date and time. The daemon counts on CLOCK_BOOTTIME, and converts only what people read. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "daemon/loop/loop.h"
 
-int clock_watch_open(struct server *server);
-void clock_watch_close(struct server *server);
+/* From the loop's clock to milliseconds since 1970. UINT64_MAX stays as it is. */
+uint64_t wall_time(uint64_t boottime);
+
+struct wall_clock_watch {
+    struct fd_watch timerfd;
+    loop_callback *on_jump;
+    void *context;
+};
+
+/* Calls back when the date is set, and after a resume: the loop's timers stand still while the host is suspended. */
+int wall_clock_watch_start(struct loop *loop, struct wall_clock_watch *watch, loop_callback *on_jump, void *context);
+void wall_clock_watch_stop(struct wall_clock_watch *watch);

@@ -1,217 +1,127 @@
 #include "daemon/providers/login.h"
 
-#include "daemon/api/requests.h"
+#include "daemon/engine/core/leases.h"
 #include "daemon/loop/log.h"
-#include "daemon/report/describe.h"
-#include "daemon/state/device.h"
 #include "daemon/state/records.h"
 
-#include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
-static bool is_logged_in(const struct server *server, uid_t uid)
+static struct lease *login_lease_of(const struct state *state, uid_t uid)
 {
-    const struct session *session;
+    struct lease *lease;
 
-    LIST_FOREACH(session, &server->sessions, link)
-        if (session->uid == uid)
-            return true;
-    return false;
-}
-
-static struct tenancy *login_lease_of(const struct server *server, uid_t uid)
-{
-    struct tenancy *tenancy;
-
-    TAILQ_FOREACH(tenancy, &server->tenancies, link)
-        if (tenancy->lease.request.kind == LEASE_LOGIN && tenancy->who.uid == uid &&
-            tenancy->lease.state < LEASE_ENDING)
-            return tenancy;
+    TAILQ_FOREACH(lease, &state->leases, link)
+        if (lease->model.request.kind == LEASE_LOGIN && lease->who.uid == uid && lease->model.state < LEASE_ENDING)
+            return lease;
     return NULL;
 }
 
-/* Returns the devices that there is something to say about. One that is leased is cleaned when its lease ends. */
-static struct device_set clean_open_devices(struct server *server)
+/* A device that is leased is cleaned when its lease ends, and not here. */
+static struct device_set clean_open_devices(struct policy *policy)
 {
     struct device_set devices = {0};
 
-    FOR_EACH_DEVICE(slot, &server->policy.listed) {
-        struct policy_device *device = &server->policy.devices[slot];
-        if (device->facts.mode != MODE_OPEN || device->facts.clean == CLEAN_OFF ||
-            !policy_may_order_clean(device, NULL))
+    FOR_EACH_DEVICE(slot, &policy->listed) {
+        struct policy_device *device = &policy->devices[slot];
+
+        if (device->facts.mode != MODE_OPEN || device->facts.clean == CLEAN_OFF || !policy_may_order_clean(device, NULL))
             continue;
         device_set_add(&devices, slot);
-        policy_order_clean(&server->policy, device);
+        policy_order_clean(policy, device);
     }
     return devices;
 }
 
-static void session_free(struct session *session)
+static struct login_outcome log_out(struct login *login)
 {
-    LIST_REMOVE(session, link);
-    vigil_stop(&session->leader);
-    free(session);
-}
+    struct state *state = login->engine->state;
+    uid_t uid = login->uid;
+    struct lease *lease = login_lease_of(state, uid);
 
-static struct device_set session_close(struct session *session)
-{
-    struct server *server = session->server;
-    uid_t uid = session->uid;
-    struct tenancy *lease = login_lease_of(server, uid);
-
-    record_drop(server, &session->record);
-    session_free(session);
-    if (is_logged_in(server, uid))
-        return (struct device_set){0};
+    record_drop(state, &login->record);
+    login_free(login);
+    if (user_is_logged_in(state, uid))
+        return (struct login_outcome){0};
     if (lease)
-        policy_logged_in(&server->policy, &lease->lease, false);
-    return clean_open_devices(server);
+        policy_logged_in(&state->policy, &lease->model, false);
+    return (struct login_outcome){.cleaning = clean_open_devices(&state->policy)};
 }
 
-static void on_leader_exit(evutil_socket_t fd, short what, void *session)
+static void on_leader_exit(void *login)
 {
-    struct server *server = ((struct session *)session)->server;
-
-    (void)fd;
-    (void)what;
-    server_wake(server);
-    session_close(session);
-    server_settle(server);
+    log_out(login);
 }
 
-int session_restore(struct server *server, uid_t uid, struct pidref leader, unsigned record)
+static void watch_leader(struct engine *engine, struct login *login)
 {
-    struct session *session = calloc(1, sizeof(*session));
-
-    if (!session)
-        return -ENOMEM;
-    *session = (struct session){server, uid, {.pidref = leader, .pidfd = -1}, record, {0}};
-    LIST_INSERT_HEAD(&server->sessions, session, link);
-    return 0;
+    login->engine = engine;
+    pid_watch_start(engine->loop, &login->leader, on_leader_exit, login);
 }
 
-void sessions_resume(struct server *server)
+static uint64_t lease_at_login(struct engine *engine, const struct login_request *login)
 {
-    struct session *session;
-    struct tenancy *tenancy;
-
-    LIST_FOREACH(session, &server->sessions, link)
-        vigil_start(&session->leader, server->events, on_leader_exit, session);
-    TAILQ_FOREACH(tenancy, &server->tenancies, link)
-        if (tenancy->lease.request.kind == LEASE_LOGIN && !is_logged_in(server, tenancy->who.uid))
-            policy_logged_in(&server->policy, &tenancy->lease, false);
-}
-
-void sessions_free(struct server *server)
-{
-    for (struct session *session = LIST_FIRST(&server->sessions), *next; session; session = next) {
-        next = LIST_NEXT(session, link);
-        session_free(session);
-    }
-}
-
-static void describe_clean(const struct peer *peer, const struct station *station, struct lines *lines)
-{
-    const struct policy_device *device = station->device;
-    const char *registers = device->facts.cleaning == CLEANING_SCRUB ? "vector registers" : "registers";
-
-    if (station->cleaned_tick < peer->tick)
-        lines_add(lines, "GPU %s is open to all and was not cleaned: %s", device->facts.id,
-                  station_why_not_cleaned(station));
-    else if (station->residents)
-        lines_add(lines, "GPU %s: LDS and %s were cleaned, but %u other process%s still resident", device->facts.id,
-                  registers, station->residents, station->residents == 1 ? " was" : "es were");
-    else
-        lines_add(lines, "GPU %s: LDS and %s were cleaned", device->facts.id, registers);
-}
-
-static void reply_once_settled(struct peer *peer)
-{
-    const struct tenancy *tenancy = peer->lease_id ? tenancy_find(peer->server, peer->lease_id) : NULL;
-    struct lines lines;
-    char gpus[REASON_SIZE];
-
-    if (!cleans_have_settled(peer) || (tenancy && tenancy->lease.state < LEASE_ACTIVE))
-        return;
-    lines_start(&lines);
-    FOR_EACH_DEVICE(slot, &peer->devices)
-        describe_clean(peer, peer->server->stations[slot], &lines);
-    if (tenancy && tenancy->lease.state == LEASE_ACTIVE) {
-        devices_describe(&peer->server->policy, &tenancy->lease.devices, gpus, sizeof(gpus));
-        lines_add(&lines, "%s: leased to you until your last logout", gpus);
-    } else if (peer->lease_id) {
-        lines_add(&lines,
-                  "no GPU could be leased to you at login: see `gpuvalet status`; `gpuvalet reserve` waits for one");
-    }
-    lines_reply(&lines, peer);
-}
-
-/* Returns the lease's id, also when it was refused. */
-static uint64_t lease_at_login(struct server *server, const Wire__Session *message)
-{
-    struct credentials who = {.uid = message->uid, .group_count = message->n_groups, .groups = message->groups};
-    struct tenancy *tenancy = tenancy_new(server, LEASE_LOGIN, &who, "");
-    uint64_t id = server->next_lease_id;
+    struct lease *lease = lease_new(engine->state, LEASE_LOGIN, &login->who, "");
+    uint64_t id = engine->state->next_lease_id;
     struct refusal refusal;
 
-    if (!tenancy)
+    if (!lease)
         return 0;
-    struct request *request = &tenancy->lease.request;
-    account_suggest_name(tenancy->account, message->user);
-    tenancy_name(tenancy);
-    tenancy_set_limits(tenancy);
-    request->count = message->lease_count;
-    request->duration = request->max_duration;
-    request_set_wait(request, server->policy.now, 0);
-    tenancy_submit(tenancy, &refusal);
+    user_suggest_name(lease->user, login->user_name);
+    lease_name_tenant(lease);
+    lease_set_limits(engine->state, lease);
+    lease_set_wait(engine->state, lease, 0);
+    lease->model.request.count = login->lease_count;
+    lease->model.request.duration = lease->model.request.max_duration;
+    lease_submit(engine, lease, &refusal);
     return id;
 }
 
-static void open_session(struct peer *peer, const Wire__Session *message)
+struct login_outcome login_open(struct engine *engine, const struct login_request *request)
 {
-    struct server *server = peer->server;
-    struct tenancy *lease = login_lease_of(server, message->uid);
-    struct device_set reserved = tenant_reserved_devices(&server->policy, message->uid);
-    bool first = !is_logged_in(server, message->uid);
-    struct pidref leader;
+    struct state *state = engine->state;
+    uid_t uid = request->who.uid;
+    struct lease *lease = login_lease_of(state, uid);
+    struct device_set reserved = tenant_reserved_devices(engine->policy, uid);
+    bool first = !user_is_logged_in(state, uid);
+    struct login *login = login_new(state, uid, request->leader);
+    struct login_outcome outcome = {0};
 
-    if (pidref_make(peer->pid, peer->pidfd, &leader) < 0 || session_restore(server, message->uid, leader, 0) < 0)
-        return;
-    struct session *session = LIST_FIRST(&server->sessions);
-    vigil_start(&session->leader, server->events, on_leader_exit, session);
-    int r = record_session(server, session);
+    if (!login)
+        return outcome;
+    watch_leader(engine, login);
+
+    int r = record_login(state, login);
     if (r < 0)
-        log_message(LOG_ERR, "cannot store a login in %s: %s", server->options.state_directory, strerror(-r));
+        log_message(LOG_ERR, "cannot store a login in %s: %s", state->options->state_directory, strerror(-r));
     if (first)
-        peer->devices = clean_open_devices(server);
+        outcome.cleaning = clean_open_devices(engine->policy);
     if (lease) {
-        policy_logged_in(&server->policy, &lease->lease, true);
-        peer->lease_id = lease->lease.id;
-    } else if (message->lease_count && device_set_empty(&reserved)) {
-        peer->lease_id = lease_at_login(server, message);
+        policy_logged_in(engine->policy, &lease->model, true);
+        outcome.lease_id = lease->model.id;
+    } else if (request->lease_count && device_set_empty(&reserved)) {
+        outcome.lease_id = lease_at_login(engine, request);
     }
+    return outcome;
 }
 
-static void close_session(struct peer *peer, uid_t uid)
+struct login_outcome login_close(struct engine *engine, uid_t uid, pid_t leader)
 {
-    struct session *session;
+    struct login *login;
 
-    LIST_FOREACH(session, &peer->server->sessions, link) {
-        if (session->uid == uid && session->leader.pidref.pid == peer->pid) {
-            peer->devices = session_close(session);
-            return;
-        }
-    }
+    LIST_FOREACH(login, &engine->state->logins, link)
+        if (login->uid == uid && login->leader.pidref.pid == leader)
+            return log_out(login);
+    return (struct login_outcome){0};
 }
 
-void on_session(struct peer *peer, const Wire__Request *request)
+void logins_restore(struct engine *engine)
 {
-    peer->devices = (struct device_set){0};
-    peer->lease_id = 0;
-    if (request->session->open)
-        open_session(peer, request->session);
-    else
-        close_session(peer, request->session->uid);
-    peer_defer(peer, reply_once_settled);
+    struct login *login;
+    struct lease *lease;
+
+    LIST_FOREACH(login, &engine->state->logins, link)
+        watch_leader(engine, login);
+    TAILQ_FOREACH(lease, &engine->state->leases, link)
+        if (lease->model.request.kind == LEASE_LOGIN && !user_is_logged_in(engine->state, lease->who.uid))
+            policy_logged_in(engine->policy, &lease->model, false);
 }

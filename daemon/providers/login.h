@@ -1,19 +1,23 @@
-/* Login sessions, as the PAM module reports them. */
+/* What happens at logins and logouts, which the PAM module reports. A user's first login and last logout clean the open
+ * GPUs, and a login may get a lease that lasts until the last logout. */
 #pragma once
 
-#include "daemon/state/lease.h"
+#include "daemon/engine/core/engine.h"
 
-struct session {
-    struct server *server;
-    uid_t uid;
-    struct vigil leader;
-    unsigned record;
-    LIST_ENTRY(session) link;
+struct login_request {
+    struct pidref leader;
+    struct credentials who;
+    const char *user_name; /* or NULL */
+    unsigned lease_count;  /* of GPUs; 0 for no lease */
 };
 
-void on_session(struct peer *peer, const Wire__Request *request);
-int session_restore(struct server *server, uid_t uid, struct pidref leader, unsigned record);
+struct login_outcome {
+    struct device_set cleaning; /* the open devices whose clean has been ordered */
+    uint64_t lease_id;          /* also of a lease that was refused; 0 when there is to be none */
+};
 
-/* After a restart: watches the stored sessions, and lets go of login leases that have none. */
-void sessions_resume(struct server *server);
-void sessions_free(struct server *server);
+struct login_outcome login_open(struct engine *engine, const struct login_request *request);
+struct login_outcome login_close(struct engine *engine, uid_t uid, pid_t leader);
+
+/* After a restart: watches the stored logins, and lets go of login leases that have none. */
+void logins_restore(struct engine *engine);

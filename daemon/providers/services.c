@@ -1,15 +1,9 @@
-/* Standing leases for system services, by Service=. */
-#include "daemon/engine/machine/discovery.h"
+#include "daemon/providers/services.h"
 
+#include "daemon/engine/core/leases.h"
 #include "daemon/loop/log.h"
-#include "daemon/state/lease.h"
 
 #include <string.h>
-
-uint64_t service_tenant_id(const char *device)
-{
-    return name_hash(device) | TENANT_SERVICE;
-}
 
 static struct device_set devices_kept_for(const struct policy *policy, unsigned gpu_slot, uint64_t tenant_id)
 {
@@ -23,56 +17,63 @@ static struct device_set devices_kept_for(const struct policy *policy, unsigned 
     return devices;
 }
 
-static void lease_to_service(struct server *server, const char *device, const struct device_set *devices)
+static void lease_to_service(struct engine *engine, const char *unit, const struct device_set *devices)
 {
-    struct tenancy *tenancy = tenancy_new(server, LEASE_SERVICE, &(struct credentials){0}, "");
+    struct lease *lease = lease_new(engine->state, LEASE_SERVICE, &(struct credentials){0}, "");
     struct refusal refusal;
 
-    if (!tenancy) {
-        log_message(LOG_ERR, "no lease for %s: out of memory. `gpuvalet reload` tries again", device);
+    if (!lease) {
+        log_message(LOG_ERR, "no lease for %s: out of memory. `gpuvalet reload` tries again", unit);
         return;
     }
-    struct request *request = &tenancy->lease.request;
-    request->owner = request->tenant.id = service_tenant_id(device);
-    TEXT_FORMAT(request->tenant.name, "%s", device);
+
+    struct request *request = &lease->model.request;
+    request->owner = request->tenant.id = service_tenant_id(unit);
+    TEXT_FORMAT(request->tenant.name, "%s", unit);
     request->named = *devices;
-    tenancy_set_limits(tenancy);
-    tenancy_submit(tenancy, &refusal);
+    lease_set_limits(engine->state, lease);
+    lease_submit(engine, lease, &refusal);
 }
 
-void services_reconcile(struct server *server)
+void services_reconcile(struct engine *engine)
 {
     struct device_set served = {0};
-    struct tenancy *tenancy;
+    struct lease *lease;
 
-    TAILQ_FOREACH(tenancy, &server->tenancies, link) {
-        const struct request *request = &tenancy->lease.request;
-        if (request->kind != LEASE_SERVICE || tenancy->lease.state >= LEASE_ENDING)
+    TAILQ_FOREACH(lease, &engine->state->leases, link) {
+        const struct request *request = &lease->model.request;
+        if (request->kind != LEASE_SERVICE || lease->model.state >= LEASE_ENDING)
             continue;
         struct device_set kept =
-            devices_kept_for(&server->policy, gpu_slot_of(device_set_next(&request->named, 0)), request->tenant.id);
+            devices_kept_for(engine->policy, gpu_slot_of(device_set_next(&request->named, 0)), request->tenant.id);
         if (device_set_covers(&kept, &request->named))
             served = device_set_either(&served, &request->named);
         else
-            policy_end(&server->policy, &tenancy->lease, END_RELEASED, "Service= no longer gives it that GPU");
+            policy_end(engine->policy, &lease->model, END_RELEASED, "Service= no longer gives it that GPU");
     }
     for (unsigned gpu_slot = 0; gpu_slot < GPU_SLOTS; gpu_slot++) {
         struct gpu_settings settings;
-        if (!server->slots[gpu_slot].gpu)
+        if (!engine->state->gpus[gpu_slot].probed)
             continue;
-        config_gpu_settings(&server->config, server->slots[gpu_slot].pci, false, &settings);
-        struct device_set kept = devices_kept_for(&server->policy, gpu_slot, service_tenant_id(settings.service));
+        config_gpu_settings(&engine->state->config, engine->state->gpus[gpu_slot].pci, false, &settings);
+        struct device_set kept = devices_kept_for(engine->policy, gpu_slot, service_tenant_id(settings.service));
         if (!device_set_covers(&served, &kept))
-            lease_to_service(server, settings.service, &kept);
+            lease_to_service(engine, settings.service, &kept);
     }
 }
 
-bool services_await_driver(const struct server *server)
+bool services_are_preparing(const struct engine *engine)
 {
-    for (const struct gpu *gpu = server->machine->gpus; gpu < server->machine->gpus + server->machine->gpu_count;
-         gpu++) {
+    const struct machine *machine = &engine->state->machine;
+    const struct policy_lease *lease;
+
+    TAILQ_FOREACH(lease, &engine->policy->granted, link)
+        if (lease->request.kind == LEASE_SERVICE && lease->state == LEASE_ADMITTING)
+            return true;
+    for (const struct gpu *gpu = machine->gpus; gpu < machine->gpus + machine->gpu_count; gpu++) {
         struct gpu_settings settings;
-        config_gpu_settings(&server->config, gpu->pci, false, &settings);
+
+        config_gpu_settings(&engine->state->config, gpu->pci, false, &settings);
         if (settings.service[0] && !gpu->usable && (!gpu->driver[0] || strcmp(gpu->driver, "amdgpu") == 0))
             return true;
     }

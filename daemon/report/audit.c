@@ -1,10 +1,10 @@
 #include "daemon/report/audit.h"
 
 #include "daemon/loop/log.h"
-#include "daemon/report/describe.h"
-#include "daemon/report/history_feed.h"
-#include "daemon/state/device.h"
-#include "daemon/state/receipt.h"
+#include "daemon/loop/wall_clock.h"
+#include "daemon/policy/tenant_id.h"
+#include "daemon/report/describe_receipt.h"
+#include "daemon/store/protobuf.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -20,13 +20,6 @@ enum {
     FIELD_SIZE = 1024
 };
 
-static const char *const kind_names[] = {
-    [LEASE_JOB] = "job",           [LEASE_PROCESS] = "process",
-    [LEASE_BROKERED] = "brokered", [LEASE_RESERVATION] = "reservation",
-    [LEASE_LOGIN] = "login",       [LEASE_SERVICE] = "service",
-    [LEASE_BATCH] = "batch",       [LEASE_CONTAINER] = "container",
-};
-
 static const char *const cause_names[] = {
     [END_EXITED] = "exited",           [END_RELEASED] = "released",   [END_EXPIRED] = "expired",
     [END_REVOKED] = "revoked",         [END_RECLAIMED] = "reclaimed", [END_GPU_LOST] = "gpu_lost",
@@ -34,16 +27,16 @@ static const char *const cause_names[] = {
 };
 
 /* The history is trimmed by uid, so a user's subordinate ones must not each have a share of it. */
-static uid_t booked_uid(const struct tenant *tenant)
+static uid_t history_uid(const struct tenant *tenant)
 {
-    return tenant->owner == CONTAINED_ROOT ? 0 : tenant->owner ? tenant->owner : tenant_uid(tenant);
+    return tenant->owner == CONTAINED_ROOT ? 0 : tenant->owner ? tenant->owner : tenant_id_uid(tenant->id);
 }
 
 static struct history_entry entry_about(enum history_event event, const struct tenant *tenant, uint64_t lease_id)
 {
     return (struct history_entry){.event = event,
                                   .lease = lease_id,
-                                  .uid = !lease_id || (tenant->id & TENANT_SERVICE) ? -1 : (int64_t)booked_uid(tenant),
+                                  .uid = !lease_id || (tenant->id & TENANT_SERVICE) ? -1 : (int64_t)history_uid(tenant),
                                   .user = tenant->name,
                                   .kind = "",
                                   .note = "",
@@ -51,40 +44,39 @@ static struct history_entry entry_about(enum history_event event, const struct t
                                   .reason = ""};
 }
 
-static struct history_entry lease_entry(enum history_event event, const struct tenancy *tenancy)
+static struct history_entry lease_entry(const struct state *state, enum history_event event, const struct lease *lease)
 {
-    struct history_entry entry = entry_about(event, &tenancy->lease.request.tenant, tenancy->lease.id);
+    struct history_entry entry = entry_about(event, &lease->model.request.tenant, lease->model.id);
 
-    entry.since_ms = tenancy->began_at;
-    entry.held_ms = tenancy->server->policy.now - tenancy->lease.since;
-    entry.inside = tenancy->lease.outer_id;
-    entry.kind = kind_names[tenancy->lease.request.kind];
-    entry.note = tenancy->note;
+    entry.since_ms = lease->began_at;
+    entry.held_ms = state->policy.now - lease->model.since;
+    entry.inside = lease->model.outer_id;
+    entry.kind = lease_kind_of(lease)->name;
+    entry.note = lease->note;
     return entry;
 }
 
-static void to_history(struct server *server, struct history_entry entry, const struct device_set *devices,
+static void to_history(struct reporter *reporter, struct history_entry entry, const struct device_set *devices,
                        const Wire__Receipt *receipt)
 {
+    const struct state *state = reporter->state;
     struct history_gpu gpus[DEVICE_SLOTS];
 
     FOR_EACH_DEVICE(slot, devices) {
-        const struct device_facts *facts = &server->policy.devices[slot].facts;
-        const struct gpu_slot *gpu = &server->slots[gpu_slot_of(slot)];
+        const struct device_facts *facts = &state->policy.devices[slot].facts;
+        const struct gpu_slot *gpu = &state->gpus[gpu_slot_of(slot)];
         const ProtobufCMessage *own = NULL;
         for (size_t i = 0; receipt && !own && i < receipt->n_gpus; i++)
             if (strcmp(receipt->gpus[i]->id, facts->id) == 0)
                 own = &receipt->gpus[i]->base;
         gpus[entry.gpu_count++] =
             (struct history_gpu){facts->id, gpu->pci, facts->partitioned ? (int)(slot % PARTITIONS_PER_GPU) : -1,
-                                 gpu->gpu ? gpu->gpu->partition_count : 0, own};
+                                 gpu->probed ? gpu->probed->partition_count : 0, own};
     }
     entry.gpus = gpus;
-    entry.time_ms = wall_time(server->policy.now);
-    entry.uptime_ms = server->policy.now;
-    int r = server->history ? history_append(server->history, &entry) : 0;
-    if (r < 0)
-        log_message(LOG_ERR, "cannot write the history in %s: %s", server->options.history_directory, strerror(-r));
+    entry.time_ms = wall_time(state->policy.now);
+    entry.uptime_ms = state->policy.now;
+    history_feed_append(&reporter->history, &entry, state->store.boot_id, state->config.history_bytes);
 }
 
 static void add_field(char field[FIELD_SIZE], const char ***end, const char *name, const char *value)
@@ -95,7 +87,7 @@ static void add_field(char field[FIELD_SIZE], const char ***end, const char *nam
     *(*end)++ = field;
 }
 
-static void to_journal(const struct server *server, int priority, const char *id, const struct history_entry *entry,
+static void to_journal(const struct state *state, int priority, const char *id, const struct history_entry *entry,
                        const struct device_set *devices, const char *message)
 {
     enum {
@@ -114,8 +106,8 @@ static void to_journal(const struct server *server, int priority, const char *id
     if (entry->uid >= 0)
         TEXT_FORMAT(uid, "%" PRId64, entry->uid);
     FOR_EACH_DEVICE(slot, devices) {
-        const char *pci = server->slots[gpu_slot_of(slot)].pci;
-        TEXT_APPEND(ids, "%s%s", ids[0] ? "," : "", server->policy.devices[slot].facts.id);
+        const char *pci = state->gpus[gpu_slot_of(slot)].pci;
+        TEXT_APPEND(ids, "%s%s", ids[0] ? "," : "", state->policy.devices[slot].facts.id);
         if (!strstr(addresses, pci))
             TEXT_APPEND(addresses, "%s%s", addresses[0] ? "," : "", pci);
     }
@@ -129,21 +121,22 @@ static void to_journal(const struct server *server, int priority, const char *id
     log_fields(priority, fields, "%s", message);
 }
 
-void audit_grant(struct tenancy *tenancy)
+void audit_grant(struct reporter *reporter, const struct lease *lease)
 {
-    const struct policy_lease *lease = &tenancy->lease;
-    struct history_entry entry = lease_entry(HISTORY_GRANT, tenancy);
+    const struct state *state = reporter->state;
+    const struct policy_lease *model = &lease->model;
+    struct history_entry entry = lease_entry(state, HISTORY_GRANT, lease);
     char message[FIELD_SIZE];
 
-    devices_describe(&tenancy->server->policy, &lease->devices, message, sizeof(message) / 2);
-    TEXT_APPEND(message, " leased to %s (lease %" PRIu64 ", %s)", entry.user, lease->id, entry.kind);
-    FOR_EACH_DEVICE(slot, &lease->devices)
-        tenancy->server->counters.devices[slot].grants++;
-    to_journal(tenancy->server, LOG_INFO, ID_GRANT, &entry, &lease->devices, message);
+    devices_describe(&state->policy, &model->devices, message, sizeof(message) / 2);
+    TEXT_APPEND(message, " leased to %s (lease %" PRIu64 ", %s)", entry.user, model->id, entry.kind);
+    FOR_EACH_DEVICE(slot, &model->devices)
+        reporter->counters.devices[slot].grants++;
+    to_journal(state, LOG_INFO, ID_GRANT, &entry, &model->devices, message);
 
     struct arena arena = ARENA(DESCRIPTION_BYTES_MAX);
-    const Wire__Receipt *receipt = describe_receipt(&arena, tenancy);
-    to_history(tenancy->server, entry, &lease->devices, arena.exhausted ? NULL : receipt);
+    const Wire__Receipt *receipt = describe_receipt(&arena, state, lease);
+    to_history(reporter, entry, &model->devices, arena.exhausted ? NULL : receipt);
     arena_free(&arena);
 }
 
@@ -166,78 +159,81 @@ static bool may_log_refusal(uint64_t now)
     return count <= BURST;
 }
 
-void audit_refusal(struct tenancy *tenancy, const struct refusal *refusal)
+void audit_refusal(struct reporter *reporter, const struct lease *lease, const struct refusal *refusal)
 {
-    struct history_entry entry = lease_entry(HISTORY_END, tenancy);
+    const struct state *state = reporter->state;
+    struct history_entry entry = lease_entry(state, HISTORY_END, lease);
     char message[FIELD_SIZE];
 
     entry.result = cause_names[END_REFUSED];
     entry.reason = refusal->text;
-    tenancy->server->counters.refusals[refusal->kind % REFUSAL_KINDS]++;
+    reporter->counters.refusals[refusal->kind % REFUSAL_KINDS]++;
     TEXT_FORMAT(message, "no lease for %s: %s", entry.user, entry.reason);
-    if (may_log_refusal(tenancy->server->policy.now))
-        to_journal(tenancy->server, LOG_INFO, ID_REFUSAL, &entry, &tenancy->lease.request.named, message);
+    if (may_log_refusal(state->policy.now))
+        to_journal(state, LOG_INFO, ID_REFUSAL, &entry, &lease->model.request.named, message);
 }
 
-void audit_end(struct tenancy *tenancy)
+void audit_end(struct reporter *reporter, const struct lease *lease)
 {
-    const struct policy_lease *lease = &tenancy->lease;
-    struct history_entry entry = lease_entry(HISTORY_END, tenancy);
+    const struct state *state = reporter->state;
+    const struct policy_lease *model = &lease->model;
+    struct history_entry entry = lease_entry(state, HISTORY_END, lease);
     char message[FIELD_SIZE];
 
-    if (lease->cause == END_REFUSED)
-        audit_refusal(tenancy, &lease->ending);
-    if (!lease->was_active)
+    if (model->cause == END_REFUSED)
+        audit_refusal(reporter, lease, &model->ending);
+    if (!model->was_active)
         return;
-    entry.result = cause_names[lease->cause];
-    entry.reason = lease->ending.text;
-    devices_describe(&tenancy->server->policy, &lease->devices, message, sizeof(message) / 4);
-    TEXT_APPEND(message, " no longer leased to %s (lease %" PRIu64 "): %s", entry.user, lease->id, entry.reason);
-    to_journal(tenancy->server, LOG_INFO, ID_END, &entry, &lease->devices, message);
-    to_history(tenancy->server, entry, &lease->devices, NULL);
+    entry.result = cause_names[model->cause];
+    entry.reason = model->ending.text;
+    devices_describe(&state->policy, &model->devices, message, sizeof(message) / 4);
+    TEXT_APPEND(message, " no longer leased to %s (lease %" PRIu64 "): %s", entry.user, model->id, entry.reason);
+    to_journal(state, LOG_INFO, ID_END, &entry, &model->devices, message);
+    to_history(reporter, entry, &model->devices, NULL);
 }
 
-static void audit_device(const struct station *station, int priority, const char *id, struct history_entry entry,
+static void audit_device(struct reporter *reporter, const struct device *device, int priority, const char *id, struct history_entry entry,
                          const char *message)
 {
+    const struct state *state = reporter->state;
     struct device_set devices = {0};
 
-    device_set_add(&devices, device_slot(&station->server->policy, station->device));
-    to_journal(station->server, priority, id, &entry, &devices, message);
-    to_history(station->server, entry, &devices, NULL);
+    device_set_add(&devices, device->slot);
+    to_journal(state, priority, id, &entry, &devices, message);
+    to_history(reporter, entry, &devices, NULL);
 }
 
-void audit_clean(struct station *station, bool cleaned)
+void audit_clean(struct reporter *reporter, const struct device *device, bool cleaned)
 {
-    const struct policy_device *device = station->device;
-    struct history_entry entry = entry_about(HISTORY_CLEAN, &device->last_tenant, device->last_lease_id);
-    bool scrubs = device->facts.cleaning == CLEANING_SCRUB;
+    const struct policy_device *model = device->model;
+    struct history_entry entry = entry_about(HISTORY_CLEAN, &model->last_tenant, model->last_lease_id);
+    bool scrubs = model->facts.cleaning == CLEANING_SCRUB;
     const char *done = scrubs ? "cleaned by the scrub shader" : "cleaned by the kernel's cleaner shader";
     char reason[REASON_SIZE] = "";
     char message[FIELD_SIZE];
 
-    entry.result = cleaned ? (scrubs ? "scrub" : "firmware") : device->facts.clean == CLEAN_OFF ? "off" : "none";
+    entry.result = cleaned ? (scrubs ? "scrub" : "firmware") : model->facts.clean == CLEAN_OFF ? "off" : "none";
     if (!cleaned)
         TEXT_FORMAT(reason, "%s",
-                    device->facts.clean == CLEAN_OFF ? "it has Clean=off" : station_why_not_cleaned(station));
-    else if (station->residents)
-        TEXT_FORMAT(reason, "%u other process%s still had it open", station->residents,
-                    station->residents == 1 ? "" : "es");
+                    model->facts.clean == CLEAN_OFF ? "it has Clean=off" : device_uncleaned_reason(device));
+    else if (device->residents)
+        TEXT_FORMAT(reason, "%u other process%s still had it open", device->residents,
+                    device->residents == 1 ? "" : "es");
     entry.reason = reason;
-    TEXT_FORMAT(message, "GPU %s was %s%s%s", device->facts.id, cleaned ? done : "not cleaned", reason[0] ? ": " : "",
+    TEXT_FORMAT(message, "GPU %s was %s%s%s", model->facts.id, cleaned ? done : "not cleaned", reason[0] ? ": " : "",
                 reason);
-    counters_add_clean(&station->server->counters, device_slot(&station->server->policy, device), entry.result);
-    audit_device(station, LOG_INFO, ID_CLEAN, entry, message);
+    counters_add_clean(&reporter->counters, device->slot, entry.result);
+    audit_device(reporter, device, LOG_INFO, ID_CLEAN, entry, message);
 }
 
-void audit_quarantine(struct station *station)
+void audit_quarantine(struct reporter *reporter, const struct device *device)
 {
-    const struct policy_device *device = station->device;
-    struct history_entry entry = entry_about(HISTORY_QUARANTINE, &device->last_tenant, device->last_lease_id);
+    const struct policy_device *model = device->model;
+    struct history_entry entry = entry_about(HISTORY_QUARANTINE, &model->last_tenant, model->last_lease_id);
     char message[FIELD_SIZE];
 
-    entry.reason = device->reason;
-    TEXT_FORMAT(message, "GPU %s is quarantined: %s", device->facts.id, device->reason);
-    station->server->counters.devices[device_slot(&station->server->policy, device)].quarantines++;
-    audit_device(station, LOG_ERR, ID_QUARANTINE, entry, message);
+    entry.reason = model->reason;
+    TEXT_FORMAT(message, "GPU %s is quarantined: %s", model->facts.id, model->reason);
+    reporter->counters.devices[device->slot].quarantines++;
+    audit_device(reporter, device, LOG_ERR, ID_QUARANTINE, entry, message);
 }

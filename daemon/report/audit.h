@@ -1,11 +1,13 @@
-/* The journal's and the history's account of who had what. */
+/* The account of who had what. Each of these writes to the journal and the counters, and all but a refusal to the
+ * history too. None waits for a reader or a disk. */
 #pragma once
 
+#include "daemon/report/reporter.h"
 #include "daemon/state/device.h"
 #include "daemon/state/lease.h"
 
-void audit_grant(struct tenancy *tenancy);
-void audit_end(struct tenancy *tenancy);
-void audit_refusal(struct tenancy *tenancy, const struct refusal *refusal);
-void audit_clean(struct station *station, bool cleaned);
-void audit_quarantine(struct station *station);
+void audit_grant(struct reporter *reporter, const struct lease *lease);
+void audit_end(struct reporter *reporter, const struct lease *lease);
+void audit_refusal(struct reporter *reporter, const struct lease *lease, const struct refusal *refusal);
+void audit_clean(struct reporter *reporter, const struct device *device, bool cleaned);
+void audit_quarantine(struct reporter *reporter, const struct device *device);

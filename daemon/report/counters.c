@@ -1,6 +1,6 @@
 #include "daemon/report/counters.h"
 
-#include "daemon/report/describe.h"
+#include "daemon/loop/wall_clock.h"
 
 #include <string.h>
 

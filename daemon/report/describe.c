@@ -1,6 +1,10 @@
 #include "daemon/report/describe.h"
 
+#include "common/base/scope.h"
+#include "daemon/loop/wall_clock.h"
+#include "daemon/report/describe_receipt.h"
 #include "daemon/state/device.h"
+#include "daemon/store/protobuf.h"
 
 #include <string.h>
 
@@ -47,10 +51,10 @@ static const Wire__Unit__Cleaning cleanings[] = {
     [CLEANING_FIRMWARE] = WIRE__UNIT__CLEANING__FIRMWARE,
 };
 
-static const Wire__Canary__Verdict verdicts[] = {
-    [VERDICT_NONE] = WIRE__CANARY__VERDICT__UNVERIFIED,           [VERDICT_VERIFIED] = WIRE__CANARY__VERDICT__VERIFIED,
-    [VERDICT_INCONCLUSIVE] = WIRE__CANARY__VERDICT__INCONCLUSIVE, [VERDICT_SURVIVED] = WIRE__CANARY__VERDICT__FAILED,
-    [VERDICT_NO_SCRUB] = WIRE__CANARY__VERDICT__FAILED,
+static const Wire__Canary__Verdict verify_results[] = {
+    [VERIFY_UNTRIED] = WIRE__CANARY__VERDICT__UNVERIFIED,        [VERIFY_PASSED] = WIRE__CANARY__VERDICT__VERIFIED,
+    [VERIFY_INCONCLUSIVE] = WIRE__CANARY__VERDICT__INCONCLUSIVE, [VERIFY_FAILED] = WIRE__CANARY__VERDICT__FAILED,
+    [VERIFY_NO_SCRUB] = WIRE__CANARY__VERDICT__FAILED,
 };
 
 _Static_assert((int)POWER_PEAK == (int)WIRE__POWER_LEVEL__POWER_PEAK &&
@@ -58,12 +62,30 @@ _Static_assert((int)POWER_PEAK == (int)WIRE__POWER_LEVEL__POWER_PEAK &&
                    (int)SLICING_LIQUID == (int)WIRE__UNIT__SLICING__LIQUID,
                "power levels and these rules cross the wire as they are");
 
+_Static_assert(COUNT_OF(kinds) == LEASE_KINDS, "each kind has a name on the wire");
+
+Wire__LeaseKind describe_lease_kind(enum lease_kind kind)
+{
+    return kinds[kind];
+}
+
+Wire__Error__Code describe_refusal(enum refusal_kind kind)
+{
+    static const Wire__Error__Code codes[] = {
+        [REFUSED_UNAVAILABLE] = WIRE__ERROR__CODE__UNAVAILABLE,
+        [REFUSED_BUSY] = WIRE__ERROR__CODE__BUSY,
+        [REFUSED_DENIED] = WIRE__ERROR__CODE__DENIED,
+    };
+
+    return codes[kind];
+}
+
 static char *text_or_none(const char *text)
 {
     return text[0] ? (char *)text : NULL;
 }
 
-static void describe_gpus(struct arena *arena, const struct server *server, const struct device_set *devices,
+static void describe_gpus(struct arena *arena, const struct state *state, const struct device_set *devices,
                           Wire__Lease *message)
 {
     message->gpus = arena_alloc(arena, device_set_count(devices) * sizeof(void *));
@@ -71,116 +93,116 @@ static void describe_gpus(struct arena *arena, const struct server *server, cons
         Wire__LeasedGpu *gpu = arena_new_message(arena, &wire__leased_gpu__descriptor);
         if (arena->exhausted)
             return;
-        gpu->id = (char *)server->policy.devices[slot].facts.id;
-        gpu->pci = (char *)server->slots[gpu_slot_of(slot)].pci;
-        gpu->render_minor = server->stations[slot]->render_minor;
-        if (!server->options.root[0])
+        gpu->id = (char *)state->policy.devices[slot].facts.id;
+        gpu->pci = (char *)state->gpus[gpu_slot_of(slot)].pci;
+        gpu->render_minor = state->devices[slot]->render_minor;
+        if (!state->options->root[0])
             WIRE_SET(gpu, real, true);
         message->gpus[message->n_gpus++] = gpu;
     }
 }
 
-static void describe_progress(struct arena *arena, const struct tenancy *tenancy, Wire__Lease *message)
+static void describe_progress(struct arena *arena, const struct state *state, const struct lease *lease,
+                              Wire__Lease *message)
 {
-    const struct policy_lease *lease = &tenancy->lease;
+    const struct policy_lease *model = &lease->model;
 
-    if (lease->state == LEASE_WAITING) {
+    if (model->state == LEASE_WAITING) {
         char wants[REASON_SIZE];
-        request_describe(&tenancy->server->policy, &lease->request, wants, sizeof(wants));
+        request_describe(&state->policy, &model->request, wants, sizeof(wants));
         message->wants = arena_copy_text(arena, wants);
-        if (lease->position)
-            WIRE_SET(message, place, lease->position);
+        if (model->position)
+            WIRE_SET(message, place, model->position);
     }
-    if (lease->state < LEASE_ENDING)
+    if (model->state < LEASE_ENDING)
         return;
-    WIRE_SET(message, cause, causes[lease->cause]);
-    message->reason = (char *)lease->ending.text;
-    message->refusal = lease->cause == END_REFUSED ? arena_new_message(arena, &wire__error__descriptor) : NULL;
+    WIRE_SET(message, cause, causes[model->cause]);
+    message->reason = (char *)model->ending.text;
+    message->refusal = model->cause == END_REFUSED ? arena_new_message(arena, &wire__error__descriptor) : NULL;
     if (message->refusal) {
-        message->refusal->code = refusal_code(lease->ending.kind);
+        message->refusal->code = describe_refusal(model->ending.kind);
         message->refusal->message = message->reason;
     }
 }
 
 /* As it was recorded, so that it is the same in every answer, unless the clock has been set since. */
-static uint64_t since_at(const struct tenancy *tenancy)
+static uint64_t since_at(const struct lease *lease)
 {
     enum {
         DRIFT_MS = 2000
     };
-    uint64_t measured = wall_time(tenancy->lease.since);
-    bool holds = measured < tenancy->began_at + DRIFT_MS && tenancy->began_at < measured + DRIFT_MS;
+    uint64_t measured = wall_time(lease->model.since);
+    bool holds = measured < lease->began_at + DRIFT_MS && lease->began_at < measured + DRIFT_MS;
 
-    return tenancy->lease.was_active && holds ? tenancy->began_at : measured;
+    return lease->model.was_active && holds ? lease->began_at : measured;
 }
 
-Wire__Lease *describe_lease(struct arena *arena, const struct tenancy *tenancy)
+Wire__Lease *describe_lease(struct arena *arena, const struct state *state, const struct lease *lease)
 {
-    const struct policy_lease *lease = &tenancy->lease;
+    const struct policy_lease *model = &lease->model;
     Wire__Lease *message = arena_new_message(arena, &wire__lease__descriptor);
 
     if (!message)
         return NULL;
-    message->id = lease->id;
-    message->kind = kinds[lease->request.kind];
-    message->state = lease_states[lease->state];
-    message->user = (char *)lease->request.tenant.name;
-    message->note = text_or_none(tenancy->note);
-    WIRE_SET(message, since_at, since_at(tenancy));
-    if (tenancy->account && tenancy->who.uid != CONTAINED_ROOT)
-        WIRE_SET(message, uid, tenancy->who.uid);
-    if (tenancy->client.pidref.pid)
-        WIRE_SET(message, pid, (uint32_t)tenancy->client.pidref.pid);
-    if (lease->expires_at != NEVER)
-        WIRE_SET(message, expires_at, wall_time(lease->expires_at));
-    if (lease->idle_since != NEVER)
-        WIRE_SET(message, idle_since_at, wall_time(lease->idle_since));
-    if (lease->request.shared)
+    message->id = model->id;
+    message->kind = kinds[model->request.kind];
+    message->state = lease_states[model->state];
+    message->user = (char *)model->request.tenant.name;
+    message->note = text_or_none(lease->note);
+    WIRE_SET(message, since_at, since_at(lease));
+    if (lease->user && lease->who.uid != CONTAINED_ROOT)
+        WIRE_SET(message, uid, lease->who.uid);
+    if (lease->client.pidref.pid)
+        WIRE_SET(message, pid, (uint32_t)lease->client.pidref.pid);
+    if (model->expires_at != NEVER)
+        WIRE_SET(message, expires_at, wall_time(model->expires_at));
+    if (model->idle_since != NEVER)
+        WIRE_SET(message, idle_since_at, wall_time(model->idle_since));
+    if (model->request.shared)
         WIRE_SET(message, shared, true);
-    if (lease->timeslice.sliced) {
-        WIRE_SET(message, weight, lease->request.weight);
-        WIRE_SET(message, paused, !lease->timeslice.may_run);
+    if (model->timeslice.sliced) {
+        WIRE_SET(message, weight, model->request.weight);
+        WIRE_SET(message, paused, !model->timeslice.may_run);
     }
-    if (lease->outer_id)
-        WIRE_SET(message, inside, lease->outer_id);
-    if (tenancy->power.level[0])
-        WIRE_SET(message, power, (Wire__PowerLevel)lease->power_level);
-    describe_gpus(arena, tenancy->server, &lease->devices, message);
-    describe_progress(arena, tenancy, message);
+    if (model->outer_id)
+        WIRE_SET(message, inside, model->outer_id);
+    if (lease->power.level[0])
+        WIRE_SET(message, power, (Wire__PowerLevel)model->power_level);
+    describe_gpus(arena, state, &model->devices, message);
+    describe_progress(arena, state, lease, message);
     return message;
 }
 
-Wire__Lease *describe_own_lease(struct arena *arena, struct tenancy *tenancy)
+Wire__Lease *describe_own_lease(struct arena *arena, const struct state *state, struct lease *lease)
 {
-    const struct server *server = tenancy->server;
-    const struct policy_lease *lease = &tenancy->lease;
-    Wire__Lease *message = describe_lease(arena, tenancy);
+    const struct policy_lease *model = &lease->model;
+    Wire__Lease *message = describe_lease(arena, state, lease);
 
     if (!message)
         return NULL;
-    WIRE_SET(message, token, ((ProtobufCBinaryData){sizeof(tenancy->token), tenancy->token}));
-    message->n_notices = tenancy->notice_count;
-    message->notices = tenancy->notices;
-    if (lease->state == LEASE_ACTIVE && lease->request.kind != LEASE_BROKERED &&
-        (lease_is_user_wide(lease) || !server_has_gate(server))) {
-        struct device_set reserved = tenant_reserved_devices(&server->policy, lease->request.tenant.id);
-        message->visible_devices = describe_mask(arena, server, &lease->devices, &reserved, false);
+    WIRE_SET(message, token, ((ProtobufCBinaryData){sizeof(lease->token), lease->token}));
+    message->n_notices = lease->notice_count;
+    message->notices = lease->notices;
+    if (model->state == LEASE_ACTIVE && !lease_kind_of(lease)->brokered &&
+        (lease_is_user_wide(model) || !state->has_gate)) {
+        struct device_set reserved = tenant_reserved_devices(&state->policy, model->request.tenant.id);
+        message->visible_devices = describe_mask(arena, state, &model->devices, &reserved, false);
     }
     return message;
 }
 
-static uint32_t kfd_node_of(const struct server *server, unsigned slot)
+static uint32_t kfd_node_of(const struct state *state, unsigned slot)
 {
-    const struct partition *partition = station_partition(server, slot);
+    const struct partition *partition = device_partition(state->devices[slot]);
 
     return partition && partition->gpu_id ? partition->kfd_node : UINT32_MAX;
 }
 
 /* ROCm numbers the GPUs that it can open in the order of KFD's nodes. */
-char *describe_mask(struct arena *arena, const struct server *server, const struct device_set *wanted,
+char *describe_mask(struct arena *arena, const struct state *state, const struct device_set *wanted,
                     const struct device_set *leased, bool always)
 {
-    const struct policy *policy = &server->policy;
+    const struct policy *policy = &state->policy;
     struct device_set visible = {0};
     uint32_t nodes[DEVICE_SLOTS];
     unsigned count = 0;
@@ -189,7 +211,7 @@ char *describe_mask(struct arena *arena, const struct server *server, const stru
     FOR_EACH_DEVICE(slot, &policy->listed) {
         if (!device_set_has(leased, slot) && device_is_fenced(policy, &policy->devices[slot]))
             continue;
-        nodes[count] = kfd_node_of(server, slot);
+        nodes[count] = kfd_node_of(state, slot);
         if (nodes[count] != UINT32_MAX) {
             device_set_add(&visible, slot);
             count++;
@@ -202,25 +224,25 @@ char *describe_mask(struct arena *arena, const struct server *server, const stru
     FOR_EACH_DEVICE(slot, &visible) {
         unsigned index = 0;
         for (unsigned i = 0; i < count; i++)
-            index += nodes[i] < kfd_node_of(server, slot);
+            index += nodes[i] < kfd_node_of(state, slot);
         TEXT_APPEND(mask, mask[0] ? ",%u" : "%u", index);
     }
     return arena_copy_text(arena, mask);
 }
 
-static Wire__Power *describe_power(struct arena *arena, const struct server *server, unsigned gpu_slot)
+static Wire__Power *describe_power(struct arena *arena, const struct state *state, unsigned gpu_slot)
 {
-    const struct tenancy *holder = tenancy_of(server->policy.power[gpu_slot].holder);
-    const struct gpu_slot *gpu = &server->slots[gpu_slot];
+    const struct lease *holder = lease_of(state->policy.power[gpu_slot].holder);
+    const struct gpu_slot *gpu = &state->gpus[gpu_slot];
     Wire__Power *power = holder && holder->power.level[0] ? arena_new_message(arena, &wire__power__descriptor) : NULL;
 
     if (!power)
         return NULL;
-    power->level = (Wire__PowerLevel)holder->lease.power_level;
-    power->lease = holder->lease.id;
+    power->level = (Wire__PowerLevel)holder->model.power_level;
+    power->lease = holder->model.id;
     if (holder->who.uid != CONTAINED_ROOT)
         WIRE_SET(power, uid, holder->who.uid);
-    power->user = (char *)holder->lease.request.tenant.name;
+    power->user = (char *)holder->model.request.tenant.name;
     power->applied = (char *)holder->power.applied;
     WIRE_SET(power, kernel_lock, holder->power.kernel_lock);
     if (holder->power_overridden && gpu->usage.power_level[0] &&
@@ -229,30 +251,30 @@ static Wire__Power *describe_power(struct arena *arena, const struct server *ser
     return power;
 }
 
-static void describe_device_leases(struct arena *arena, const struct server *server, unsigned slot, Wire__Unit *message)
+static void describe_device_leases(struct arena *arena, const struct state *state, unsigned slot, Wire__Unit *message)
 {
     const struct policy_lease *lease;
 
-    message->leases = arena_alloc(arena, server->policy.devices[slot].lease_count * sizeof(void *));
-    TAILQ_FOREACH(lease, &server->policy.granted, link)
+    message->leases = arena_alloc(arena, state->policy.devices[slot].lease_count * sizeof(void *));
+    TAILQ_FOREACH(lease, &state->policy.granted, link)
         if (message->leases && lease->state < LEASE_ENDING && device_set_has(&lease->devices, slot))
-            message->leases[message->n_leases++] = describe_lease(arena, tenancy_of(lease));
+            message->leases[message->n_leases++] = describe_lease(arena, state, lease_of(lease));
 }
 
-static void describe_hardware(const struct server *server, unsigned slot, Wire__Unit *message)
+static void describe_hardware(const struct state *state, unsigned slot, Wire__Unit *message)
 {
-    const struct device_facts *facts = &server->policy.devices[slot].facts;
-    const struct gpu_slot *gpu = &server->slots[gpu_slot_of(slot)];
+    const struct device_facts *facts = &state->policy.devices[slot].facts;
+    const struct gpu_slot *gpu = &state->gpus[gpu_slot_of(slot)];
 
     message->pci = (char *)gpu->pci;
-    message->name = (char *)gpu->gpu->name;
-    message->remark = text_or_none(gpu->gpu->remark);
-    WIRE_SET(message, svm, gpu->gpu->has_svm);
+    message->name = (char *)gpu->probed->name;
+    message->remark = text_or_none(gpu->probed->remark);
+    WIRE_SET(message, svm, gpu->probed->has_svm);
     WIRE_SET(message, xgmi_hive, facts->xgmi_hive);
     if (facts->partitioned)
         WIRE_SET(message, partition, slot % PARTITIONS_PER_GPU);
     if (facts->usable)
-        WIRE_SET(message, render_minor, server->stations[slot]->render_minor);
+        WIRE_SET(message, render_minor, state->devices[slot]->render_minor);
     if (facts->vram_bytes)
         WIRE_SET(message, vram_bytes, facts->vram_bytes);
     if (facts->numa_node >= 0)
@@ -263,38 +285,38 @@ static void describe_hardware(const struct server *server, unsigned slot, Wire__
         WIRE_SET(message, busy_percent, (uint32_t)gpu->usage.busy_percent);
 }
 
-static Wire__Canary *describe_canary(struct arena *arena, const struct station *station)
+static Wire__Canary *describe_canary(struct arena *arena, const struct state *state, const struct device *device)
 {
-    const struct proof *proof = proof_of(station);
-    const struct finding *finding = &proof->finding;
+    const struct verification *verification = &device->gpu->verification;
+    const struct verify_report *report = &verification->report;
     Wire__Canary *canary = arena_new_message(arena, &wire__canary__descriptor);
 
     if (!canary)
         return NULL;
-    canary->verdict = verdicts[finding->verdict];
-    canary->detail = text_or_none(finding->detail[0] ? finding->detail : station_why_unverified(station));
-    if (station_is_doubted(station) && finding->verdict != VERDICT_SURVIVED) {
+    canary->verdict = verify_results[report->result];
+    canary->detail = text_or_none(report->detail[0] ? report->detail : device_unverified_reason(state, device));
+    if (device_failed_canary(device) && report->result != VERIFY_FAILED) {
         canary->verdict = WIRE__CANARY__VERDICT__FAILED;
         canary->detail = (char *)"a canary survived an earlier clean, and none has died here since";
     }
-    WIRE_SET(canary, runs, proof->runs);
-    WIRE_SET(canary, control_lds, finding->control.lds);
-    WIRE_SET(canary, control_vectors, finding->control.vectors);
-    WIRE_SET(canary, control_scalars, finding->control.scalars);
-    WIRE_SET(canary, control_vram, finding->marks_control.vram);
-    WIRE_SET(canary, control_gds, finding->marks_control.gds);
+    WIRE_SET(canary, runs, verification->runs);
+    WIRE_SET(canary, control_lds, report->control.lds);
+    WIRE_SET(canary, control_vectors, report->control.vectors);
+    WIRE_SET(canary, control_scalars, report->control.scalars);
+    WIRE_SET(canary, control_vram, report->marks_control.vram);
+    WIRE_SET(canary, control_gds, report->marks_control.gds);
     return canary;
 }
 
-Wire__Unit *describe_device(struct arena *arena, const struct server *server, unsigned slot)
+Wire__Unit *describe_device(struct arena *arena, const struct state *state, unsigned slot)
 {
-    const struct policy_device *device = &server->policy.devices[slot];
+    const struct policy_device *device = &state->policy.devices[slot];
     const struct device_facts *facts = &device->facts;
     Wire__Unit *message = arena_new_message(arena, &wire__unit__descriptor);
 
     if (!message)
         return NULL;
-    describe_hardware(server, slot, message);
+    describe_hardware(state, slot, message);
     message->id = (char *)facts->id;
     message->mode = modes[facts->mode];
     enum slicing_rule slicing = device->lease && device->lease->request.shared ? device->slices.rule : facts->slicing;
@@ -304,20 +326,20 @@ Wire__Unit *describe_device(struct arena *arena, const struct server *server, un
         WIRE_SET(message, scheduler, true);
     message->state = device_states[device_state(device)];
     message->reason =
-        text_or_none(device_reason(device)[0] ? device_reason(device) : server->slots[gpu_slot_of(slot)].gpu->remark);
+        text_or_none(device_reason(device)[0] ? device_reason(device) : state->gpus[gpu_slot_of(slot)].probed->remark);
     WIRE_SET(message, since_at, wall_time(device->since));
     message->cleaning = cleanings[facts->cleaning];
     message->cleaning_reason = facts->cleaning == CLEANING_FIRMWARE ? NULL : text_or_none(facts->cleaner_remark);
-    message->canary = describe_canary(arena, server->stations[slot]);
-    WIRE_SET(message, dirty, device->dirty_state != DIRTY_NONE || !device_is_fenced(&server->policy, device));
+    message->canary = describe_canary(arena, state, state->devices[slot]);
+    WIRE_SET(message, dirty, device->dirty_state != DIRTY_NONE || !device_is_fenced(&state->policy, device));
     WIRE_SET(message, vram_dirty,
-             vram_holds_anothers_data(&server->policy, slot, NO_TENANT) || !device_is_fenced(&server->policy, device));
-    message->wipe = describe_wipe(arena, &server->slots[gpu_slot_of(slot)].last_wipe);
+             vram_holds_anothers_data(&state->policy, slot, NO_TENANT) || !device_is_fenced(&state->policy, device));
+    message->wipe = describe_wipe(arena, &state->gpus[gpu_slot_of(slot)].last_wipe);
     message->isolation = device->isolated ? WIRE__UNIT__ISOLATION__ON : WIRE__UNIT__ISOLATION__OFF;
     if (!facts->has_isolation)
         message->isolation = WIRE__UNIT__ISOLATION__UNSUPPORTED;
     WIRE_SET(message, isolation_rule, (Wire__IsolationRule)device_isolation_rule(device));
-    message->power = describe_power(arena, server, gpu_slot_of(slot));
-    describe_device_leases(arena, server, slot, message);
+    message->power = describe_power(arena, state, gpu_slot_of(slot));
+    describe_device_leases(arena, state, slot, message);
     return message;
 }

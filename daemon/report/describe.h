@@ -1,21 +1,21 @@
-/* The daemon's state as wire messages. They point into that state, so send them at once; and only if the arena is not
- * exhausted. */
+/* Leases and devices as wire messages. They point into the daemon's state, so send them at once, and only if the arena
+ * is not exhausted. */
 #pragma once
 
 #include "daemon/state/lease.h"
+#include "proto/arena.h"
+#include "proto/gpuvalet.pb-c.h"
 
-enum {
-    DESCRIPTION_BYTES_MAX = 64 << 20
-};
+/* The first has what anybody may know. The second adds the token and the notices, for the lease's own client. */
+Wire__Lease *describe_lease(struct arena *arena, const struct state *state, const struct lease *lease);
+Wire__Lease *describe_own_lease(struct arena *arena, const struct state *state, struct lease *lease);
 
-/* What anybody may know of it. */
-Wire__Lease *describe_lease(struct arena *arena, const struct tenancy *tenancy);
-Wire__Lease *describe_own_lease(struct arena *arena, struct tenancy *tenancy);
-Wire__Unit *describe_device(struct arena *arena, const struct server *server, unsigned slot);
+Wire__Unit *describe_device(struct arena *arena, const struct state *state, unsigned slot);
 
 /* Where `wanted` comes among the GPUs that ROCm shows to a process that is outside any job and has `leased`. NULL if
- * it would show no others, unless `always`. */
-char *describe_mask(struct arena *arena, const struct server *server, const struct device_set *wanted,
+ * ROCm would show no others, unless `always`. */
+char *describe_mask(struct arena *arena, const struct state *state, const struct device_set *wanted,
                     const struct device_set *leased, bool always);
 
-#define WIRE_SET(message, field, value) ((message)->has_##field = true, (message)->field = (value))
+Wire__LeaseKind describe_lease_kind(enum lease_kind kind);
+Wire__Error__Code describe_refusal(enum refusal_kind kind);

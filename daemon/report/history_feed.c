@@ -1,235 +1,169 @@
-/* The event loop queues lines and one thread writes them. That thread never allocates, so a process forked at any
- * moment finds the allocator's locks free. */
 #include "daemon/report/history_feed.h"
 
-#include "common/base/file.h"
+#include "common/base/deadline.h"
 #include "common/base/scope.h"
+#include "daemon/host/process/spawn.h"
+#include "daemon/loop/log.h"
 #include "daemon/store/history_disk.h"
-#include "daemon/store/history_line.h"
+#include "daemon/store/history_stream.h"
 
-#include <pthread.h>
-#include <signal.h>
+#include <errno.h>
+#include <event2/buffer.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/eventfd.h>
-#include <sys/mman.h>
-#include <time.h>
+#include <sys/param.h>
+#include <sys/socket.h>
 
 enum {
-    BATCH_SIZE = 1 << 20,
-    CATCH_UP_MS = 250,
+    QUEUE_BYTES_MAX = 2 << 20,
+    RESTART_MS = 1000,
     CLOSE_MS = 3000,
 };
 
-struct batch {
-    size_t length;
-    char bytes[BATCH_SIZE];
-};
-
-struct history {
-    char boot[40];
-    pthread_t writer;
-    pthread_mutex_t lock; /* never held across a call that may wait for the disk */
-    pthread_cond_t changed;
-    struct history_disk disk; /* the writer's alone */
-    int rotations;
-    uint64_t max_bytes;
-    int result;
-    bool closing;
-    bool behind;              /* some line is not written yet */
-    struct timespec catch_up; /* when a sound disk would have taken them all */
-    struct batch *filling;
-    struct batch batches[2];
-};
-
-static struct timespec time_after(long milliseconds)
+static void complain(const struct history_feed *feed, int r)
 {
-    struct timespec time;
-
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    long long nanoseconds = time.tv_nsec + milliseconds * 1000000LL;
-    return (struct timespec){time.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+    log_message(LOG_ERR, "cannot write the history in %s: %s", feed->directory, strerror(-r));
 }
 
-static int write_batch(struct history *history, const struct batch *batch, uint64_t max_bytes)
+static void send_queued(struct history_feed *feed)
 {
-    const char *end = batch->bytes + batch->length;
-    int r = 0;
+    struct evbuffer_iovec piece;
 
-    for (const char *line = batch->bytes, *next; line < end; line = next) {
-        next = (const char *)rawmemchr(line, '\n') + 1;
-        uint64_t number = history->disk.last_number;
-        int result = history_disk_append(&history->disk, line, (size_t)(next - line), max_bytes);
-        if (history->disk.last_number != number)
-            (void)eventfd_write(history->rotations, 1);
-        if (result < 0)
-            r = result;
+    while (fd_watch_fd(&feed->writer) >= 0 && evbuffer_get_length(feed->queue) > 0) {
+        evbuffer_peek(feed->queue, -1, NULL, &piece, 1);
+
+        ssize_t sent = send(fd_watch_fd(&feed->writer), piece.iov_base, piece.iov_len, MSG_DONTWAIT | MSG_NOSIGNAL);
+        if (sent < 0 && errno == EAGAIN)
+            event_add(&feed->writable.event, NULL);
+        if (sent <= 0)
+            return;
+        feed->mid_line = ((const char *)piece.iov_base)[sent - 1] != '\n';
+        evbuffer_drain(feed->queue, (size_t)sent);
     }
-    return r;
 }
 
-/* Gives back the pages that a burst took. */
-static void shrink(struct batch *batch)
+static void on_writable(void *feed)
 {
-    size_t page = (size_t)getpagesize();
-    size_t kept = page + -(uintptr_t)batch->bytes % page;
-
-    if (batch->length > kept)
-        (void)madvise(batch->bytes + kept, (BATCH_SIZE - kept) / page * page, MADV_DONTNEED);
+    send_queued(feed);
 }
 
-static void *run_writer(void *context)
+static void start_writer(void *context);
+
+static void lose_writer(struct history_feed *feed)
 {
-    struct history *history = context;
+    log_message(LOG_WARNING, "the process that writes the history has ended, and is started again");
+    loop_source_stop(&feed->writable);
+    fd_watch_stop(&feed->writer);
+    if (feed->mid_line)
+        free(evbuffer_readln(feed->queue, NULL, EVBUFFER_EOL_LF));
+    feed->mid_line = false;
+    timer_set_in(feed->loop, &feed->restart, RESTART_MS, start_writer, feed);
+}
 
-    pthread_mutex_lock(&history->lock);
-    while (history->behind || !history->closing) {
-        struct batch *batch = history->filling;
-        uint64_t max_bytes = history->max_bytes;
+static void on_report(void *context)
+{
+    struct history_feed *feed = context;
+    struct history_report report;
+    ssize_t size = recv(fd_watch_fd(&feed->writer), &report, sizeof(report), MSG_DONTWAIT);
 
-        if (!history->behind) {
-            pthread_cond_wait(&history->changed, &history->lock);
-            continue;
-        }
-        history->filling = &history->batches[batch == &history->batches[0]];
-        pthread_mutex_unlock(&history->lock);
-        int result = write_batch(history, batch, max_bytes);
-        shrink(batch);
-        pthread_mutex_lock(&history->lock);
-        if (result < 0)
-            history->result = result;
-        batch->length = 0;
-        history->behind = history->filling->length > 0;
-        pthread_cond_broadcast(&history->changed);
+    if (size < 0 && errno == EAGAIN)
+        return;
+    if (size != sizeof(report)) {
+        lose_writer(feed);
+        return;
     }
-    pthread_mutex_unlock(&history->lock);
-    return NULL;
+    feed->written_ticket = MAX(feed->written_ticket, report.ticket);
+    feed->rotated |= report.rotated != 0;
+    if (report.status < 0)
+        complain(feed, report.status);
 }
 
-static int start_writer(struct history *history)
+static void start_writer(void *context)
 {
-    sigset_t all;
-    sigset_t before;
+    struct history_feed *feed = context;
+    const char *const arguments[] = {HISTORY_WRITER_NAME, feed->directory, NULL};
+    int ends[2] = {-1, -1};
+    bool started = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0 && spawn_self(-1, arguments, &ends[1], 1) > 0;
+    AUTO_CLOSE int ours = ends[0];
 
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int r = pthread_create(&history->writer, NULL, run_writer, history);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return -r;
-}
-
-static void history_free(struct history *history)
-{
-    scope_close(&history->disk.directory);
-    scope_close(&history->disk.newest);
-    scope_close(&history->rotations);
-    free(history);
-}
-
-int history_open(const char *directory, uint64_t max_bytes, struct history **history, struct error *error)
-{
-    struct history *fresh = calloc(1, sizeof(*fresh));
-
-    if (!fresh)
-        return error_set(error, -ENOMEM, "cannot keep the history: %m");
-    pthread_mutex_init(&fresh->lock, NULL);
-    pthread_cond_init(&fresh->changed, NULL);
-    fresh->max_bytes = max_bytes;
-    fresh->filling = &fresh->batches[0];
-    file_read(fresh->boot, sizeof(fresh->boot), "/proc/sys/kernel/random/boot_id");
-
-    int result = history_disk_open(&fresh->disk, directory);
-    fresh->rotations = eventfd(fresh->disk.last_number > 0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (result == 0)
-        result = fresh->rotations < 0 ? -errno : start_writer(fresh);
-    if (result < 0) {
-        history_free(fresh);
-        return error_set(error, result, "cannot keep the history in %s: %m; check that directory and its files",
-                         directory);
+    scope_close(&ends[1]);
+    if (!started) {
+        timer_set_in(feed->loop, &feed->restart, RESTART_MS, start_writer, feed);
+        return;
     }
-    *history = fresh;
+    loop_source_assign(feed->loop, &feed->writable, ours, EV_WRITE, on_writable, feed);
+    fd_watch_start(feed->loop, &feed->writer, fd_take(&ours), on_report, feed);
+    send_queued(feed);
+}
+
+int history_feed_open(struct history_feed *feed, struct loop *loop, const char *directory, struct error *error)
+{
+    struct history_disk disk;
+    int r = history_disk_open(&disk, directory); /* so that a directory that is of no use shows now */
+
+    history_disk_close(&disk);
+    if (r == 0 && !(feed->queue = evbuffer_new()))
+        r = -ENOMEM;
+    if (r < 0)
+        return error_set(error, r, "cannot keep the history in %s: %m; check that directory and its files", directory);
+    feed->loop = loop;
+    feed->directory = directory;
+    feed->rotated = disk.last_number > 0;
+    start_writer(feed);
     return 0;
 }
 
-void history_set_size(struct history *history, uint64_t max_bytes)
+void history_feed_append(struct history_feed *feed, const struct history_entry *entry, const char *boot_id,
+                         uint64_t max_bytes)
 {
-    pthread_mutex_lock(&history->lock);
-    history->max_bytes = max_bytes;
-    pthread_mutex_unlock(&history->lock);
-}
-
-static int enqueue(struct history *history, const char *line, size_t length)
-{
-    struct batch *batch = history->filling;
-
-    if (length > BATCH_SIZE - batch->length)
-        return -ENOBUFS;
-    memcpy(batch->bytes + batch->length, line, length);
-    batch->length += length;
-    if (!history->behind)
-        history->catch_up = time_after(CATCH_UP_MS);
-    history->behind = true;
-    return 0;
-}
-
-int history_append(struct history *history, const struct history_entry *entry)
-{
-    AUTO_FREE char *line = history_line(entry, history->boot);
-
-    if (!line)
-        return -ENOMEM;
-    pthread_mutex_lock(&history->lock);
-    int result = enqueue(history, line, strlen(line));
-    if (result == 0) {
-        result = history->result;
-        history->result = 0;
-    }
-    pthread_mutex_unlock(&history->lock);
-    pthread_cond_broadcast(&history->changed);
-    return result;
-}
-
-static void await_writer(struct history *history, struct timespec deadline)
-{
-    while (history->behind &&
-           pthread_cond_clockwait(&history->changed, &history->lock, CLOCK_MONOTONIC, &deadline) == 0)
-        continue;
-}
-
-bool history_is_catching_up(struct history *history)
-{
-    struct timespec now = time_after(0);
-
-    pthread_mutex_lock(&history->lock);
-    bool behind = history->behind;
-    struct timespec until = history->catch_up;
-    pthread_mutex_unlock(&history->lock);
-    return behind && (now.tv_sec != until.tv_sec ? now.tv_sec < until.tv_sec : now.tv_nsec < until.tv_nsec);
-}
-
-int history_rotation_fd(const struct history *history)
-{
-    return history->rotations;
-}
-
-const char *history_boot(const struct history *history)
-{
-    return history->boot;
-}
-
-void history_close(struct history *history)
-{
-    if (!history)
+    if (!feed->loop)
         return;
-    pthread_mutex_lock(&history->lock);
-    history->closing = true;
-    pthread_cond_broadcast(&history->changed);
-    await_writer(history, time_after(CLOSE_MS));
-    bool stuck = history->behind;
-    pthread_mutex_unlock(&history->lock);
-    if (stuck) {
-        pthread_detach(history->writer); /* it keeps the memory */
+
+    AUTO_FREE char *line = history_line(entry, boot_id);
+    if (evbuffer_get_length(feed->queue) > QUEUE_BYTES_MAX)
+        complain(feed, -ENOBUFS);
+    else if (!line || evbuffer_add_printf(feed->queue, "%" PRIu64 " %s", max_bytes, line) < 0)
+        complain(feed, -ENOMEM);
+    else
+        feed->has_new_lines = true;
+    send_queued(feed);
+}
+
+uint64_t history_feed_sync(struct history_feed *feed)
+{
+    if (feed->has_new_lines)
+        evbuffer_add_printf(feed->queue, "%" PRIu64 " \n", ++feed->last_ticket);
+    feed->has_new_lines = false;
+    send_queued(feed);
+    return feed->last_ticket;
+}
+
+/* The writer closes its end once it has written the last line. */
+static void await_writer(struct history_feed *feed, int socket)
+{
+    uint64_t deadline = deadline_after(CLOSE_MS);
+    char reports[256];
+
+    do {
+        send_queued(feed);
+
+        bool all_sent = evbuffer_get_length(feed->queue) == 0;
+        if (all_sent)
+            shutdown(socket, SHUT_WR);
+        poll(&(struct pollfd){.fd = socket, .events = all_sent ? POLLIN : POLLIN | POLLOUT}, 1, deadline_left(deadline));
+    } while (recv(socket, reports, sizeof(reports), MSG_DONTWAIT) != 0 && deadline_left(deadline) > 0);
+}
+
+void history_feed_close(struct history_feed *feed)
+{
+    if (!feed->loop)
         return;
-    }
-    pthread_join(history->writer, NULL);
-    history_free(history);
+    if (fd_watch_fd(&feed->writer) >= 0)
+        await_writer(feed, fd_watch_fd(&feed->writer));
+    timer_stop(&feed->restart);
+    loop_source_stop(&feed->writable);
+    fd_watch_stop(&feed->writer);
+    evbuffer_free(feed->queue);
 }

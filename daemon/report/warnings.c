@@ -1,37 +1,32 @@
-/* What an admin should know of this host, for the journal at start and for status. */
-#include "daemon/api/status.h"
-
-#include "daemon/engine/machine/directory.h"
-#include "daemon/engine/machine/drains.h"
-#include "daemon/state/device.h"
+#include "daemon/report/warnings.h"
 
 #include <string.h>
 
-static const struct policy_device *first_device_of(const struct server *server, unsigned order_index)
+static const struct policy_device *first_device_of(const struct state *state, unsigned order_index)
 {
-    const struct policy *policy = &server->policy;
+    const struct policy *policy = &state->policy;
 
     if (order_index > 0 && gpu_slot_of(policy->order[order_index - 1]) == gpu_slot_of(policy->order[order_index]))
         return NULL;
     return &policy->devices[policy->order[order_index]];
 }
 
-static bool on_the_bus(const struct server *server, const char *pci)
+static bool on_the_bus(const struct state *state, const char *pci)
 {
-    for (uint32_t i = 0; i < server->machine->gpu_count; i++)
-        if (strcmp(server->machine->gpus[i].pci, pci) == 0)
+    for (uint32_t i = 0; i < state->machine.gpu_count; i++)
+        if (strcmp(state->machine.gpus[i].pci, pci) == 0)
             return true;
     return false;
 }
 
-void warnings_list(const struct server *server, void (*say)(const char *text, void *context), void *context)
+void warnings_list(const struct state *state, void (*say)(const char *text, void *context), void *context)
 {
     char text[2 * REASON_SIZE];
     const char *pci;
 
-    for (unsigned i = 0; i < server->policy.device_count; i++) {
-        const struct policy_device *device = first_device_of(server, i);
-        if (!device || !device->facts.usable || !device_is_fenced(&server->policy, device) ||
+    for (unsigned i = 0; i < state->policy.device_count; i++) {
+        const struct policy_device *device = first_device_of(state, i);
+        if (!device || !device->facts.usable || !device_is_fenced(&state->policy, device) ||
             device_has_cleaner(device) || device->facts.clean == CLEAN_OFF)
             continue;
         TEXT_FORMAT(
@@ -44,15 +39,15 @@ void warnings_list(const struct server *server, void (*say)(const char *text, vo
                 : "so once used it passes to no other user until a reboot; Clean=best-effort allows it anyway");
         say(text, context);
     }
-    for (size_t i = 0; (pci = config_gpu_section(&server->config, i)); i++) {
+    for (size_t i = 0; (pci = config_gpu_section(&state->config, i)); i++) {
         TEXT_FORMAT(text, "the configuration has a section [GPU %s], and this host has no AMD GPU there", pci);
-        if (!on_the_bus(server, pci))
+        if (!on_the_bus(state, pci))
             say(text, context);
     }
-    for (uint32_t i = 0; i < server->machine->gpu_count; i++) {
-        const struct gpu *gpu = &server->machine->gpus[i];
+    for (uint32_t i = 0; i < state->machine.gpu_count; i++) {
+        const struct gpu *gpu = &state->machine.gpus[i];
         struct gpu_settings settings;
-        config_gpu_settings(&server->config, gpu->pci, false, &settings);
+        config_gpu_settings(&state->config, gpu->pci, false, &settings);
         TEXT_FORMAT(text, "GPU %u is not time-sliced: with amdgpu.cwsr_enable=0 a kernel cannot be paused", i);
         if (gpu->usable && settings.slicing != SLICING_OFF && !gpu->saves_waves)
             say(text, context);
@@ -63,26 +58,26 @@ void warnings_list(const struct server *server, void (*say)(const char *text, vo
         if (gpu->memory_uncapped)
             say(text, context);
     }
-    if (server->store.damaged) {
+    if (state->store.damaged) {
         TEXT_FORMAT(text,
                     "%s/state is damaged or was lost, so earlier leases and reservations may be gone: their users must "
                     "ask again. A GPU whose lease was lost is occupied until its processes leave",
-                    server->options.state_directory);
+                    state->options->state_directory);
         say(text, context);
     }
-    if (drains_failure(server)[0])
-        say(drains_failure(server), context);
-    if (server->interruption.text[0])
-        say(server->interruption.text, context);
-    for (size_t i = 0; i < server->config.names.count; i++) {
+    if (state->problems.drains.text[0])
+        say(state->problems.drains.text, context);
+    if (state->problems.tasks.text[0])
+        say(state->problems.tasks.text, context);
+    for (size_t i = 0; i < state->config.names.count; i++) {
         struct error complaint;
-        if (!config_name_complaint(&server->config.names, i, &complaint) || lookup_is_awaited(server, NULL))
+        if (!config_name_complaint(&state->config.names, i, &complaint) || state->names_lookup.awaited)
             continue;
         TEXT_FORMAT(text, "in the configuration, %s. " UNRESOLVED_NAME_EFFECT, complaint.text);
         say(text, context);
     }
-    if (server->partition_failure.text[0])
-        say(server->partition_failure.text, context);
-    if (server->refresh_failure.text[0])
-        say(server->refresh_failure.text, context);
+    if (state->problems.partition.text[0])
+        say(state->problems.partition.text, context);
+    if (state->problems.discovery.text[0])
+        say(state->problems.discovery.text, context);
 }

@@ -1,93 +1,146 @@
 #include "daemon/state/device.h"
 
-#include "daemon/api/status.h"
-#include "daemon/loop/log.h"
-#include "daemon/state/records.h"
+#include "daemon/host/gate/gate.h"
+#include "daemon/loop/wall_clock.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
-static void on_timer(evutil_socket_t fd, short what, void *argument)
+struct device *device_get(struct state *state, unsigned slot)
 {
-    struct station *station = argument;
+    assert(slot < DEVICE_SLOTS);
+    if (state->devices[slot])
+        return state->devices[slot];
 
-    (void)fd;
-    (void)what;
-    server_wake(station->server);
-    policy_device_timer(&station->server->policy, station->device);
-    server_settle(station->server);
-}
-
-struct station *station_get(struct server *server, unsigned slot)
-{
-    if (server->stations[slot])
-        return server->stations[slot];
-    struct station *station = calloc(1, sizeof(*station));
-    if (!station)
+    struct device *device = calloc(1, sizeof(*device));
+    if (!device)
         return NULL;
-    station->server = server;
-    station->device = &server->policy.devices[slot];
-    station->device->since = server->policy.now;
-    station->clean_mark = MARK_SUSPECT;
-    evtimer_assign(&station->timer, server->events, on_timer, station);
-    evtimer_assign(&station->rescan, server->events, station_on_rescan, station);
-    server->stations[slot] = station;
-    return station;
+    device->model = &state->policy.devices[slot];
+    device->gpu = &state->gpus[gpu_slot_of(slot)];
+    device->slot = slot;
+    device->exempt_opens_at_clean = EXEMPT_OPENS_UNKNOWN;
+    policy_device_added(&state->policy, device->model);
+    state->devices[slot] = device;
+    return device;
 }
 
-void station_free(struct station *station)
+void devices_free(struct state *state)
 {
-    if (!station)
-        return;
-    event_del(&station->timer);
-    event_del(&station->rescan);
-    free(station->isolation_failure);
-    free(station);
+    for (unsigned slot = 0; slot < DEVICE_SLOTS; slot++) {
+        struct device *device = state->devices[slot];
+
+        if (!device)
+            continue;
+        timer_stop(&device->work.deadline);
+        timer_stop(&device->work.rescan);
+        free(device->isolation_failure);
+        free(device);
+    }
 }
 
-void station_save(struct station *station)
+struct gpu_slot *gpu_slot_find(struct state *state, const char *pci)
 {
-    int r = record_station(station);
-
-    if (r < 0 && !station->unsaved)
-        log_message(LOG_ERR, "cannot store the state of GPU %s in %s: %s. Free some space there",
-                    station->device->facts.id, station->server->options.state_directory, strerror(-r));
-    station->unsaved = r < 0;
-    station->save_put_off = false;
-    timer_set(station->server, &station->timer, device_deadline(station->device));
-    status_changed(station->server);
+    for (unsigned i = 0; i < GPU_SLOTS; i++)
+        if (strcmp(state->gpus[i].pci, pci) == 0)
+            return &state->gpus[i];
+    return NULL;
 }
 
-uint64_t station_vram_bytes(const struct station *station)
+uint64_t gpu_slot_vram_bytes(const struct gpu_slot *gpu)
 {
-    const struct gpu *gpu = station_gpu(station)->gpu;
     uint64_t bytes = 0;
 
-    for (uint32_t i = 0; gpu && i < gpu->partition_count; i++)
-        bytes += gpu->partitions[i].vram_bytes;
+    for (uint32_t i = 0; gpu->probed && i < gpu->probed->partition_count; i++)
+        bytes += gpu->probed->partitions[i].vram_bytes;
     return bytes;
 }
 
-const struct partition *station_partition(const struct server *server, unsigned slot)
+const struct partition *device_partition(const struct device *device)
 {
-    const struct gpu *gpu = server->slots[gpu_slot_of(slot)].gpu;
-    uint32_t index = slot % PARTITIONS_PER_GPU;
+    const struct gpu *gpu = device->gpu->probed;
 
-    /* They are in order, and a gap only moves one down. */
-    for (uint32_t i = index + 1; gpu && i-- > 0;)
-        if (i < gpu->partition_count && gpu->partitions[i].index == index)
+    for (uint32_t i = 0; gpu && i < gpu->partition_count; i++)
+        if (gpu->partitions[i].index == device->slot % PARTITIONS_PER_GPU)
             return &gpu->partitions[i];
     return NULL;
 }
 
-bool station_locate(const struct server *server, unsigned slot, struct holder_search *search)
+bool device_failed_canary(const struct device *device)
 {
-    static const struct holder_filter nobody;
-    const struct gpu *gpu = server->slots[gpu_slot_of(slot)].gpu;
-    const struct partition *partition = station_partition(server, slot);
+    return device->model->facts.cleaning == CLEANING_FIRMWARE &&
+           (device->model->canary_failed || device->gpu->verification.report.result == VERIFY_FAILED);
+}
 
-    if (partition)
-        *search = (struct holder_search){server->options.root,       &server->gate,           gpu, partition, &nobody,
-                                         server->doorbell_directory, server->memory_directory};
-    return partition != NULL;
+static bool rules_allow_cleaning(const struct policy_device *model)
+{
+    return (model->facts.clean != CLEAN_OFF || model->clean_ordered) &&
+           (model->facts.clean != CLEAN_FIRMWARE || model->facts.cleaning == CLEANING_FIRMWARE);
+}
+
+bool device_needs_canary(const struct state *state, const struct device *device)
+{
+    const struct device_facts *facts = &device->model->facts;
+    const struct verification *verification = &device->gpu->verification;
+    const struct gpu *gpu = device->gpu->probed;
+
+    if (!gpu || !gpu->has_shaders || state->options->root[0] || !rules_allow_cleaning(device->model))
+        return false;
+    if (device->canary_ordered || device_failed_canary(device))
+        return true;
+    if (facts->cleaning == CLEANING_NONE)
+        return false;
+    return facts->verify == VERIFY_ALWAYS ||
+           (facts->verify == VERIFY_FIRST && (verification->report.result == VERIFY_UNTRIED || verification->stale));
+}
+
+const char *device_unverified_reason(const struct state *state, const struct device *device)
+{
+    const struct policy_device *model = device->model;
+    const struct gpu *gpu = device->gpu->probed;
+
+    if (!gpu || !gpu->usable || model->facts.mode == MODE_IGNORE)
+        return "";
+    if (!gpu->has_shaders)
+        return gpu->shaders_remark;
+    if (!rules_allow_cleaning(model))
+        return model->facts.clean == CLEAN_OFF ? "it has Clean=off" : "Clean=firmware does not use the scrub";
+    if (model->facts.verify == VERIFY_OFF)
+        return "it has Verify=off";
+    if (!device_is_fenced(&state->policy, model))
+        return "anyone may use it, so a canary runs only at a clean during which nobody has it open";
+    return "";
+}
+
+const char *device_uncleaned_reason(const struct device *device)
+{
+    const struct policy_device *model = device->model;
+
+    if (!device_has_cleaner(model))
+        return model->facts.cleaner_remark;
+    if (device_reason(model)[0])
+        return device_reason(model);
+    return device->clean_failure[0] ? device->clean_failure : "it changed meanwhile; try again";
+}
+
+void device_take_receipt(const struct state *state, struct device *device, const struct tenant *tenant)
+{
+    const struct policy_device *model = device->model;
+    const struct verification *verification = &device->gpu->verification;
+    bool wiped = !vram_holds_anothers_data(&state->policy, device->slot, tenant->id);
+    bool cleaned = device_may_clean(model) && device->cleaned_at && !device->clean_failure[0];
+    bool verified = verification->report.result == VERIFY_PASSED && !device_failed_canary(device);
+
+    device->receipt = (struct receipt){
+        .taken = true,
+        .cleaning = cleaned ? model->facts.cleaning : CLEANING_NONE,
+        .cleaning_off = model->facts.clean == CLEAN_OFF,
+        .left_at = model->left_at ? wall_time(model->left_at) : 0,
+        .cleaned_at = cleaned ? device->cleaned_at : 0,
+        .verified_at = verification->verified_at,
+        .wipe = device->gpu->last_wipe,
+        .vram_own = wiped && model->vram == DIRTY_TENANT,
+        .shortfalls = (device_is_fenced(&state->policy, model) ? 0U : SHORT_OF_FENCE) | (cleaned ? 0U : SHORT_OF_CLEAN) |
+                      (verified ? 0U : SHORT_OF_CANARY) | (wiped ? 0U : SHORT_OF_WIPE),
+    };
 }

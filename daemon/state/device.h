@@ -1,68 +1,67 @@
-/* Carries out the policy's actions on a device. */
+/* A device is what can be leased: a GPU, or one partition of a partitioned GPU. Once it has been seen or stored, it lasts
+ * as long as the daemon. */
 #pragma once
 
-#include "daemon/daemon.h"
-#include "daemon/host/holders/holders.h"
+#include "daemon/state/state.h"
 
-/* Makes it if need be; NULL when out of memory. */
-struct station *station_get(struct server *server, unsigned slot);
-void station_free(struct station *station);
-void station_save(struct station *station);
+struct engine;
 
-static inline struct station *station_of(const struct server *server, const struct policy_device *device)
-{
-    return server->stations[device_slot(&server->policy, device)];
-}
+struct device {
+    struct policy_device *model;
+    struct gpu_slot *gpu;
+    unsigned slot;
+    unsigned record; /* its number in the state file */
+    bool unsaved;
 
-static inline struct gpu_slot *station_gpu(const struct station *station)
-{
-    return &station->server->slots[gpu_slot_of(device_slot(&station->server->policy, station->device))];
-}
+    uint32_t render_minor;
+    uint64_t instance;      /* changes when the driver makes the device anew */
+    uint64_t newest_client; /* see struct holder_filter */
 
-/* Of its whole GPU. */
-uint64_t station_vram_bytes(const struct station *station);
+    /* The last clean. */
+    uint64_t exempt_opens_at_clean; /* the gate's count, or EXEMPT_OPENS_UNKNOWN */
+    uint64_t cleaned_sequence;
+    uint64_t cleaned_at;                 /* since 1970, or 0 */
+    unsigned residents;                  /* processes that had the device open meanwhile */
+    char clean_failure[REASON_SIZE / 2]; /* why it did not happen, on a device with no fence */
+    uint64_t reported_lease_id;          /* the lease after which a clean was last put in the history */
+
+    bool canary_ordered;
+    bool was_reset; /* since its last hand-over */
+    struct receipt receipt;
+    char *isolation_failure;
+
+    /* The engine's alone. */
+    struct engine *engine;
+    struct device_work {
+        struct timer deadline, rescan;
+        uint64_t rescan_delay;
+        bool scanning, scan_again;
+        bool cleaning, clean_waits;
+        bool verifying;               /* the clean under way has a canary or a probe */
+        uint64_t admitted_generation; /* the model's, when an admission last began on the device */
+    } work;
+};
+
+/* Makes the device if need be. NULL when out of memory. */
+struct device *device_get(struct state *state, unsigned slot);
+void devices_free(struct state *state);
+
+/* NULL when no GPU has had that address in this boot. "" finds a free slot. */
+struct gpu_slot *gpu_slot_find(struct state *state, const char *pci);
+uint64_t gpu_slot_vram_bytes(const struct gpu_slot *gpu);
 
 /* NULL when the driver has no such device now. */
-const struct partition *station_partition(const struct server *server, unsigned slot);
+const struct partition *device_partition(const struct device *device);
 
-/* Says where the device is, with no suspect. False when the driver has no such device now. */
-bool station_locate(const struct server *server, unsigned slot, struct holder_search *search);
+/* A canary has survived the kernel's cleaner on its GPU, and none has died on this device since. */
+bool device_failed_canary(const struct device *device);
 
-/* scan.c */
-void station_scan(struct station *station);
-void station_scan_soon(struct station *station);
-void station_on_rescan(evutil_socket_t fd, short what, void *argument);
+/* Whether the device's next clean has a canary around it. */
+bool device_needs_canary(const struct state *state, const struct device *device);
 
-/* Blocks. Waits up to `settle_ms` for what the kernel is still tearing down. */
-int holders_find_settled(const struct holder_search *search, uint64_t settle_ms, struct holders *holders,
-                         struct error *error);
-void holders_explain(const struct holders *holders, struct error *reason);
+/* Why its GPU has had no canary, as far as that is known without trying; or "". */
+const char *device_unverified_reason(const struct state *state, const struct device *device);
+const char *device_uncleaned_reason(const struct device *device);
 
-/* cleaning.c */
-struct clean_result {
-    bool cleaned;
-    uint64_t mark;
-    unsigned residents;
-    bool scrub_unsupported;
-    char clean_failure[REASON_SIZE / 2];
-};
-void station_clean(struct station *station);
-void station_clean_slice(struct station *station);
-void station_resume_cleans(const struct station *station); /* those of its GPU that have waited */
-void station_note_clean(struct station *station, const struct clean_result *result);
-const char *station_why_not_cleaned(const struct station *station);
-
-/* Blocks until a reset that spoilt that try is over, if another try is called for. */
-bool clean_is_worth_repeating(const struct station *station, const struct holder_search *search, int result, int tries);
-
-/* These block. The first only cleans, and counts no residents. */
-int clean_among_tenants(const struct station *station, const struct holder_search *search, struct error *error);
-int clean_now(const struct station *station, const struct holder_search *search, struct clean_result *result,
-              struct error *error);
-
-/* isolating.c */
-void station_isolate(struct station *station);
-
-/* Blocks. Returns 1 when it changed the value. */
-int isolate_now(const struct server *server, const struct holder_search *search, enum isolation_wish wish,
-                struct error *error);
+/* At the end of an admission. Leases that join this one, or run inside it, have the same receipt. */
+void device_take_receipt(const struct state *state, struct device *device, const struct tenant *tenant);

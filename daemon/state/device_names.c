@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 enum {
     NAME_SIZE = 48
@@ -14,13 +15,13 @@ struct span {
     unsigned first, last;
 };
 
-static bool find_span(const struct server *server, const char *pci, long partition, struct span *span)
+static bool find_span(const struct state *state, const char *pci, long partition, struct span *span)
 {
     bool found = false;
 
-    for (unsigned i = 0; i < server->policy.device_count; i++) {
-        unsigned slot = server->policy.order[i];
-        if (strcmp(server->slots[gpu_slot_of(slot)].pci, pci) != 0 ||
+    for (unsigned i = 0; i < state->policy.device_count; i++) {
+        unsigned slot = state->policy.order[i];
+        if (strcmp(state->gpus[gpu_slot_of(slot)].pci, pci) != 0 ||
             (partition >= 0 && slot % PARTITIONS_PER_GPU != partition))
             continue;
         span->first = found ? span->first : i;
@@ -38,7 +39,7 @@ static char *trim(char *text)
     return text;
 }
 
-static bool resolve_one(const struct server *server, char *name, struct span *span)
+static bool resolve_one(const struct state *state, char *name, struct span *span)
 {
     char pci[PCI_ADDRESS_SIZE];
     long partition = -1;
@@ -46,7 +47,7 @@ static bool resolve_one(const struct server *server, char *name, struct span *sp
 
     name = trim(name);
     if (pci_address_parse(name, pci) == 0)
-        return find_span(server, pci, -1, span);
+        return find_span(state, pci, -1, span);
     if (strcasecmp(name, "AMD") != 0) {
         name += strncasecmp(name, "AMD:", strlen("AMD:")) == 0 ? strlen("AMD:") : 0;
         if (!isdigit((unsigned char)name[0]))
@@ -57,10 +58,10 @@ static bool resolve_one(const struct server *server, char *name, struct span *sp
         if (name[0])
             return false;
     }
-    return index < server->machine->gpu_count && find_span(server, server->machine->gpus[index].pci, partition, span);
+    return index < state->machine.gpu_count && find_span(state, state->machine.gpus[index].pci, partition, span);
 }
 
-static bool resolve_range(const struct server *server, const char *name, struct span *span)
+static bool resolve_range(const struct state *state, const char *name, struct span *span)
 {
     char copy[NAME_SIZE];
     struct span end;
@@ -70,20 +71,20 @@ static bool resolve_range(const struct server *server, const char *name, struct 
     TEXT_FORMAT(copy, "%s", name);
     char *dash = strchr(copy, '-');
     if (!dash)
-        return resolve_one(server, copy, span);
+        return resolve_one(state, copy, span);
     *dash = '\0';
-    if (!resolve_one(server, copy, span) || !resolve_one(server, dash + 1, &end) || end.last < span->first)
+    if (!resolve_one(state, copy, span) || !resolve_one(state, dash + 1, &end) || end.last < span->first)
         return false;
     span->last = end.last;
     return true;
 }
 
-static int explain_unknown(const struct server *server, const char *name, struct error *error)
+static int explain_unknown(const struct state *state, const char *name, struct error *error)
 {
     error_set(error, -EINVAL, "there is no GPU \"%.*s\": this host has %s", NAME_SIZE, name,
-              server->machine->gpu_count ? "" : "no AMD GPU");
-    for (uint32_t i = 0; i < server->machine->gpu_count; i++) {
-        const struct gpu *gpu = &server->machine->gpus[i];
+              state->machine.gpu_count ? "" : "no AMD GPU");
+    for (uint32_t i = 0; i < state->machine.gpu_count; i++) {
+        const struct gpu *gpu = &state->machine.gpus[i];
         TEXT_APPEND(error->text, "%s%u (%s", i ? ", " : "", i, gpu->pci);
         if (gpu->partitioned && gpu->partition_count)
             TEXT_APPEND(error->text, ", %u.%u-%u.%u", i, gpu->partitions[0].index, i,
@@ -93,15 +94,15 @@ static int explain_unknown(const struct server *server, const char *name, struct
     return -EINVAL;
 }
 
-int names_resolve(const struct server *server, char *const *names, size_t count, struct device_set *devices,
+int device_names_resolve(const struct state *state, char *const *names, size_t count, struct device_set *devices,
                   struct error *error)
 {
     for (size_t i = 0; i < count; i++) {
         struct span span = {0};
-        if (!resolve_range(server, names[i], &span))
-            return explain_unknown(server, names[i], error);
+        if (!resolve_range(state, names[i], &span))
+            return explain_unknown(state, names[i], error);
         for (unsigned place = span.first; place <= span.last; place++)
-            device_set_add(devices, server->policy.order[place]);
+            device_set_add(devices, state->policy.order[place]);
     }
     return 0;
 }

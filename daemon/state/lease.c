@@ -1,290 +1,190 @@
 #include "daemon/state/lease.h"
 
+#include "common/base/hash.h"
 #include "common/base/scope.h"
-#include "daemon/api/status.h"
-#include "daemon/engine/machine/directory.h"
-#include "daemon/loop/log.h"
-#include "daemon/report/audit.h"
-#include "daemon/state/records.h"
+#include "daemon/policy/tenant_id.h"
 
-#include <fcntl.h>
-#include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 
-/* FNV-1a. Collisions can be made, so it tells apart only names that one and the same user chose. */
+enum {
+    HANDOVER_PATIENCE_MS = 15000
+};
+
 uint64_t name_hash(const char *name)
 {
-    uint64_t hash = UINT64_C(14695981039346656037);
-
-    for (; *name; name++)
-        hash = (hash ^ (unsigned char)*name) * UINT64_C(1099511628211);
-    return hash;
+    return hash_bytes(name, strlen(name));
 }
 
-static void on_timer(evutil_socket_t fd, short what, void *argument)
+uint64_t service_tenant_id(const char *unit)
 {
-    struct tenancy *tenancy = argument;
-    struct server *server = tenancy->server;
-
-    (void)fd;
-    (void)what;
-    server_wake(server);
-    policy_lease_timer(&server->policy, &tenancy->lease);
-    server_settle(server);
+    return name_hash(unit) | TENANT_SERVICE;
 }
 
-void tenancy_name(struct tenancy *tenancy)
+void lease_name_tenant(struct lease *lease)
 {
-    struct tenant *tenant = &tenancy->lease.request.tenant;
+    struct tenant *tenant = &lease->model.request.tenant;
 
-    TEXT_FORMAT(tenant->name, "%s", tenancy->account->name);
-    if (tenancy->who.owner)
-        TEXT_APPEND(tenant->name, " (uid %u)", tenancy->who.uid);
+    TEXT_FORMAT(tenant->name, "%s", lease->user->name);
+    if (lease->who.owner)
+        TEXT_APPEND(tenant->name, " (uid %u)", lease->who.uid);
 }
 
-static void book(struct tenancy *tenancy)
+static void set_tenant(const struct state *state, struct lease *lease)
 {
-    const struct credentials *who = &tenancy->who;
-    struct account *account = tenancy->account;
-    struct request *request = &tenancy->lease.request;
+    const struct credentials *who = &lease->who;
+    struct request *request = &lease->model.request;
 
-    account->leases++;
-    account->wants_groups |= who->chose_groups;
-    request->owner = account->uid;
+    lease->user->leases++;
+    lease->user->wants_groups |= who->chose_groups;
+    request->owner = lease->user->uid;
     request->contained = who->contained;
     request->tenant.id = who->uid == CONTAINED_ROOT ? 0 : who->uid;
     /* Containers of different owners run as the same few uids, so each such lease is a tenant of its own. */
     if (who->stranger || who->uid == CONTAINED_ROOT)
-        request->tenant.id |= (tenancy->server->next_lease_id << 32) & (TENANT_CONTAINER - 1);
+        request->tenant.id |= (state->next_lease_id << 32) & (TENANT_CONTAINER - 1);
     request->tenant.owner = who->owner;
-    tenancy_name(tenancy);
+    lease_name_tenant(lease);
 }
 
-struct tenancy *tenancy_new(struct server *server, enum lease_kind kind, const struct credentials *who,
-                            const char *note)
+struct lease *lease_new(struct state *state, enum lease_kind kind, const struct credentials *who, const char *note)
 {
-    struct tenancy *tenancy = calloc(1, sizeof(*tenancy));
+    struct lease *lease = calloc(1, sizeof(*lease));
+    bool has_user = !lease_kind_info(kind)->configured;
 
-    if (!tenancy)
+    if (!lease)
         return NULL;
-    tenancy->server = server;
-    tenancy->client.pidfd = tenancy->worker.pidfd = tenancy->power_keeper.pidfd = tenancy->worker_socket = -1;
-    tenancy->lease.request = (struct request){.kind = kind, .count = 1, .give_up_at = NEVER, .duration = NEVER};
-    evtimer_assign(&tenancy->timer, server->events, on_timer, tenancy);
-    evtimer_assign(&tenancy->look_timer, server->events, tenancy_on_look_timer, tenancy);
-    TAILQ_INSERT_TAIL(&server->tenancies, tenancy, link);
-    server->tenancy_count++;
+    lease->worker_socket = lease->work.timeslice_commands = -1;
+    lease->model.request = (struct request){.kind = kind, .count = 1, .give_up_at = NEVER, .duration = NEVER};
+    TAILQ_INSERT_TAIL(&state->leases, lease, link);
+    state->lease_count++;
 
     gid_t *groups = calloc(who->group_count + 1, sizeof(gid_t));
-    tenancy->who = *who;
-    tenancy->who.groups = groups;
-    tenancy->note = strdup(note ? note : "");
-    tenancy->account = kind == LEASE_SERVICE ? NULL : account_get(server, who->owner ? who->owner : who->uid);
-    if (tenancy->account)
-        book(tenancy);
-    if (!groups || !tenancy->note || (kind != LEASE_SERVICE && !tenancy->account) ||
-        getrandom(tenancy->token, sizeof(tenancy->token), 0) != sizeof(tenancy->token)) {
-        tenancy_free(tenancy);
+    lease->who = *who;
+    lease->who.groups = groups;
+    lease->note = strdup(note ? note : "");
+    lease->user = has_user ? user_get(state, who->owner ? who->owner : who->uid) : NULL;
+    if (lease->user)
+        set_tenant(state, lease);
+    if (!groups || !lease->note || (has_user && !lease->user) ||
+        getrandom(lease->token, sizeof(lease->token), 0) != sizeof(lease->token)) {
+        lease_free(state, lease);
         return NULL;
     }
-    config_copy_groups(&server->config, who, groups);
-    return tenancy;
+    config_copy_groups(&state->config, who, groups);
+    return lease;
 }
 
-void tenancy_free(struct tenancy *tenancy)
+static void stop_work(struct lease_work *work)
 {
-    struct server *server = tenancy->server;
-
-    for (struct peer *peer; (peer = LIST_FIRST(&tenancy->peers));) {
-        LIST_REMOVE(peer, tenancy_link);
-        peer->tenancy = NULL;
-    }
-    if (tenancy->to_tell)
-        TAILQ_REMOVE(&server->tenancies_to_tell, tenancy, tell_link);
-    TAILQ_REMOVE(&server->tenancies, tenancy, link);
-    server->tenancy_count--;
-    event_del(&tenancy->timer);
-    event_del(&tenancy->look_timer);
-    if (event_initialized(&tenancy->worker_report) && event_pending(&tenancy->worker_report, EV_READ, NULL)) {
-        event_del(&tenancy->worker_report);
-        close(event_get_fd(&tenancy->worker_report));
-    }
-    pacing_close(tenancy);
-    vigil_stop(&tenancy->client);
-    vigil_stop(&tenancy->worker);
-    vigil_stop(&tenancy->power_keeper);
-    scope_close(&tenancy->worker_socket);
-    if (tenancy->account) {
-        tenancy->account->leases--;
-        account_drop_if_unused(tenancy->account);
-    }
-    for (size_t i = 0; i < tenancy->notice_count; i++)
-        free(tenancy->notices[i]);
-    free(tenancy->power_failure);
-    free((void *)tenancy->who.groups);
-    free(tenancy->note);
-    free(tenancy);
+    timer_stop(&work->deadline);
+    timer_stop(&work->worker_deadline);
+    timer_stop(&work->usage_timer);
+    fd_watch_stop(&work->worker_report);
+    fd_watch_stop(&work->timeslice_reports);
+    scope_close(&work->timeslice_commands);
 }
 
-struct tenancy *tenancy_find(const struct server *server, uint64_t id)
+void lease_free(struct state *state, struct lease *lease)
 {
-    const struct policy_lease *lease;
-    struct tenancy *tenancy;
+    for (struct lease_follower *follower; (follower = LIST_FIRST(&lease->followers));) {
+        LIST_REMOVE(follower, link);
+        follower->lease = NULL;
+    }
+    if (lease->changed)
+        TAILQ_REMOVE(&state->changed_leases, lease, changed_link);
+    TAILQ_REMOVE(&state->leases, lease, link);
+    state->lease_count--;
 
-    /* It is usually granted, and those are few however long the line is. */
-    TAILQ_FOREACH(lease, &server->policy.granted, link)
-        if (lease->id == id)
-            return tenancy_of(lease);
-    TAILQ_FOREACH(tenancy, &server->tenancies, link)
-        if (tenancy->lease.id == id)
-            return tenancy;
+    stop_work(&lease->work);
+    pid_watch_stop(&lease->client);
+    pid_watch_stop(&lease->worker);
+    pid_watch_stop(&lease->power_keeper);
+    scope_close(&lease->worker_socket);
+    if (lease->user) {
+        lease->user->leases--;
+        user_drop_if_unused(lease->user);
+    }
+    for (size_t i = 0; i < lease->notice_count; i++)
+        free(lease->notices[i]);
+    free(lease->power_failure);
+    free((void *)lease->who.groups);
+    free(lease->note);
+    free(lease);
+}
+
+void leases_free(struct state *state)
+{
+    while (!TAILQ_EMPTY(&state->leases))
+        lease_free(state, TAILQ_FIRST(&state->leases));
+}
+
+struct lease *lease_find(const struct state *state, uint64_t id)
+{
+    const struct policy_lease *model;
+    struct lease *lease;
+
+    /* The lease is usually a granted one, and those are few however long the waitlist is. */
+    TAILQ_FOREACH(model, &state->policy.granted, link)
+        if (model->id == id)
+            return lease_of(model);
+    TAILQ_FOREACH(lease, &state->leases, link)
+        if (lease->model.id == id)
+            return lease;
     return NULL;
 }
 
-void tenancy_set_limits(struct tenancy *tenancy)
+/* Gives the credentials whose sections of the configuration limit the lease, and returns the doubts about them. */
+static unsigned limited_as(const struct state *state, const struct lease *lease, struct credentials *who)
 {
-    const struct server *server = tenancy->server;
-    struct request *request = &tenancy->lease.request;
-    struct credentials limited_as;
-    unsigned doubts = lookup_limited_as(tenancy, &limited_as);
-    struct user_limits limits = config_user_limits(&server->config, &limited_as, doubts);
+    const struct user *user = lease->user;
+    unsigned doubts = 0;
 
-    request->limits_unsure = doubts || config_names_have(&server->config.names, NAME_UNASKED);
-    /* A scheduler has limits of its own. */
-    request->max_devices = request->kind == LEASE_BATCH ? UINT32_MAX : limits.max_gpus;
-    request->max_duration = request->kind == LEASE_BATCH ? NEVER : limits.max_duration_ms;
+    *who = lease->who;
+    if (!user || user->uid == 0 || user->uid == CONTAINED_ROOT)
+        return 0;
+    who->uid = user->uid;
+    if (who->chose_groups && config_limits_groups(&state->config)) {
+        who->groups = user->groups;
+        who->group_count = user->group_count;
+        doubts = user->group_count ? 0 : DOUBT_GROUPS;
+    }
+    if (config_names_are_resolved(&state->config.names) || user->checked_generation == state->config_generation)
+        return doubts;
+    if (!user->local)
+        return doubts | DOUBT_USER | DOUBT_GROUP_NAMES;
+    return local_groups_include(who->groups, who->group_count) ? doubts : doubts | DOUBT_GROUP_NAMES;
+}
+
+void lease_set_limits(const struct state *state, struct lease *lease)
+{
+    struct request *request = &lease->model.request;
+    struct credentials limited;
+    unsigned doubts = limited_as(state, lease, &limited);
+    struct user_limits limits = config_user_limits(&state->config, &limited, doubts);
+    const struct credentials *who = lease->who.stranger ? &(struct credentials){.uid = CONTAINED_ROOT} : &lease->who;
+
+    request->limits_unsure = doubts || config_names_have(&state->config.names, NAME_UNASKED);
+    request->max_devices = lease_kind_of(lease)->limited ? limits.max_gpus : UINT32_MAX;
+    request->max_duration = lease_kind_of(lease)->limited ? limits.max_duration_ms : NEVER;
     request->weight = limits.weight;
     request->allowed_gpus = 0;
-    const struct credentials *who =
-        tenancy->who.stranger ? &(struct credentials){.uid = CONTAINED_ROOT} : &tenancy->who;
     for (unsigned slot = 0; slot < GPU_SLOTS; slot++)
-        if (server->slots[slot].pci[0] && config_allows_gpu(&server->config, who, server->slots[slot].pci))
+        if (state->gpus[slot].pci[0] && config_allows_gpu(&state->config, who, state->gpus[slot].pci))
             request->allowed_gpus |= UINT64_C(1) << slot;
 }
 
-bool tenancy_submit(struct tenancy *tenancy, struct refusal *refusal)
+void lease_set_wait(const struct state *state, struct lease *lease, uint64_t wait_ms)
 {
-    struct server *server = tenancy->server;
-
-    tenancy->lease.id = server->next_lease_id++;
-    if (policy_request(&server->policy, &tenancy->lease, refusal)) {
-        if (tenancy->client.pidfd < 0)
-            tenancy_watch_client(tenancy);
-        if (tenancy->account &&
-            (tenancy->lease.request.kind == LEASE_BATCH || tenancy->lease.request.kind == LEASE_LOGIN))
-            lookup_account(tenancy->account); /* root has asked in their place */
-        return true;
-    }
-    audit_refusal(tenancy, refusal);
-    tenancy_free(tenancy);
-    return false;
+    lease->model.request.impatient = wait_ms == 0;
+    lease->model.request.give_up_at = time_after(state->policy.now, wait_ms ? wait_ms : HANDOVER_PATIENCE_MS);
 }
 
-void tenancy_save(struct tenancy *tenancy)
+void lease_changed(struct state *state, struct lease *lease)
 {
-    struct server *server = tenancy->server;
-    struct policy_lease *lease = &tenancy->lease;
-    int r = lease->state == LEASE_GONE ? 0 : record_tenancy(tenancy);
-
-    if (r < 0 && !tenancy->unsaved)
-        log_message(LOG_ERR, "cannot store lease %" PRIu64 " in %s: %s. Free some space there", lease->id,
-                    server->options.state_directory, strerror(-r));
-    tenancy->unsaved = r < 0;
-    timer_set(server, &tenancy->timer, lease_deadline(&server->policy, lease));
-    tenancy_changed(tenancy);
-    status_changed(server);
-}
-
-static void vigil_take(struct vigil *vigil, int pidfd, struct event_base *events, event_callback_fn on_exit,
-                       void *argument)
-{
-    vigil->pidfd = pidfd;
-    event_assign(&vigil->exited, events, pidfd < 0 ? -1 : pidfd, EV_READ, on_exit, argument);
-    if (pidfd < 0)
-        event_active(&vigil->exited, EV_READ, 0);
-    else
-        event_add(&vigil->exited, NULL);
-}
-
-void vigil_start(struct vigil *vigil, struct event_base *events, event_callback_fn on_exit, void *argument)
-{
-    struct pidref pidref = vigil->pidref;
-
-    vigil_stop(vigil);
-    if (!pidref.pid)
+    if (lease->changed || LIST_EMPTY(&lease->followers))
         return;
-    vigil->pidref = pidref;
-    vigil_take(vigil, pidref_open_quickly(&pidref), events, on_exit, argument);
-}
-
-void vigil_stop(struct vigil *vigil)
-{
-    if (event_initialized(&vigil->exited))
-        event_del(&vigil->exited);
-    scope_close(&vigil->pidfd);
-    vigil->pidref = (struct pidref){0};
-}
-
-bool vigil_is_over(const struct vigil *vigil)
-{
-    return vigil->pidref.pid && (vigil->pidfd < 0 || process_wait(vigil->pidfd, 0));
-}
-
-/* A worker leaves when the daemon dies with the client's end of its socket. */
-static bool replace_worker(struct tenancy *tenancy)
-{
-    if (!tenancy->socket_lost)
-        return false;
-    tenancy->socket_lost = false;
-    return policy_reopen(&tenancy->server->policy, &tenancy->lease);
-}
-
-static void on_process_exit(evutil_socket_t fd, short what, void *argument)
-{
-    struct tenancy *tenancy = argument;
-    struct server *server = tenancy->server;
-
-    (void)fd;
-    (void)what;
-    server_wake(server);
-    /* A worker also leaves when its client does. */
-    if (vigil_is_over(&tenancy->client))
-        policy_end(&server->policy, &tenancy->lease, END_EXITED, "its process exited");
-    else if (!replace_worker(tenancy))
-        policy_end(&server->policy, &tenancy->lease, END_WORKER_LOST, "its worker process ended");
-    server_settle(server);
-}
-
-void tenancy_watch_client(struct tenancy *tenancy)
-{
-    vigil_start(&tenancy->client, tenancy->server->events, on_process_exit, tenancy);
-}
-
-bool tenancy_watch_peer(struct tenancy *tenancy, const struct peer *peer)
-{
-    if (pidref_make(peer->pid, peer->pidfd, &tenancy->client.pidref) < 0)
-        return false;
-    vigil_take(&tenancy->client, fcntl(peer->pidfd, F_DUPFD_CLOEXEC, 0), tenancy->server->events, on_process_exit,
-               tenancy);
-    return true;
-}
-
-void tenancy_watch_worker(struct tenancy *tenancy)
-{
-    vigil_start(&tenancy->worker, tenancy->server->events, on_process_exit, tenancy);
-}
-
-struct holder_filter holder_filter_of(const struct tenant *tenant, uint64_t newest_client)
-{
-    struct holder_filter filter = {.newest_client = newest_client};
-
-    if (tenant->id & TENANT_SERVICE) {
-        TEXT_FORMAT(filter.unit, "%s", tenant->name);
-        return filter;
-    }
-    filter.by_uid = true;
-    filter.uid = tenant_uid(tenant);
-    TEXT_FORMAT(filter.unit, "user-%u.slice", filter.uid);
-    return filter;
+    lease->changed = true;
+    TAILQ_INSERT_TAIL(&state->changed_leases, lease, changed_link);
 }

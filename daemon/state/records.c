@@ -1,24 +1,21 @@
 #include "daemon/state/records.h"
 
-#include "daemon/providers/login.h"
-#include "daemon/report/describe.h"
-#include "daemon/state/device.h"
-#include "daemon/state/lease.h"
+#include "daemon/store/protobuf.h"
 #include "daemon/store/state.pb-c.h"
 
 #include <errno.h>
 
-static int write_record(struct server *server, unsigned *number, Stored__Record *record)
+static int write_record(struct state *state, unsigned *number, Stored__Record *record)
 {
     uint8_t payload[STORE_PAYLOAD_MAX];
 
-    record->next_lease_id = server->next_lease_id;
+    record->next_lease_id = state->next_lease_id;
     record->has_boottime = record->boottime = true;
-    record->has_log_position = server->log_position != 0;
-    record->log_position = server->log_position;
+    record->has_log_position = state->log_position != 0;
+    record->log_position = state->log_position;
     if (stored__record__get_packed_size(record) > sizeof(payload))
         return -EMSGSIZE;
-    return store_write(&server->store, number, payload, stored__record__pack(record, payload));
+    return store_write(&state->store, number, payload, stored__record__pack(record, payload));
 }
 
 static Stored__Anchor stored_pidref(const struct pidref *pidref)
@@ -30,25 +27,25 @@ static Stored__Anchor stored_pidref(const struct pidref *pidref)
     return stored;
 }
 
-static Stored__Proof stored_proof(struct proof *proof)
+static Stored__Proof stored_verification(struct verification *verification)
 {
     Stored__Proof stored = STORED__PROOF__INIT;
 
-    stored.subject = proof->subject;
-    stored.verdict = proof->finding.verdict;
-    stored.detail = proof->finding.detail;
-    stored.runs = proof->runs;
-    stored.control_lds = proof->finding.control.lds;
-    stored.control_vectors = proof->finding.control.vectors;
-    stored.control_scalars = proof->finding.control.scalars;
+    stored.subject = verification->subject;
+    stored.verdict = verification->report.result;
+    stored.detail = verification->report.detail;
+    stored.runs = verification->runs;
+    stored.control_lds = verification->report.control.lds;
+    stored.control_vectors = verification->report.control.vectors;
+    stored.control_scalars = verification->report.control.scalars;
     WIRE_SET(&stored, canary_version, CANARY_VERSION);
-    WIRE_SET(&stored, control_vram, proof->finding.marks_control.vram);
-    WIRE_SET(&stored, control_gds, proof->finding.marks_control.gds);
-    WIRE_SET(&stored, verified_at, proof->verified_at);
-    WIRE_SET(&stored, stale, proof->stale);
-    WIRE_SET(&stored, switch_cleans, proof->switch_cleans);
-    WIRE_SET(&stored, allocation, proof->allocation);
-    WIRE_SET(&stored, handles, proof->handles);
+    WIRE_SET(&stored, control_vram, verification->report.marks_control.vram);
+    WIRE_SET(&stored, control_gds, verification->report.marks_control.gds);
+    WIRE_SET(&stored, verified_at, verification->verified_at);
+    WIRE_SET(&stored, stale, verification->stale);
+    WIRE_SET(&stored, switch_cleans, verification->switch_cleans);
+    WIRE_SET(&stored, allocation, verification->allocation);
+    WIRE_SET(&stored, handles, verification->handles);
     return stored;
 }
 
@@ -82,61 +79,60 @@ static Stored__Receipt stored_receipt(const struct receipt *receipt, Stored__Wip
     return stored;
 }
 
-int record_station(struct station *station)
+int record_device(struct state *state, struct device *device)
 {
-    struct server *server = station->server;
-    struct policy_device *device = station->device;
-    unsigned slot = device_slot(&server->policy, device);
-    struct gpu_slot *gpu = &server->slots[gpu_slot_of(slot)];
+    struct policy_device *model = device->model;
+    unsigned slot = device_slot(&state->policy, model);
+    struct gpu_slot *gpu = &state->gpus[gpu_slot_of(slot)];
     Stored__Record record = STORED__RECORD__INIT;
     Stored__Unit stored = STORED__UNIT__INIT;
-    Stored__Proof proof = stored_proof(&gpu->proof);
+    Stored__Proof verification = stored_verification(&gpu->verification);
     Stored__Wipe last_wipe = stored_wipe(&gpu->last_wipe);
-    Stored__Wipe receipt_wipe = stored_wipe(&station->receipt.wipe);
-    Stored__Receipt receipt = stored_receipt(&station->receipt, &receipt_wipe);
+    Stored__Wipe receipt_wipe = stored_wipe(&device->receipt.wipe);
+    Stored__Receipt receipt = stored_receipt(&device->receipt, &receipt_wipe);
 
     stored.slot = slot;
     stored.pci = gpu->pci;
-    stored.instance = station->instance;
+    stored.instance = device->instance;
     stored.seen_usable = gpu->seen_usable;
     stored.display = gpu->display;
-    stored.step = device->step;
-    stored.since = device->since;
-    stored.reason = device->reason;
+    stored.step = model->step;
+    stored.since = model->since;
+    stored.reason = model->reason;
     /* The next daemon may fence it. */
-    stored.residue = device_is_fenced(&server->policy, device) ? device->dirty_state : DIRTY_UNKNOWN;
-    stored.last_tenant = device->last_tenant.id;
-    stored.has_last_tenant_owner = device->last_tenant.owner != 0;
-    stored.last_tenant_owner = device->last_tenant.owner;
-    stored.last_tenant_name = device->last_tenant.name;
-    stored.last_lease = device->last_lease_id;
-    stored.departing = device->awaiting_release;
-    stored.drained = device->drained;
-    stored.drain_reason = device->drain_reason;
-    stored.isolation_by_hand = device->isolation_by_hand;
+    stored.residue = device_is_fenced(&state->policy, model) ? model->dirty_state : DIRTY_UNKNOWN;
+    stored.last_tenant = model->last_tenant.id;
+    stored.has_last_tenant_owner = model->last_tenant.owner != 0;
+    stored.last_tenant_owner = model->last_tenant.owner;
+    stored.last_tenant_name = model->last_tenant.name;
+    stored.last_lease = model->last_lease_id;
+    stored.departing = model->awaiting_release;
+    stored.drained = model->drained;
+    stored.drain_reason = model->drain_reason;
+    stored.isolation_by_hand = model->isolation_by_hand;
     /* Ahead of the deed, or the next daemon would take it for an admin's and leave it on. */
     stored.isolated_by_us =
-        device->isolated_by_us || (!device->isolated && device_isolation_wish(&server->policy, device) == WISH_ON);
-    stored.clean_mark = station->clean_mark;
-    stored.newest_client = station->newest_client;
-    stored.reported_lease = station->reported_lease_id;
+        model->isolated_by_us || (!model->isolated && device_isolation_wish(&state->policy, model) == WISH_ON);
+    stored.clean_mark = device->exempt_opens_at_clean;
+    stored.newest_client = device->newest_client;
+    stored.reported_lease = device->reported_lease_id;
     stored.has_before_scrub = stored.has_doubted = true;
-    stored.before_scrub = device->before_scrub;
-    stored.doubted = station->device->canary_failed;
-    stored.has_used_natively = stored.used_natively = device->used_natively;
-    stored.has_tenants_mixed = stored.tenants_mixed = device->tenants_mixed;
-    stored.has_slicing = device->slices.rule != SLICING_OFF;
-    stored.slicing = device->slices.rule;
-    stored.proof = &proof;
-    WIRE_SET(&stored, vram, device_is_fenced(&server->policy, device) ? device->vram : DIRTY_UNKNOWN);
-    WIRE_SET(&stored, left_at, device->left_at);
-    WIRE_SET(&stored, cleaned_at, station->cleaned_at);
-    WIRE_SET(&stored, wipe_mark, gpu->wipe_mark);
-    stored.has_was_reset = stored.was_reset = station->was_reset;
+    stored.before_scrub = model->before_scrub;
+    stored.doubted = device->model->canary_failed;
+    stored.has_used_natively = stored.used_natively = model->used_natively;
+    stored.has_tenants_mixed = stored.tenants_mixed = model->tenants_mixed;
+    stored.has_slicing = model->slices.rule != SLICING_OFF;
+    stored.slicing = model->slices.rule;
+    stored.proof = &verification;
+    WIRE_SET(&stored, vram, device_is_fenced(&state->policy, model) ? model->vram : DIRTY_UNKNOWN);
+    WIRE_SET(&stored, left_at, model->left_at);
+    WIRE_SET(&stored, cleaned_at, device->cleaned_at);
+    WIRE_SET(&stored, wipe_mark, gpu->exempt_opens_at_wipe);
+    stored.has_was_reset = stored.was_reset = device->was_reset;
     stored.wipe = gpu->last_wipe.ended_at ? &last_wipe : NULL;
-    stored.receipt = station->receipt.taken ? &receipt : NULL;
+    stored.receipt = device->receipt.taken ? &receipt : NULL;
     record.unit = &stored;
-    return write_record(server, &station->record, &record);
+    return write_record(state, &device->record, &record);
 }
 
 static void store_request(struct request *request, Stored__Lease *stored)
@@ -175,58 +171,58 @@ static void store_lease(struct policy_lease *lease, Stored__Lease *stored)
     stored->has_power_lapsed = stored->power_lapsed = lease->power_lapsed || lease->relocking;
 }
 
-int record_tenancy(struct tenancy *tenancy)
+int record_lease(struct state *state, struct lease *lease)
 {
     Stored__Record record = STORED__RECORD__INIT;
     Stored__Lease stored = STORED__LEASE__INIT;
-    Stored__Anchor client = stored_pidref(&tenancy->client.pidref);
-    Stored__Anchor worker = stored_pidref(&tenancy->worker.pidref);
-    Stored__Anchor keeper = stored_pidref(&tenancy->power_keeper.pidref);
+    Stored__Anchor client = stored_pidref(&lease->client.pidref);
+    Stored__Anchor worker = stored_pidref(&lease->worker.pidref);
+    Stored__Anchor keeper = stored_pidref(&lease->power_keeper.pidref);
 
-    store_lease(&tenancy->lease, &stored);
-    stored.uid = tenancy->who.uid;
-    stored.has_owner = tenancy->who.owner != 0;
-    stored.owner = tenancy->who.owner;
-    stored.has_chose_groups = stored.chose_groups = tenancy->who.chose_groups;
-    stored.has_contained = stored.contained = tenancy->who.contained;
-    stored.has_stranger = stored.stranger = tenancy->who.stranger;
-    stored.n_groups = tenancy->who.group_count < GROUPS_KEPT ? tenancy->who.group_count : GROUPS_KEPT;
-    stored.groups = (uint32_t *)tenancy->who.groups;
-    stored.token = (ProtobufCBinaryData){sizeof(tenancy->token), tenancy->token};
-    stored.note = tenancy->note;
-    stored.began_at = tenancy->began_at;
-    stored.cgroup = tenancy->cgroup_id;
-    stored.has_key = tenancy->key != 0;
-    stored.key = tenancy->key;
-    stored.has_joined_others = stored.joined_others = tenancy->joined_others;
+    store_lease(&lease->model, &stored);
+    stored.uid = lease->who.uid;
+    stored.has_owner = lease->who.owner != 0;
+    stored.owner = lease->who.owner;
+    stored.has_chose_groups = stored.chose_groups = lease->who.chose_groups;
+    stored.has_contained = stored.contained = lease->who.contained;
+    stored.has_stranger = stored.stranger = lease->who.stranger;
+    stored.n_groups = lease->who.group_count < GROUPS_KEPT ? lease->who.group_count : GROUPS_KEPT;
+    stored.groups = (uint32_t *)lease->who.groups;
+    stored.token = (ProtobufCBinaryData){sizeof(lease->token), lease->token};
+    stored.note = lease->note;
+    stored.began_at = lease->began_at;
+    stored.cgroup = lease->cgroup_id;
+    stored.has_key = lease->key != 0;
+    stored.key = lease->key;
+    stored.has_joined_others = stored.joined_others = lease->joined_others;
     stored.anchor = &client;
     stored.worker = &worker;
-    stored.has_socket_unsent = stored.socket_unsent = tenancy->worker_socket >= 0 || tenancy->socket_lost;
+    stored.has_socket_unsent = stored.socket_unsent = lease->worker_socket >= 0 || lease->socket_lost;
     stored.power_keeper = &keeper;
-    stored.power_level = tenancy->power.level;
-    stored.power_applied = tenancy->power.applied;
-    stored.kernel_lock = tenancy->power.kernel_lock;
+    stored.power_level = lease->power.level;
+    stored.power_applied = lease->power.applied;
+    stored.kernel_lock = lease->power.kernel_lock;
     record.lease = &stored;
-    return write_record(tenancy->server, &tenancy->record, &record);
+    return write_record(state, &lease->record, &record);
 }
 
-int record_session(struct server *server, struct session *session)
+int record_login(struct state *state, struct login *login)
 {
     Stored__Record record = STORED__RECORD__INIT;
     Stored__Session stored = STORED__SESSION__INIT;
-    Stored__Anchor pidref = stored_pidref(&session->leader.pidref);
+    Stored__Anchor leader = stored_pidref(&login->leader.pidref);
 
-    stored.uid = session->uid;
-    stored.anchor = &pidref;
+    stored.uid = login->uid;
+    stored.anchor = &leader;
     record.session = &stored;
-    return write_record(server, &session->record, &record);
+    return write_record(state, &login->record, &record);
 }
 
-void record_drop(struct server *server, unsigned *record)
+void record_drop(struct state *state, unsigned *record)
 {
     Stored__Record spare = STORED__RECORD__INIT;
 
-    if (*record && write_record(server, record, &spare) == 0)
-        store_recycle(&server->store, *record);
+    if (*record && write_record(state, record, &spare) == 0)
+        store_recycle(&state->store, *record);
     *record = 0;
 }

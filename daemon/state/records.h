@@ -1,22 +1,12 @@
-/* What is stored of devices, leases and sessions, so that they outlive the daemon. */
+/* Writes devices, leases and logins to the state file, so that they outlive the daemon. Each has one record, which it
+ * gets at its first write. These return a negative errno when the file system is full. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "daemon/state/device.h"
+#include "daemon/state/lease.h"
+#include "daemon/state/login.h"
 
-struct station;
-struct tenancy;
-struct session;
-
-int record_station(struct station *station);
-int record_tenancy(struct tenancy *tenancy);
-int record_session(struct server *server, struct session *session);
-void record_drop(struct server *server, unsigned *record);
-
-/* records_load.c. Fills in slots, stations, tenancies and sessions; the policy has not heard of them yet. */
-int records_load(struct server *server, struct error *error);
-
-/* Once the devices are listed: gives the policy its leases back, and the gate exactly their rights. */
-int records_resume(struct server *server, struct error *error);
-
-/* Before the leases are resumed: some of the state, or all, is gone. */
-void records_note_loss(struct server *server);
+int record_device(struct state *state, struct device *device);
+int record_lease(struct state *state, struct lease *lease);
+int record_login(struct state *state, struct login *login);
+void record_drop(struct state *state, unsigned *record);

@@ -1,69 +1,73 @@
 #include "daemon/state/user.h"
 
-#include "common/base/scope.h"
+#include <stdlib.h>
 
-struct account *account_get(struct server *server, uid_t uid)
+struct user *user_get(struct state *state, uid_t uid)
 {
-    struct account *account;
+    struct user *user;
 
-    LIST_FOREACH(account, &server->accounts[uid % ACCOUNT_BUCKETS], link)
-        if (account->uid == uid)
-            return account;
-    account = calloc(1, sizeof(*account));
-    if (!account)
+    LIST_FOREACH(user, &state->users[uid % USER_BUCKETS], link)
+        if (user->uid == uid)
+            return user;
+    user = calloc(1, sizeof(*user));
+    if (!user)
         return NULL;
-    account->server = server;
-    account->uid = uid;
-    TAILQ_INIT(&account->asking);
+    user->uid = uid;
     if (uid == CONTAINED_ROOT)
-        TEXT_FORMAT(account->name, "root in a container");
-    else if (!(account->local = local_user_name(uid, account->name)))
-        TEXT_FORMAT(account->name, "uid %u", uid);
-    LIST_INSERT_HEAD(&server->accounts[uid % ACCOUNT_BUCKETS], account, link);
-    return account;
+        TEXT_FORMAT(user->name, "root in a container");
+    else if (!(user->local = local_user_name(uid, user->name)))
+        TEXT_FORMAT(user->name, "uid %u", uid);
+    LIST_INSERT_HEAD(&state->users[uid % USER_BUCKETS], user, link);
+    return user;
 }
 
-void account_suggest_name(struct account *account, const char *name)
+void user_suggest_name(struct user *user, const char *name)
 {
-    if (name && name[0] && !account->local && !account->found && !account->is_range)
-        TEXT_FORMAT(account->name, "%s", name);
+    if (name && name[0] && !user->local && !user->found && !user->is_range)
+        TEXT_FORMAT(user->name, "%s", name);
 }
 
-static bool is_used(const struct account *account)
+static bool is_used(const struct user *user)
 {
-    return account->connections || account->leases || account->helpers || account->lookup.under_way;
+    return user->clients || user->leases || user->tasks || user->lookup.under_way;
 }
 
-static void account_free(struct account *account)
+static void user_free(struct user *user)
 {
-    LIST_REMOVE(account, link);
-    free(account->groups);
-    free(account);
+    LIST_REMOVE(user, link);
+    timer_stop(&user->lookup.patience);
+    free(user->groups);
+    free(user);
 }
 
-void account_drop_if_unused(struct account *account)
+void user_drop_if_unused(struct user *user)
 {
-    if (!is_used(account) && !account->lookup.ended_at && !account->is_range)
-        account_free(account);
+    if (!is_used(user) && !user->lookup.ended_at && !user->is_range)
+        user_free(user);
 }
 
-static void drop_accounts(struct server *server, bool all)
+static void drop_users(struct state *state, bool all)
 {
-    for (size_t i = 0; i < ACCOUNT_BUCKETS; i++) {
-        for (struct account *account = LIST_FIRST(&server->accounts[i]), *next; account; account = next) {
-            next = LIST_NEXT(account, link);
-            if (all || !is_used(account))
-                account_free(account);
+    for (size_t i = 0; i < USER_BUCKETS; i++) {
+        for (struct user *user = LIST_FIRST(&state->users[i]), *next; user; user = next) {
+            next = LIST_NEXT(user, link);
+            if (all || !is_used(user))
+                user_free(user);
         }
     }
 }
 
-void accounts_drop_unused(struct server *server)
+void users_drop_unused(struct state *state)
 {
-    drop_accounts(server, false);
+    drop_users(state, false);
 }
 
-void accounts_free(struct server *server)
+void users_free(struct state *state)
 {
-    drop_accounts(server, true);
+    drop_users(state, true);
+}
+
+bool user_awaits_lookup(const struct state *state, const struct user *user)
+{
+    return user->uid != 0 && (user->lookup.awaited || state->names_lookup.awaited);
 }

@@ -1,39 +1,40 @@
-/* What each user has of the daemon. Their subordinate uids have no accounts, and use this one. */
+/* A user as the daemon knows them: a name, and what the directory service has said. A user's subordinate uids have no
+ * object of their own, and count as the user. */
 #pragma once
 
 #include "common/base/users.h"
-#include "daemon/daemon.h"
+#include "daemon/state/state.h"
 
-struct account {
-    struct server *server;
+struct user {
     uid_t uid;
     char name[USER_NAME_SIZE];
     bool local; /* in /etc/passwd */
 
-    /* See lookup.h. An account that has been asked about is kept for the answer's sake. */
-    struct asking lookup;
+    /* A user who has been asked about is kept for the answer's sake. */
+    struct lookup lookup;
     bool found, wants_groups;
     gid_t *groups;
     size_t group_count;
-    uint64_t checked_generation; /* in which no unresolved name is theirs */
-    bool is_range;               /* it stands for subordinate uids, and has their owner's name */
+    uint64_t checked_generation; /* of a configuration in which no unresolved name is theirs */
+
+    /* It stands for a range of subordinate uids and has their owner's name, until the directory gives the owner's uid. */
+    bool is_range;
     uid_t range_owner;
 
-    unsigned connections;
-    unsigned leases;
-    unsigned helpers; /* that its requests have started */
-    size_t unread_bytes;
-    TAILQ_HEAD(, peer) asking;
-    TAILQ_ENTRY(account) turn_link;
-    LIST_ENTRY(account) link;
+    unsigned clients, leases;
+    unsigned tasks; /* that the user's requests have started */
+    LIST_ENTRY(user) link;
 };
 
-/* NULL when out of memory. After lowering a count, or raising none, call account_drop_if_unused. */
-struct account *account_get(struct server *server, uid_t uid);
-void account_drop_if_unused(struct account *account);
+/* Makes the user if need be; NULL when out of memory. After lowering a count, or raising none, call user_drop_if_unused. */
+struct user *user_get(struct state *state, uid_t uid);
+void user_drop_if_unused(struct user *user);
 
-/* For a user on whose behalf root asks, until the directory answers. `name` may be NULL. */
-void account_suggest_name(struct account *account, const char *name);
+/* For a user in whose name root asks, until the directory answers. `name` may be NULL. */
+void user_suggest_name(struct user *user, const char *name);
 
-void accounts_drop_unused(struct server *server); /* with their answers */
-void accounts_free(struct server *server);
+/* An answer about the user, or about the configuration's names, is expected in a moment. Root waits for neither. */
+bool user_awaits_lookup(const struct state *state, const struct user *user);
+
+void users_drop_unused(struct state *state); /* with their answers */
+void users_free(struct state *state);

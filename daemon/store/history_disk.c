@@ -76,3 +76,9 @@ int history_disk_append(struct history_disk *disk, const char *line, size_t leng
         r = write_all(disk->newest, "\n", 1); /* ends a torn line */
     return r < 0 ? r : write_all(disk->newest, line, length);
 }
+
+void history_disk_close(struct history_disk *disk)
+{
+    scope_close(&disk->directory);
+    scope_close(&disk->newest);
+}

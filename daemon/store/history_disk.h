@@ -1,5 +1,4 @@
-/* The file that takes the history's new records. All of this may wait for the disk; only opening allocates or takes a
- * lock of libc's. */
+/* The file that takes the history's new records. All of this may wait for the disk. */
 #pragma once
 
 #include <stddef.h>
@@ -14,8 +13,9 @@ struct history_disk {
 /* When a file is full, in a history of that size. */
 uint64_t history_file_bytes(uint64_t max_bytes);
 
-/* What it opened is the caller's to close, also after a failure. */
+/* Close it also after a failure. */
 int history_disk_open(struct history_disk *disk, const char *directory);
+void history_disk_close(struct history_disk *disk);
 
 /* Moves on to a fresh file first where the line would not fit. */
 int history_disk_append(struct history_disk *disk, const char *line, size_t length, uint64_t max_bytes);

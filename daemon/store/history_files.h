@@ -12,7 +12,6 @@ struct history_name {
     char text[40];
 };
 
-/* These two neither allocate nor take a lock of libc's. */
 struct history_name history_file_name(uint64_t number);
 struct history_name history_digest_name(uint64_t number);
 

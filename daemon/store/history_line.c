@@ -1,5 +1,6 @@
 #include "daemon/store/history_line.h"
 
+#include "common/base/escape.h"
 #include "proto/history_record.h"
 
 #include <inttypes.h>
@@ -10,34 +11,20 @@ enum {
     REPLACEMENT_CHARACTER = 0xfffd,
 };
 
-/* Reads one UTF-8 character; a stray byte gives the replacement character. */
-static uint32_t next_character(const unsigned char **text)
+/* A stray byte gives the replacement character. */
+static uint32_t next_character(const char **text)
 {
-    static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
-    unsigned lead = *(*text)++;
+    uint32_t character;
 
-    if (lead < 0x80)
-        return lead;
-    if (lead < 0xc0 || lead > 0xf4)
-        return REPLACEMENT_CHARACTER;
-    unsigned more = lead < 0xe0 ? 1 : lead < 0xf0 ? 2 : 3;
-    uint32_t character = lead & (0x3fU >> more);
-    for (unsigned i = 0; i < more; i++) {
-        if (((*text)[i] & 0xc0) != 0x80)
-            return REPLACEMENT_CHARACTER;
-        character = character << 6 | ((*text)[i] & 0x3fU);
-    }
-    if (character < least[more] || character > 0x10ffff || (character >= 0xd800 && character < 0xe000))
-        return REPLACEMENT_CHARACTER;
-    *text += more;
-    return character;
+    *text += text_decode(*text, &character);
+    return character == TEXT_INVALID ? REPLACEMENT_CHARACTER : character;
 }
 
 /* In printable ASCII alone, so that the file is safe to show on a terminal. */
 static void put_string(FILE *out, const char *text)
 {
     putc_unlocked('"', out);
-    for (const unsigned char *next = (const unsigned char *)text; *next;) {
+    for (const char *next = text; *next;) {
         uint32_t character = next_character(&next);
 
         if (character == '"' || character == '\\')

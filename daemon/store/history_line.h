@@ -1,6 +1,42 @@
+/* One record of the history, and its form on disk: a line of JSON, as gpuvalet-history(5) describes it. */
 #pragma once
 
-#include "daemon/report/history_feed.h"
+#include <protobuf-c/protobuf-c.h>
+#include <stddef.h>
+#include <stdint.h>
 
-/* One line of JSON, as docs/history.md describes it. The caller frees it. NULL without memory. */
+enum history_event {
+    HISTORY_GRANT,
+    HISTORY_END,
+    HISTORY_CLEAN,
+    HISTORY_QUARANTINE
+};
+
+struct history_gpu {
+    const char *id; /* as numbered then */
+    const char *pci;
+    int partition;                   /* -1 for an unpartitioned GPU */
+    uint32_t partitions;             /* how many the GPU is split into; 0 or 1 when whole */
+    const ProtobufCMessage *receipt; /* GRANT: its GpuReceipt; else NULL */
+};
+
+struct history_entry {
+    enum history_event event;
+    uint64_t time_ms;   /* since 1970 */
+    uint64_t uptime_ms; /* on a clock that nobody sets */
+    uint64_t held_ms;   /* END: how long the lease lasted, by that clock */
+    size_t gpu_count;
+    const struct history_gpu *gpus;
+    uint64_t lease;    /* unique within a boot; for a clean or a quarantine, the lease before it, or 0 */
+    uint64_t since_ms; /* GRANT and END: when the lease began */
+    uint64_t inside;   /* the reservation whose GPUs it used, or 0 */
+    int64_t uid;       /* -1 for a service */
+    const char *user;
+    const char *kind;
+    const char *note;
+    const char *result; /* END: the cause. CLEAN: "firmware", "none" or "off" */
+    const char *reason;
+};
+
+/* The caller frees the line. NULL without memory. */
 char *history_line(const struct history_entry *entry, const char *boot);

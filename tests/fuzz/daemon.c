@@ -2,12 +2,13 @@
 
 #include "common/base/file.h"
 #include "common/base/scope.h"
-#include "daemon/engine/core/task_runner.h"
+#include "daemon/daemon.h"
 #include "daemon/host/holders/proc_scan.h"
-#include "daemon/host/process/process.h"
 #include "daemon/host/process/spawn.h"
+#include "daemon/tasks/common/task.h"
 #include "proto/message.h"
 
+#include <event2/event.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <limits.h>
@@ -21,38 +22,35 @@
 
 enum {
     REPLY_BYTES_MAX = 16 << 20,
-    ROUNDS_MAX = 10000
-};
-
-struct helper {
-    STAILQ_ENTRY(helper) link;
-    const struct task_kind *kind;
-    int status;
-    struct error error;
-    alignas(max_align_t) unsigned char data[];
+    ROUNDS_MAX = 10000,
+    TASKS_MAX = 512
 };
 
 static struct options options = {.config_required = true};
-static struct server *running;
-static void (*conversation)(const struct server *server);
-static STAILQ_HEAD(, helper) helpers = STAILQ_HEAD_INITIALIZER(helpers);
+static struct event_base *events; /* NULL until the daemon serves */
+static bool stopped;
+static void (*conversation)(void);
 static uid_t connecting_uid;
+static bool warned_of_damage;
+
+/* The pipes of the tasks whose work is done, and which have yet to say so. */
+static int reports[TASKS_MAX];
+static size_t report_count;
 
 /* Nothing may leave this process: it starts, signals and looks at no other, and writes nothing to the tree. */
-
-MOCK(spawn);
-pid_t __wrap_spawn(int cgroup, const int *keep, size_t keep_count)
+MOCK(spawn_self);
+pid_t __wrap_spawn_self(int cgroup, const char *const *arguments, const int *fds, size_t fd_count)
 {
-    (void)cgroup, (void)keep, (void)keep_count;
+    (void)cgroup, (void)arguments, (void)fds, (void)fd_count;
     return -EAGAIN;
 }
 
-MOCK(kill);
-int __wrap_kill(pid_t pid, int signal)
+MOCK(close_in_child);
+void __wrap_close_in_child(int cgroup, int *fds, size_t count)
 {
-    (void)pid, (void)signal;
-    errno = ESRCH;
-    return -1;
+    (void)cgroup;
+    while (count)
+        close(fds[--count]);
 }
 
 MOCK(process_signal);
@@ -62,7 +60,7 @@ int __wrap_process_signal(int pidfd, int signal)
     return -ESRCH;
 }
 
-/* Helpers wait for nothing. */
+/* Tasks wait for nothing. */
 MOCK(poll);
 int __wrap_poll(struct pollfd *fds, nfds_t count, int timeout_ms)
 {
@@ -121,87 +119,68 @@ int __wrap_getsockopt(int fd, int level, int name, void *value, socklen_t *size)
     return r;
 }
 
-/* Only a helper may use NSS. */
-MOCK(calloc);
-MOCK(task_start);
-pid_t __wrap_task_start(struct server *server, const struct task_kind *kind, const void *input, size_t input_size,
-                        uint64_t timeout_ms)
+/* Only a task may use NSS. Its work is done at once, so nobody would empty a pipe that it fills. */
+MOCK(task_spawn);
+pid_t __wrap_task_spawn(const struct task_kind *kind, const struct host *host, struct task_page *page, int fd,
+                        int report)
 {
-    struct helper *helper = __real_calloc(1, sizeof(*helper) + kind->data_size);
-
-    (void)timeout_ms;
-    CHECK(helper);
-    running = server;
-    helper->kind = kind;
-    if (input)
-        memcpy(helper->data, input, input_size);
+    CHECK(fd < 0 || fcntl(fd, F_SETFL, O_NONBLOCK) == 0);
     users_forbid(false);
-    helper->status = kind->work(server, helper->data, &helper->error);
+    page->status = kind->work(host, task_page_input(kind, page), task_page_result(page), &page->error);
     users_forbid(true);
-    STAILQ_INSERT_TAIL(&helpers, helper, link);
+    CHECK(report_count < TASKS_MAX);
+    if (events)
+        reports[report_count++] = dup(report);
+    else
+        CHECK(write(report, "", 1) == 1);
     return INT_MAX;
 }
 
-/* The work is done at once, so nobody would empty a pipe that it fills. */
-MOCK(task_start_with);
-pid_t __wrap_task_start_with(struct server *server, const struct task_kind *kind, const void *input, size_t input_size,
-                             uint64_t timeout_ms, int fd)
+/* Finishes the oldest. */
+static bool finish_task(void)
 {
-    CHECK(fcntl(fd, F_SETFL, O_NONBLOCK) == 0);
-    return __wrap_task_start(server, kind, input, input_size, timeout_ms);
+    if (report_count == 0)
+        return false;
+    CHECK(write(reports[0], "", 1) == 1 && close(reports[0]) == 0);
+    memmove(reports, reports + 1, --report_count * sizeof(*reports));
+    return true;
 }
 
-static struct helper *next_helper(void)
+void daemon_step(bool finish_tasks)
 {
-    struct helper *helper = STAILQ_FIRST(&helpers);
-
-    if (helper)
-        STAILQ_REMOVE_HEAD(&helpers, link);
-    return helper;
-}
-
-void daemon_step(bool finish_helpers)
-{
-    for (unsigned round = 0; !running->stopping; round++) {
+    for (unsigned round = 0; !stopped; round++) {
         CHECK(round < ROUNDS_MAX);
-        event_base_loop(running->events, EVLOOP_NONBLOCK);
-        AUTO_FREE struct helper *helper = finish_helpers && !running->stopping ? next_helper() : NULL;
-        if (!helper)
+        event_base_loop(events, EVLOOP_NONBLOCK);
+        stopped = event_base_got_break(events);
+        if (!finish_tasks || !finish_task())
             return;
-        server_wake(running);
-        helper->kind->done(running, helper->data, helper->status < 0 ? helper->error.text : NULL);
-        server_settle(running);
     }
 }
 
-/* Before this, a daemon without memory exits and frees nothing. */
-MOCK(config_load);
-int __wrap_config_load(const char *path, bool required, struct config *config, struct error *error)
+bool daemon_has_stopped(void)
 {
-    allocations_spare(false);
-    return __real_config_load(path, required, config, error);
+    return stopped;
 }
 
 MOCK(event_base_dispatch);
-int __wrap_event_base_dispatch(struct event_base *events)
+int __wrap_event_base_dispatch(struct event_base *base)
 {
-    (void)events;
+    events = base;
+    stopped = false;
     daemon_step(true);
-    if (!running->stopping)
-        conversation(running);
-    for (struct helper *helper; (helper = next_helper());)
-        free(helper);
+    if (!stopped)
+        conversation();
+    while (finish_task())
+        continue;
+    events = NULL;
     return 0;
 }
 
-void daemon_run(void (*converse)(const struct server *server))
+void daemon_serve(void (*converse)(void))
 {
     conversation = converse;
     users_forbid(false);
-    allocations_spare(true);
-    int status = server_run(&options);
-    running = NULL;
-    CHECK(status == 0 || allocation_has_failed());
+    CHECK(daemon_run(&options) == 0 || allocation_has_failed());
 }
 
 void daemon_prepare(void)
@@ -209,6 +188,9 @@ void daemon_prepare(void)
     options.config_path = fuzz_path("gpuvalet.conf");
     options.socket_path = fuzz_path("socket");
     options.state_directory = options.history_directory = fuzz_path("state");
+    options.power_directory = fuzz_path("state/power");
+    options.doorbell_directory = fuzz_path("state/doorbells");
+    options.memory_directory = fuzz_path("state/memory");
     options.root = fuzz_path("root");
     unsetenv("NOTIFY_SOCKET");
 }
@@ -269,7 +251,10 @@ bool daemon_read(int connection)
         struct frame_fds fds;
         void *reply;
         r = message_receive(connection, &wire__reply__descriptor, &arena, &reply, &fds, MSG_DONTWAIT);
-        has_status |= r == 0 && ((Wire__Reply *)reply)->status;
+        const Wire__Status *status = r == 0 ? ((Wire__Reply *)reply)->status : NULL;
+        has_status |= status != NULL;
+        for (size_t i = 0; status && i < status->n_warnings; i++)
+            warned_of_damage |= strstr(status->warnings[i], "/state is damaged") != NULL;
         frame_fds_close(&fds);
         arena_free(&arena);
     } while (r == 0);
@@ -277,7 +262,7 @@ bool daemon_read(int connection)
     return has_status;
 }
 
-void daemon_check(void)
+bool daemon_check(void)
 {
     Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
     Wire__Request request = WIRE__REQUEST__INIT;
@@ -286,11 +271,13 @@ void daemon_check(void)
     query.has_fresh = query.fresh = query.has_counters = query.counters = true;
     request.body_case = WIRE__REQUEST__BODY_STATUS;
     request.status = &query;
+    warned_of_damage = false;
     daemon_step(true);
     AUTO_CLOSE int connection = daemon_connect(1003);
     daemon_greet(connection);
     daemon_send(connection, &request);
     daemon_step(true);
     /* One that fails for want of memory may stop, but not go on deaf. */
-    CHECK(daemon_read(connection) || running->stopping || allocation_has_failed() != failed_earlier);
+    CHECK(daemon_read(connection) || stopped || allocation_has_failed() != failed_earlier);
+    return warned_of_damage;
 }

@@ -1,12 +1,11 @@
-/* The whole daemon inside the fuzzer, with Enforce=no on a sysfs tree. Its helpers' work is done in this process too.
+/* The whole daemon inside the fuzzer, with Enforce=no on a sysfs tree. Its tasks' work is done in this process too.
  */
 #pragma once
 
-#include "daemon/daemon.h"
 #include "proto/gpuvalet.pb-c.h"
 #include "tests/fuzz/fuzz.h"
 
-/* Any anchor with this pid is alive. */
+/* Any process with this pid is alive. */
 enum {
     LIVING_PID = 1
 };
@@ -16,10 +15,11 @@ const char *daemon_state_directory(void);
 void daemon_forget(void);
 
 /* Starts it, calls `converse` once it serves, and stops it. */
-void daemon_run(void (*converse)(const struct server *server));
+void daemon_serve(void (*converse)(void));
+bool daemon_has_stopped(void);
 
-/* Lets it do all that it can. Its helpers may be left unfinished. */
-void daemon_step(bool finish_helpers);
+/* Lets it do all that it can. Its tasks may be left unfinished. */
+void daemon_step(bool finish_tasks);
 
 int daemon_connect(uid_t uid);
 void daemon_send(int connection, Wire__Request *request);
@@ -28,5 +28,5 @@ void daemon_greet(int connection);
 /* Reads all that has come, which must be well-formed. Returns whether there was a status. */
 bool daemon_read(int connection);
 
-/* It must still answer a newcomer. */
-void daemon_check(void);
+/* It must still answer a newcomer. Returns whether it says that its stored state was damaged. */
+bool daemon_check(void);

@@ -16,9 +16,8 @@ from tests.support import paths
 # `runs` is for ./dev test, which wants that share of the lines in `files` reached.
 Target = collections.namedtuple("Target", "runs percent files")
 TARGETS = {
-    "daemon_requests": Target(300, 70, "daemon/server/request*.c daemon/server/peer.c daemon/server/names.c "
-                                      "daemon/server/session.c"),
-    "stored_state": Target(200, 80, "daemon/server/records_load.c daemon/server/store.c"),
+    "daemon_requests": Target(300, 70, "daemon/api/*.c daemon/ipc/connection.c daemon/state/device_names.c daemon/providers/login.c"),
+    "stored_state": Target(200, 80, "daemon/state/records_load.c daemon/engine/machine/restore.c daemon/store/store.c"),
     "daemon_replies": Target(2000, 75, "client/ipc/connection.c client/ipc/reconnect.c client/lib/list.c proto/message.c "
                                        "client/lib/lease/link.c client/lib/lease/state.c client/output/status_json.c "
                                        "client/output/describe.c client/cli/status/status_text.c "
@@ -27,10 +26,10 @@ TARGETS = {
     "worker_replies": Target(1000, 75, "client/lib/broker/broker.c client/lib/broker/buffer.c "
                                        "client/lib/broker/queue.c client/lib/broker/code.c"),
     "code_object": Target(5000, 75, "daemon/worker/code/[kmot]*.c"),
-    "configuration": Target(2000, 80, "daemon/server/config_*.c"),
+    "configuration": Target(2000, 80, "daemon/config/[klnp]*.c"),
     "history": Target(1000, 80, "client/cli/history/[ps]*.c client/cli/history/reader.c "
                                 "proto/history_record.c proto/json_scan.c "
-                                "daemon/server/history_answer.c daemon/server/history_digest.c daemon/server/history_trim.c"),
+                                "daemon/store/history_answer.c daemon/store/history_digest.c daemon/store/history_trim.c"),
     "container_configuration": Target(3000, 75, "client/container/render_nodes.c"),
     "engine_command": Target(3000, 75, "client/cli/lease/engine.c"),
     "slurm_configuration": Target(1000, 80, "client/slurm/conf.c client/slurm/devices.c"),

@@ -3,12 +3,12 @@ fuzzing = '-fsanitize=fuzzer-no-link' in get_option('c_args')
 
 everywhere = ['malloc', 'calloc', 'realloc', 'reallocarray', 'strdup', 'getpwnam', 'getpwuid', 'getgrnam', 'getgrgid']
 in_daemon = {
-  'with': ['daemon.c', 'mutate.c', state_schema[1]],
-  'objects': gpuvaletd.extract_objects(server_sources),
-  'uses': server_dependencies,
-  'mocks': ['pidref_open', 'pidref_open_quickly',
-            'proc_scan_descriptors', 'event_base_dispatch', 'file_write', 'getrandom', 'getsockopt',
-            'config_load', 'kill', 'poll', 'process_open', 'process_signal', 'spawn', 'task_start', 'task_start_with'],
+  'with': ['daemon.c', 'mutate.c'],
+  'objects': gpuvaletd.extract_objects('daemon.c'),
+  'uses': api,
+  'mocks': ['task_spawn', 'spawn_self', 'close_in_child', 'process_signal', 'process_open', 'pidref_open',
+            'pidref_open_quickly', 'proc_scan_descriptors', 'file_write', 'event_base_dispatch', 'getrandom',
+            'getsockopt', 'poll'],
 }
 
 # NAME is built from targets/NAME.c. fuzzing.py and seeds.py have an entry for each too.
@@ -21,7 +21,7 @@ fuzz_targets = {
   'worker_replies': {'with': ['mutate.c', 'output.c'], 'uses': client, 'mocks': ['deadline_left']},
   'code_object': {'uses': [worker_code, test_kernels]},
   'configuration': {'uses': config},
-  'history': {'with': ['output.c'], 'uses': [cli, client, history]},
+  'history': {'with': ['output.c'], 'uses': [cli, client, store]},
   'slurm_configuration': {'with': ['mutate.c'], 'uses': [cli, client], 'mocks': ['fopen64']},
   'container_configuration': {'uses': container, 'mocks': ['stat64']},
   'engine_command': {'with': ['output.c'], 'uses': [cli, client], 'mocks': ['connection_ask']},

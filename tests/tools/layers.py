@@ -41,23 +41,32 @@ daemon/host/process
 daemon/host/udev            common/probe
 daemon/host/gate            common/probe daemon/host/* +bpf
 daemon/host/holders         common/probe proto daemon/host/*
-daemon/host/gpu             common/probe daemon/host/* +drm
+daemon/host/gpu             common/probe proto daemon/host/* +drm
 daemon/config               common/probe daemon/policy* +inih
 daemon/store                proto +protobuf
-daemon/tasks                common/probe proto daemon/policy* daemon/host/* daemon/config daemon/store +json
+daemon/tasks/common         common/probe proto daemon/host/* daemon/config
+daemon/tasks/clean          common/probe proto daemon/policy* daemon/host/* daemon/tasks/common
+daemon/tasks/lease          common/probe daemon/policy* daemon/host/* daemon/tasks/*
+daemon/tasks/users          daemon/host/process daemon/config daemon/tasks/common
+daemon/tasks/disk           daemon/policy* daemon/host/process daemon/store daemon/tasks/common
+daemon/tasks/machine        common/probe daemon/policy* daemon/host/* daemon/config daemon/tasks/* +json
 
 # gpuvaletd: the code that runs on the event loop
-daemon/loop                 daemon/host/process +event
-daemon/ipc                  proto daemon/host/process daemon/config daemon/loop +event +systemd
-daemon/state                common/probe proto daemon/policy* daemon/host/* daemon/config daemon/store daemon/loop +event
-daemon/report               common/probe proto daemon/policy* daemon/config daemon/store daemon/loop daemon/state +protobuf
-daemon/engine               common/probe proto daemon/policy* daemon/host/* daemon/config daemon/store daemon/tasks*
-                            daemon/loop daemon/state daemon/report +event +systemd
-daemon/providers            proto daemon/policy* daemon/host/process daemon/config daemon/tasks* daemon/loop daemon/state
-                            daemon/report daemon/engine*
-daemon/api                  common/probe proto daemon/policy* daemon/host/* daemon/config daemon/store daemon/tasks*
-                            daemon/loop daemon/ipc daemon/state daemon/report daemon/engine* daemon/providers +event
-daemon                      common/probe proto daemon/[!w]* +event +systemd
+daemon/loop                 daemon/host/process +event +systemd
+daemon/ipc                  proto daemon/policy* daemon/host/process daemon/config daemon/loop +event +systemd
+daemon/state                common/probe proto daemon/policy* daemon/host/* daemon/config daemon/store daemon/loop
+daemon/report               common/probe proto daemon/policy* daemon/host/process daemon/config daemon/store daemon/loop
+                            daemon/state +event
+daemon/engine/core          daemon/policy* daemon/host/* daemon/config daemon/tasks/* daemon/loop daemon/state daemon/report
+daemon/engine/lease         proto daemon/policy* daemon/host/* daemon/tasks/* daemon/loop daemon/state daemon/report
+                            daemon/engine/core
+daemon/engine/machine       common/probe proto daemon/policy* daemon/host/* daemon/config daemon/store daemon/tasks/*
+                            daemon/loop daemon/state daemon/report daemon/engine/* +event +systemd
+daemon/engine               daemon/policy* daemon/host/gate daemon/loop daemon/state daemon/report daemon/engine/*
+daemon/providers            daemon/policy* daemon/host/process daemon/config daemon/loop daemon/state daemon/engine/core
+daemon/api                  common/probe proto daemon/policy* daemon/host/* daemon/config daemon/store daemon/tasks/*
+                            daemon/loop daemon/ipc daemon/state daemon/report daemon/engine* daemon/providers +protobuf
+daemon                      proto daemon/[!w]* +event
 
 # libgpuvalet. Others reach it through client/lib/include alone.
 client/ipc                  proto
@@ -114,7 +123,7 @@ MAY_STALL = {"getpwnam", "getpwnam_r", "getpwuid", "getpwuid_r", "getgrnam", "ge
              "getgrouplist", "user_name_quickly", "pidref_open", "cgroup_holds", "process_read", "process_pin",
              "process_cgroup_path", "process_live_thread", "process_in_container", "process_is_exiting"}
 # (file, function): why that call does no harm.
-STALL_EXCEPTIONS = {}
+STALL_EXCEPTIONS = {("daemon/ipc/caller.c", "process_in_container"): "only for an admin, or root outside any namespace"}
 
 LIBC = ctypes.CDLL("libc.so.6")
 Use = collections.namedtuple("Use", "file target what")  # the target is a file or a +library

@@ -2,7 +2,7 @@
 unit_tests = {
   'client/broker': [client, mock_kfd],
   'proto/frame': [proto],
-  'store/history': [history],
+  'store/history': [report],
   'worker/memory_accounting': [worker_server, host],
   'policy/waitlist': [policy],
   'policy/sharing': [policy],
@@ -28,7 +28,7 @@ foreach path, dependencies : unit_tests
   name = path.split('/')[1]
   program = executable(name + '_test', path + '_test.c', include_directories: top, dependencies: [cmocka, dependencies],
     build_by_default: sanitized)
-  if name in ['broker', 'history', 'relay']
+  if name in ['broker', 'relay']
     threaded_tests += program
   endif
   if sanitized

@@ -1,35 +1,46 @@
-/* Whatever can block runs in a forked helper, with a deadline. The helper sees the daemon's memory as it was at the
- * fork and answers through `data`, which the two share. */
+/* Runs a task in a child process, with a deadline. daemon/tasks/common/task.h says what a task is.
+ *
+ * Make the task, fill in its input, and start it. Its `done` is then called exactly once, in a later event, unless the
+ * daemon stops first; the task is freed when `done` returns. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "daemon/engine/core/engine.h"
 
-struct task_kind {
-    const char *what; /* "the cleaner" */
-    size_t data_size;
-    int (*work)(const struct server *server, void *data, struct error *error);
+struct task;
+typedef void task_done(void *owner, const struct task *task);
 
-    /* In the daemon, exactly once. After a `failure`, data holds whatever the helper got to. */
-    void (*done)(struct server *server, void *data, const char *failure);
+struct task {
+    void *input;        /* zeroed at first */
+    uint64_t tag;       /* for the owner's own use */
+    int fd;             /* one more descriptor for the child to keep, or -1; it stays the owner's */
+    struct user *user;  /* whose request it serves, or NULL; the task counts against that user until it is done */
 
-    /* Optional: what the helper goes on to do after a success, for as long as it likes and beyond the daemon's life. */
-    void (*stay)(const struct server *server, const void *data);
+    /* For `done`. */
+    const void *result;
+    const char *failure; /* NULL after a success */
+
+    /* The host was short of processes or memory, or the child was killed. That says nothing against a GPU, and the work
+     * may be started again at once, as `done` has come after a pause. */
+    bool interrupted;
+
+    /* The runner's alone. */
+    struct engine *engine;
+    const struct task_kind *kind;
+    task_done *done;
+    void *owner;
+    struct task_page *page;
+    int page_fd, pidfd;
+    uint64_t timeout_ms;
+    struct fd_watch report;
+    struct timer timer;
+    LIST_ENTRY(task) link;
 };
 
-/* `data` starts as `input` followed by zeroes. Returns the helper's pid; if it cannot start, `done` comes later. */
-pid_t task_start(struct server *server, const struct task_kind *kind, const void *input, size_t input_size,
-                 uint64_t timeout_ms);
+/* NULL when out of memory, which stops the daemon: the next one takes up the stored state. */
+struct task *task_new(struct engine *engine, const struct task_kind *kind, task_done *done, void *owner);
 
-/* For `done`. The host was short of processes or memory, or the helper was killed. That says nothing against a GPU,
- * and the work may be started again at once, as `done` has come after a pause. */
-static inline bool task_was_interrupted(const struct server *server, const char *failure)
-{
-    return failure == server->interruption.text;
-}
+/* Returns the child's pid, or a negative errno if there is no child; `done` comes in either case. */
+pid_t task_start(struct task *task, uint64_t timeout_ms);
 
-/* The same, for a helper that is to have one more of the daemon's descriptors. */
-pid_t task_start_with(struct server *server, const struct task_kind *kind, const void *input, size_t input_size,
-                      uint64_t timeout_ms, int fd);
-
-/* At exit: `done` is not called. */
-void tasks_abandon(struct server *server);
+/* At exit: kills the children, and calls no `done`. */
+void tasks_abandon(struct engine *engine);

@@ -1,6 +1,7 @@
-/* A lease's rights at the gate. */
-#include "daemon/state/lease.h"
+#include "daemon/engine/lease/access.h"
 
+#include "daemon/engine/core/devices.h"
+#include "daemon/engine/core/engine.h"
 #include "daemon/loop/log.h"
 #include "daemon/state/records.h"
 
@@ -13,13 +14,13 @@ enum {
 };
 
 /* A user's slice has their rootless containers, whose uids are not theirs. Root's may have anybody's. */
-static size_t subjects_of(const struct tenancy *tenancy, struct gate_rule subjects[SUBJECTS_MAX])
+static size_t subjects_of(const struct lease *lease, struct gate_rule subjects[SUBJECTS_MAX])
 {
-    struct holder_filter filter = holder_filter_of(&tenancy->lease.request.tenant, 0);
+    struct holder_filter filter = holder_filter_of_tenant(&lease->model.request.tenant, 0);
     size_t count = 0;
 
-    if (!lease_is_user_wide(&tenancy->lease)) {
-        subjects[0] = gate_cgroup(tenancy->cgroup_id);
+    if (!lease_is_user_wide(&lease->model)) {
+        subjects[0] = gate_cgroup(lease->cgroup_id);
         return 1;
     }
     if (filter.by_uid)
@@ -29,59 +30,59 @@ static size_t subjects_of(const struct tenancy *tenancy, struct gate_rule subjec
     return count;
 }
 
-int tenancy_open_gate(struct tenancy *tenancy, struct error *error)
+int access_allow(struct lease *lease, struct error *error)
 {
-    const struct server *server = tenancy->server;
+    const struct engine *engine = lease->engine;
     struct gate_rule subjects[SUBJECTS_MAX];
-    size_t count = subjects_of(tenancy, subjects);
+    size_t count = subjects_of(lease, subjects);
     int r = 0;
 
-    tenancy->gate_open = true;
-    if (!server_has_gate(server))
+    lease->work.gate_open = true;
+    if (!engine->state->has_gate)
         return 0;
-    if (!lease_is_user_wide(&tenancy->lease))
-        r = gate_allow(&server->gate, subjects[0], GATE_RULE_CONFINED);
+    if (!lease_is_user_wide(&lease->model))
+        r = gate_allow(&engine->host.gate, subjects[0], GATE_RULE_CONFINED);
     for (size_t i = 0; i < count; i++) {
-        FOR_EACH_DEVICE(slot, &tenancy->lease.devices)
-            r = r < 0 ? r : gate_allow(&server->gate, subjects[i], server->stations[slot]->render_minor);
-        r = r < 0 ? r : gate_allow(&server->gate, subjects[i], GATE_RULE_KFD);
+        FOR_EACH_DEVICE(slot, &lease->model.devices)
+            r = r < 0 ? r : gate_allow(&engine->host.gate, subjects[i], engine->state->devices[slot]->render_minor);
+        r = r < 0 ? r : gate_allow(&engine->host.gate, subjects[i], GATE_RULE_KFD);
     }
     return r < 0 ? error_set(error, r, "cannot open the gate: %m") : 0;
 }
 
-static bool shares_subjects(const struct tenancy *tenancy)
+static bool shares_subjects(const struct lease *lease)
 {
     const struct policy_lease *other;
 
-    TAILQ_FOREACH(other, &tenancy->server->policy.granted, link)
-        if (tenancy_of(other)->gate_open && lease_is_user_wide(other) && lease_is_user_wide(&tenancy->lease) &&
-            other->request.tenant.id == tenancy->lease.request.tenant.id)
+    TAILQ_FOREACH(other, &lease->engine->policy->granted, link)
+        if (lease_of(other)->work.gate_open && lease_is_user_wide(other) && lease_is_user_wide(&lease->model) &&
+            other->request.tenant.id == lease->model.request.tenant.id)
             return true;
     return false;
 }
 
 /* A job's cgroup stays confined until it is removed, so that root in it does not become exempt. */
-void tenancy_close_gate(struct tenancy *tenancy)
+void access_revoke(struct lease *lease)
 {
-    struct server *server = tenancy->server;
+    struct engine *engine = lease->engine;
     struct gate_rule subjects[SUBJECTS_MAX];
-    size_t count = subjects_of(tenancy, subjects);
-    bool was_open = tenancy->gate_open;
+    size_t count = subjects_of(lease, subjects);
+    bool was_open = lease->work.gate_open;
     int r = 0;
 
-    tenancy->gate_open = false;
-    if (!was_open || !server_has_gate(server))
+    lease->work.gate_open = false;
+    if (!was_open || !engine->state->has_gate)
         return;
     for (size_t i = 0; i < count; i++) {
-        FOR_EACH_DEVICE(slot, &tenancy->lease.devices)
-            r = r < 0 ? r : gate_revoke(&server->gate, subjects[i], server->stations[slot]->render_minor);
-        if (r == 0 && !shares_subjects(tenancy))
-            r = gate_revoke(&server->gate, subjects[i], GATE_RULE_KFD);
+        FOR_EACH_DEVICE(slot, &lease->model.devices)
+            r = r < 0 ? r : gate_revoke(&engine->host.gate, subjects[i], engine->state->devices[slot]->render_minor);
+        if (r == 0 && !shares_subjects(lease))
+            r = gate_revoke(&engine->host.gate, subjects[i], GATE_RULE_KFD);
     }
     if (r < 0) {
-        /* No hand-over may go on past an open gate. The next daemon sets every right afresh. */
-        log_message(LOG_CRIT, "cannot close the gate of lease %" PRIu64 ": %s", tenancy->lease.id, strerror(-r));
-        record_tenancy(tenancy);
-        server_fail(server, EX_OSERR, "stopping, so that no GPU is handed on");
+        /* No hand-over may go on past an open gate. The next daemon sets every rule afresh. */
+        log_message(LOG_CRIT, "cannot close the gate of lease %" PRIu64 ": %s", lease->model.id, strerror(-r));
+        record_lease(engine->state, lease);
+        loop_fail(engine->loop, EX_OSERR, "stopping, so that no GPU is handed on");
     }
 }

@@ -1,121 +1,171 @@
-/* Starts a brokered lease's worker. */
-#include "daemon/state/lease.h"
+#include "daemon/engine/lease/broker.h"
 
-#include "common/base/file.h"
 #include "common/base/scope.h"
+#include "daemon/engine/core/leases.h"
 #include "daemon/engine/lease/kept_memory.h"
-#include "daemon/host/process/cgroup.h"
-#include "daemon/host/process/spawn.h"
+#include "daemon/engine/lease/timeslice.h"
+#include "daemon/host/holders/doorbells.h"
+#include "daemon/host/holders/memory_records.h"
 #include "daemon/state/device.h"
 #include "daemon/tasks/common/worker_launch.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 enum {
     START_SECONDS = 30
 };
 
-static int plan_launch(const struct tenancy *tenancy, struct launch *launch, struct error *error)
+static int add_gpus(const struct lease *lease, struct worker_launch *launch, struct error *error)
 {
-    const struct server *server = tenancy->server;
+    const struct engine *engine = lease->engine;
 
-    launch_init(launch, tenancy->record, NULL);
-    FOR_EACH_DEVICE(slot, &tenancy->lease.devices) {
-        struct holder_search place;
-        if (!station_locate(server, slot, &place) || !place.partition->gpu_id)
+    FOR_EACH_DEVICE(slot, &lease->model.devices) {
+        const struct partition *partition = device_partition(engine->state->devices[slot]);
+
+        if (!partition || !partition->gpu_id)
             return error_set(error, -ENODEV,
                              "a brokered lease needs KFD, which does not list GPU %s: see `gpuvalet doctor`",
-                             server->policy.devices[slot].facts.id);
-        launch_add_gpu(launch, server, place.partition);
+                             engine->policy->devices[slot].facts.id);
+        worker_launch_add_gpu(launch, &engine->host, partition);
     }
-    if (server->options.root[0])
+    if (engine->host.options.root[0])
         return error_set(error, -ENODEV, "a brokered lease needs real devices, and the daemon runs with --root");
     return 0;
 }
 
-static void on_report(evutil_socket_t fd, short what, void *argument)
+/* Takes a descriptor or an error. */
+static int move_up(int fd)
 {
-    struct tenancy *tenancy = argument;
-    struct server *server = tenancy->server;
+    AUTO_CLOSE int low = fd;
+
+    if (low < 0)
+        return low;
+
+    int high = fcntl(low, F_DUPFD_CLOEXEC, ABOVE_WORKER_FDS);
+    return high < 0 ? -errno : high;
+}
+
+/* The files in which the worker accounts for its memory and doorbells, and what its limits follow from. */
+static int add_accounting(const struct lease *lease, struct worker_launch *launch)
+{
+    const struct state *state = lease->engine->state;
+    const struct policy_lease *model = &lease->model;
+    const struct device *first = state->devices[device_set_next(&model->devices, 0)];
+    bool shared = model->request.shared && !model->outer_id;
+    struct memory_record_label label = {.lease = model->id, .tenant = model->request.tenant.id};
+    int table = -EBADF;
+
+    /* A direct doorbell's queue can neither be paused nor isolated. Without a registry, doorbells are relayed. */
+    if (state->config.direct_doorbells && !model->request.shared)
+        launch->doorbell_registry = move_up(doorbells_new_registry(state->options->doorbell_directory));
+    launch->memory_record = move_up(memory_record_new(state->options->memory_directory, &label, model->request.owner,
+                                                      shared ? device_partition(first)->gpu_id : 0, &table));
+    launch->usage_table = move_up(table);
+
+    const struct {
+        const char *name;
+        uint64_t value;
+    } values[WORKER_SETTINGS] = {
+        {"MAX_VRAM", state->config.brokered_vram},
+        {"MAX_HOST_MEMORY", state->config.brokered_host_memory},
+        {"MAX_QUEUES", state->config.brokered_queues},
+        {"USAGE_ROW", label.row + 1},
+        {"HOST_GPUS", state->machine.gpu_count},
+        {"SHARED", shared},
+        {"INTEGRATED", first->model->facts.integrated},
+        {"CLIENT_LIMITED", launch->limited},
+    };
+    for (size_t i = 0; i < WORKER_SETTINGS; i++)
+        TEXT_FORMAT(launch->settings[i], "GPUVALET_%s=%" PRIu64, values[i].name, values[i].value);
+    if (launch->memory_record < 0)
+        return launch->memory_record;
+    return MIN(launch->usage_table, 0);
+}
+
+static void conclude(struct lease *lease, const char *failure)
+{
+    fd_watch_stop(&lease->work.worker_report);
+    timer_stop(&lease->work.worker_deadline);
+    if (!failure)
+        lease_watch_worker(lease);
+    lease->work.on_worker_started(lease, failure);
+}
+
+static void on_report(void *context)
+{
+    struct lease *lease = context;
     char report[REASON_SIZE] = "";
     struct error error;
 
-    server_wake(server);
-    if (!(what & EV_READ))
-        error_set(&error, -ETIMEDOUT, "the worker was not ready within %d seconds; see `dmesg`", START_SECONDS);
-    else if (read(fd, report, sizeof(report) - 1) <= 0)
+    if (read(fd_watch_fd(&lease->work.worker_report), report, sizeof(report) - 1) <= 0)
         error_set(&error, -ECHILD, "the worker died before it was ready");
     else
         error_set(&error, -EIO, "the worker cannot start: %s", report);
-    close(fd);
-    bool ready = strcmp(report, "ready") == 0;
-    if (ready)
-        tenancy_watch_worker(tenancy);
-    tenancy->began_at = wall_time(server->policy.now);
-    policy_opened(&server->policy, &tenancy->lease, ready ? NULL : error.text);
-    server_settle(server);
+    conclude(lease, strcmp(report, "ready") == 0 ? NULL : error.text);
 }
 
-static int launch_worker(struct tenancy *tenancy, struct launch *launch)
+static void on_timeout(void *lease)
 {
-    struct server *server = tenancy->server;
-    AUTO_CLOSE int cgroup = server_has_gate(server) ? cgroup_open_by_id(server->cgroup_root, tenancy->cgroup_id) : -1;
+    struct error error;
+
+    error_set(&error, -ETIMEDOUT, "the worker was not ready within %d seconds; see `dmesg`", START_SECONDS);
+    conclude(lease, error.text);
+}
+
+static int launch_worker(struct lease *lease, struct worker_launch *launch)
+{
+    struct engine *engine = lease->engine;
     int ends[2];
 
-    if (server_has_gate(server) && cgroup < 0)
-        return cgroup;
+    if (engine->state->has_gate) {
+        launch->cgroup = cgroup_open_by_id(engine->host.cgroup_root, lease->cgroup_id);
+        if (launch->cgroup < 0)
+            return launch->cgroup;
+        launch->limited = cgroup_id_at(launch->cgroup, "..") != cgroup_id(engine->host.helpers_cgroup);
+    }
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return -errno;
-    tenancy->worker_socket = ends[0];
-    AUTO_CLOSE int socket = ends[1];
+    lease->worker_socket = ends[0];
+    launch->socket = ends[1];
     if (pipe2(ends, O_CLOEXEC) < 0)
         return -errno;
     AUTO_CLOSE int reader = ends[0];
-    AUTO_CLOSE int writer = ends[1];
-    struct worker_terms *terms = &launch->terms;
-    bool limited = cgroup >= 0 && cgroup_id_at(cgroup, "..") != cgroup_id(server->helpers_cgroup);
-    int r = worker_terms_make(terms, server, &tenancy->lease, limited);
-    if (r == 0 && tenancy->lease.timeslice.sliced)
-        r = pacing_make(tenancy, terms->timeslice);
-    if (r < 0)
-        return r;
-    const int keep[] = {socket,
-                        writer,
-                        terms->doorbell_book,
-                        terms->memory_book,
-                        terms->usage_table,
-                        terms->timeslice[0],
-                        terms->timeslice[1],
-                        cgroup};
-    pid_t pid = spawn(limited ? server->tasks_cgroup : cgroup, keep, COUNT_OF(keep));
-    /* Under a tenant's memory limit, a process that the OOM killer spares would try for ever. */
-    if (pid == 0 && limited && (file_write("0", "/proc/self/oom_score_adj") < 0 || cgroup_move(cgroup, 0) < 0))
-        _exit(1);
-    if (pid == 0)
-        launch_become_worker(launch, socket, writer);
+    launch->report = ends[1];
+
+    int r = add_accounting(lease, launch);
+    if (r == 0 && lease->model.timeslice.sliced)
+        r = timeslice_make_pipes(lease, &launch->timeslice_commands, &launch->timeslice_reports);
+
+    pid_t pid = r < 0 ? r : worker_launch_start(launch, &engine->host);
     AUTO_CLOSE int pidfd = pid < 0 ? pid : process_open(pid);
     if (pidfd < 0)
         return pidfd;
-    pidref_make(pid, pidfd, &tenancy->worker.pidref);
-    event_assign(&tenancy->worker_report, server->events, fd_take(&reader), EV_READ, on_report, tenancy);
-    event_add(&tenancy->worker_report, &(struct timeval){.tv_sec = START_SECONDS});
+    pidref_make(pid, pidfd, &lease->worker.pidref);
+    fd_watch_start(engine->loop, &lease->work.worker_report, fd_take(&reader), on_report, lease);
+    timer_set_in(engine->loop, &lease->work.worker_deadline, START_SECONDS * UINT64_C(1000), on_timeout, lease);
     return 0;
 }
 
-void tenancy_start_worker(struct tenancy *tenancy)
+void broker_start_worker(struct lease *lease, void (*done)(struct lease *lease, const char *failure))
 {
-    struct launch launch;
+    struct worker_launch launch;
     struct error error;
-    int r = plan_launch(tenancy, &launch, &error);
 
-    if (r == 0 && (r = launch_worker(tenancy, &launch)) < 0)
-        error_set(&error, r, "cannot start the worker: %m%s",
-                  r == -ENOSPC ? "; an admin must free some space in /run" : "");
-    worker_terms_close(&launch.terms);
-    /* Its user may have let go of what earlier leases left. */
-    kept_memory_review_again(tenancy->server);
+    lease->work.on_worker_started = done;
+    worker_launch_init(&launch, lease->record, NULL);
+
+    int r = add_gpus(lease, &launch, &error);
+    if (r == 0 && (r = launch_worker(lease, &launch)) < 0)
+        error_set(&error, r, "cannot start the worker: %m%s", r == -ENOSPC ? "; an admin must free some space in /run" : "");
+    worker_launch_close(&launch);
+    /* The user may have let go of what earlier leases left, which still counts against the new worker's quota. */
+    kept_memory_review_again(lease->engine);
     if (r < 0)
-        policy_opened(&tenancy->server->policy, &tenancy->lease, error.text);
+        conclude(lease, error.text);
 }

@@ -1,364 +1,325 @@
-/* From a lease's being given its devices to its tenant's being let in. */
-#include "daemon/state/lease.h"
+#include "daemon/engine/lease/grant.h"
 
-#include "common/base/scope.h"
+#include "daemon/engine/core/devices.h"
+#include "daemon/engine/core/leases.h"
 #include "daemon/engine/core/task_runner.h"
-#include "daemon/engine/lease/wipe.h"
-#include "daemon/engine/machine/discovery.h"
-#include "daemon/host/process/cgroup.h"
-#include "daemon/host/process/cgroup_limits.h"
-#include "daemon/state/device.h"
-#include "daemon/tasks/clean/canary.h"
+#include "daemon/engine/lease/access.h"
+#include "daemon/engine/lease/broker.h"
+#include "daemon/engine/lease/verification.h"
+#include "daemon/engine/lease/vram.h"
+#include "daemon/report/audit.h"
+#include "daemon/tasks/lease/admit.h"
 
-#include <string.h>
+#include <errno.h>
 
 enum {
-    SETTLE_MS = 2000,
     SLACK_MS = 10000
 };
 
-struct admission {
-    struct tenancy *tenancy;
-    bool machine_changed;
-    unsigned slot; /* being worked on, or DEVICE_SLOTS */
-    bool occupied;
-    bool cleaning; /* the work stopped in a clean */
-    uint64_t cgroup_id;
-    struct lease_wipes wipes;
-    struct admitted_device {
-        struct clean_result clean;
-        uint64_t newest_client;
-        enum isolation_wish isolation;
-        bool isolation_changed;
-        bool opened_by_exempt;
-        struct finding switch_finding;
-    } devices[DEVICE_SLOTS];
-};
+/* --- 1. Admission --- */
 
-/* Returns 1 when it may have been used since it was cleaned. */
-static int check_holders(const struct station *station, const struct holder_search *search, struct admission *admission,
-                         struct error *error)
+/* One device for each GPU whose VRAM may hold anybody else's data. `gpus` has a bit for each GPU to pass over. */
+static struct device_set devices_to_wipe(const struct lease *lease, uint64_t gpus)
 {
-    struct holders holders = {0};
-    int r = holders_find_settled(search, SETTLE_MS, &holders, error);
+    const struct policy_lease *model = &lease->model;
+    struct device_set devices = {0};
 
-    admission->occupied = r == 0 && holders_block(&holders);
-    admission->devices[admission->slot].newest_client = holders.newest_client;
-    if (admission->occupied) {
-        holders_explain(&holders, error);
-        r = -EBUSY;
-    } else if (r == 0) {
-        r = holders.of_kind[HOLDER_MONITOR] ||
-            station->clean_mark != gate_exempt_opens(search->gate, search->gpu, search->partition);
+    FOR_EACH_DEVICE(slot, &model->devices) {
+        struct device *device = lease->engine->state->devices[slot];
+
+        if (model->outer_id || lease_joins(model, device->model) || gpus >> gpu_slot_of(slot) & 1 ||
+            !vram_may_be_wiped(device) || !vram_needs_wipe(device, &model->request.tenant))
+            continue;
+        gpus |= UINT64_C(1) << gpu_slot_of(slot);
+        device_set_add(&devices, slot);
     }
-    holders_free(&holders);
-    return r;
+    return devices;
 }
 
-/* The firmware cleans between tenants only from when isolation is on, so what came before is cleaned here. Only
- * once: each clean stops everybody's compute for 250 ms. */
-static int join_device(const struct station *station, const struct holder_search *search, struct admission *admission,
-                       struct error *error)
+static bool needs_task(const struct lease *lease)
 {
-    struct admitted_device *result = &admission->devices[admission->slot];
-    enum isolation_wish wish = device_isolation_wish(&station->server->policy, station->device);
-    int r = isolate_now(station->server, search, wish, error);
+    const struct engine *engine = lease->engine;
 
-    if (r < 0) {
-        admission->slot = DEVICE_SLOTS; /* this lease's failure, and no reason to end the others */
-        return r;
-    }
-    result->isolation = wish;
-    result->isolation_changed = r > 0;
-    admission->cleaning = device_needs_kernel_isolation(station->device) && !device_has_had_strangers(station->device);
-    r = admission->cleaning ? clean_among_tenants(station, search, error) : 0;
-    admission->cleaning = r < 0;
-    return r;
-}
+    FOR_EACH_DEVICE(slot, &lease->model.devices) {
+        const struct device *device = engine->state->devices[slot];
 
-static int remember_power(const struct server *server, const struct holder_search *search, struct admission *admission,
-                          struct error *error)
-{
-    if (!lease_remembers_power(&server->policy, &admission->tenancy->lease, admission->slot))
-        return 0;
-    int r = power_remember(search->root, server->power_directory, search->gpu, error);
-    if (r != -ENOSPC && r != -EDQUOT && r != -EROFS)
-        return r;
-    admission->slot = DEVICE_SLOTS; /* no fault of the GPU's */
-    return error_set(error, r, "%s. An admin must free some space there", error->text);
-}
-
-/* Before the first lease, since a canary needs the device to itself. */
-static bool needs_switch_canary(const struct policy_lease *lease, const struct station *station)
-{
-    const struct policy_device *device = station->device;
-
-    return lease->request.shared && lease->request.kind == LEASE_BROKERED && device->facts.switch_unproven &&
-           device->slices.rule == SLICING_OFF && device->facts.cleaning == CLEANING_FIRMWARE &&
-           device_may_clean(device) && device_is_fenced(&station->server->policy, device) &&
-           device_isolation_wish(&station->server->policy, device) == WISH_ON;
-}
-
-static int prepare_device(const struct server *server, struct admission *admission, struct error *error)
-{
-    const struct station *station = server->stations[admission->slot];
-    const struct policy_device *device = station->device;
-    struct admitted_device *result = &admission->devices[admission->slot];
-    struct holder_search search;
-
-    if (!station_locate(server, admission->slot, &search))
-        return error_set(error, -ENODEV, "the driver no longer has it");
-    if (lease_joins(&admission->tenancy->lease, device)) {
-        int joined = join_device(station, &search, admission, error);
-        return joined < 0 ? joined : remember_power(server, &search, admission, error);
-    }
-    int r = device_is_fenced(&server->policy, device) ? check_holders(station, &search, admission, error) : 1;
-    result->opened_by_exempt = r > 0 && device_is_fenced(&server->policy, device);
-    /* The gate cannot tell root's monitor from root's job. */
-    if (result->opened_by_exempt && !device_has_cleaner(device) && device_must_be_clean(&server->policy, device)) {
-        admission->occupied = true;
-        return error_set(error, -EBUSY, "an exempt process, such as root's, has opened it");
-    }
-    admission->cleaning = r >= 0 && device_may_clean(device) && (r > 0 || device_needs_clean(device));
-    if (admission->cleaning)
-        r = clean_now(station, &search, &result->clean, error);
-    if (r < 0)
-        return r;
-    admission->cleaning = false;
-    enum isolation_wish wish = device_isolation_wish(&server->policy, device);
-    r = isolate_now(server, &search, wish, error);
-    if (r < 0)
-        return r;
-    result->isolation = wish;
-    result->isolation_changed = r > 0;
-    if (needs_switch_canary(&admission->tenancy->lease, station))
-        canary_try_switch(station, &search, &result->switch_finding);
-    return remember_power(server, &search, admission, error);
-}
-
-static int make_cgroup(const struct server *server, struct admission *admission, struct error *error)
-{
-    const struct tenancy *tenancy = admission->tenancy;
-    bool brokered = tenancy->lease.request.kind == LEASE_BROKERED;
-    /* An earlier daemon may have got further with this lease. */
-    AUTO_CLOSE int earlier = tenancy->cgroup_id ? cgroup_open_by_id(server->cgroup_root, tenancy->cgroup_id) : -1;
-
-    if (earlier >= 0 && (brokered || cgroup_holds(server->cgroup_root, tenancy->cgroup_id, tenancy->client.pidref.pid)))
-        return 0;
-    if (brokered) {
-        AUTO_CLOSE int parent =
-            cgroup_limits_copy(server->cgroup_root, server->helpers_cgroup, tenancy->client.pidref.pid, error);
-        if (parent < 0)
-            return parent;
-        AUTO_CLOSE int cgroup = cgroup_make_job(parent, tenancy->lease.id);
-        admission->cgroup_id = cgroup_id(cgroup);
-        return cgroup < 0 ? error_set(error, cgroup, "cannot make a cgroup for the worker: %m") : 0;
-    }
-    AUTO_CLOSE int client = pidref_open(&tenancy->client.pidref);
-    if (client < 0)
-        return error_set(error, client, "the caller has gone");
-    AUTO_CLOSE int cgroup =
-        cgroup_enter_job(server->cgroup_root, tenancy->client.pidref.pid, client, tenancy->lease.id, error);
-    admission->cgroup_id = cgroup_id(cgroup);
-    return cgroup < 0 ? cgroup : 0;
-}
-
-static bool needs_cgroup(const struct tenancy *tenancy)
-{
-    return server_has_gate(tenancy->server) && !lease_is_user_wide(&tenancy->lease) &&
-           !lease_is_external(&tenancy->lease);
-}
-
-static int admission_work(const struct server *server, void *data, struct error *error)
-{
-    struct admission *admission = data;
-    const struct policy_lease *lease = &admission->tenancy->lease;
-
-    admission->machine_changed = refresh_is_stale(server);
-    if (admission->machine_changed)
-        return 0;
-    FOR_EACH_DEVICE(slot, &lease->devices) {
-        admission->slot = lease->outer_id ? DEVICE_SLOTS : slot;
-        int r = lease->outer_id ? 0 : prepare_device(server, admission, error);
-        if (r < 0)
-            return r;
-    }
-    admission->slot = DEVICE_SLOTS;
-    int r = lease_wipes_run(&admission->wipes, error);
-    return r == 0 && needs_cgroup(admission->tenancy) ? make_cgroup(server, admission, error) : r;
-}
-
-static void warn_of_residue(struct tenancy *tenancy, const struct policy_device *device)
-{
-    const struct policy *policy = &tenancy->server->policy;
-    bool expected = !device_is_fenced(policy, device) && device->dirty_state == DIRTY_UNKNOWN;
-
-    if (device_has_cleaner(device) || device->facts.clean == CLEAN_OFF ||
-        (expected && device->facts.clean != CLEAN_BEST_EFFORT) ||
-        !device_holds_anothers_data(device, tenancy->lease.request.tenant.id))
-        return;
-    tenancy_notice(tenancy, "GPU %s was not cleaned, so it may hold an earlier user's data and keep yours: %s",
-                   device->facts.id, device->facts.cleaner_remark);
-}
-
-static void conclude(struct tenancy *tenancy, const char *failure)
-{
-    struct policy *policy = &tenancy->server->policy;
-
-    if (!failure && !tenancy->lease.outer_id && tenancy->lease.state == LEASE_ADMITTING)
-        FOR_EACH_DEVICE(slot, &tenancy->lease.devices) {
-            const struct policy_device *device = &policy->devices[slot];
-            warn_of_residue(tenancy, device);
-            if (lease_joins(&tenancy->lease, device))
-                tenancy->joined_others |= device->tenants_mixed;
-            else
-                receipt_take(tenancy->server->stations[slot], &tenancy->lease.request.tenant);
-        }
-    policy_admitted(policy, &tenancy->lease, failure);
-}
-
-static void take_device_result(struct station *station, const struct admitted_device *result)
-{
-    if (!station->device->awaiting_release)
-        station->newest_client = result->newest_client;
-    if (result->clean.cleaned || result->clean.clean_failure[0])
-        station_note_clean(station, &result->clean);
-    if (result->isolation != WISH_LEAVE)
-        policy_isolation_seen(&station->server->policy, station->device, result->isolation == WISH_ON,
-                              result->isolation_changed);
-    if (result->switch_finding.detail[0])
-        station_take_switch_finding(station, &result->switch_finding);
-}
-
-/* Under Clean=best-effort. */
-static void warn_of_exempt_use(struct tenancy *tenancy, const struct station *station,
-                               const struct admitted_device *result)
-{
-    if (!result->opened_by_exempt || result->clean.cleaned || station->device->facts.clean == CLEAN_OFF ||
-        station->device->dirty_state != DIRTY_NONE)
-        return;
-    tenancy_notice(
-        tenancy,
-        "GPU %s cannot be cleaned, and an exempt process such as root's has opened it: it may hold that one's data",
-        station->device->facts.id);
-}
-
-static void admission_done(struct server *server, void *data, const char *failure)
-{
-    struct admission *admission = data;
-    struct tenancy *tenancy = admission->tenancy;
-
-    lease_wipes_end(&admission->wipes, tenancy, failure == NULL);
-    if (failure && admission->slot == DEVICE_SLOTS) {
-        admission->slot = lease_wipes_culprit(&admission->wipes, tenancy, &admission->occupied);
-        admission->cleaning = admission->slot < DEVICE_SLOTS && !admission->occupied;
-    }
-    if (admission->machine_changed) {
-        FOR_EACH_DEVICE(slot, &tenancy->lease.devices)
-            server->stations[slot]->admitted_generation = 0;
-        tenancy->awaits_refresh = true;
-        refresh_start(server);
-        return;
-    }
-    if (admission->cgroup_id)
-        tenancy->cgroup_id = admission->cgroup_id;
-    if (!tenancy->lease.outer_id)
-        FOR_EACH_DEVICE(slot, &tenancy->lease.devices) {
-            if (!failure)
-                warn_of_exempt_use(tenancy, server->stations[slot], &admission->devices[slot]);
-            take_device_result(server->stations[slot], &admission->devices[slot]);
-        }
-    if (task_was_interrupted(server, failure)) {
-        tenancy_admit(tenancy);
-        return;
-    }
-    if (failure && admission->cleaning)
-        counters_add_clean(&server->counters, admission->slot, "failed");
-    if (failure && admission->slot < DEVICE_SLOTS)
-        policy_device_unfit(&server->policy, &tenancy->lease, &server->policy.devices[admission->slot],
-                            admission->occupied, failure);
-    else if (!failure && lease_wipes_lack_one(&admission->wipes, tenancy))
-        tenancy_admit(tenancy);
-    else
-        conclude(tenancy, failure);
-}
-
-static bool touches_the_host(const struct tenancy *tenancy)
-{
-    const struct policy *policy = &tenancy->server->policy;
-
-    FOR_EACH_DEVICE(slot, &tenancy->lease.devices)
-        if (device_may_clean(&policy->devices[slot]) || wipe_is_allowed(tenancy->server->stations[slot]) ||
-            device_isolation_wish(policy, &policy->devices[slot]) != WISH_LEAVE)
+        if (device_may_clean(device->model) || vram_may_be_wiped(device) ||
+            device_isolation_wish(engine->policy, device->model) != WISH_LEAVE)
             return true;
-    return server_has_gate(tenancy->server);
+    }
+    return engine->state->has_gate;
 }
 
-bool tenancy_is_only_booked(const struct tenancy *tenancy)
+static bool waits_for_wipe(const struct lease *lease, const struct device_set *to_wipe)
 {
-    const struct policy_lease *lease = &tenancy->lease;
+    FOR_EACH_DEVICE(slot, &lease->model.devices) {
+        const struct device *device = lease->engine->state->devices[slot];
 
-    return !lease->power_level && !lease->request.shared && lease->request.kind != LEASE_BROKERED &&
-           !touches_the_host(tenancy);
+        if (!device->model->awaiting_release && vram_holds_up(device, device_set_has(to_wipe, slot)))
+            return true;
+    }
+    return false;
 }
 
-void tenancy_admit(struct tenancy *tenancy)
+/* That canary comes before the first shared lease, since it needs the device to itself. */
+static bool needs_switch_canary(const struct lease *lease, const struct device *device)
 {
-    static const struct task_kind kind = {"preparing the GPU", sizeof(struct admission), admission_work, admission_done,
-                                          NULL};
-    struct server *server = tenancy->server;
-    struct admission admission;
+    const struct policy_device *model = device->model;
+
+    return lease->model.request.shared && lease_kind_of(lease)->brokered && model->facts.switch_unproven &&
+           model->slices.rule == SLICING_OFF && model->facts.cleaning == CLEANING_FIRMWARE && device_may_clean(model) &&
+           device_has_fence(device) && device_isolation_wish(lease->engine->policy, model) == WISH_ON;
+}
+
+static void plan_device(const struct lease *lease, const struct device *device, struct admit_device *plan)
+{
+    const struct policy *policy = lease->engine->policy;
+    const struct policy_device *model = device->model;
+
+    device_copy_for_task(device, &plan->device);
+    plan->joins = lease_joins(&lease->model, model);
+    plan->cleans_to_join = device_needs_kernel_isolation(model) && !device_has_had_strangers(model);
+    plan->may_clean = device_may_clean(model);
+    plan->needs_clean = device_needs_clean(model);
+    plan->bars_exempt_use = !device_has_cleaner(model) && device_must_be_clean(policy, model);
+    plan->exempt_opens = device->exempt_opens_at_clean;
+    plan->isolation = device_isolation_wish(policy, model);
+    plan->tries_switch = needs_switch_canary(lease, device);
+    plan->remembers_power = lease_remembers_power(policy, &lease->model, device->slot);
+}
+
+/* Returns the time to allow. */
+static uint64_t plan_admission(const struct lease *lease, const struct device_set *to_wipe, struct admit_input *input)
+{
+    struct state *state = lease->engine->state;
     uint64_t timeout_ms = SLACK_MS;
 
-    tenancy->awaits_refresh = tenancy->awaits_wipe = false;
-    if (tenancy->lease.state != LEASE_ADMITTING || !touches_the_host(tenancy)) {
-        conclude(tenancy, NULL);
-        return;
+    input->machine = machine_stamp_of(state);
+    input->lease_id = lease->model.id;
+    input->cgroup_id = lease->cgroup_id;
+    input->client = lease->client.pidref;
+    if (state->has_gate && lease_kind_of(lease)->subject == SUBJECT_OWN_CGROUP)
+        input->cgroup = lease_kind_of(lease)->brokered ? ADMIT_WORKER_CGROUP : ADMIT_CLIENT_CGROUP;
+
+    FOR_EACH_DEVICE(slot, &lease->model.devices) {
+        struct device *device = state->devices[slot];
+
+        device->work.admitted_generation = device->model->generation;
+        timeout_ms = time_after(timeout_ms, state->config.clean_timeout_ms);
+        if (lease->model.outer_id)
+            continue;
+
+        struct admit_device *plan = &input->devices[input->count++];
+        plan_device(lease, device, plan);
+        if (plan->tries_switch)
+            timeout_ms = time_after(timeout_ms, state->config.clean_timeout_ms);
+        if (device_set_has(to_wipe, slot))
+            timeout_ms = time_after(timeout_ms, vram_begin_wipe(device, &lease->model, &plan->wipe));
     }
-    memset(&admission, 0, offsetof(struct admission, devices));
-    tenancy->awaits_wipe = !lease_wipes_begin(&admission.wipes, tenancy, &timeout_ms);
-    if (tenancy->awaits_wipe)
-        return;
-    admission.tenancy = tenancy;
-    admission.slot = DEVICE_SLOTS;
-    FOR_EACH_DEVICE(slot, &tenancy->lease.devices) {
-        struct station *station = server->stations[slot];
-        station->admitted_generation = station->device->generation;
-        timeout_ms = time_after(timeout_ms, server->config.clean_timeout_ms);
-        if (needs_switch_canary(&tenancy->lease, station))
-            timeout_ms = time_after(timeout_ms, server->config.clean_timeout_ms);
-    }
-    task_start(server, &kind, &admission, offsetof(struct admission, devices), timeout_ms);
+    return timeout_ms;
 }
 
-static bool is_stored(const struct tenancy *tenancy)
+static void conclude_admission(struct lease *lease, const char *failure);
+static void on_admitted(void *owner, const struct task *task);
+
+void grant_admit(struct lease *lease)
 {
-    FOR_EACH_DEVICE(slot, &tenancy->lease.devices)
-        if (tenancy->server->stations[slot]->unsaved)
+    lease->work.awaits_discovery = lease->work.awaits_wipe = false;
+    if (lease->model.state != LEASE_ADMITTING || !needs_task(lease)) {
+        conclude_admission(lease, NULL);
+        return;
+    }
+
+    struct device_set to_wipe = devices_to_wipe(lease, 0);
+    lease->work.awaits_wipe = waits_for_wipe(lease, &to_wipe);
+    if (lease->work.awaits_wipe)
+        return;
+
+    struct task *task = task_new(lease->engine, &admit_task, on_admitted, lease);
+    if (task)
+        task_start(task, plan_admission(lease, &to_wipe, task->input));
+}
+
+/* Returns a bit for each GPU that was to be wiped. */
+static uint64_t end_wipes(struct lease *lease, const struct task *task)
+{
+    const struct admit_input *input = task->input;
+    const struct admit_result *result = task->result;
+    uint64_t gpus = 0;
+
+    for (unsigned i = 0; i < input->count; i++) {
+        struct device *device = lease->engine->state->devices[input->devices[i].device.slot];
+        const struct wipe_result *wipe = &result->devices[i].wipe;
+
+        if (!input->devices[i].wipe.wanted)
+            continue;
+        gpus |= UINT64_C(1) << gpu_slot_of(device->slot);
+        vram_end_wipe(device, &input->devices[i].wipe, wipe);
+        if (!task->failure && wipe->failure.text[0] && device_has_fence(device))
+            lease_notify(lease, "GPU %s may hold an earlier user's data: %s", device->model->facts.id, wipe->failure.text);
+    }
+    return gpus;
+}
+
+static void take_device_result(struct lease *lease, struct device *device, const struct admit_device_result *result,
+                               bool admitted)
+{
+    const struct policy_device *model = device->model;
+
+    /* Only Clean=best-effort lets it come to this. */
+    if (admitted && result->opened_by_exempt && !result->registers.cleaned && model->facts.clean != CLEAN_OFF &&
+        model->dirty_state == DIRTY_NONE)
+        lease_notify(lease,
+                     "GPU %s cannot be cleaned, and an exempt process such as root's has opened it: it may hold that "
+                     "one's data",
+                     model->facts.id);
+    if (!model->awaiting_release)
+        device->newest_client = result->newest_client;
+    if (result->registers.cleaned || result->registers.failure[0])
+        device_note_clean(device, &result->registers);
+    if (result->isolation != WISH_LEAVE)
+        policy_isolation_seen(lease->engine->policy, device->model, result->isolation == WISH_ON, result->isolation_changed);
+    if (result->switch_report.detail[0])
+        verification_take_switch_report(device, &result->switch_report);
+}
+
+/* The device at which an admission has failed. */
+struct culprit {
+    struct device *device; /* NULL when the failure is only the lease's */
+    bool occupied;         /* it is in use, not at fault, and the lease can wait for it */
+    bool cleaning;
+};
+
+static struct culprit find_culprit(const struct lease *lease, const struct admit_input *input,
+                                   const struct admit_result *result)
+{
+    const struct engine *engine = lease->engine;
+
+    if (result->at_device)
+        return (struct culprit){engine->state->devices[input->devices[result->index].device.slot], result->occupied,
+                                result->cleaning};
+    for (unsigned i = 0; i < input->count; i++) {
+        unsigned slot = input->devices[i].device.slot;
+        bool busy = admit_wipe_met_neighbour(&result->devices[i]);
+
+        if (result->devices[i].wipe_status >= 0)
+            continue;
+        /* The waitlist can wait only for a neighbour that the policy knows of. */
+        if (busy && !vram_bars(engine->policy, slot, lease->model.request.tenant.id))
+            break;
+        return (struct culprit){engine->state->devices[slot], busy, !busy};
+    }
+    return (struct culprit){0};
+}
+
+static void on_admitted(void *owner, const struct task *task)
+{
+    struct lease *lease = owner;
+    struct engine *engine = lease->engine;
+    const struct admit_input *input = task->input;
+    const struct admit_result *result = task->result;
+    uint64_t wiped_gpus = end_wipes(lease, task);
+    struct culprit culprit = task->failure ? find_culprit(lease, input, result) : (struct culprit){0};
+
+    if (result->machine_changed) {
+        FOR_EACH_DEVICE(slot, &lease->model.devices)
+            engine->state->devices[slot]->work.admitted_generation = 0;
+        lease->work.awaits_discovery = true;
+        discovery_request(engine);
+        return;
+    }
+    if (result->cgroup_id)
+        lease->cgroup_id = result->cgroup_id;
+    for (unsigned i = 0; i < input->count; i++)
+        take_device_result(lease, engine->state->devices[input->devices[i].device.slot], &result->devices[i],
+                           !task->failure);
+
+    /* Somebody may have used another of the lease's GPUs meanwhile. */
+    struct device_set left_to_wipe = task->failure ? (struct device_set){0} : devices_to_wipe(lease, wiped_gpus);
+    if (task->interrupted || !device_set_empty(&left_to_wipe)) {
+        grant_admit(lease);
+    } else if (culprit.device) {
+        if (culprit.cleaning)
+            counters_add_clean(&engine->reporter->counters, culprit.device->slot, "failed");
+        policy_device_unfit(engine->policy, &lease->model, culprit.device->model, culprit.occupied, task->failure);
+    } else {
+        conclude_admission(lease, task->failure);
+    }
+}
+
+static void warn_if_uncleaned(struct lease *lease, const struct device *device)
+{
+    const struct policy_device *model = device->model;
+    bool expected = !device_has_fence(device) && model->dirty_state == DIRTY_UNKNOWN;
+
+    if (device_has_cleaner(model) || model->facts.clean == CLEAN_OFF ||
+        (expected && model->facts.clean != CLEAN_BEST_EFFORT) ||
+        !device_holds_anothers_data(model, lease->model.request.tenant.id))
+        return;
+    lease_notify(lease, "GPU %s was not cleaned, so it may hold an earlier user's data and keep yours: %s",
+                 model->facts.id, model->facts.cleaner_remark);
+}
+
+static void conclude_admission(struct lease *lease, const char *failure)
+{
+    struct state *state = lease->engine->state;
+
+    if (!failure && !lease->model.outer_id && lease->model.state == LEASE_ADMITTING)
+        FOR_EACH_DEVICE(slot, &lease->model.devices) {
+            struct device *device = state->devices[slot];
+
+            warn_if_uncleaned(lease, device);
+            if (lease_joins(&lease->model, device->model))
+                lease->joined_others |= device->model->tenants_mixed;
+            else
+                device_take_receipt(state, device, &lease->model.request.tenant);
+        }
+    policy_admitted(&state->policy, &lease->model, failure);
+}
+
+/* --- 3. Opening --- */
+
+static bool is_stored(const struct lease *lease)
+{
+    FOR_EACH_DEVICE(slot, &lease->model.devices)
+        if (lease->engine->state->devices[slot]->unsaved)
             return false;
-    return !tenancy->unsaved;
+    return !lease->unsaved;
 }
 
-void tenancy_open(struct tenancy *tenancy)
+static void conclude_opening(struct lease *lease, const char *failure)
 {
-    struct server *server = tenancy->server;
-    struct error error;
-    int r = 0;
+    /* Such a lease outlives the command that asked for it. */
+    if (!failure && lease_kind_of(lease)->lifetime != LIFETIME_PROCESS)
+        pid_watch_stop(&lease->client);
+    lease->began_at = wall_time(lease->engine->loop->now);
+    policy_opened(lease->engine->policy, &lease->model, failure);
+}
 
-    if (tenancy->lease.state != LEASE_ADMITTING)
+void grant_open(struct lease *lease)
+{
+    struct error error;
+    int r;
+
+    if (lease->model.state != LEASE_ADMITTING)
         r = error_set(&error, -ECANCELED, "the lease has ended");
-    else if (!is_stored(tenancy))
+    else if (!is_stored(lease))
         r = error_set(&error, -EIO, "the daemon cannot store the lease: an admin must free some space in %s",
-                      server->options.state_directory);
+                      lease->engine->host.options.state_directory);
     else
-        r = tenancy_open_gate(tenancy, &error);
-    if (r == 0 && tenancy->lease.request.kind == LEASE_BROKERED) {
-        tenancy_start_worker(tenancy);
-        return;
-    }
-    /* These outlive the command that asked for them. */
-    if (r == 0 && (lease_is_user_wide(&tenancy->lease) || tenancy->lease.request.kind == LEASE_BATCH))
-        vigil_stop(&tenancy->client);
-    tenancy->began_at = wall_time(server->policy.now);
-    policy_opened(&server->policy, &tenancy->lease, r < 0 ? error.text : NULL);
+        r = access_allow(lease, &error);
+
+    if (r == 0 && lease_kind_of(lease)->brokered)
+        broker_start_worker(lease, conclude_opening);
+    else
+        conclude_opening(lease, r < 0 ? error.text : NULL);
+}
+
+/* --- 4. Announcing --- */
+
+void grant_announce(struct lease *lease)
+{
+    /* The lease is stored, so its tenant need not wait for the journal. */
+    lease->engine->flush_lease(lease);
+    audit_grant(lease->engine->reporter, lease);
 }

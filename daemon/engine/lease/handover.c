@@ -1,478 +1,451 @@
-/* Steps 5 to 7 of the hand-over. */
-#include "daemon/state/device.h"
+#include "daemon/engine/lease/handover.h"
 
+#include "daemon/engine/core/devices.h"
+#include "daemon/engine/core/leases.h"
 #include "daemon/engine/core/task_runner.h"
-#include "daemon/host/gpu/awake.h"
-#include "daemon/host/gpu/cleaner.h"
-#include "daemon/host/gpu/context.h"
-#include "daemon/host/gpu/power.h"
+#include "daemon/engine/lease/kept_memory.h"
+#include "daemon/engine/lease/power.h"
+#include "daemon/engine/lease/verification.h"
+#include "daemon/engine/lease/vram.h"
 #include "daemon/report/audit.h"
-#include "daemon/tasks/clean/canary.h"
-#include "daemon/tasks/clean/wipe.h"
+#include "daemon/tasks/clean/clean.h"
+#include "daemon/tasks/lease/end_lease.h"
+#include "daemon/tasks/lease/holder_scan.h"
 
-#include <errno.h>
+#include <sys/param.h>
 
 enum {
+    END_SLACK_MS = 10000,
+    SCAN_SLACK_MS = 30000,
+    FIRST_RESCAN_MS = 50,
+    LAST_RESCAN_MS = 30000, /* a close normally wakes us, but not one through a container's own node */
     CANARY_WORKERS = 3,
-    TRIES = 3
 };
 
-struct cleaning {
-    struct station *station;
-    uint64_t generation;
-    bool with_canary, with_probe, with_handles_probe, restarted;
-    struct clean_result result;
-    struct canary canary;
-    struct wiping wiping;
-    enum allocation allocation;
-    enum handles handles;
-};
+/* --- 2. Announcing --- */
 
-/* Counted before the clean: an open during it then counts as one after it. */
-static int count_residents(const struct holder_search *search, struct clean_result *result, struct error *error)
+void handover_announce(struct lease *lease)
 {
-    struct proc_scan proc_scan = {0};
-    struct holders holders = {0};
+    const struct policy_lease *model = &lease->model;
+    char gpus[REASON_SIZE / 2];
 
-    result->mark = gate_exempt_opens(search->gate, search->gpu, search->partition);
-    int r = holders_find(search, &proc_scan, &holders, error);
-    result->residents = (unsigned)holders.count - holders.of_kind[HOLDER_HELPER];
-    if (result->residents || holders.hidden)
-        result->mark = MARK_SUSPECT;
-    holders_free(&holders);
-    proc_scan_free(&proc_scan);
-    return r;
+    audit_end(lease->engine->reporter, lease);
+    if (model->was_active && lease_is_user_wide(model) && LIST_EMPTY(&lease->followers) && model->cause != END_RELEASED &&
+        model->cause != END_LOGGED_OUT) {
+        devices_describe(lease->engine->policy, &model->devices, gpus, sizeof(gpus));
+        lease_notify(lease, "your reservation of %s has ended: %s", gpus, model->ending.text);
+    }
+    /* Now, so that the reason reaches the tenant before any signal. */
+    lease->engine->flush_lease(lease);
 }
 
-static int watch_for_reset(const struct holder_search *search, struct context *context, struct error *error)
-{
-    int r = context_open(search->root, search->partition, context, error);
+/* --- 3. Ending the lease's processes --- */
 
-    return r < 0 ? error_set(error, r, "cannot watch for a reset while cleaning: %s", error->text) : 0;
+static enum cgroup_fate cgroup_fate_of(const struct lease *lease, bool searches)
+{
+    enum lease_kill kills = lease_kind_of(lease)->kills;
+
+    /* A caller whose request failed at the last step is still waiting for the answer. */
+    if (kills == KILL_HOLDERS || (kills == KILL_CGROUP && !lease->model.was_active))
+        return CGROUP_DISSOLVED;
+    /* A dead worker's cgroup holds only its child, which may be stuck. A job whose first search for holders timed out
+     * has had its grace. */
+    return kills == KILL_WORKER || !searches ? CGROUP_KILLED : CGROUP_TERMINATED;
 }
 
-static int scrub(const struct station *station, const struct holder_search *search, struct error *error)
+/* Says whose processes on the device end with the lease; false for nobody's. Inside a reservation or beside a shared
+ * lease the tenant may still have the device, and a device with no fence is anybody's. */
+static bool choose_filter(const struct lease *lease, const struct device *device, struct holder_filter *filter)
 {
-    AUTO_CONTEXT struct context context = {0};
-    struct scrub_counts found;
-    int r = watch_for_reset(search, &context, error);
+    const struct policy_device *model = device->model;
+    bool all_of_tenant = !lease->model.outer_id && !model->lease && !model->tenants_mixed;
 
-    if (r < 0)
-        return r;
-    int scrubbed = sweeper_run(station, search, SCRUB_CLEAN, 0, &found, error);
-    if (scrubbed < 0)
-        error_set(error, scrubbed, "the scrub failed: %s", error->text);
-    r = context_check_no_reset(&context, error);
-    return r < 0 ? r : scrubbed;
-}
-
-/* The driver counts resets for the whole GPU, and resets a whole hive. One that a neighbour may have caused spoils this
- * try, and says nothing against the device. */
-bool clean_is_worth_repeating(const struct station *station, const struct holder_search *search, int result, int tries)
-{
-    bool has_neighbours = search->gpu->partitioned || search->gpu->xgmi_hive ||
-                          !device_is_fenced(&station->server->policy, station->device);
-
-    if (result != -ECANCELED || tries >= TRIES || !has_neighbours)
+    if (!model->awaiting_release || !model->facts.usable || !device_has_fence(device))
         return false;
-    context_await_reset(search->root, search->partition);
-    return true;
+    *filter = all_of_tenant ? holder_filter_of_tenant(&lease->model.request.tenant, 0) : (struct holder_filter){0};
+    if (lease_is_external(&lease->model)) {
+        filter->cgroup_root = lease->engine->host.cgroup_root;
+        filter->cgroup_id = lease->cgroup_id;
+    }
+    return all_of_tenant || filter->cgroup_id;
 }
 
-int clean_among_tenants(const struct station *station, const struct holder_search *search, struct error *error)
+static void plan_end(const struct lease *lease, bool searches, struct end_lease_input *input)
 {
-    for (int tries = 1;; tries++) {
-        int r = search->gpu->cleaner_works ? cleaner_run(search->root, search->gpu, search->partition, error)
-                                           : scrub(station, search, error);
-        if (!clean_is_worth_repeating(station, search, r, tries))
-            return r;
+    const struct state *state = lease->engine->state;
+
+    input->lease_id = lease->model.id;
+    input->worker = lease->worker.pidref;
+    input->cgroup_id = lease_is_external(&lease->model) ? 0 : lease->cgroup_id;
+    input->cgroup_fate = cgroup_fate_of(lease, searches);
+    input->grace_ms = state->config.kill_grace_ms;
+    input->searches = searches;
+    FOR_EACH_DEVICE(slot, &lease->model.devices)
+        if (choose_filter(lease, state->devices[slot], &input->devices[input->count].filter))
+            device_copy_for_task(state->devices[slot], &input->devices[input->count++].device);
+
+    input->unlocks_power = lease->model.power_level != 0;
+    if (input->unlocks_power)
+        power_plan(lease, &input->power);
+    if (lease->model.timeslice.may_be_running) {
+        const struct device *sliced = state->devices[device_set_next(&lease->model.devices, 0)];
+
+        input->awaits_queues = sliced->model->lease != NULL;
+        device_copy_for_task(sliced, &input->sliced_device);
+        input->queues_timeout_ms = state->config.clean_timeout_ms;
     }
 }
 
-int clean_now(const struct station *station, const struct holder_search *search, struct clean_result *result,
-              struct error *error)
+/* A scheduler or an engine may have started its job anew in the same cgroup. */
+static bool cgroup_has_another_lease(const struct lease *lease)
 {
-    bool scrubs = !search->gpu->cleaner_works;
-    int r = count_residents(search, result, error);
+    const struct policy_lease *other;
 
-    if (r == 0)
-        r = clean_among_tenants(station, search, error);
-    result->cleaned = r == 0;
-    result->scrub_unsupported = scrubs && r == -EOPNOTSUPP;
-    if (r == 0 || !scrubs || device_is_fenced(&station->server->policy, station->device))
-        return r;
-    /* Others' work may be in the scrub's way, and a quarantine would keep nobody out. */
-    TEXT_FORMAT(result->clean_failure, "%s", error->text);
-    return 0;
+    if (lease_is_external(&lease->model))
+        TAILQ_FOREACH(other, &lease->engine->policy->granted, link)
+            if (other != &lease->model && lease_of(other)->cgroup_id == lease->cgroup_id)
+                return true;
+    return false;
 }
 
-/* A scrub that has never worked here is no fault of the GPU's. It just cannot be cleaned. A reset or a
- * shortage shows nothing. */
-static int clean_or_give_up_scrub(struct cleaning *cleaning, const struct holder_search *search, struct error *error)
+static void conclude_end(struct lease *lease, const char *failure, bool cgroup_left)
 {
-    enum verdict verdict = proof_of(cleaning->station)->finding.verdict;
-    bool on_trial = cleaning->with_canary && (verdict == VERDICT_NONE || verdict == VERDICT_NO_SCRUB);
-    int r = clean_now(cleaning->station, search, &cleaning->result, error);
+    struct engine *engine = lease->engine;
 
-    if (!cleaning->result.scrub_unsupported &&
-        (search->gpu->cleaner_works || r == 0 || r == -ECANCELED || r == -ENOMEM || !on_trial))
-        return r;
-    cleaning->canary.finding = (struct finding){.verdict = VERDICT_NO_SCRUB};
-    TEXT_FORMAT(cleaning->canary.finding.detail, "%s", error->text);
-    return 0;
+    if (lease->cgroup_id && engine->state->has_gate && !failure && !cgroup_left && !cgroup_has_another_lease(lease))
+        gate_revoke(&engine->host.gate, gate_cgroup(lease->cgroup_id), GATE_RULE_CONFINED);
+    if (lease_kind_of(lease)->brokered)
+        kept_memory_review(engine);
+    policy_evicted(engine->policy, &lease->model, failure);
 }
 
-/* A running neighbour is no fault of this device's: its next grant decides what an incomplete wipe is worth. */
-static int wipe(struct cleaning *cleaning, const struct holder_search *search, struct error *error)
-{
-    int r = cleaning->wiping.station ? wiping_run(&cleaning->wiping, search, error) : 0;
+static void start_end(struct lease *lease, bool searches);
 
-    return r == -EBUSY && !cleaning->wiping.alone ? 0 : r;
+static void on_lease_ended(void *lease, const struct task *task)
+{
+    const struct end_lease_input *input = task->input;
+    const struct end_lease_result *result = task->result;
+
+    if (task->interrupted)
+        start_end(lease, input->searches);
+    /* Any process can stall a search of /proc. The next step searches too, and for as long as it takes. */
+    else if (task->failure && result->searching)
+        start_end(lease, false);
+    else
+        conclude_end(lease, task->failure, result->cgroup_left);
 }
 
-static int place_clean_and_judge(struct cleaning *cleaning, const struct holder_search *search, struct marks *marks,
-                                 struct error *error)
+static void start_end(struct lease *lease, bool searches)
 {
-    struct canary *canary = &cleaning->canary;
-    bool placed = canary_place(cleaning->station, search, canary);
-    bool with_marks = cleaning->wiping.alone;
+    const struct config *config = &lease->engine->state->config;
+    struct task *task = task_new(lease->engine, &end_lease_task, on_lease_ended, lease);
 
-    if (with_marks)
-        canary_place_marks(search, marks, canary);
-    int r = clean_or_give_up_scrub(cleaning, search, error);
-    if (r == 0)
-        r = wipe(cleaning, search, error);
-    if (r == 0 && placed && cleaning->result.cleaned)
-        canary_judge(cleaning->station, search,
-                     search->gpu->cleaner_works ? "the kernel's cleaner shader" : "the scrub shader", canary);
-    if (r == 0 && with_marks && cleaning->wiping.ran)
-        cleaning->wiping.ran = canary_judge_marks(marks, canary);
-    return r;
+    if (!task)
+        return;
+    plan_end(lease, searches, task->input);
+    task_start(task, time_after(time_after(config->kill_grace_ms, config->clean_timeout_ms), END_SLACK_MS));
 }
 
-/* `was_reset` is set when only the canary is spoilt. */
-static int try_with_canary(struct cleaning *cleaning, const struct holder_search *search, bool *was_reset,
-                           struct error *error)
+void handover_end_lease(struct lease *lease)
 {
-    struct finding *finding = &cleaning->canary.finding;
-    AUTO_CONTEXT struct context context = {0};
-    struct marks marks = {0};
-    int r = watch_for_reset(search, &context, error);
-    AUTO_AWAKE pid_t waker = r < 0 ? r : awake_begin(search->root, search->gpu, search->partition, error);
+    if (lease->engine->state->has_gate || lease->worker.pidref.pid || lease->model.power_level)
+        start_end(lease, true);
+    else
+        conclude_end(lease, NULL, false);
+}
 
-    if (waker < 0)
-        return waker;
-    uint64_t slept = awake_time_asleep(search->root, search->gpu);
-    r = place_clean_and_judge(cleaning, search, &marks, error);
-    marks_close(&marks);
-    if (r < 0)
-        return r;
-    if (finding->verdict == VERDICT_VERIFIED && awake_time_asleep(search->root, search->gpu) != slept) {
-        finding->verdict = VERDICT_INCONCLUSIVE;
-        TEXT_FORMAT(finding->detail, "the GPU was switched off while the canary was in it");
+/* --- 4. Waiting for holders --- */
+
+static void on_rescan(void *context)
+{
+    struct device *device = context;
+
+    if (device->model->step == STEP_WATCHING)
+        handover_scan(device);
+}
+
+static void rescan_in(struct device *device, uint64_t delay_ms)
+{
+    device->work.rescan_delay = MIN(delay_ms, LAST_RESCAN_MS);
+    timer_set_in(device->engine->loop, &device->work.rescan, device->work.rescan_delay, on_rescan, device);
+}
+
+static void on_scanned(void *owner, const struct task *task)
+{
+    struct device *device = owner;
+    struct policy *policy = device->engine->policy;
+    struct device_work *work = &device->work;
+    const struct holder_scan_result *result = task->result;
+
+    work->scanning = false;
+    if (result->vram_kept)
+        kept_memory_was_seen(device->engine);
+    if (task->tag != device->model->generation || task->interrupted) {
+        on_rescan(device);
+        return;
     }
-    r = context_check_no_reset(&context, error);
-    *was_reset = r == -ECANCELED;
-    return r;
+
+    if (task->failure && result->searched)
+        policy_device_failed(policy, device->model, task->failure);
+    else if (task->failure) /* any process can make /proc slow, so the scan is tried again */
+        policy_scanned(policy, device->model, HOLDERS_FOREIGN, task->failure);
+    else
+        policy_scanned(policy, device->model, result->seen, result->reason.text);
+
+    if (device->model->step == STEP_WATCHING)
+        rescan_in(device, work->scan_again || !work->rescan_delay ? FIRST_RESCAN_MS : 2 * work->rescan_delay);
+    else
+        work->rescan_delay = 0;
 }
 
-static int clean_with_canary(struct cleaning *cleaning, const struct holder_search *search, struct error *error)
+void handover_scan(struct device *device)
 {
-    for (int tries = 1;; tries++) {
-        bool was_reset = false;
-        int r = try_with_canary(cleaning, search, &was_reset, error);
-        if (!was_reset || !clean_is_worth_repeating(cleaning->station, search, r, tries))
-            return r;
-        cleaning->canary = (struct canary){.lifted_isolation = cleaning->canary.lifted_isolation};
+    const struct config *config = &device->engine->state->config;
+    const struct policy_device *model = device->model;
+
+    device->work.scan_again = device->work.scanning;
+    struct task *task = device->work.scanning ? NULL : task_new(device->engine, &holder_scan_task, on_scanned, device);
+    if (!task)
+        return;
+
+    struct holder_scan_input *input = task->input;
+    device_copy_for_task(device, &input->device);
+    if (model->awaiting_release)
+        input->filter = holder_filter_of_tenant(&model->last_tenant, device->newest_client);
+    input->last_tenant = model->last_tenant.id;
+    input->settles = model->holders == HOLDERS_NONE;
+    input->was_fenced = model->dirty_state == DIRTY_TENANT;
+    input->awaits_work = model->dirty_state != DIRTY_NONE || model->clean_ordered;
+    input->grace_ms = config->kill_grace_ms;
+    input->work_timeout_ms = config->holder_timeout_ms;
+
+    timer_stop(&device->work.rescan);
+    device->work.scanning = true;
+    task->tag = model->generation;
+    task_start(task, time_after(time_after(config->holder_timeout_ms, config->kill_grace_ms), SCAN_SLACK_MS));
+}
+
+void handover_rescan_soon(struct device *device)
+{
+    if (device->work.scanning)
+        device->work.scan_again = true;
+    else if (device->work.rescan_delay != FIRST_RESCAN_MS)
+        rescan_in(device, FIRST_RESCAN_MS);
+}
+
+bool handover_is_scanning(const struct device *device)
+{
+    return device->work.scanning;
+}
+
+/* --- 5. Cleaning --- */
+
+static struct device *sibling(const struct device *device, unsigned partition)
+{
+    return device->engine->state->devices[gpu_slot_of(device->slot) * PARTITIONS_PER_GPU + partition];
+}
+
+static bool needs_wipe(struct device *device, bool with_canary)
+{
+    const struct policy_device *model = device->model;
+
+    if (!vram_may_be_wiped(device) || (!with_canary && !model->clean_ordered))
+        return false;
+    return vram_needs_wipe(device, NULL) ||
+           (with_canary && (model->facts.verify == VERIFY_ALWAYS || device->canary_ordered || device_failed_canary(device)));
+}
+
+/* The policy needs the probes' answers before it puts a second user on a partitioned GPU. */
+static bool is_worth_probing(const struct device *device)
+{
+    return vram_may_be_wiped(device) && device->model->facts.partitioned &&
+           device_must_be_clean(device->engine->policy, device->model);
+}
+
+/* Chooses every step but the wipe. */
+static struct clean_input choose_steps(const struct device *device)
+{
+    const struct engine *engine = device->engine;
+    const struct policy_device *model = device->model;
+    const struct verification *known = &device->gpu->verification;
+    bool probes_handles =
+        is_worth_probing(device) && known->handles == HANDLES_UNKNOWN && neighbours_are_idle(engine->policy, device->slot);
+
+    return (struct clean_input){
+        .restores_power = model->restores_power,
+        .restarts_scheduler = device->was_reset && device_may_clean(model),
+        .probes_allocation = probes_handles || (is_worth_probing(device) && known->allocation == ALLOCATION_UNKNOWN),
+        .probes_handles = probes_handles,
+        .allocation = known->allocation,
+        .with_canary = device_needs_canary(engine->state, device),
+        .cleans_registers = device_needs_clean(model),
+        /* Isolation that we found on stays on, and so does isolation that guards an open GPU. */
+        .lifts_isolation = model->isolated_by_us && device_has_fence(device),
+        .scrub_is_unproven = known->report.result == VERIFY_UNTRIED || known->report.result == VERIFY_NO_SCRUB};
+}
+
+/* Two scrubs on a device would be in each other's way, and one partition's first canary or probe speaks for the rest. */
+static bool must_wait(const struct device *device, const struct clean_input *steps)
+{
+    const struct verification *known = &device->gpu->verification;
+    bool is_first = steps->probes_allocation || (steps->with_canary && (known->report.result == VERIFY_UNTRIED || known->stale));
+
+    for (unsigned i = 0; is_first && i < PARTITIONS_PER_GPU; i++)
+        if (sibling(device, i) && sibling(device, i)->work.verifying)
+            return true;
+    return device->work.cleaning || (steps->with_canary && device->model->isolating);
+}
+
+static void quarantine(struct device *device, const char *reason)
+{
+    counters_add_clean(&device->engine->reporter->counters, device->slot, "failed");
+    policy_device_failed(device->engine->policy, device->model, reason);
+}
+
+static void conclude_clean(struct device *device, bool with_canary, const struct clean_result *result)
+{
+    const struct verify_report *report = &result->canary.report;
+    struct registers_result registers = result->registers;
+    struct error reason;
+
+    device->canary_ordered = false;
+    if (report->detail[0])
+        verification_take_report(device, report);
+    if (with_canary && device_failed_canary(device)) {
+        TEXT_FORMAT(reason.text, "%s%s",
+                    report->result == VERIFY_FAILED ? "" : "a canary survived an earlier clean, and this time ",
+                    report->detail);
+        quarantine(device, reason.text);
+        return;
     }
-}
-
-/* A clean under isolation halts KFD's scheduler for 250 ms, and unhalt_cpsch does nothing during a reset. After the two
- * have met, no queue runs until another such clean has ended. */
-static int restart_scheduler(const struct server *server, const struct holder_search *search, struct error *error)
-{
-    if (!search->gpu->cleaner_works || !search->gpu->has_isolation)
-        return 0;
-    int turned_on = isolate_now(server, search, WISH_ON, error);
-    int r = turned_on < 0 ? turned_on : cleaner_run(search->root, search->gpu, search->partition, error);
-    int restored = turned_on > 0 ? isolate_now(server, search, WISH_OFF, error) : 0;
-    return restored < 0 ? restored : r;
-}
-
-static enum handles probe_handles(const struct station *station, const struct holder_search *search)
-{
-    struct scrub_counts answer;
-    struct error error;
-
-    if (sweeper_run(station, search, SCRUB_PROBE_HANDLES, 0, &answer, &error) < 0)
-        return HANDLES_UNKNOWN;
-    return answer.thorough ? HANDLES_SAFE : HANDLES_FAULTY;
-}
-
-static int cleaning_work(const struct server *server, void *data, struct error *error)
-{
-    struct cleaning *cleaning = data;
-    const struct policy_device *device = cleaning->station->device;
-    struct holder_search search;
-
-    if (!station_locate(server, device_slot(&server->policy, device), &search))
-        return error_set(error, -ENODEV, "the driver no longer has it");
-    int r = device->restores_power ? power_restore(search.root, server->power_directory, search.gpu, true, error) : 0;
-    /* The clean that follows meets any failure again, and knows what to make of it. */
-    if (r == 0 && cleaning->station->was_reset && device_may_clean(device))
-        cleaning->restarted = restart_scheduler(server, &search, error) == 0;
-    if (r == 0 && cleaning->with_probe)
-        cleaning->allocation = allocation_probe(cleaning->station, &search);
-    if (r == 0 && cleaning->with_handles_probe)
-        cleaning->handles = probe_handles(cleaning->station, &search);
-    if (r == 0 && cleaning->wiping.station)
-        r = wiping_look(&cleaning->wiping, &search, error);
-    if (r == 0 && cleaning->with_canary)
-        return clean_with_canary(cleaning, &search, error);
-    if (r == 0 && device_needs_clean(device))
-        r = clean_or_give_up_scrub(cleaning, &search, error);
-    return r < 0 ? r : wipe(cleaning, &search, error);
-}
-
-void station_note_clean(struct station *station, const struct clean_result *result)
-{
-    TEXT_FORMAT(station->clean_failure, "%s", result->clean_failure);
-    if (result->cleaned) {
-        station->clean_mark = result->mark;
-        station->residents = result->residents;
-        station->cleaned_tick = ++station->server->tick;
-        station->cleaned_at = wall_time(station->server->policy.now);
-    }
-    if (result->cleaned || result->clean_failure[0] || station->reported_lease_id != station->device->last_lease_id)
-        audit_clean(station, result->cleaned);
-    station->reported_lease_id = station->device->last_lease_id;
-}
-
-const char *station_why_not_cleaned(const struct station *station)
-{
-    const struct policy_device *device = station->device;
-
-    if (!device_has_cleaner(device))
-        return device->facts.cleaner_remark;
-    if (device_reason(device)[0])
-        return device_reason(device);
-    return station->clean_failure[0] ? station->clean_failure : "it changed meanwhile; try again";
-}
-
-static void quarantine(struct station *station, const char *reason)
-{
-    struct server *server = station->server;
-
-    counters_add_clean(&server->counters, device_slot(&server->policy, station->device), "failed");
-    policy_device_failed(&server->policy, station->device, reason);
+    /* A device that was clean already, and only had its canary, has no clean to report. */
+    if (registers.cleaned)
+        device->cleaned_at = wall_time(device->engine->loop->now);
+    registers.cleaned &= device_needs_clean(device->model);
+    device_note_clean(device, &registers);
+    policy_cleaned(device->engine->policy, device->model, registers.cleaned);
 }
 
 /* Clean=off is how an admin gets a GPU with a broken cleaner back, so there a failure is only reported. */
-static void take_failure(struct station *station, const char *failure)
+static void take_clean_failure(struct device *device, const char *failure)
 {
-    if (station->device->facts.clean != CLEAN_OFF || station->device->restores_power) {
-        quarantine(station, failure);
+    if (device->model->facts.clean != CLEAN_OFF || device->model->restores_power) {
+        quarantine(device, failure);
         return;
     }
-    TEXT_FORMAT(station->clean_failure, "%s", failure);
-    policy_cleaned(&station->server->policy, station->device, false);
-}
-
-static void quarantine_doubted(struct station *station, const struct finding *latest)
-{
-    struct error error;
-
-    if (latest->verdict == VERDICT_SURVIVED)
-        TEXT_FORMAT(error.text, "%s", latest->detail);
-    else
-        TEXT_FORMAT(error.text, "a canary survived an earlier clean, and this time %s", latest->detail);
-    quarantine(station, error.text);
-}
-
-static void conclude(struct cleaning *cleaning)
-{
-    struct station *station = cleaning->station;
-    const struct finding *finding = &cleaning->canary.finding;
-
-    station->canary_ordered = false;
-    if (finding->detail[0])
-        station_take_finding(station, finding);
-    if (cleaning->with_canary && station_is_doubted(station)) {
-        quarantine_doubted(station, finding);
-        return;
-    }
-    /* One that was clean already, and only had its canary, has no clean to report. */
-    if (cleaning->result.cleaned)
-        station->cleaned_at = wall_time(station->server->policy.now);
-    cleaning->result.cleaned &= device_needs_clean(station->device);
-    station_note_clean(station, &cleaning->result);
-    policy_cleaned(&station->server->policy, station->device, cleaning->result.cleaned);
-}
-
-static struct station *sibling(const struct station *station, unsigned partition)
-{
-    const struct server *server = station->server;
-
-    return server
-        ->stations[gpu_slot_of(device_slot(&server->policy, station->device)) * PARTITIONS_PER_GPU + partition];
-}
-
-void station_resume_cleans(const struct station *station)
-{
-    for (unsigned i = 0; i < PARTITIONS_PER_GPU; i++) {
-        struct station *other = sibling(station, i);
-        if (other && other->clean_waits && other->device->step == STEP_CLEANING)
-            station_clean(other);
-    }
-}
-
-/* Without a canary or an order, VRAM is left to the next grant, which knows whether it is another tenant's. */
-static bool needs_wipe(struct station *station, bool with_canary)
-{
-    const struct policy_device *device = station->device;
-
-    if (!wipe_is_allowed(station) || (!with_canary && !device->clean_ordered))
-        return false;
-    return wipe_is_needed(station, NULL) || (with_canary && (device->facts.verify == VERIFY_ALWAYS ||
-                                                             station->canary_ordered || station_is_doubted(station)));
-}
-
-/* The line must know before it puts a second user on the GPU. */
-static bool is_worth_probing(const struct station *station)
-{
-    return wipe_is_allowed(station) && station->device->facts.partitioned &&
-           device_must_be_clean(&station->server->policy, station->device);
-}
-
-/* That probe provokes the fault, which would hit whoever else is on the GPU. */
-static bool needs_handles_probe(const struct station *station)
-{
-    const struct policy *policy = &station->server->policy;
-
-    return is_worth_probing(station) && proof_of(station)->handles == HANDLES_UNKNOWN &&
-           neighbours_are_idle(policy, device_slot(policy, station->device));
-}
-
-static bool needs_probe(const struct station *station)
-{
-    return needs_handles_probe(station) ||
-           (is_worth_probing(station) && proof_of(station)->allocation == ALLOCATION_UNKNOWN);
+    TEXT_FORMAT(device->clean_failure, "%s", failure);
+    policy_cleaned(device->engine->policy, device->model, false);
 }
 
 /* A sibling's canary has survived meanwhile, the GPU was reset or woken, or an admin has asked. */
-static bool lacks_a_step(const struct cleaning *cleaning)
+static bool lacks_a_step(struct device *device, const struct clean_input *taken)
 {
-    struct station *station = cleaning->station;
-
-    return (!cleaning->with_canary && station_needs_canary(station)) ||
-           (!cleaning->wiping.station && station->device->clean_ordered && needs_wipe(station, false));
+    return (!taken->with_canary && device_needs_canary(device->engine->state, device)) ||
+           (!taken->wipe.wanted && device->model->clean_ordered && needs_wipe(device, false));
 }
 
-static void cleaning_done(struct server *server, void *data, const char *failure)
+static void on_cleaned(void *owner, const struct task *task)
 {
-    struct cleaning *cleaning = data;
-    struct station *station = cleaning->station;
-    struct policy_device *device = station->device;
+    struct device *device = owner;
+    struct policy *policy = device->engine->policy;
+    struct policy_device *model = device->model;
+    const struct clean_input *input = task->input;
+    const struct clean_result *result = task->result;
 
-    station->cleaning = station->has_canary = false;
-    station->was_reset &= !cleaning->restarted;
-    station_take_allocation(station, cleaning->allocation);
-    station_take_handles(station, cleaning->handles);
-    wiping_end(&cleaning->wiping);
-    if (cleaning->canary.lifted_isolation) {
-        policy_isolation_seen(&server->policy, device, false, false);
-        policy_set_isolation(&server->policy, device, device->isolation_by_hand);
+    device->work.cleaning = device->work.verifying = false;
+    device->was_reset &= !result->restarted_scheduler;
+    verification_take_allocation(device, result->allocation);
+    verification_take_handles(device, result->handles);
+    vram_end_wipe(device, &input->wipe, &result->wipe);
+    if (result->canary.lifted_isolation) {
+        policy_isolation_seen(policy, model, false, false);
+        policy_set_isolation(policy, model, model->isolation_by_hand);
     }
-    if (cleaning->generation == device->generation && task_was_interrupted(server, failure))
-        policy_clean_interrupted(&server->policy, device);
-    else if (cleaning->generation == device->generation && failure)
-        take_failure(station, failure);
-    else if (cleaning->generation == device->generation && lacks_a_step(cleaning))
-        station->clean_waits = true;
-    else if (cleaning->generation == device->generation)
-        conclude(cleaning);
-    station_resume_cleans(station);
+
+    if (task->tag == model->generation) {
+        if (task->interrupted)
+            policy_clean_interrupted(policy, model);
+        else if (task->failure)
+            take_clean_failure(device, task->failure);
+        else if (lacks_a_step(device, input))
+            device->work.clean_waits = true;
+        else
+            conclude_clean(device, input->with_canary, result);
+    }
+    handover_resume_cleans(device);
 }
 
-/* Two sweeps would be in each other's way, and one partition's first canary or probe speaks for the others. */
-static bool must_wait(const struct cleaning *cleaning)
+void handover_clean(struct device *device)
 {
-    const struct station *station = cleaning->station;
-    const struct proof *proof = proof_of(station);
-    bool is_first =
-        cleaning->with_probe || (cleaning->with_canary && (proof->finding.verdict == VERDICT_NONE || proof->stale));
+    struct clean_input steps = choose_steps(device);
+    bool wipes = needs_wipe(device, steps.with_canary);
+    uint64_t step_ms = device->engine->state->config.clean_timeout_ms;
+    uint64_t timeout_ms = step_ms;
 
-    for (unsigned i = 0; is_first && i < PARTITIONS_PER_GPU; i++)
-        if (sibling(station, i) && sibling(station, i)->has_canary)
-            return true;
-    return station->cleaning || (cleaning->with_canary && station->device->isolating);
-}
-
-void station_clean(struct station *station)
-{
-    static const struct task_kind kind = {"cleaning", sizeof(struct cleaning), cleaning_work, cleaning_done, NULL};
-    struct cleaning cleaning = {.station = station,
-                                .generation = station->device->generation,
-                                .with_canary = station_needs_canary(station),
-                                .with_probe = needs_probe(station),
-                                .with_handles_probe = needs_handles_probe(station)};
-    bool wipes = needs_wipe(station, cleaning.with_canary);
-    uint64_t timeout_ms = station->server->config.clean_timeout_ms;
-
-    station->clean_waits = must_wait(&cleaning) || wipe_holds_up(station, wipes);
-    if (station->clean_waits)
+    device->work.clean_waits = must_wait(device, &steps) || vram_holds_up(device, wipes);
+    if (device->work.clean_waits)
         return;
-    if (!cleaning.with_canary && !cleaning.with_probe && !wipes && !station->device->restores_power &&
-        !device_needs_clean(station->device)) {
-        conclude(&cleaning);
+    if (!steps.with_canary && !steps.probes_allocation && !wipes && !steps.restores_power && !steps.cleans_registers) {
+        conclude_clean(device, false, &(struct clean_result){0});
         return;
     }
+
+    struct task *task = task_new(device->engine, &clean_task, on_cleaned, device);
+    if (!task)
+        return;
+    device_copy_for_task(device, &steps.device);
     if (wipes)
-        wiping_begin(&cleaning.wiping, station, NULL);
-    timeout_ms = time_after(timeout_ms, wiping_timeout(&cleaning.wiping));
-    for (int i = 0; cleaning.with_canary && i < CANARY_WORKERS; i++)
-        timeout_ms = time_after(timeout_ms, station->server->config.clean_timeout_ms);
-    station->cleaning = true;
-    station->has_canary = cleaning.with_canary || cleaning.with_probe;
-    task_start(station->server, &kind, &cleaning, sizeof(cleaning), timeout_ms);
+        timeout_ms = time_after(timeout_ms, vram_begin_wipe(device, NULL, &steps.wipe));
+    for (int i = 0; steps.with_canary && i < CANARY_WORKERS; i++)
+        timeout_ms = time_after(timeout_ms, step_ms);
+    device->work.cleaning = true;
+    device->work.verifying = steps.with_canary || steps.probes_allocation;
+    *(struct clean_input *)task->input = steps;
+    task->tag = device->model->generation;
+    task_start(task, timeout_ms);
 }
 
-static int slice_cleaning_work(const struct server *server, void *data, struct error *error)
+void handover_resume_cleans(const struct device *device)
 {
-    struct cleaning *cleaning = data;
-    struct holder_search search;
+    for (unsigned i = 0; i < PARTITIONS_PER_GPU; i++) {
+        struct device *other = sibling(device, i);
 
-    if (!station_locate(server, device_slot(&server->policy, cleaning->station->device), &search))
-        return error_set(error, -ENODEV, "the driver no longer has it");
-    return clean_among_tenants(cleaning->station, &search, error);
-}
-
-/* Counted, but kept out of the journal and the history, which one every few seconds would flood. */
-static void slice_cleaning_done(struct server *server, void *data, const char *failure)
-{
-    const struct cleaning *cleaning = data;
-    struct station *station = cleaning->station;
-    struct policy_device *device = station->device;
-
-    station->cleaning = false;
-    if (cleaning->generation == device->generation && task_was_interrupted(server, failure)) {
-        station_clean_slice(station);
-    } else if (cleaning->generation == device->generation && failure) {
-        quarantine(station, failure);
-    } else if (cleaning->generation == device->generation) {
-        counters_add_clean(&server->counters, device_slot(&server->policy, device),
-                           device->facts.cleaning == CLEANING_SCRUB ? "scrub" : "firmware");
-        policy_slice_cleaned(&server->policy, device);
+        if (other && other->work.clean_waits && other->model->step == STEP_CLEANING)
+            handover_clean(other);
     }
-    station_resume_cleans(station);
 }
 
-void station_clean_slice(struct station *station)
-{
-    static const struct task_kind kind = {"cleaning between time slices", sizeof(struct cleaning), slice_cleaning_work,
-                                          slice_cleaning_done, NULL};
-    struct cleaning cleaning = {.station = station, .generation = station->device->generation};
+/* --- Between time slices --- */
 
-    station->cleaning = true;
-    task_start(station->server, &kind, &cleaning, sizeof(cleaning), station->server->config.clean_timeout_ms);
+/* Such a clean is counted, but kept out of the journal and the history, which one every few seconds would flood. */
+static void on_slice_cleaned(void *owner, const struct task *task)
+{
+    struct device *device = owner;
+    struct engine *engine = device->engine;
+
+    device->work.cleaning = false;
+    if (task->tag == device->model->generation) {
+        if (task->interrupted) {
+            handover_clean_slice(device);
+        } else if (task->failure) {
+            quarantine(device, task->failure);
+        } else {
+            counters_add_clean(&engine->reporter->counters, device->slot,
+                               device->model->facts.cleaning == CLEANING_SCRUB ? "scrub" : "firmware");
+            policy_slice_cleaned(engine->policy, device->model);
+        }
+    }
+    handover_resume_cleans(device);
+}
+
+void handover_clean_slice(struct device *device)
+{
+    struct task *task = task_new(device->engine, &clean_slice_task, on_slice_cleaned, device);
+
+    if (!task)
+        return;
+    device_copy_for_task(device, task->input);
+    device->work.cleaning = true;
+    task->tag = device->model->generation;
+    task_start(task, device->engine->state->config.clean_timeout_ms);
 }

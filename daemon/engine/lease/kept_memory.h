@@ -1,16 +1,17 @@
 /* Buffers that outlive their brokered lease. They stay charged to their user, and a process of that tenant that keeps
- * VRAM on a GPU where it has no lease is ended. */
+ * VRAM on a GPU where it has no lease is ended. Nothing tells when a buffer goes, so they are counted now and then. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "daemon/engine/core/engine.h"
+
+int kept_memory_open(struct engine *engine);
+void kept_memory_close(struct engine *engine);
 
 /* Counts them now, and then ever more rarely for as long as they matter. */
-void kept_memory_review(struct server *server);
+void kept_memory_review(struct engine *engine);
 
 /* The same, if the last count found any. */
-void kept_memory_review_again(struct server *server);
+void kept_memory_review_again(struct engine *engine);
 
-/* The same, unless that is under way. */
-void kept_memory_was_seen(struct server *server);
-
-void kept_memory_free(struct server *server);
+/* The same, unless a count is under way or due. */
+void kept_memory_was_seen(struct engine *engine);

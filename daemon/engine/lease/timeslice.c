@@ -1,54 +1,55 @@
-/* The daemon's end of the pipes to a worker whose time it slices. */
+#include "daemon/engine/lease/timeslice.h"
+
 #include "common/base/clock.h"
-#include "daemon/state/lease.h"
-
 #include "common/base/scope.h"
-#include "common/base/spin.h"
-#include "daemon/api/status.h"
-#include "daemon/engine/lease/worker_terms.h"
+#include "daemon/engine/core/engine.h"
 #include "daemon/loop/log.h"
+#include "daemon/tasks/common/worker_launch.h"
+#include "proto/timeslice.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 enum {
-    ORDERS,
-    REPORTS,
-    PIPES,
-    REPORTS_AT_ONCE = 4096, /* a full pipe */
+    REPORTS_AT_ONCE = 4096 /* a full pipe */
 };
 
-struct pacing {
-    int pipes[PIPES];
-    struct event readable;
-    uint64_t serial; /* of the latest order */
+/* A running worker's pipes must be found by the next release too, so these names stay. */
+#define COMMANDS "orders"
+#define REPORTS "reports"
+
+struct pipe_path {
+    char text[PATH_MAX];
 };
 
-static void pipe_path(const struct tenancy *tenancy, int which, char path[PATH_MAX])
+static struct pipe_path path_of(const struct lease *lease, const char *which)
 {
-    text_format(path, PATH_MAX, "%s/pace-%" PRIu64 ".%s", tenancy->server->options.state_directory, tenancy->lease.id,
-                which == ORDERS ? "orders" : "reports");
+    struct pipe_path path;
+
+    TEXT_FORMAT(path.text, "%s/pace-%" PRIu64 ".%s", lease->engine->host.options.state_directory, lease->model.id, which);
+    return path;
 }
 
 /* For reading and writing, so that neither side waits for the other or sees it go. */
-static int open_pipe(const struct tenancy *tenancy, int which)
+static int open_pipe(const struct lease *lease, const char *which)
 {
-    char path[PATH_MAX];
-
-    pipe_path(tenancy, which, path);
-    AUTO_CLOSE int fd = open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC | O_NOFOLLOW);
+    AUTO_CLOSE int fd = open(path_of(lease, which).text, O_RDWR | O_NONBLOCK | O_CLOEXEC | O_NOFOLLOW);
     int high = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, ABOVE_WORKER_FDS);
+
     return high < 0 ? -errno : high;
 }
 
-/* Only the newest counts. A worker could clear O_NONBLOCK on its own descriptors, but these are not shared with it. */
-static bool take_report(const struct pacing *pacing, struct timeslice_report *report)
+/* Only the newest counts. A worker could clear O_NONBLOCK on its own descriptors, but ours are not shared with it. */
+static bool take_report(int pipe, struct timeslice_report *report)
 {
     static struct timeslice_report reports[REPORTS_AT_ONCE];
-    ssize_t size = read(pacing->pipes[REPORTS], reports, sizeof(reports));
+    ssize_t size = read(pipe, reports, sizeof(reports));
 
     if (size < (ssize_t)sizeof(*report))
         return false;
@@ -56,106 +57,72 @@ static bool take_report(const struct pacing *pacing, struct timeslice_report *re
     return true;
 }
 
-static void on_report(evutil_socket_t fd, short what, void *argument)
+static void on_report(void *context)
 {
-    struct tenancy *tenancy = argument;
-    struct server *server = tenancy->server;
+    struct lease *lease = context;
     struct timeslice_report report;
 
-    (void)fd;
-    (void)what;
-    server_wake(server);
-    if (take_report(tenancy->pacing, &report))
-        policy_timeslice_reported(&server->policy, &tenancy->lease, report.obeyed == tenancy->pacing->serial,
+    if (take_report(fd_watch_fd(&lease->work.timeslice_reports), &report))
+        policy_timeslice_reported(lease->engine->policy, &lease->model, report.obeyed == lease->work.timeslice_serial,
                                   report.busy);
-    server_settle(server);
 }
 
-static int open_pacing(struct tenancy *tenancy)
+static int open_our_ends(struct lease *lease)
 {
-    struct pacing *pacing = calloc(1, sizeof(*pacing));
+    AUTO_CLOSE int commands = open_pipe(lease, COMMANDS);
+    int reports = commands < 0 ? commands : open_pipe(lease, REPORTS);
     struct timeslice_report stale;
 
-    if (!pacing)
-        return -ENOMEM;
-    tenancy->pacing = pacing;
-    for (int which = 0; which < PIPES; which++)
-        pacing->pipes[which] = open_pipe(tenancy, which);
-    int r = pacing->pipes[ORDERS] < 0 ? pacing->pipes[ORDERS] : pacing->pipes[REPORTS];
-    if (r < 0) {
-        pacing_close(tenancy);
-        return r;
-    }
-    take_report(pacing, &stale);
-    event_assign(&pacing->readable, tenancy->server->events, pacing->pipes[REPORTS], EV_READ | EV_PERSIST, on_report,
-                 tenancy);
-    event_add(&pacing->readable, NULL);
+    if (reports < 0)
+        return reports;
+    take_report(reports, &stale);
+    lease->work.timeslice_commands = fd_take(&commands);
+    lease->work.timeslice_serial = 0;
+    fd_watch_start(lease->engine->loop, &lease->work.timeslice_reports, reports, on_report, lease);
     return 0;
+}
+
+void timeslice_remove_pipes(const struct lease *lease)
+{
+    if (!lease->model.timeslice.sliced)
+        return;
+    unlink(path_of(lease, COMMANDS).text);
+    unlink(path_of(lease, REPORTS).text);
 }
 
 /* New pipes each time: a worker whose start an earlier daemon did not live to see may still have the old ones. */
-int pacing_make(struct tenancy *tenancy, int worker_ends[2])
+int timeslice_make_pipes(struct lease *lease, int *commands, int *reports)
 {
-    pacing_close(tenancy);
-    pacing_remove(tenancy);
-    for (int which = 0; which < PIPES; which++) {
-        char path[PATH_MAX];
-        pipe_path(tenancy, which, path);
-        if (mkfifo(path, 0600) < 0)
-            return -errno;
-    }
-    AUTO_CLOSE int orders = open_pipe(tenancy, ORDERS);
-    AUTO_CLOSE int reports = orders < 0 ? orders : open_pipe(tenancy, REPORTS);
-    int r = reports < 0 ? reports : open_pacing(tenancy);
-    if (r < 0)
-        return r;
-    worker_ends[ORDERS] = fd_take(&orders);
-    worker_ends[REPORTS] = fd_take(&reports);
-    return 0;
+    scope_close(&lease->work.timeslice_commands);
+    fd_watch_stop(&lease->work.timeslice_reports);
+    timeslice_remove_pipes(lease);
+    if (mkfifo(path_of(lease, COMMANDS).text, 0600) < 0 || mkfifo(path_of(lease, REPORTS).text, 0600) < 0)
+        return -errno;
+    *commands = open_pipe(lease, COMMANDS);
+    *reports = *commands < 0 ? *commands : open_pipe(lease, REPORTS);
+    return *reports < 0 ? *reports : open_our_ends(lease);
 }
 
 /* A worker that cannot be reached obeys nothing, and so loses its lease. */
-void pacing_resume(struct tenancy *tenancy)
+void timeslice_resume(struct lease *lease)
 {
-    int r = open_pacing(tenancy);
+    int r = open_our_ends(lease);
 
     if (r < 0)
-        log_message(LOG_ERR, "cannot reach the worker of lease %" PRIu64 ": %s", tenancy->lease.id, strerror(-r));
+        log_message(LOG_ERR, "cannot reach the worker of lease %" PRIu64 ": %s", lease->model.id, strerror(-r));
 }
 
-void pacing_order(struct tenancy *tenancy)
+void timeslice_send_command(struct lease *lease)
 {
-    struct pacing *pacing = tenancy->pacing;
-
-    if (!pacing || tenancy->lease.state != LEASE_ACTIVE)
-        return;
+    struct lease_work *work = &lease->work;
     uint64_t now = monotonic_ns();
-    pacing->serial = now > pacing->serial ? now : pacing->serial + 1;
-    struct timeslice_command order = {pacing->serial, tenancy->lease.timeslice.may_run};
-    if (write(pacing->pipes[ORDERS], &order, sizeof(order)) < 0)
-        log_message(LOG_ERR, "the worker of lease %" PRIu64 " takes no orders: %s", tenancy->lease.id, strerror(errno));
-    status_changed(tenancy->server);
-}
 
-void pacing_close(struct tenancy *tenancy)
-{
-    struct pacing *pacing = tenancy->pacing;
-
-    if (!pacing)
+    if (work->timeslice_commands < 0 || lease->model.state != LEASE_ACTIVE)
         return;
-    if (event_initialized(&pacing->readable))
-        event_del(&pacing->readable);
-    for (int which = 0; which < PIPES; which++)
-        scope_close(&pacing->pipes[which]);
-    free(pacing);
-    tenancy->pacing = NULL;
-}
+    work->timeslice_serial = MAX(now, work->timeslice_serial + 1);
 
-void pacing_remove(const struct tenancy *tenancy)
-{
-    for (int which = 0; tenancy->lease.timeslice.sliced && which < PIPES; which++) {
-        char path[PATH_MAX];
-        pipe_path(tenancy, which, path);
-        unlink(path);
-    }
+    struct timeslice_command command = {work->timeslice_serial, lease->model.timeslice.may_run};
+    if (write(work->timeslice_commands, &command, sizeof(command)) < 0)
+        log_message(LOG_ERR, "the worker of lease %" PRIu64 " takes no orders: %s", lease->model.id, strerror(errno));
+    lease->engine->state->changed = true;
 }

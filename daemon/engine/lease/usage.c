@@ -1,111 +1,78 @@
-/* Whether a reservation is in use: some process has one of its devices open. */
-#include "daemon/state/lease.h"
+#include "daemon/engine/lease/usage.h"
 
+#include "daemon/engine/core/devices.h"
 #include "daemon/engine/core/task_runner.h"
-#include "daemon/state/device.h"
+
+#include <sys/param.h>
 
 enum {
     SOON_MS = 50,       /* a close is announced just before the kernel forgets the client */
-    INTERVAL_MS = 1000, /* between looks, however often a monitor opens the node */
+    INTERVAL_MS = 1000, /* between checks, however often a monitor opens the node */
     LOGGED_OUT_MS = 30000,
     TIMEOUT_MS = 30000,
 };
 
-struct look {
-    uint64_t lease_id;
-    bool in_use;
-};
-
-int tenancy_find_users(const struct tenancy *tenancy, struct proc_scan *proc_scan, struct error *users)
+void usage_plan_device(const struct lease *lease, const struct device *device, struct filtered_device *plan)
 {
-    const struct server *server = tenancy->server;
-    int found = 0;
-
-    FOR_EACH_DEVICE(slot, &tenancy->lease.devices) {
-        struct holder_filter filter =
-            holder_filter_of(&tenancy->lease.request.tenant, server->stations[slot]->newest_client);
-        struct holder_search search;
-        struct holders holders = {0};
-        struct error names;
-        if (!station_locate(server, slot, &search))
-            continue;
-        search.filter = &filter;
-        int r = holders_find(&search, proc_scan, &holders, &names);
-        bool used = device_is_fenced(&server->policy, &server->policy.devices[slot])
-                        ? holders_named(&holders) || holders.hidden
-                        : holders.of_kind[HOLDER_TENANTS];
-        if (r == 0 && used && users)
-            holders_describe(&holders, names.text, sizeof(names.text));
-        if ((r < 0 || used) && users)
-            TEXT_APPEND(users->text, "%sGPU %s: %s", users->text[0] ? "; " : "", server->policy.devices[slot].facts.id,
-                        names.text);
-        found |= r < 0 || used;
-        holders_free(&holders);
-    }
-    return found;
+    device_copy_for_task(device, &plan->device);
+    plan->filter = holder_filter_of_tenant(&lease->model.request.tenant, device->newest_client);
 }
 
-static int look_work(const struct server *server, void *data, struct error *error)
+void usage_plan(const struct lease *lease, const struct device_set *devices, struct usage_check_input *input)
 {
-    struct look *look = data;
-    struct proc_scan proc_scan = {0};
-
-    (void)error;
-    look->in_use = tenancy_find_users(tenancy_find(server, look->lease_id), &proc_scan, NULL);
-    proc_scan_free(&proc_scan);
-    return 0;
+    FOR_EACH_DEVICE(slot, devices)
+        usage_plan_device(lease, lease->engine->state->devices[slot], &input->devices[input->count++]);
 }
 
-static void look_done(struct server *server, void *data, const char *failure)
+static void on_timer(void *lease)
 {
-    const struct look *look = data;
-    struct tenancy *tenancy = tenancy_find(server, look->lease_id);
+    usage_check(lease);
+}
 
-    if (!tenancy)
+static void on_checked(void *owner, const struct task *task)
+{
+    struct engine *engine = owner;
+    struct lease *lease = lease_find(engine->state, task->tag);
+    const struct usage_check_result *result = task->result;
+    bool in_use = task->failure || result->in_use;
+
+    if (!lease)
         return;
-    tenancy->looking = false;
-    tenancy->looked_at = server->policy.now;
-    if (tenancy->look_again)
-        tenancy_look_soon(tenancy);
-    else if (tenancy->lease.closing || failure)
-        timer_set(server, &tenancy->look_timer, server->policy.now + LOGGED_OUT_MS);
-    /* What was opened or closed during the look makes "idle" unsafe to act on. */
-    if (failure || look->in_use || !tenancy->look_again)
-        policy_usage(&server->policy, &tenancy->lease, failure || look->in_use);
+    lease->work.checking_usage = false;
+    lease->work.usage_checked_at = engine->loop->now;
+    if (lease->work.check_usage_again)
+        usage_check_soon(lease);
+    else if (lease->model.closing || task->failure)
+        timer_set_in(engine->loop, &lease->work.usage_timer, LOGGED_OUT_MS, on_timer, lease);
+    /* An open or a close during the check makes "idle" unsafe to act on. */
+    if (in_use || !lease->work.check_usage_again)
+        policy_usage(engine->policy, &lease->model, in_use);
 }
 
-void tenancy_look(struct tenancy *tenancy)
+void usage_check(struct lease *lease)
 {
-    static const struct task_kind kind = {"the search for users", sizeof(struct look), look_work, look_done, NULL};
-    struct look look = {.lease_id = tenancy->lease.id};
-
-    tenancy->look_again = tenancy->looking;
-    if (tenancy->looking || tenancy->lease.state != LEASE_ACTIVE)
+    lease->work.check_usage_again = lease->work.checking_usage;
+    if (lease->work.checking_usage || lease->model.state != LEASE_ACTIVE)
         return;
-    event_del(&tenancy->look_timer);
-    tenancy->looking = true;
-    task_start(tenancy->server, &kind, &look, sizeof(look), TIMEOUT_MS);
+
+    struct task *task = task_new(lease->engine, &usage_check_task, on_checked, lease->engine);
+    if (!task)
+        return;
+    usage_plan(lease, &lease->model.devices, task->input);
+    timer_stop(&lease->work.usage_timer);
+    lease->work.checking_usage = true;
+    task->tag = lease->model.id;
+    task_start(task, TIMEOUT_MS);
 }
 
-void tenancy_look_soon(struct tenancy *tenancy)
+void usage_check_soon(struct lease *lease)
 {
-    uint64_t soon = tenancy->server->policy.now + SOON_MS;
-    uint64_t allowed = tenancy->looked_at + INTERVAL_MS;
+    struct lease_work *work = &lease->work;
+    struct loop *loop = lease->engine->loop;
+    bool timer_is_short = work->check_usage_again && timer_is_set(&work->usage_timer);
 
-    /* The flag also says that the timer is already short. */
-    bool already = tenancy->look_again && evtimer_pending(&tenancy->look_timer, NULL);
-    tenancy->look_again = true;
-    if (!tenancy->looking && !already)
-        timer_set(tenancy->server, &tenancy->look_timer, soon > allowed ? soon : allowed);
-}
-
-void tenancy_on_look_timer(evutil_socket_t fd, short what, void *tenancy)
-{
-    struct server *server = ((struct tenancy *)tenancy)->server;
-
-    (void)fd;
-    (void)what;
-    server_wake(server);
-    tenancy_look(tenancy);
-    server_settle(server);
+    work->check_usage_again = true;
+    if (!work->checking_usage && !timer_is_short)
+        timer_set(loop, &work->usage_timer, MAX(loop->now + SOON_MS, work->usage_checked_at + INTERVAL_MS), on_timer,
+                  lease);
 }

@@ -1,69 +1,85 @@
 #include "daemon/engine/machine/device_watch.h"
 
+#include "common/base/directory.h"
 #include "common/base/scope.h"
-#include "daemon/engine/machine/discovery.h"
+#include "daemon/engine/lease/handover.h"
+#include "daemon/engine/lease/usage.h"
 #include "daemon/loop/log.h"
-#include "daemon/state/device.h"
-#include "daemon/state/lease.h"
 
-#include <linux/netlink.h>
+#include <errno.h>
 #include <stdalign.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/inotify.h>
-#include <sys/socket.h>
+#include <systemd/sd-device.h>
+#include <systemd/sd-event.h>
+#include <unistd.h>
 
 enum {
-    UEVENT_BURST_MS = 100,
-    KERNEL_UEVENTS = 1,
-    READS_PER_WAKE = 64
+    UEVENT_BURST_MS = 100
 };
 
 struct device_watch {
-    struct event uevents, opens, refresh;
+    sd_device_monitor *monitor;
+    sd_event *monitor_loop; /* sd-device delivers only through a loop of its own, which ours polls */
+    struct loop_source uevents;
+    struct timer discovery;
+
+    struct fd_watch inotify;
     int nodes_watch; /* -1 while nobody waits */
 };
 
-void device_watch_refresh_in(struct server *server, uint64_t delay_ms)
+static void on_delay_over(void *engine)
 {
-    timer_set(server, &server->device_watch->refresh, server->policy.now + delay_ms);
+    discovery_request(engine);
 }
 
-static void on_refresh(evutil_socket_t fd, short what, void *server)
+void discovery_request_in(struct engine *engine, uint64_t delay_ms)
 {
-    (void)fd;
-    (void)what;
-    server_wake(server);
-    refresh_start(server);
-    server_settle(server);
+    timer_set_in(engine->loop, &engine->device_watch->discovery, delay_ms, on_delay_over, engine);
 }
 
-/* Those that udevadm makes up, for us among others, say nothing new. */
-static bool uevent_matters(const char *fields, size_t size)
+static int on_uevent(sd_device_monitor *monitor, sd_device *device, void *engine)
 {
-    bool ours = false;
+    sd_device_action_t action = SD_DEVICE_ADD;
+    const char *pci_id = "1002:";
+    const char *uuid;
 
-    for (const char *field = fields; field < fields + size; field += strlen(field) + 1) {
-        if (strncmp(field, "SYNTH_UUID=", strlen("SYNTH_UUID=")) == 0 || strcmp(field, "ACTION=change") == 0)
-            return false;
-        ours |= strcmp(field, "SUBSYSTEM=drm") == 0 || strcmp(field, "SUBSYSTEM=kfd") == 0 ||
-                strncmp(field, "PCI_ID=1002:", strlen("PCI_ID=1002:")) == 0;
-    }
-    return ours;
+    (void)monitor;
+    sd_device_get_action(device, &action);
+    sd_device_get_property_value(device, "PCI_ID", &pci_id);
+    /* Events that udevadm makes up, for us among others, say nothing new. */
+    if (action != SD_DEVICE_CHANGE && sd_device_get_property_value(device, "SYNTH_UUID", &uuid) < 0 &&
+        strncmp(pci_id, "1002:", strlen("1002:")) == 0)
+        discovery_request_in(engine, UEVENT_BURST_MS);
+    return 0;
 }
 
-static void on_uevents(evutil_socket_t fd, short what, void *server)
+static void on_uevents(void *monitor_loop)
 {
-    (void)what;
-    server_wake(server);
-    for (int i = 0; i < READS_PER_WAKE; i++) {
-        char fields[4096];
-        ssize_t size = recv(fd, fields, sizeof(fields) - 1, MSG_DONTWAIT);
-        if (size < 0 && errno != ENOBUFS)
-            return;
-        fields[size < 0 ? 0 : size] = '\0';
-        if (size < 0 || uevent_matters(fields, (size_t)size)) /* one that was lost may have mattered */
-            device_watch_refresh_in(server, UEVENT_BURST_MS);
-    }
+    sd_event_run(monitor_loop, 0);
+}
+
+static int watch_uevents(struct engine *engine)
+{
+    static const char *const subsystems[] = {"drm", "kfd", "pci"};
+    struct device_watch *watch = engine->device_watch;
+    int r = sd_event_new(&watch->monitor_loop);
+
+    if (r >= 0)
+        r = sd_device_monitor_new(&watch->monitor);
+    for (size_t i = 0; r >= 0 && i < COUNT_OF(subsystems); i++)
+        r = sd_device_monitor_filter_add_match_subsystem_devtype(watch->monitor, subsystems[i], NULL);
+    if (r >= 0)
+        r = sd_device_monitor_attach_event(watch->monitor, watch->monitor_loop);
+    if (r >= 0)
+        r = sd_device_monitor_start(watch->monitor, on_uevent, engine);
+    if (r < 0)
+        return r;
+    loop_source_assign(engine->loop, &watch->uevents, sd_event_get_fd(watch->monitor_loop), EV_READ | EV_PERSIST,
+                       on_uevents, watch->monitor_loop);
+    event_add(&watch->uevents.event, NULL);
+    return 0;
 }
 
 static bool awaits_opens(const struct policy_device *device)
@@ -72,118 +88,100 @@ static bool awaits_opens(const struct policy_device *device)
 }
 
 /* `name` is NULL when events were lost. */
-static void node_was_used(struct server *server, const char *name)
+static void node_was_used(struct engine *engine, const char *name)
 {
-    bool render = name && strncmp(name, "renderD", strlen("renderD")) == 0;
-    unsigned long minor = render ? strtoul(name + strlen("renderD"), NULL, 10) : 0;
+    uint32_t minor;
+    bool render = name && name_number(name, "renderD", &minor);
 
-    FOR_EACH_DEVICE(slot, &server->policy.listed) {
-        struct station *station = server->stations[slot];
-        if (!awaits_opens(station->device) || (render && station->render_minor != minor))
+    FOR_EACH_DEVICE(slot, &engine->policy->listed) {
+        struct device *device = engine->state->devices[slot];
+
+        if (!awaits_opens(device->model) || (render && device->render_minor != minor))
             continue;
-        if (station->device->lease)
-            tenancy_look_soon(tenancy_of(station->device->lease));
+        if (device->model->lease)
+            usage_check_soon(lease_of(device->model->lease));
         else
-            station_scan_soon(station);
+            handover_rescan_soon(device);
     }
 }
 
-static void on_opens(evutil_socket_t fd, short what, void *server)
+static void on_opens(void *context)
 {
+    struct engine *engine = context;
     alignas(struct inotify_event) char events[4096];
-    ssize_t size = read(fd, events, sizeof(events));
+    ssize_t size = read(fd_watch_fd(&engine->device_watch->inotify), events, sizeof(events));
 
-    (void)what;
-    server_wake(server);
     for (ssize_t at = 0; at < size;) {
         const struct inotify_event *event = (const struct inotify_event *)(events + at);
+
         if ((event->len && !(event->mask & IN_ISDIR)) || (event->mask & IN_Q_OVERFLOW))
-            node_was_used(server, event->len ? event->name : NULL);
+            node_was_used(engine, event->len ? event->name : NULL);
         at += (ssize_t)(sizeof(*event) + event->len);
     }
 }
 
-static void stop_watching_nodes(struct device_watch *watch)
+static void watch_nodes(struct device_watch *watch)
 {
-    if (watch->nodes_watch >= 0)
-        inotify_rm_watch(event_get_fd(&watch->opens), watch->nodes_watch);
-    watch->nodes_watch = -1;
+    watch->nodes_watch = inotify_add_watch(fd_watch_fd(&watch->inotify), "/dev/dri", IN_OPEN | IN_CLOSE);
 }
 
-void device_watch_update(struct server *server)
+void device_watch_update(struct engine *engine)
 {
-    struct device_watch *watch = server->device_watch;
+    struct device_watch *watch = engine->device_watch;
     bool wanted = false;
 
-    if (!event_initialized(&watch->opens))
+    if (fd_watch_fd(&watch->inotify) < 0)
         return;
-    FOR_EACH_DEVICE(slot, &server->policy.listed)
-        wanted |= awaits_opens(&server->policy.devices[slot]);
-    if (!wanted)
-        stop_watching_nodes(watch);
-    else if (watch->nodes_watch < 0)
-        watch->nodes_watch = inotify_add_watch(event_get_fd(&watch->opens), "/dev/dri", IN_OPEN | IN_CLOSE);
-}
-
-void device_watch_renew(struct server *server)
-{
-    if (server->device_watch->nodes_watch >= 0)
-        server->device_watch->nodes_watch =
-            inotify_add_watch(event_get_fd(&server->device_watch->opens), "/dev/dri", IN_OPEN | IN_CLOSE);
-}
-
-static int open_uevents(void)
-{
-    AUTO_CLOSE int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_KOBJECT_UEVENT);
-    struct sockaddr_nl address = {.nl_family = AF_NETLINK, .nl_groups = KERNEL_UEVENTS};
-
-    if (fd < 0 || bind(fd, (const struct sockaddr *)&address, sizeof(address)) < 0)
-        return -errno;
-    return fd_take(&fd);
-}
-
-static void listen_to(struct server *server, struct event *event, int fd, event_callback_fn callback,
-                      const char *without)
-{
-    if (fd < 0) {
-        log_message(LOG_WARNING, "%s: %s", without, strerror(-fd));
-        return;
+    FOR_EACH_DEVICE(slot, &engine->policy->listed)
+        wanted |= awaits_opens(&engine->policy->devices[slot]);
+    if (wanted && watch->nodes_watch < 0) {
+        watch_nodes(watch);
+    } else if (!wanted && watch->nodes_watch >= 0) {
+        inotify_rm_watch(fd_watch_fd(&watch->inotify), watch->nodes_watch);
+        watch->nodes_watch = -1;
     }
-    event_assign(event, server->events, fd, EV_READ | EV_PERSIST, callback, server);
-    event_add(event, NULL);
 }
 
-int device_watch_open(struct server *server, struct error *error)
+void device_watch_renew(struct engine *engine)
 {
-    struct device_watch *watch = server->device_watch = calloc(1, sizeof(*watch));
+    if (engine->device_watch->nodes_watch >= 0)
+        watch_nodes(engine->device_watch);
+}
+
+int device_watch_open(struct engine *engine)
+{
+    struct device_watch *watch = engine->device_watch = calloc(1, sizeof(*watch));
 
     if (!watch)
-        return error_set(error, -ENOMEM, "out of memory");
+        return -ENOMEM;
     watch->nodes_watch = -1;
-    evtimer_assign(&watch->refresh, server->events, on_refresh, server);
-    if (server->options.root[0])
-        return 0; /* this kernel's news is not about that tree */
-    listen_to(server, &watch->uevents, open_uevents(), on_uevents,
-              "new GPUs are noticed only at `gpuvalet reload`, as there is no uevent socket");
-    int opens = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
-    listen_to(server, &watch->opens, opens < 0 ? -errno : opens, on_opens,
-              "idle time is brought up to date only by `gpuvalet status`, as there is no inotify");
+    if (engine->host.options.root[0])
+        return 0; /* this kernel's events are not about that tree */
+
+    int r = watch_uevents(engine);
+    if (r < 0)
+        log_message(LOG_WARNING, "new GPUs are noticed only at `gpuvalet reload`, as there is no uevent socket: %s",
+                    strerror(-r));
+
+    int inotify = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    if (inotify < 0)
+        log_message(LOG_WARNING, "idle time is brought up to date only by `gpuvalet status`, as there is no inotify: %s",
+                    strerror(errno));
+    else
+        fd_watch_start(engine->loop, &watch->inotify, inotify, on_opens, engine);
     return 0;
 }
 
-void device_watch_close(struct server *server)
+void device_watch_close(struct engine *engine)
 {
-    struct device_watch *watch = server->device_watch;
+    struct device_watch *watch = engine->device_watch;
 
     if (!watch)
         return;
-    struct event *events[] = {&watch->uevents, &watch->opens};
-    for (size_t i = 0; i < COUNT_OF(events); i++) {
-        if (!event_initialized(events[i]))
-            continue;
-        event_del(events[i]);
-        close(event_get_fd(events[i]));
-    }
-    event_del(&watch->refresh);
+    loop_source_stop(&watch->uevents);
+    sd_device_monitor_unref(watch->monitor);
+    sd_event_unref(watch->monitor_loop);
+    fd_watch_stop(&watch->inotify);
+    timer_stop(&watch->discovery);
     free(watch);
 }

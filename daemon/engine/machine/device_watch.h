@@ -1,15 +1,16 @@
-/* Hears from the kernel, so that nothing polls: devices that come and go, and opens and closes of nodes. */
+/* Hears from the kernel, so that nothing polls: of devices that come and go, and of opens and closes of their nodes. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "daemon/engine/core/engine.h"
 
-int device_watch_open(struct server *server, struct error *error);
-void device_watch_close(struct server *server);
+int device_watch_open(struct engine *engine);
+void device_watch_close(struct engine *engine);
 
 /* Listens for opens and closes only while some device waits for them. */
-void device_watch_update(struct server *server);
+void device_watch_update(struct engine *engine);
 
 /* /dev/dri may have been made anew. */
-void device_watch_renew(struct server *server);
+void device_watch_renew(struct engine *engine);
 
-void device_watch_refresh_in(struct server *server, uint64_t delay_ms);
+/* Asks for a discovery after a delay, in place of any earlier such request. */
+void discovery_request_in(struct engine *engine, uint64_t delay_ms);

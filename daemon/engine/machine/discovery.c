@@ -1,172 +1,85 @@
 #include "daemon/engine/machine/discovery.h"
 
-#include "common/base/file.h"
 #include "common/base/scope.h"
-#include "common/probe/topology.h"
-#include "daemon/api/status.h"
+#include "daemon/engine/core/directory.h"
+#include "daemon/engine/core/leases.h"
 #include "daemon/engine/core/task_runner.h"
+#include "daemon/engine/lease/grant.h"
 #include "daemon/engine/machine/device_watch.h"
-#include "daemon/engine/machine/directory.h"
 #include "daemon/engine/machine/drains.h"
-#include "daemon/engine/machine/history.h"
-#include "daemon/engine/machine/repartition.h"
-#include "daemon/host/gpu/kfd_lock.h"
+#include "daemon/engine/machine/inventory.h"
 #include "daemon/loop/log.h"
-#include "daemon/state/lease.h"
-#include "daemon/state/records.h"
-#include "daemon/tasks/machine/cdi.h"
+#include "daemon/report/warnings.h"
+#include "daemon/state/records_load.h"
+#include "daemon/tasks/machine/discover.h"
 
-#include <fcntl.h>
+#include <errno.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
+#include <sys/file.h>
 #include <sysexits.h>
+#include <unistd.h>
 
 enum {
     TIMEOUT_MS = 150000,
-    RETRY_MS = 10000,
-    KFD_PATIENCE_MS = 3000 /* for an unbind or a short reset to end */
+    RETRY_MS = 10000
 };
 
-struct refreshing {
-    struct refresh_order {
-        uint64_t reload_tick; /* 0 unless the configuration is to be read */
-        bool checks_kfd;
-    } order;
-    bool wants_gate;
-    bool gate_was_attached;
-    int exit_status;
-    struct error reload_failure, partition_failure, cdi_failure;
-    struct config config;
-    struct findings findings;
+struct discovery {
+    bool running, has_news;
+    bool gate_was_down;
+    struct reload_outcome last_reload;
 };
 
-bool refresh_is_stale(const struct server *server)
+/* The cgroups of the daemon's children are outside the service's, so that stopping the service ends none of them. */
+static int take_up_gate(struct host *host, struct error *error)
 {
-    uint64_t generation = 0;
+    host->cgroup_root = cgroup_open_root(error);
+    if (host->cgroup_root < 0)
+        return host->cgroup_root;
+    host->helpers_cgroup = cgroup_make(host->cgroup_root, HELPERS_CGROUP);
 
-    topology_generation(server->options.root, &generation);
-    return generation != server->topology_generation ||
-           (server->kfd_locked && kfd_is_locked(server->options.root, 0) == 0);
-}
-
-/* sysfs numbers a directory anew each time, so this tells a device from its successor at the same minor. */
-static uint64_t instance_of(const char *root, const struct gpu *gpu)
-{
-    AUTO_CLOSE int directory =
-        file_open(O_PATH, GPU_SYSFS "/drm/renderD%u", root, gpu->pci, gpu->partitions[0].render_minor);
-    struct stat inode = {0};
-
-    if (directory >= 0)
-        fstat(directory, &inode);
-    return inode.st_ino * PARTITION_COUNTS + gpu->partition_count;
-}
-
-static int probe(const struct server *server, struct findings *findings, struct error *error)
-{
-    topology_generation(server->options.root, &findings->topology_generation);
-    int r = machine_probe(server->options.root, &findings->machine, error);
-
-    for (uint32_t i = 0; r == 0 && i < findings->machine.gpu_count; i++) {
-        const struct gpu *gpu = &findings->machine.gpus[i];
-        const struct gpu_slot *slot = slot_by_address(server, gpu->pci);
-        findings->gpus[i].display = slot && slot->seen_usable ? slot->display : gpu->drives_display;
-        findings->gpus[i].instance = gpu->usable ? instance_of(server->options.root, gpu) : 0;
-    }
+    int r = host->helpers_cgroup < 0 ? host->helpers_cgroup : cgroup_make(host->helpers_cgroup, TASKS_CGROUP);
+    if (r < 0)
+        return error_set(error, r, "cannot make the cgroup /%s: %m", HELPERS_CGROUP);
+    host->tasks_cgroup = r;
+    if (flock(host->tasks_cgroup, LOCK_EX | LOCK_NB) < 0)
+        return error_set(error, -EBUSY, "another gpuvaletd is enforcing on this host: stop it first");
+    r = gate_open(&host->gate, error);
+    if (r == 0 && (r = gate_allow(&host->gate, gate_cgroup(cgroup_id(host->tasks_cgroup)), GATE_RULE_HELPER)) < 0)
+        error_set(error, r, "cannot let the daemon's helpers through the gate: %m");
     return r;
 }
 
-static void read_configuration(const struct server *server, struct refreshing *refreshing)
+static void on_gate_installed(struct engine *engine, const struct task *task)
 {
-    const struct options *options = &server->options;
+    const struct discover_input *input = task->input;
+    const struct discover_result *result = task->result;
+    struct error error;
 
-    if (config_load(options->config_path, options->config_required, &refreshing->config, &refreshing->reload_failure) <
-        0)
+    engine->discovery->gate_was_down |= !result->gate_was_attached;
+    if (result->gate_was_attached && engine->state->store.was_missing)
+        records_note_loss(engine->state);
+    if (take_up_gate(&engine->host, &error) < 0) {
+        loop_fail(engine->loop, EX_UNAVAILABLE, error.text);
         return;
-    refreshing->reload_failure.text[0] = '\0';
-    config_names_inherit(&refreshing->config.names, &server->config.names);
-    if (refreshing->config.enforce != server->config.enforce)
-        error_set(&refreshing->reload_failure, -EINVAL, "%s: Enforce= changes only with `systemctl restart gpuvalet`",
-                  options->config_path);
+    }
+    engine->state->has_gate = true;
+    engine->due.reload |= input->reloads;
+    discovery_request(engine);
 }
 
-static bool reloaded(const struct refreshing *refreshing)
+static void on_first_failure(struct engine *engine, const struct task *task)
 {
-    return refreshing->order.reload_tick && !refreshing->reload_failure.text[0];
-}
+    const struct discover_result *result = task->result;
 
-static bool has_usable_gpu(const struct machine *machine)
-{
-    for (uint32_t i = 0; i < machine->gpu_count; i++)
-        if (machine->gpus[i].usable)
-            return true;
-    return false;
-}
-
-static bool has_kfd_gpu(const struct machine *machine)
-{
-    for (uint32_t i = 0; i < machine->gpu_count; i++)
-        if (machine->gpus[i].usable && machine->gpus[i].partitions[0].gpu_id)
-            return true;
-    return false;
-}
-
-/* The end of a KFD context preempts every queue on the host for a moment, so a mere reload makes none. */
-static bool find_kfd_locked(const struct server *server, const struct refreshing *refreshing)
-{
-    if (!has_kfd_gpu(&refreshing->findings.machine) || (!refreshing->order.checks_kfd && !server->kfd_locked))
-        return false;
-    int locked = kfd_is_locked(server->options.root, server->kfd_locked ? 0 : KFD_PATIENCE_MS);
-    return locked < 0 ? server->kfd_locked : locked > 0;
-}
-
-/* A host with no GPU gets no gate. One that is there must be taken up before probing, as it hides KFD's topology. */
-static int put_gate_up(const struct server *server, struct refreshing *refreshing, struct error *error)
-{
-    bool there = !server->options.root[0] && geteuid() == 0 && gate_is_attached();
-    int r = there ? 0 : probe(server, &refreshing->findings, error);
-
-    if (r < 0 || (!there && !has_usable_gpu(&refreshing->findings.machine)))
-        return r;
-    refreshing->wants_gate = true;
-    refreshing->exit_status = EX_CONFIG; /* starting again would not help */
-    if (server->options.root[0])
-        return error_set(error, -EINVAL, "--root needs Enforce=no: the gate would fence this host's own devices");
-    return arming_attach(&refreshing->gate_was_attached, error);
-}
-
-/* A daemon with a state directory of its own is an experiment, and leaves the real one's gate alone. */
-static bool should_disarm(const struct server *server)
-{
-    return !server->policy.running && !server->options.root[0] && geteuid() == 0 &&
-           strcmp(server->options.state_directory, RUNTIME_DEFAULT_DIRECTORY) == 0;
-}
-
-static int refreshing_work(const struct server *server, void *data, struct error *error)
-{
-    struct refreshing *refreshing = data;
-
-    if (refreshing->order.reload_tick)
-        read_configuration(server, refreshing);
-    if (server->config.enforce && !server_has_gate(server))
-        return put_gate_up(server, refreshing, error);
-    if (!server->policy.running && server_has_gate(server) && server->store.damaged)
-        power_keepers_end_strays(server);
-    int r = !server->config.enforce && should_disarm(server) ? arming_disarm(error) : 0;
-    if (r == 0)
-        r = probe(server, &refreshing->findings, error);
-    const struct config *config = reloaded(refreshing) ? &refreshing->config : &server->config;
-    if (r == 0 &&
-        repartition_as_configured(server, config, &refreshing->findings.machine, &refreshing->partition_failure))
-        r = probe(server, &refreshing->findings, error);
-    if (r == 0 && server_has_gate(server))
-        r = arming_cover(server, config, &refreshing->findings, error);
-    if (r < 0 && reloaded(refreshing) && refreshing->findings.machine.gpu_count && server_has_gate(server))
-        arming_cover(server, &server->config, &refreshing->findings, &(struct error){0}); /* the old settings stay */
-    if (r == 0)
-        refreshing->findings.kfd_locked = find_kfd_locked(server, refreshing);
-    if (r == 0)
-        cdi_publish(&server->options, config, &refreshing->findings, &refreshing->cdi_failure);
-    return r;
+    if (task->interrupted) {
+        engine->discovery->gate_was_down |= result->installs_gate; /* the next try may find the gate that this one put up */
+        discovery_request(engine);
+    } else {
+        /* Where the gate cannot go up, starting again would not help. */
+        loop_fail(engine->loop, result->installs_gate ? EX_CONFIG : EX_UNAVAILABLE, task->failure);
+    }
 }
 
 static void log_warning(const char *text, void *context)
@@ -175,156 +88,188 @@ static void log_warning(const char *text, void *context)
     log_message(LOG_WARNING, "%s", text);
 }
 
-static void take_configuration(struct server *server, const struct refreshing *refreshing)
+static void take_configuration(struct engine *engine, const struct discover_result *result)
 {
-    const struct config *config = &server->config;
+    struct config *config = &engine->state->config;
 
-    if (reloaded(refreshing)) {
-        server->config = refreshing->config;
-        lookups_begin(server);
+    if (result->reloaded) {
+        *config = result->config;
+        directory_take_configuration(engine);
     }
-    server->policy.settings =
-        (struct policy_settings){config->enforce,         config->holder_timeout_ms, config->warn_ms,
-                                 config->reclaim_idle_ms, config->slice_ms,          config->slice_grace_ms};
-    history_service_configure(server);
+    policy_set_settings(engine->policy,
+                        &(struct policy_settings){config->enforce, config->holder_timeout_ms, config->warn_ms,
+                                                  config->reclaim_idle_ms, config->slice_ms, config->slice_grace_ms});
 }
 
-static void report_reload(struct server *server, const struct refreshing *refreshing, const char *failure)
+static void report_kfd_lock(struct engine *engine)
 {
-    if (!refreshing->order.reload_tick)
-        return;
-    server->last_reload.tick = refreshing->order.reload_tick;
-    TEXT_FORMAT(server->last_reload.failure.text, "%s", failure ? failure : refreshing->reload_failure.text);
-    if (server->last_reload.failure.text[0])
-        log_message(LOG_ERR, "%s. The old settings stay in force", server->last_reload.failure.text);
+    struct policy_lease *model;
+
+    log_message(LOG_ERR, "no job can begin: " KFD_LOCKED_REASON);
+    TAILQ_FOREACH(model, &engine->policy->granted, link)
+        if (model->state == LEASE_ACTIVE)
+            lease_notify(lease_of(model),
+                         "ROCm programs cannot start, and those that run may stand still: " KFD_LOCKED_REASON);
+    discovery_request_in(engine, RETRY_MS); /* nothing announces the end of another tool's partition switch */
+}
+
+static int take_findings(struct engine *engine, const struct discover_result *result, struct error *error)
+{
+    struct state *state = engine->state;
+    bool starting = !engine->policy->running;
+    bool was_locked = state->kfd_locked;
+
+    take_configuration(engine, result);
+
+    int r = inventory_apply(engine, &result->findings, engine->discovery->gate_was_down, error);
+    if (r < 0)
+        return r;
+    drains_apply(engine);
+    state->problems.discovery.text[0] = '\0';
+    if (result->partition_failure.text[0])
+        state->problems.partition = result->partition_failure;
+    if (starting || result->reloaded || result->partition_failure.text[0])
+        warnings_list(state, log_warning, NULL);
+    if (result->cdi_failure.text[0])
+        log_warning(result->cdi_failure.text, NULL);
+    if (state->kfd_locked && !was_locked)
+        report_kfd_lock(engine);
+    device_watch_renew(engine);
+    engine->discovery->has_news = true;
+    return 0;
+}
+
+static void report_reload(struct engine *engine, const struct task *task)
+{
+    const struct discover_result *result = task->result;
+    struct reload_outcome *outcome = &engine->discovery->last_reload;
+
+    outcome->sequence = task->tag;
+    TEXT_FORMAT(outcome->failure.text, "%s", task->failure ? task->failure : result->reload_failure.text);
+    if (outcome->failure.text[0])
+        log_message(LOG_ERR, "%s. The old settings stay in force", outcome->failure.text);
     else
-        log_message(LOG_INFO, "reloaded %s", server->options.config_path);
+        log_message(LOG_INFO, "reloaded %s", engine->host.options.config_path);
 }
 
-static void revisit_leases(struct server *server, const char *failure)
+static void revisit_leases(struct engine *engine, const char *failure)
 {
-    struct tenancy *tenancy;
+    struct lease *lease;
 
-    TAILQ_FOREACH(tenancy, &server->tenancies, link) {
-        tenancy_set_limits(tenancy);
-        policy_limits_changed(&server->policy, &tenancy->lease);
-        if (tenancy->awaits_refresh && failure) {
-            tenancy->awaits_refresh = false;
-            policy_admitted(&server->policy, &tenancy->lease, failure);
-        } else if (tenancy->awaits_refresh && !server->refresh_due) {
-            tenancy_admit(tenancy);
+    TAILQ_FOREACH(lease, &engine->state->leases, link) {
+        lease_set_limits(engine->state, lease);
+        policy_limits_changed(engine->policy, &lease->model);
+        if (lease->work.awaits_discovery && failure) {
+            lease->work.awaits_discovery = false;
+            policy_admitted(engine->policy, &lease->model, failure);
+        } else if (lease->work.awaits_discovery && !engine->due.discovery) {
+            grant_admit(lease);
         }
     }
 }
 
-static void report_kfd_lock(struct server *server)
+static void on_discovered(void *owner, const struct task *task)
 {
-    struct policy_lease *lease;
-
-    log_message(LOG_ERR, "no job can begin: " KFD_LOCKED_REASON);
-    TAILQ_FOREACH(lease, &server->policy.granted, link)
-        if (lease->state == LEASE_ACTIVE)
-            tenancy_notice(tenancy_of(lease),
-                           "ROCm programs cannot start, and those that run may stand still: " KFD_LOCKED_REASON);
-    device_watch_refresh_in(server, RETRY_MS); /* nothing announces the end of another tool's partition switch */
-}
-
-static int take_findings(struct server *server, const struct refreshing *refreshing, struct error *error)
-{
-    bool starting = !server->policy.running;
-    bool was_locked = server->kfd_locked;
-
-    take_configuration(server, refreshing);
-    int r = inventory_apply(server, &refreshing->findings, error);
-    if (r < 0)
-        return r;
-    drains_apply(server);
-    server->refresh_failure.text[0] = '\0';
-    if (refreshing->partition_failure.text[0])
-        server->partition_failure = refreshing->partition_failure;
-    if (starting || reloaded(refreshing) || refreshing->partition_failure.text[0])
-        warnings_list(server, log_warning, NULL);
-    if (refreshing->cdi_failure.text[0])
-        log_warning(refreshing->cdi_failure.text, NULL);
-    if (server->kfd_locked && !was_locked)
-        report_kfd_lock(server);
-    services_reconcile(server);
-    device_watch_renew(server);
-    if (starting)
-        server_start_serving(server);
-    return 0;
-}
-
-static void begin(struct server *server);
-
-static void refreshing_done(struct server *server, void *data, const char *failure)
-{
-    const struct refreshing *refreshing = data;
+    struct engine *engine = owner;
+    struct state *state = engine->state;
+    const struct discover_input *input = task->input;
+    const struct discover_result *result = task->result;
     struct error error;
 
-    server->refreshing = false;
-    if (!failure && refreshing->wants_gate) {
-        server->gate_was_down |= !refreshing->gate_was_attached;
-        if (refreshing->gate_was_attached && server->store.was_missing)
-            records_note_loss(server);
-        server->reload_due |= refreshing->order.reload_tick != 0;
-        if (arming_adopt(server, &error) < 0)
-            server_fail(server, EX_UNAVAILABLE, error.text);
-        else
-            refresh_start(server);
+    engine->discovery->running = false;
+    if (!task->failure && result->installs_gate) {
+        on_gate_installed(engine, task);
         return;
     }
-    if (task_was_interrupted(server, failure) && !server->policy.running) {
-        server->gate_was_down |= refreshing->wants_gate; /* the next try may find the one that this has put up */
-        refresh_start(server);
+    if (task->failure && !engine->policy->running) {
+        on_first_failure(engine, task);
         return;
     }
-    if (failure && !server->policy.running) {
-        server_fail(server, refreshing->exit_status ? refreshing->exit_status : EX_UNAVAILABLE, failure);
+
+    if (task->failure) {
+        error_set(&state->problems.discovery, -EIO, "cannot follow a change of the machine: %s", task->failure);
+        log_message(LOG_ERR, "%s", state->problems.discovery.text);
+        discovery_request_in(engine, RETRY_MS);
+    } else if (take_findings(engine, result, &error) < 0) {
+        loop_fail(engine->loop, EX_OSERR, error.text);
         return;
     }
-    if (failure) {
-        error_set(&server->refresh_failure, -EIO, "cannot follow a change of the machine: %s", failure);
-        log_message(LOG_ERR, "%s", server->refresh_failure.text);
-        device_watch_refresh_in(server, RETRY_MS);
-    } else if (take_findings(server, refreshing, &error) < 0) {
-        server_fail(server, EX_OSERR, error.text);
-        return;
+    if (input->reloads)
+        report_reload(engine, task);
+    revisit_leases(engine, task->failure);
+    state->changed = true;
+}
+
+/* A daemon with a state directory of its own is an experiment, and leaves the real daemon's gate alone. */
+static bool owns_the_gate(const struct options *options)
+{
+    return !options->root[0] && geteuid() == 0 && strcmp(options->state_directory, RUNTIME_DEFAULT_DIRECTORY) == 0;
+}
+
+static void plan(const struct engine *engine, struct discover_input *input)
+{
+    const struct state *state = engine->state;
+    bool starting = !engine->policy->running;
+    const struct lease *lease;
+
+    input->config = state->config;
+    input->reloads = engine->due.reload;
+    input->checks_kfd = engine->due.kfd_check;
+    input->kfd_was_locked = state->kfd_locked;
+    input->uninstalls_gate = starting && !state->config.enforce && owns_the_gate(state->options);
+    input->ends_stray_keepers = starting && state->has_gate && state->store.damaged;
+    if (input->ends_stray_keepers)
+        TAILQ_FOREACH(lease, &state->leases, link)
+            if (lease->power_keeper.pidref.pid && input->keepers.count < COUNT_OF(input->keepers.pids))
+                input->keepers.pids[input->keepers.count++] = lease->power_keeper.pidref.pid;
+    for (const struct gpu_slot *gpu = state->gpus; gpu < state->gpus + GPU_SLOTS; gpu++) {
+        if (!gpu->seen_usable)
+            continue;
+        TEXT_FORMAT(input->known[input->known_count].pci, "%s", gpu->pci);
+        input->known[input->known_count++].display = gpu->display;
     }
-    report_reload(server, refreshing, failure);
-    revisit_leases(server, failure);
-    status_changed(server);
-    if (server->refresh_due)
-        begin(server);
 }
 
-static void begin(struct server *server)
+void discovery_start_if_due(struct engine *engine)
 {
-    static const struct task_kind kind = {"looking at the machine", sizeof(struct refreshing), refreshing_work,
-                                          refreshing_done, NULL};
-
-    server->refresh_due = server->refreshing;
-    if (server->refreshing)
+    if (!engine->due.discovery || engine->discovery->running)
         return;
-    struct refresh_order order = {server->reload_due ? ++server->tick : 0, server->kfd_check_due};
-    server->reload_due = server->kfd_check_due = false;
-    server->refreshing = true;
-    task_start(server, &kind, &order, sizeof(order), TIMEOUT_MS);
+
+    struct task *task = task_new(engine, &discover_task, on_discovered, engine);
+    if (!task)
+        return;
+    plan(engine, task->input);
+    engine->due.discovery = engine->due.kfd_check = engine->due.reload = false;
+    engine->discovery->running = true;
+    task->tag = loop_next_sequence(engine->loop);
+    task_start(task, TIMEOUT_MS);
 }
 
-void refresh_start(struct server *server)
+bool discovery_is_busy(const struct engine *engine)
 {
-    server->kfd_check_due = true;
-    begin(server);
+    return engine->due.discovery || engine->discovery->running;
 }
 
-void refresh_exemptions(struct server *server)
+bool discovery_take_news(struct engine *engine)
 {
-    begin(server);
+    bool has_news = engine->discovery->has_news;
+
+    engine->discovery->has_news = false;
+    return has_news;
 }
 
-void refresh_reload(struct server *server)
+const struct reload_outcome *discovery_last_reload(const struct engine *engine)
 {
-    server->reload_due = true;
-    begin(server);
+    return &engine->discovery->last_reload;
+}
+
+int discovery_open(struct engine *engine)
+{
+    engine->discovery = calloc(1, sizeof(*engine->discovery));
+    return engine->discovery ? 0 : -ENOMEM;
+}
+
+void discovery_close(struct engine *engine)
+{
+    free(engine->discovery);
 }

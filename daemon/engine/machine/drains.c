@@ -2,22 +2,20 @@
 
 #include "common/base/file.h"
 #include "common/base/scope.h"
-#include "daemon/api/status.h"
 #include "daemon/engine/core/task_runner.h"
 #include "daemon/loop/log.h"
-#include "daemon/state/records.h"
+#include "daemon/state/records_load.h"
 #include "daemon/store/state.pb-c.h"
-#include "proto/arena.h"
+#include "daemon/tasks/disk/save_drains.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sysexits.h>
-
-#define FILE_NAME "drains"
+#include <unistd.h>
 
 enum {
-    DRAINS_MAX = 2 * DEVICE_SLOTS, /* with room for those of GPUs that have gone */
-    FILE_SIZE_MAX = DRAINS_MAX * 2 * REASON_SIZE,
     WRITE_TIMEOUT_MS = 30000
 };
 
@@ -27,7 +25,6 @@ struct drains {
     size_t size;
     bool damaged; /* the file was, and there was nothing else to go by */
     bool due, writing;
-    struct error failure;
 };
 
 #define AUTO_ARENA __attribute__((cleanup(arena_free)))
@@ -45,42 +42,42 @@ static Stored__Drains *unpack(struct arena *arena, const uint8_t *file, size_t s
                                                        : NULL;
 }
 
-static bool has_stations(const struct server *server)
+static bool has_devices(const struct engine *engine)
 {
     for (unsigned slot = 0; slot < DEVICE_SLOTS; slot++)
-        if (server->stations[slot])
+        if (engine->state->devices[slot])
             return true;
     return false;
 }
 
-int drains_open(struct server *server, struct error *error)
+int drains_open(struct engine *engine)
 {
-    struct drains *drains = server->drains = calloc(1, sizeof(*drains));
-    AUTO_ARENA struct arena arena = ARENA(4 * (size_t)FILE_SIZE_MAX);
-    AUTO_CLOSE int fd = file_open(O_RDONLY, "%s/" FILE_NAME, server->options.history_directory);
+    struct drains *drains = engine->drains = calloc(1, sizeof(*drains));
+    AUTO_ARENA struct arena arena = ARENA(4 * (size_t)DRAINS_FILE_MAX);
+    AUTO_CLOSE int fd = file_open(O_RDONLY, "%s/" DRAINS_FILE, engine->host.options.history_directory);
 
-    if (!drains || !(drains->file = malloc(FILE_SIZE_MAX)))
-        return error_set(error, -ENOMEM, "out of memory");
+    if (!drains || !(drains->file = malloc(DRAINS_FILE_MAX)))
+        return -ENOMEM;
     if (fd == -ENOENT)
         return 0;
-    ssize_t size = fd < 0 ? fd : read(fd, drains->file, FILE_SIZE_MAX);
+    ssize_t size = fd < 0 ? fd : read(fd, drains->file, DRAINS_FILE_MAX);
     const Stored__Drains *list = size < 0 ? NULL : unpack(&arena, drains->file, (size_t)size);
     drains->size = list ? (size_t)size : 0;
-    if (list && strcmp(list->boot_id, server->store.boot_id) == 0 && !server->store.was_another_boots &&
-        !has_stations(server))
-        records_note_loss(server);
-    drains->damaged = !list && (server->store.damaged || !has_stations(server));
+    if (list && strcmp(list->boot_id, engine->state->store.boot_id) == 0 && !engine->state->store.was_another_boots &&
+        !has_devices(engine))
+        records_note_loss(engine->state);
+    drains->damaged = !list && (engine->state->store.damaged || !has_devices(engine));
     if (!list)
-        log_message(LOG_ERR, "%s/" FILE_NAME " is damaged, so %s", server->options.history_directory,
+        log_message(LOG_ERR, "%s/" DRAINS_FILE " is damaged, so %s", engine->host.options.history_directory,
                     drains->damaged ? "every GPU is drained" : "it is written anew from the state");
     return 0;
 }
 
-void drains_close(struct server *server)
+void drains_close(struct engine *engine)
 {
-    if (server->drains)
-        free(server->drains->file);
-    free(server->drains);
+    if (engine->drains)
+        free(engine->drains->file);
+    free(engine->drains);
 }
 
 /* Addresses can change with a boot, and not every GPU has a serial number of its own. */
@@ -104,35 +101,35 @@ static const struct gpu *gpu_named(const struct machine *machine, const Stored__
 }
 
 /* A GPU that is split in another way now has the drained partition's share somewhere, so all of it stays out. */
-static void apply(struct server *server, const Stored__Drain *drain)
+static void apply(struct engine *engine, const Stored__Drain *drain)
 {
-    const struct gpu *gpu = gpu_named(server->machine, drain);
+    const struct gpu *gpu = gpu_named(&engine->state->machine, drain);
 
-    FOR_EACH_DEVICE(slot, &server->policy.listed)
-        if (gpu && server->slots[gpu_slot_of(slot)].gpu == gpu && !server->policy.devices[slot].drained &&
+    FOR_EACH_DEVICE(slot, &engine->policy->listed)
+        if (gpu && engine->state->gpus[gpu_slot_of(slot)].probed == gpu && !engine->policy->devices[slot].drained &&
             (drain->partition_count != gpu->partition_count || drain->partition == slot % PARTITIONS_PER_GPU))
-            policy_drain(&server->policy, &server->policy.devices[slot], true, drain->reason);
+            policy_drain(engine->policy, &engine->policy->devices[slot], true, drain->reason);
 }
 
-void drains_apply(struct server *server)
+void drains_apply(struct engine *engine)
 {
-    struct drains *drains = server->drains;
-    AUTO_ARENA struct arena arena = ARENA(4 * (size_t)FILE_SIZE_MAX);
+    struct drains *drains = engine->drains;
+    AUTO_ARENA struct arena arena = ARENA(4 * (size_t)DRAINS_FILE_MAX);
     const Stored__Drains *list = unpack(&arena, drains->file, drains->size);
 
     for (size_t i = 0; list && i < list->n_drains; i++)
-        apply(server, list->drains[i]);
-    FOR_EACH_DEVICE(slot, &server->policy.listed) {
-        if (drains->damaged && !server->policy.devices[slot].drained)
-            policy_drain(&server->policy, &server->policy.devices[slot], true,
+        apply(engine, list->drains[i]);
+    FOR_EACH_DEVICE(slot, &engine->policy->listed) {
+        if (drains->damaged && !engine->policy->devices[slot].drained)
+            policy_drain(engine->policy, &engine->policy->devices[slot], true,
                          "the list of drained GPUs is damaged; `gpuvalet resume` those that are sound");
     }
-    drains_note(server);
+    drains_note(engine);
 }
 
-static Stored__Drain *describe(struct arena *arena, struct server *server, unsigned slot)
+static Stored__Drain *describe(struct arena *arena, struct engine *engine, unsigned slot)
 {
-    const struct gpu *gpu = server->slots[gpu_slot_of(slot)].gpu;
+    const struct gpu *gpu = engine->state->gpus[gpu_slot_of(slot)].probed;
     Stored__Drain *drain = arena_new_message(arena, &stored__drain__descriptor);
 
     if (arena->exhausted)
@@ -141,95 +138,78 @@ static Stored__Drain *describe(struct arena *arena, struct server *server, unsig
     drain->serial = (char *)gpu->serial;
     drain->partition = slot % PARTITIONS_PER_GPU;
     drain->partition_count = gpu->partition_count;
-    drain->reason = server->policy.devices[slot].drain_reason;
+    drain->reason = engine->policy->devices[slot].drain_reason;
     return drain;
 }
 
-void drains_note(struct server *server)
+void drains_note(struct engine *engine)
 {
-    struct drains *drains = server->drains;
-    AUTO_ARENA struct arena arena = ARENA(8 * (size_t)FILE_SIZE_MAX);
+    struct drains *drains = engine->drains;
+    AUTO_ARENA struct arena arena = ARENA(8 * (size_t)DRAINS_FILE_MAX);
     const Stored__Drains *old = unpack(&arena, drains->file, drains->size);
     Stored__Drain *entries[DRAINS_MAX];
     Stored__Drains list = STORED__DRAINS__INIT;
 
-    if (server->policy.device_count == 0)
+    if (engine->policy->device_count == 0)
         return;
-    list.boot_id = server->store.boot_id;
+    list.boot_id = engine->state->store.boot_id;
     list.drains = entries;
-    FOR_EACH_DEVICE(slot, &server->policy.listed)
-        if (server->policy.devices[slot].drained)
-            entries[list.n_drains++] = describe(&arena, server, slot);
+    FOR_EACH_DEVICE(slot, &engine->policy->listed)
+        if (engine->policy->devices[slot].drained)
+            entries[list.n_drains++] = describe(&arena, engine, slot);
     for (size_t i = 0; old && i < old->n_drains && list.n_drains < DRAINS_MAX; i++)
-        if (!gpu_named(server->machine, old->drains[i]))
+        if (!gpu_named(&engine->state->machine, old->drains[i]))
             entries[list.n_drains++] = old->drains[i];
     uint32_t sum;
     size_t size = arena.exhausted ? 0 : sizeof(sum) + stored__drains__get_packed_size(&list);
     uint8_t *file = arena_alloc(&arena, size);
-    if (arena.exhausted || size > FILE_SIZE_MAX) {
-        server_fail(server, EX_OSERR, "out of memory while listing the drained GPUs");
+    if (arena.exhausted || size > DRAINS_FILE_MAX) {
+        loop_fail(engine->loop, EX_OSERR, "out of memory while listing the drained GPUs");
         return;
     }
     sum = store_checksum(file + sizeof(sum), (uint32_t)stored__drains__pack(&list, file + sizeof(sum)));
     memcpy(file, &sum, sizeof(sum));
-    drains->due |= drains->failure.text[0] || size != drains->size || memcmp(file, drains->file, size) != 0;
+    drains->due |= engine->state->problems.drains.text[0] || size != drains->size || memcmp(file, drains->file, size) != 0;
     drains->damaged = false;
     drains->size = size;
     memcpy(drains->file, file, size);
 }
 
-static int writing_work(const struct server *server, void *data, struct error *error)
+static void on_saved(void *owner, const struct task *task)
 {
-    const struct drains *drains = server->drains;
-    const char *path = server->options.history_directory;
-    AUTO_CLOSE int directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    AUTO_CLOSE int fd =
-        directory < 0 ? -1 : openat(directory, FILE_NAME ".new", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    struct engine *engine = owner;
+    struct drains *drains = engine->drains;
+    struct error *problem = &engine->state->problems.drains;
 
-    (void)data;
-    if (fd >= 0)
-        errno = ENOSPC; /* what a short write means */
-    if (fd < 0 || write(fd, drains->file, drains->size) != (ssize_t)drains->size || fsync(fd) < 0 ||
-        renameat(directory, FILE_NAME ".new", directory, FILE_NAME) < 0 || fsync(directory) < 0)
-        return error_set(error, -errno, "cannot write %s/" FILE_NAME ": %m", path);
-    return 0;
-}
-
-static void writing_done(struct server *server, void *data, const char *failure)
-{
-    struct drains *drains = server->drains;
-
-    (void)data;
     drains->writing = false;
-    drains->due |= task_was_interrupted(server, failure);
-    drains->failure.text[0] = '\0';
-    if (failure && !drains->due) {
-        error_set(&drains->failure, -EIO,
+    drains->due |= task->interrupted;
+    problem->text[0] = '\0';
+    if (task->failure && !drains->due) {
+        error_set(problem, -EIO,
                   "%s. Until that is mended and `gpuvalet reload` is run, a reboot undoes each new drain and resume",
-                  failure);
-        log_message(LOG_ERR, "%s", drains->failure.text);
+                  task->failure);
+        log_message(LOG_ERR, "%s", problem->text);
     }
-    status_changed(server);
+    engine->state->changed = true;
 }
 
-void drains_write_if_due(struct server *server)
+void drains_write_if_due(struct engine *engine)
 {
-    static const struct task_kind kind = {"storing the drains", 0, writing_work, writing_done, NULL};
-    struct drains *drains = server->drains;
+    struct drains *drains = engine->drains;
+    struct task *task = drains->due && !drains->writing ? task_new(engine, &save_drains_task, on_saved, engine) : NULL;
 
-    if (!drains->due || drains->writing)
+    if (!task)
         return;
+
+    struct save_drains_input *input = task->input;
+    input->size = drains->size;
+    memcpy(input->bytes, drains->file, drains->size);
     drains->due = false;
     drains->writing = true;
-    task_start(server, &kind, NULL, 0, WRITE_TIMEOUT_MS);
+    task_start(task, WRITE_TIMEOUT_MS);
 }
 
-bool drains_are_being_written(const struct server *server)
+bool drains_are_being_written(const struct engine *engine)
 {
-    return server->drains->due || server->drains->writing;
-}
-
-const char *drains_failure(const struct server *server)
-{
-    return server->drains->failure.text;
+    return engine->drains->due || engine->drains->writing;
 }

@@ -1,20 +1,18 @@
-/* Drains outlast the boot and the state file, in a file of their own beside the history. */
+/* The list of drained devices. It outlasts the boot and the state file, in a file of its own beside the history. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "daemon/engine/core/engine.h"
 
 /* After records_load. */
-int drains_open(struct server *server, struct error *error);
-void drains_close(struct server *server);
+int drains_open(struct engine *engine);
+void drains_close(struct engine *engine);
 
-/* After each look at the machine: drains the devices that the list names. */
-void drains_apply(struct server *server);
+/* After each discovery: drains the devices that the list names. */
+void drains_apply(struct engine *engine);
 
 /* After an admin's order: makes the list say what the devices do. */
-void drains_note(struct server *server);
+void drains_note(struct engine *engine);
 
-void drains_write_if_due(struct server *server);
-bool drains_are_being_written(const struct server *server);
-
-/* Why the last write failed, or "". */
-const char *drains_failure(const struct server *server);
+/* A write that fails leaves its reason among the state's problems. */
+void drains_write_if_due(struct engine *engine);
+bool drains_are_being_written(const struct engine *engine);

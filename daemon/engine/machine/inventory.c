@@ -1,15 +1,15 @@
-/* Tells the policy which devices there are. */
-#include "daemon/engine/machine/discovery.h"
+#include "daemon/engine/machine/inventory.h"
 
 #include "common/base/quantity.h"
 #include "common/base/scope.h"
 #include "common/probe/shared_memory.h"
-#include "daemon/host/gpu/power.h"
+#include "daemon/engine/core/devices.h"
+#include "daemon/engine/lease/access.h"
+#include "daemon/engine/machine/restore.h"
 #include "daemon/loop/log.h"
-#include "daemon/providers/login.h"
-#include "daemon/state/device.h"
-#include "daemon/state/records.h"
 
+#include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 _Static_assert((int)GPU_SLOTS == (int)GPU_MAX && (int)PARTITIONS_PER_GPU == (int)PARTITION_MAX,
@@ -25,20 +25,12 @@ struct inventory {
     } origins[DEVICE_SLOTS];
 };
 
-const struct gpu_slot *slot_by_address(const struct server *server, const char *pci)
+static struct device_facts gpu_facts(const struct engine *engine, const struct gpu_slot *slot)
 {
-    for (unsigned i = 0; i < GPU_SLOTS; i++)
-        if (strcmp(server->slots[i].pci, pci) == 0)
-            return &server->slots[i];
-    return NULL;
-}
-
-static struct device_facts gpu_facts(const struct server *server, const struct gpu_slot *slot)
-{
-    const struct gpu *gpu = slot->gpu;
+    const struct gpu *gpu = slot->probed;
     struct gpu_settings settings;
 
-    config_gpu_settings(&server->config, gpu->pci, slot->display || gpu->integrated, &settings);
+    config_gpu_settings(&engine->state->config, gpu->pci, slot->display || gpu->integrated, &settings);
     struct device_facts facts = {.usable = gpu->usable,
                                  .mode = settings.mode,
                                  .clean = settings.clean,
@@ -49,7 +41,7 @@ static struct device_facts gpu_facts(const struct server *server, const struct g
                                  .scheduler =
                                      settings.scheduler && !settings.service[0] && settings.mode == MODE_MANAGED,
                                  .partitioned = gpu->usable && gpu->partitioned,
-                                 .handles_ignored = server->config.ignore_handle_fault,
+                                 .handles_ignored = engine->state->config.ignore_handle_fault,
                                  .display = slot->display,
                                  .integrated = gpu->integrated,
                                  .has_isolation = gpu->has_isolation,
@@ -58,36 +50,36 @@ static struct device_facts gpu_facts(const struct server *server, const struct g
     facts.blocks_xnack = gpu_blocks_xnack(gpu);
     TEXT_FORMAT(facts.memory_obstacle, "%s", memory_obstacle_text(gpu_memory_obstacle(gpu)));
     TEXT_FORMAT(facts.unusable_reason, "%s", gpu->remark);
-    proof_fill_facts(slot, &facts);
+    verification_fill_facts(&slot->verification, gpu, &facts);
     return facts;
 }
 
-static bool is_bound_anew(const struct station *first, const struct gpu_findings *findings)
+static bool is_bound_anew(const struct device *first, const struct gpu_findings *findings)
 {
     return first && first->instance / PARTITION_COUNTS != findings->instance / PARTITION_COUNTS;
 }
 
-static int list_gpu(struct server *server, uint32_t index, const struct gpu_findings *findings,
+static int list_gpu(struct engine *engine, uint32_t index, const struct gpu_findings *findings,
                     struct inventory *inventory)
 {
-    const struct gpu *gpu = &server->machine->gpus[index];
-    const struct gpu_slot *found = slot_by_address(server, gpu->pci);
+    const struct gpu *gpu = &engine->state->machine.gpus[index];
+    const struct gpu_slot *found = gpu_slot_find(engine->state, gpu->pci);
 
-    if (!found && !(found = slot_by_address(server, ""))) {
+    if (!found && !(found = gpu_slot_find(engine->state, ""))) {
         log_message(LOG_ERR, "cannot lease %s: more than %d GPUs have been seen since boot", gpu->pci, GPU_SLOTS);
         return 0;
     }
-    unsigned gpu_slot = (unsigned)(found - server->slots);
-    struct gpu_slot *slot = &server->slots[gpu_slot];
+    unsigned gpu_slot = (unsigned)(found - engine->state->gpus);
+    struct gpu_slot *slot = &engine->state->gpus[gpu_slot];
     TEXT_FORMAT(slot->pci, "%s", gpu->pci);
-    slot->gpu = gpu;
+    slot->probed = gpu;
     slot->display = findings->display;
-    proof_check_subject(&slot->proof, gpu);
-    if (gpu->usable && is_bound_anew(server->stations[(size_t)gpu_slot * PARTITIONS_PER_GPU], findings)) {
-        slot->proof.runs += slot->proof.runs > 0; /* or a former partition's stored copy could be taken for as new */
-        slot->proof.stale = true;
-        slot->proof.switch_cleans = false;
-        slot->proof.allocation = ALLOCATION_UNKNOWN; /* it may be another build of the module */
+    verification_check_subject(&slot->verification, gpu);
+    if (gpu->usable && is_bound_anew(engine->state->devices[(size_t)gpu_slot * PARTITIONS_PER_GPU], findings)) {
+        slot->verification.runs += slot->verification.runs > 0; /* or a former partition's stored copy could be taken for as new */
+        slot->verification.stale = true;
+        slot->verification.switch_cleans = false;
+        slot->verification.allocation = ALLOCATION_UNKNOWN; /* it may be another build of the module */
     }
     slot->seen_usable |= gpu->usable;
     slot->usage = (struct gpu_usage){.vram_used_bytes = -1, .busy_percent = -1};
@@ -95,8 +87,8 @@ static int list_gpu(struct server *server, uint32_t index, const struct gpu_find
         const struct partition *partition = gpu->usable ? &gpu->partitions[p] : NULL;
         struct device_listing *listing = &inventory->listings[inventory->count];
         listing->slot = gpu_slot * PARTITIONS_PER_GPU + (partition ? partition->index : 0);
-        listing->facts = gpu_facts(server, slot);
-        listing->facts.kfd_locked = server->kfd_locked && partition && partition->gpu_id;
+        listing->facts = gpu_facts(engine, slot);
+        listing->facts.kfd_locked = engine->state->kfd_locked && partition && partition->gpu_id;
         if (partition)
             listing->facts.vram_bytes = partition->system_bytes ? partition->system_bytes : partition->vram_bytes;
         listing->facts.nominal_vram_bytes = size_nominal(listing->facts.vram_bytes);
@@ -104,139 +96,138 @@ static int list_gpu(struct server *server, uint32_t index, const struct gpu_find
         if (partition && gpu->partitioned)
             TEXT_APPEND(listing->facts.id, ".%u", partition->index);
         inventory->origins[inventory->count++] = (struct origin){partition, findings, p};
-        if (!station_get(server, listing->slot))
+
+        struct device *device = device_get(engine->state, listing->slot);
+        if (!device)
             return -ENOMEM;
+        device->engine = engine;
     }
     return 0;
 }
 
-static bool was_replaced(const struct server *server, const struct inventory *inventory, size_t i)
+static bool was_replaced(const struct engine *engine, const struct inventory *inventory, size_t i)
 {
-    uint64_t instance = server->stations[inventory->listings[i].slot]->instance;
+    uint64_t instance = engine->state->devices[inventory->listings[i].slot]->instance;
 
     return inventory->origins[i].partition && instance && instance != inventory->origins[i].findings->instance;
 }
 
 /* A device that was unplugged and plugged in again, or repartitioned, first goes, so that its leases end. */
-static void list_without_replaced(struct server *server, struct inventory *inventory)
+static void list_without_replaced(struct engine *engine, struct inventory *inventory)
 {
     bool replaced[DEVICE_SLOTS];
 
     for (size_t i = 0; i < inventory->count; i++) {
         struct device_facts *facts = &inventory->listings[i].facts;
-        replaced[i] = was_replaced(server, inventory, i);
+        replaced[i] = was_replaced(engine, inventory, i);
         if (!replaced[i])
             continue;
         facts->usable = false;
         TEXT_FORMAT(facts->unusable_reason, "it was unplugged, rebound or repartitioned");
     }
-    policy_set_devices(&server->policy, inventory->listings, inventory->count);
+    policy_set_devices(engine->policy, inventory->listings, inventory->count);
     for (size_t i = 0; i < inventory->count; i++)
         inventory->listings[i].facts.usable |= replaced[i];
 }
 
-static bool is_split_anew(const struct server *server, const struct inventory *inventory, size_t i)
+static bool is_split_anew(const struct engine *engine, const struct inventory *inventory, size_t i)
 {
     const struct origin *origin = &inventory->origins[i];
-    const struct station *first = server->stations[inventory->listings[i - origin->position].slot];
+    const struct device *first = engine->state->devices[inventory->listings[i - origin->position].slot];
 
     return origin->position > 0 && first->instance % PARTITION_COUNTS != origin->findings->instance % PARTITION_COUNTS;
 }
 
 /* What an admin has said of a GPU holds for the partitions that a switch makes of it. */
-static void inherit_from_first_partition(struct server *server, unsigned slot)
+static void inherit_from_first_partition(struct engine *engine, unsigned slot)
 {
-    const struct policy_device *first = &server->policy.devices[slot - slot % PARTITIONS_PER_GPU];
-    struct policy_device *device = &server->policy.devices[slot];
-
-    policy_drain(&server->policy, device, first->drained, first->drain_reason);
-    policy_hold(&server->policy, device, first->held);
-    device->isolation_by_hand = first->isolation_by_hand;
-    /* Once the first is stored, the next daemon cannot tell that there was a switch. */
-    station_save(server->stations[slot]);
+    policy_device_split_off(engine->policy, &engine->policy->devices[slot]);
+    /* Now: once the first partition is stored, the next daemon cannot tell that there was a switch. */
+    device_save(engine->state->devices[slot]);
 }
 
-static void take_origin(struct server *server, unsigned slot, const struct origin *origin)
+static void take_origin(struct engine *engine, unsigned slot, const struct origin *origin)
 {
-    struct station *station = server->stations[slot];
-    struct policy_device *device = station->device;
+    struct device *device = engine->state->devices[slot];
+    struct policy_device *model = device->model;
 
     if (!origin->partition)
         return;
-    if (station->instance != origin->findings->instance || !device->facts.usable)
-        policy_isolation_seen(&server->policy, device, origin->partition->isolated, false);
+    if (device->instance != origin->findings->instance || !model->facts.usable)
+        policy_isolation_seen(engine->policy, model, origin->partition->isolated, false);
     /* An exempt process cannot have opened it unrecorded either: the nodes were closed until now. */
-    if (origin->findings->unused && !station->instance && !server->store.damaged) {
-        device->dirty_state = device->before_scrub = DIRTY_NONE;
-        station->clean_mark = origin->findings->exempt_opens[origin->position];
+    if (origin->findings->unused && !device->instance && !engine->state->store.damaged) {
+        policy_device_unused(engine->policy, model);
+        device->exempt_opens_at_clean = origin->findings->exempt_opens[origin->position];
     }
-    station->instance = origin->findings->instance;
-    station->render_minor = origin->partition->render_minor;
+    device->instance = origin->findings->instance;
+    device->render_minor = origin->partition->render_minor;
 }
 
-static int resume(struct server *server, struct inventory *inventory, struct error *error)
+static int restore(struct engine *engine, struct inventory *inventory, bool gate_was_down, struct error *error)
 {
+    struct state *state = engine->state;
+    /* With no gate, or no record of it, anybody may have been on a device. */
+    bool history_is_lost = gate_was_down || state->store.damaged;
+
+    /* A stored device that has gone has no listing. */
     for (unsigned slot = 0; slot < DEVICE_SLOTS; slot++) {
-        struct station *station = server->stations[slot];
-        /* With no gate, or no record of it, anybody may have been there. A device that is gone has no listing. */
-        if (station && (server->gate_was_down || server->store.damaged)) {
-            station->device->dirty_state = station->device->vram = DIRTY_UNKNOWN;
-            station->device->used_natively = true;
-            station->clean_mark = MARK_SUSPECT;
-        }
-        if (station)
-            device_set_add(&server->policy.listed, slot);
-    }
-    list_without_replaced(server, inventory);
-    for (size_t i = 0; i < inventory->count; i++) {
-        const struct origin *origin = &inventory->origins[i];
-        unsigned slot = inventory->listings[i].slot;
-        if (!origin->partition)
+        struct device *device = state->devices[slot];
+
+        if (!device)
             continue;
-        server->stations[slot]->render_minor = origin->partition->render_minor;
-        policy_isolation_seen(&server->policy, &server->policy.devices[slot], origin->partition->isolated, false);
-        server->policy.power[gpu_slot_of(slot)].owed =
-            power_is_saved(server->power_directory, server->slots[gpu_slot_of(slot)].gpu);
+        device->engine = engine;
+        policy_restore_device(engine->policy, device->model, history_is_lost);
+        if (history_is_lost)
+            device->exempt_opens_at_clean = EXEMPT_OPENS_UNKNOWN;
     }
-    int r = records_resume(server, error);
-    sessions_resume(server);
-    return r;
+    list_without_replaced(engine, inventory);
+    for (size_t i = 0; i < inventory->count; i++) {
+        const struct partition *partition = inventory->origins[i].partition;
+        struct device *device = state->devices[inventory->listings[i].slot];
+
+        if (!partition)
+            continue;
+        device->render_minor = partition->render_minor;
+        policy_isolation_seen(engine->policy, device->model, partition->isolated, false);
+        policy_restore_power(engine->policy, device->model,
+                             power_is_saved(state->options->power_directory, device->gpu->probed));
+    }
+    return restore_leases(engine, error);
 }
 
-int inventory_apply(struct server *server, const struct findings *findings, struct error *error)
+int inventory_apply(struct engine *engine, const struct findings *findings, bool gate_was_down, struct error *error)
 {
     AUTO_FREE struct inventory *inventory = calloc(1, sizeof(*inventory));
     size_t size = offsetof(struct machine, gpus) + findings->machine.gpu_count * sizeof(struct gpu);
-    bool starting = !server->policy.running;
+    bool starting = !engine->policy->running;
     int r = inventory ? 0 : -ENOMEM;
 
-    memcpy(server->machine, &findings->machine, size);
-    server->topology_generation = findings->topology_generation;
-    server->kfd_locked = findings->kfd_locked;
+    memcpy(&engine->state->machine, &findings->machine, size);
+    engine->state->topology_generation = findings->topology_generation;
+    engine->state->kfd_locked = findings->kfd_locked;
     for (unsigned i = 0; i < GPU_SLOTS; i++)
-        server->slots[i].gpu = NULL;
-    for (uint32_t i = 0; r == 0 && i < server->machine->gpu_count; i++)
-        r = list_gpu(server, i, &findings->gpus[i], inventory);
+        engine->state->gpus[i].probed = NULL;
+    for (uint32_t i = 0; r == 0 && i < engine->state->machine.gpu_count; i++)
+        r = list_gpu(engine, i, &findings->gpus[i], inventory);
     if (r < 0)
         return error_set(error, r, "out of memory while listing the GPUs");
-    if (starting && (r = resume(server, inventory, error)) < 0)
+    if (starting && (r = restore(engine, inventory, gate_was_down, error)) < 0)
         return r;
     if (!starting) {
-        list_without_replaced(server, inventory);
+        list_without_replaced(engine, inventory);
         /* Before a new device's minor takes the old one's place. */
-        for (struct policy_lease *lease = TAILQ_FIRST(&server->policy.granted); lease; lease = TAILQ_NEXT(lease, link))
+        for (struct policy_lease *lease = TAILQ_FIRST(&engine->policy->granted); lease; lease = TAILQ_NEXT(lease, link))
             if (lease->state == LEASE_ENDING)
-                tenancy_close_gate(tenancy_of(lease));
+                access_revoke(lease_of(lease));
     }
     for (size_t i = 0; i < inventory->count; i++)
-        if (is_split_anew(server, inventory, i))
-            inherit_from_first_partition(server, inventory->listings[i].slot);
+        if (is_split_anew(engine, inventory, i))
+            inherit_from_first_partition(engine, inventory->listings[i].slot);
     for (size_t i = 0; i < inventory->count; i++)
-        take_origin(server, inventory->listings[i].slot, &inventory->origins[i]);
-    policy_set_devices(&server->policy, inventory->listings, inventory->count);
-    if (starting) {
-        server->counters.since = server->policy.now;
-        policy_resumed(&server->policy);
-    }
+        take_origin(engine, inventory->listings[i].slot, &inventory->origins[i]);
+    policy_set_devices(engine->policy, inventory->listings, inventory->count);
+    if (starting)
+        policy_resumed(engine->policy);
     return 0;
 }

@@ -1,14 +1,31 @@
-/* `gpuvalet partition`, and Partition= in the configuration. */
+/* Switches a GPU's compute partition mode: holds its devices back, waits for their leases and hand-overs, switches, and
+ * waits for the new devices to be ready. One switch runs at a time, since cleaning one GPU can block the switch of
+ * another. */
 #pragma once
 
-#include "daemon/ipc/connection.h"
+#include "daemon/engine/core/engine.h"
+#include "daemon/tasks/machine/partition.h"
 
-void on_partition(struct peer *peer, const Wire__Request *request);
+struct repartition_request {
+    unsigned gpu_slot;
+    struct partition_mode wanted;
+    uint64_t give_up_at;
+
+    /* A switch that nobody awaits any more is not begun. `failure` is NULL after a success. */
+    bool (*is_awaited)(const struct repartition_request *request);
+    void (*done)(const struct repartition_request *request, const struct partition_result *result, const char *failure);
+    void *context;
+    uint64_t tag;
+};
+
+/* `done` comes exactly once, perhaps before this returns. */
+void repartition_begin(struct engine *engine, const struct repartition_request *request);
 
 /* Takes the switch under way, if any, a step further. True when that has given the policy something to do. */
-bool repartition_advance(struct server *server);
-void repartition_free(struct server *server);
+bool repartition_advance(struct engine *engine);
 
-/* Blocks. Applies Partition= to the GPUs that are new in this boot; true when the machine needs probing again. */
-bool repartition_as_configured(const struct server *server, const struct config *config, const struct machine *machine,
-                               struct error *failure);
+void repartition_close(struct engine *engine);
+
+/* Describes the request to a partition task. */
+void repartition_plan(const struct engine *engine, const struct repartition_request *request,
+                      struct partition_input *input);

@@ -1,13 +1,15 @@
-/* Looks at what no event announces: occupants, memory in use, and settings that another program has changed. */
-#include "daemon/api/status.h"
+#include "daemon/engine/machine/status_scan.h"
 
+#include "daemon/engine/core/devices.h"
+#include "daemon/engine/core/leases.h"
 #include "daemon/engine/core/task_runner.h"
-#include "daemon/engine/machine/discovery.h"
-#include "daemon/host/gpu/isolation.h"
+#include "daemon/engine/lease/handover.h"
+#include "daemon/engine/lease/usage.h"
 #include "daemon/loop/log.h"
-#include "daemon/state/device.h"
-#include "daemon/state/lease.h"
+#include "daemon/tasks/machine/read_status.h"
 
+#include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -15,31 +17,20 @@ enum {
     TIMEOUT_MS = 60000
 };
 
-struct survey {
-    uint64_t tick;
-    bool machine_changed;
-    struct gpu_survey {
-        bool read;
-        uint64_t power_tick; /* of the lock that was in force, or 0 */
-        struct gpu_usage usage;
-    } gpus[GPU_SLOTS];
-    struct device_survey {
-        bool read;
-        uint64_t generation;
-        int isolation; /* negative when unknown */
-        bool isolation_was;
-        bool occupied, lease_read, in_use;
-        struct error occupants;
-    } devices[DEVICE_SLOTS];
+struct status_scan {
+    bool running, run_again, is_slow;
+    uint64_t done_sequence; /* when the last finished scan began */
+    struct timer patience;
 };
 
-static uint64_t power_tick_of(const struct server *server, unsigned gpu_slot)
+/* Tells one power lock from the next; 0 while none is in force. */
+static uint64_t power_sequence_of(const struct policy *policy, unsigned slot)
 {
-    const struct tenancy *holder = tenancy_of(server->policy.power[gpu_slot].holder);
+    const struct lease *holder = lease_of(policy->power[gpu_slot_of(slot)].holder);
 
-    if (!holder || !holder->power.level[0] || holder->lease.state != LEASE_ACTIVE || holder->lease.relocking)
+    if (!holder || !holder->power.level[0] || holder->model.state != LEASE_ACTIVE || holder->model.relocking)
         return 0;
-    return holder->locked_tick + 1;
+    return holder->locked_sequence + 1;
 }
 
 static bool isolation_is_settled(const struct policy_device *device)
@@ -47,146 +38,156 @@ static bool isolation_is_settled(const struct policy_device *device)
     return !device->isolating && !(device->lease && device->lease->state == LEASE_ADMITTING);
 }
 
-static void survey_device(const struct server *server, unsigned slot, struct proc_scan *proc_scan,
-                          struct device_survey *result)
+static bool gpu_is_busy(const struct policy *policy, unsigned slot)
 {
-    const struct policy_device *device = &server->policy.devices[slot];
-    struct holder_search search;
-    struct error error;
+    struct device_set devices = devices_of_gpu(policy, slot);
 
-    if (!station_locate(server, slot, &search))
-        return;
-    result->generation = device->generation;
-    result->isolation = search.gpu->has_isolation && isolation_is_settled(device)
-                            ? isolation_get(search.root, search.gpu, search.partition, &error)
-                            : -1;
-    result->isolation_was = device->isolated;
-    if (device->step == STEP_IDLE && device_is_fenced(&server->policy, device)) {
-        struct holders holders = {0};
-        result->occupied = holders_find(&search, proc_scan, &holders, &error) == 0 && holders_named(&holders);
-        if (result->occupied)
-            holders_explain(&holders, &result->occupants);
-        holders_free(&holders);
-    }
-    result->lease_read = device->lease && device->lease->state == LEASE_ACTIVE && lease_is_user_wide(device->lease) &&
-                         device_set_next(&device->lease->devices, 0) == slot;
-    result->in_use = result->lease_read && tenancy_find_users(tenancy_of(device->lease), proc_scan, NULL);
-    result->read = true;
-}
+    FOR_EACH_DEVICE(each, &devices) {
+        const struct policy_device *device = &policy->devices[each];
 
-static bool is_in_use(const struct server *server, unsigned gpu_slot)
-{
-    FOR_EACH_DEVICE(slot, &server->policy.listed) {
-        const struct policy_device *device = &server->policy.devices[slot];
-        if (gpu_slot_of(slot) == gpu_slot && (device->facts.display || device->holders != HOLDERS_NONE ||
-                                              (device->lease && device->lease->idle_since == NEVER)))
+        if (device->facts.display || device->holders != HOLDERS_NONE || (device->lease && device->lease->idle_since == NEVER))
             return true;
     }
-    return server->policy.power[gpu_slot].holder;
+    return policy->power[gpu_slot_of(slot)].holder;
 }
 
-static int survey_work(const struct server *server, void *data, struct error *error)
+static void plan_device(const struct device *device, struct status_device *plan)
 {
-    struct survey *survey = data;
-    struct proc_scan proc_scan = {0};
+    const struct policy *policy = device->engine->policy;
+    const struct policy_device *model = device->model;
 
-    (void)error;
-    survey->machine_changed = refresh_is_stale(server);
-    FOR_EACH_DEVICE(slot, &server->policy.listed) {
-        struct gpu_survey *gpu = &survey->gpus[gpu_slot_of(slot)];
-        if (!server->policy.devices[slot].facts.usable)
-            continue;
-        if (!gpu->read)
-            gpu_usage_read(server->options.root, server->slots[gpu_slot_of(slot)].gpu,
-                           is_in_use(server, gpu_slot_of(slot)), &gpu->usage);
-        gpu->power_tick = power_tick_of(server, gpu_slot_of(slot));
-        gpu->read = true;
-        survey_device(server, slot, &proc_scan, &survey->devices[slot]);
-    }
-    proc_scan_free(&proc_scan);
-    return 0;
+    plan->checks_usage = model->lease && model->lease->state == LEASE_ACTIVE && lease_is_user_wide(model->lease);
+    if (plan->checks_usage)
+        usage_plan_device(lease_of(model->lease), device, &plan->target);
+    else
+        device_copy_for_task(device, &plan->target.device);
+    plan->gpu_is_busy = gpu_is_busy(policy, device->slot);
+    plan->reads_isolation = model->facts.has_isolation && isolation_is_settled(model);
+    plan->finds_occupants = model->step == STEP_IDLE && device_has_fence(device);
+    plan->generation = model->generation;
+    plan->power_sequence = power_sequence_of(policy, device->slot);
+    plan->was_isolated = model->isolated;
 }
 
-/* Another program's level is reported, and left: writing ours again would start a war. */
-static void take_gpu_result(struct server *server, unsigned gpu_slot, const struct gpu_survey *result)
+/* Another program's power level is reported, and left: writing ours again would start a war. */
+static void take_gpu_result(struct device *device, const struct status_device *plan, const struct gpu_usage *usage)
 {
-    struct tenancy *holder = tenancy_of(server->policy.power[gpu_slot].holder);
-    const char *level = result->usage.power_level;
+    const struct policy *policy = device->engine->policy;
+    struct lease *holder = lease_of(policy->power[gpu_slot_of(device->slot)].holder);
 
-    server->slots[gpu_slot].usage = result->usage;
-    if (!result->power_tick || result->power_tick != power_tick_of(server, gpu_slot) || !level[0] ||
-        strcmp(level, holder->power.level) == 0 || holder->power_overridden)
+    device->gpu->usage = *usage;
+    if (!plan->power_sequence || plan->power_sequence != power_sequence_of(policy, device->slot) ||
+        !usage->power_level[0] || strcmp(usage->power_level, holder->power.level) == 0 || holder->power_overridden)
         return;
     holder->power_overridden = true;
-    tenancy_notice(holder, "another program has changed the power level of %s from %s to %s",
-                   server->slots[gpu_slot].pci, holder->power.level, level);
-    status_changed(server);
+    lease_notify(holder, "another program has changed the power level of %s from %s to %s", device->gpu->pci,
+                 holder->power.level, usage->power_level);
+    device->engine->state->changed = true;
 }
 
-static void take_device_result(struct server *server, unsigned slot, const struct device_survey *result)
+static void take_usage(struct policy *policy, struct policy_lease *lease, const struct read_status_result *result)
 {
-    struct policy_device *device = &server->policy.devices[slot];
+    bool in_use = false;
 
-    if (result->generation != device->generation)
-        return;
-    if (result->isolation >= 0 && isolation_is_settled(device) && result->isolation_was == device->isolated)
-        policy_isolation_seen(&server->policy, device, result->isolation, false);
-    if (result->occupied)
-        policy_scanned(&server->policy, device, HOLDERS_FOREIGN, result->occupants.text);
-    /* That it is idle is for its own look to decide on, where that would end it. */
-    if (result->lease_read && (result->in_use || (!device->lease->closing && device->lease->idle_since == NEVER)))
-        policy_usage(&server->policy, device->lease, result->in_use);
-}
-
-static void survey_done(struct server *server, void *data, const char *failure)
-{
-    const struct survey *survey = data;
-    struct status_feed *feed = server->status_feed;
-
-    if (failure)
-        log_message(LOG_WARNING, "%s", failure);
-    for (unsigned gpu_slot = 0; gpu_slot < GPU_SLOTS; gpu_slot++)
-        if (survey->gpus[gpu_slot].read)
-            take_gpu_result(server, gpu_slot, &survey->gpus[gpu_slot]);
-    FOR_EACH_DEVICE(slot, &server->policy.listed) {
-        if (survey->devices[slot].read)
-            take_device_result(server, slot, &survey->devices[slot]);
-        if (survey->devices[slot].read && survey->devices[slot].occupied &&
-            server->policy.devices[slot].step == STEP_WATCHING)
-            station_scan_soon(server->stations[slot]);
+    FOR_EACH_DEVICE(slot, &lease->devices) {
+        if (!result->devices[slot].read)
+            return;
+        in_use |= result->devices[slot].in_use;
     }
-    if (survey->machine_changed)
-        refresh_start(server);
-    feed->surveyed_tick = survey->tick;
-    feed->surveying = feed->survey_is_slow = false;
-    event_del(&feed->patience);
-    if (feed->survey_wanted && !failure)
-        survey_start(server);
-    else if (feed->survey_wanted)
-        feed->surveyed_tick = ++server->tick;
+    /* Where idleness would end the lease, its own usage check decides. */
+    if (in_use || (!lease->closing && lease->idle_since == NEVER))
+        policy_usage(policy, lease, in_use);
 }
 
-void survey_start(struct server *server)
+static void take_device_result(struct device *device, const struct status_device *plan,
+                               const struct read_status_result *all)
 {
-    static const struct task_kind kind = {"the survey for status", sizeof(struct survey), survey_work, survey_done,
-                                          NULL};
-    struct status_feed *feed = server->status_feed;
-    uint64_t tick = ++server->tick;
+    struct policy *policy = device->engine->policy;
+    struct policy_device *model = device->model;
+    const struct status_device_result *result = &all->devices[device->slot];
 
-    feed->survey_wanted = feed->surveying;
-    if (feed->surveying)
+    if (plan->generation == model->generation) {
+        if (result->isolation >= 0 && isolation_is_settled(model) && plan->was_isolated == model->isolated)
+            policy_isolation_seen(policy, model, result->isolation, false);
+        if (result->occupied)
+            policy_scanned(policy, model, HOLDERS_FOREIGN, result->occupants.text);
+        if (plan->checks_usage && device_set_next(&model->lease->devices, 0) == device->slot)
+            take_usage(policy, model->lease, all);
+    }
+    if (result->occupied && model->step == STEP_WATCHING)
+        handover_rescan_soon(device);
+}
+
+static void on_read(void *owner, const struct task *task)
+{
+    struct engine *engine = owner;
+    struct status_scan *scan = engine->status_scan;
+    const struct read_status_input *input = task->input;
+    const struct read_status_result *result = task->result;
+
+    if (task->failure)
+        log_message(LOG_WARNING, "%s", task->failure);
+    for (const struct status_device *plan = input->devices; plan < input->devices + input->count; plan++) {
+        unsigned slot = plan->target.device.slot;
+
+        if (result->gpus[gpu_slot_of(slot)].read)
+            take_gpu_result(engine->state->devices[slot], plan, &result->gpus[gpu_slot_of(slot)].usage);
+        if (result->devices[slot].read && device_set_has(&engine->policy->listed, slot))
+            take_device_result(engine->state->devices[slot], plan, result);
+    }
+    if (result->machine_changed)
+        discovery_request(engine);
+
+    scan->done_sequence = task->tag;
+    scan->running = scan->is_slow = false;
+    timer_stop(&scan->patience);
+    if (scan->run_again && !task->failure)
+        status_scan_start(engine);
+    else if (scan->run_again)
+        scan->done_sequence = loop_next_sequence(engine->loop);
+}
+
+static void on_patience_over(void *context)
+{
+    struct status_scan *scan = context;
+
+    scan->is_slow = true;
+}
+
+void status_scan_start(struct engine *engine)
+{
+    struct status_scan *scan = engine->status_scan;
+
+    scan->run_again = scan->running;
+    struct task *task = scan->running ? NULL : task_new(engine, &read_status_task, on_read, engine);
+    if (!task)
         return;
-    feed->surveying = true;
-    timer_set(server, &feed->patience, server->policy.now + PATIENCE_MS);
-    task_start(server, &kind, &tick, sizeof(tick), TIMEOUT_MS);
+
+    struct read_status_input *input = task->input;
+    input->machine = machine_stamp_of(engine->state);
+    FOR_EACH_DEVICE(slot, &engine->policy->listed)
+        if (engine->policy->devices[slot].facts.usable)
+            plan_device(engine->state->devices[slot], &input->devices[input->count++]);
+    scan->running = true;
+    timer_set_in(engine->loop, &scan->patience, PATIENCE_MS, on_patience_over, scan);
+    task->tag = loop_next_sequence(engine->loop);
+    task_start(task, TIMEOUT_MS);
 }
 
-/* A wedged GPU must not hold status up. */
-void survey_on_patience(evutil_socket_t fd, short what, void *server)
+bool status_scan_is_over(const struct engine *engine, uint64_t sequence)
 {
-    (void)fd;
-    (void)what;
-    server_wake(server);
-    ((struct server *)server)->status_feed->survey_is_slow = true;
-    server_settle(server);
+    return engine->status_scan->done_sequence > sequence || engine->status_scan->is_slow;
+}
+
+int status_scan_open(struct engine *engine)
+{
+    engine->status_scan = calloc(1, sizeof(*engine->status_scan));
+    return engine->status_scan ? 0 : -ENOMEM;
+}
+
+void status_scan_close(struct engine *engine)
+{
+    if (engine->status_scan)
+        timer_stop(&engine->status_scan->patience);
+    free(engine->status_scan);
 }

@@ -202,6 +202,15 @@ uint64_t gate_exempt_opens(const struct gate *gate, const struct gpu *gpu, const
     return count;
 }
 
+uint64_t gate_exempt_opens_of_gpu(const struct gate *gate, const struct gpu *gpu)
+{
+    uint64_t count = 0;
+
+    for (uint32_t i = 0; i < gpu->partition_count; i++)
+        count += gate_exempt_opens(gate, gpu, &gpu->partitions[i]);
+    return count;
+}
+
 size_t gate_refusals(const struct gate *gate, uid_t uid, uint64_t since_ns, struct gate_refusal_record *records,
                      size_t capacity)
 {

@@ -48,6 +48,10 @@ bool gate_saw_exempt_open(const struct gate *gate, const struct process *process
 
 /* A counter that grows with each exempt open that reaches the partition. */
 uint64_t gate_exempt_opens(const struct gate *gate, const struct gpu *gpu, const struct partition *partition);
+uint64_t gate_exempt_opens_of_gpu(const struct gate *gate, const struct gpu *gpu);
+
+/* In place of such a count, where an exempt process may be using the device already. No count equals it. */
+#define EXEMPT_OPENS_UNKNOWN UINT64_MAX
 
 struct gate_refusal_record {
     struct gate_refusal_key key;

@@ -25,9 +25,9 @@ bool minor_reaches(const struct gpu *gpu, const struct partition *partition, uin
     return false;
 }
 
-static int list_add(struct client_list *list, struct client client)
+static int list_add(struct client_list *list, struct gpu_client client)
 {
-    struct client *grown = reallocarray(list->clients, list->count + 1, sizeof(*grown));
+    struct gpu_client *grown = reallocarray(list->clients, list->count + 1, sizeof(*grown));
 
     if (!grown)
         return -ENOMEM;
@@ -78,7 +78,7 @@ static int parse_rows(const char *text, const struct gpu *gpu, const struct part
         if (after_minor == after_pid)
             return -EBADMSG;
         bool gone = strncmp(row, "           <unknown>", COMMAND_WIDTH) == 0;
-        if (minor_reaches(gpu, partition, minor) && list_add(list, (struct client){.pid = gone ? 0 : pid}) < 0)
+        if (minor_reaches(gpu, partition, minor) && list_add(list, (struct gpu_client){.pid = gone ? 0 : pid}) < 0)
             return -ENOMEM;
     }
     return 0;
@@ -117,7 +117,7 @@ static bool has_queue_on(const char *process, uint32_t gpu_id)
 }
 
 /* kfd_procfs_add_sysfs_files makes vram_ID for each GPU that the device filter allowed when the context was made. */
-static int context_has(const char *context, uint32_t gpu_id, struct client *client)
+static int context_has(const char *context, uint32_t gpu_id, struct gpu_client *client)
 {
     AUTO_CLOSE int vram = file_open(O_PATH, "%s/vram_%u", context, gpu_id);
 
@@ -128,7 +128,7 @@ static int context_has(const char *context, uint32_t gpu_id, struct client *clie
 }
 
 /* kfd_create_process_sysfs puts a process's secondary contexts below its first. They have their own GPUs and queues. */
-static int process_has(const char *process, uint32_t gpu_id, struct client *client)
+static int process_has(const char *process, uint32_t gpu_id, struct gpu_client *client)
 {
     AUTO_CLOSEDIR DIR *entries = opendir(process);
     int found = context_has(process, gpu_id, client);
@@ -161,7 +161,7 @@ int kfd_clients_read(const char *root, const struct partition *partition, struct
         if (pid <= 0)
             continue;
         TEXT_FORMAT(process, "%s/%d", path, pid);
-        struct client client = {.pid = pid};
+        struct gpu_client client = {.pid = pid};
         int r = process_has(process, partition->gpu_id, &client);
         if (r > 0)
             r = list_add(list, client);

@@ -7,7 +7,7 @@
 #include <sys/types.h>
 
 struct client_list {
-    struct client {
+    struct gpu_client {
         pid_t pid;   /* for a DRM client, who last used it, and 0 once that process has gone */
         bool queues; /* a KFD process with a queue on the partition */
     } * clients;

@@ -324,3 +324,11 @@ void holders_describe(const struct holders *holders, char *text, size_t size)
     else if (named == 0 && holders->exited)
         text_append(text, size, "a KFD context whose process has exited");
 }
+
+struct holder_filter holder_filter_of_user(uid_t uid)
+{
+    struct holder_filter filter = {.by_uid = true, .uid = uid};
+
+    TEXT_FORMAT(filter.unit, "user-%u.slice", uid);
+    return filter;
+}

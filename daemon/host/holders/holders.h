@@ -17,6 +17,9 @@ struct holder_filter {
     int cgroup_root;
 };
 
+/* Matches the processes that have the uid, and all in its slice. */
+struct holder_filter holder_filter_of_user(uid_t uid);
+
 enum holder_kind {
     HOLDER_HELPER,  /* a child process of the daemon */
     HOLDER_MONITOR, /* exempt, with no queue: it blocks nothing */

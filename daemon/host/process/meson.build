@@ -4,5 +4,6 @@ host_process = declare_dependency(dependencies: uses, link_with: static_library(
   'cgroup_limits.c',
   'origin.c',
   'process.c',
+  'spawn.c',
   'user_name.c',
   c_args: strict, dependencies: uses))

@@ -1,9 +1,13 @@
 #include "daemon/host/process/spawn.h"
 
+#include "common/base/scope.h"
 #include "daemon/host/process/cgroup.h"
 
+#include <assert.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/sched.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -58,4 +62,44 @@ pid_t spawn(int cgroup, const int *keep, size_t keep_count)
     }
     sigprocmask(SIG_SETMASK, &before, NULL);
     return pid < 0 ? -error : pid;
+}
+
+pid_t spawn_self(int cgroup, const char *const *arguments, const int *fds, size_t fd_count)
+{
+    int copies[4];
+    int above = SPAWN_FIRST_FD + (int)fd_count;
+
+    assert(fd_count <= COUNT_OF(copies));
+    pid_t pid = spawn(cgroup, fds, fd_count);
+    if (pid != 0)
+        return pid;
+    for (size_t i = 0; i < fd_count; i++)
+        copies[i] = fcntl(fds[i], F_DUPFD_CLOEXEC, above);
+    for (size_t i = 0; i < fd_count; i++)
+        if (dup2(copies[i], SPAWN_FIRST_FD + (int)i) < 0)
+            _exit(1);
+    /* The link still leads to this very build after an upgrade has replaced the file. */
+    execv("/proc/self/exe", (char *const *)arguments);
+    _exit(1);
+}
+
+void close_in_child(int cgroup, int *fds, size_t count)
+{
+    enum {
+        SIBLINGS_START_MS = 200
+    };
+    int ends[2] = {-1, -1};
+
+    if (pipe2(ends, O_CLOEXEC) == 0) {
+        fds[count++] = ends[0];
+        /* The child waits for the parent's copies to go, and for those of other children that were just forked. */
+        if (spawn(cgroup, fds, count) == 0) {
+            poll(&(struct pollfd){.fd = ends[0], .events = POLLIN}, 1, -1);
+            poll(NULL, 0, SIBLINGS_START_MS);
+            _exit(0);
+        }
+    }
+    while (count)
+        close(fds[--count]);
+    scope_close(&ends[1]);
 }

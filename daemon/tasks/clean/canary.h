@@ -1,34 +1,30 @@
-/* Proof that a device's cleaning works. All of this blocks, and runs in a helper. */
+/* A canary shows whether a device's cleaning works: a random pattern is written to LDS, registers and VRAM, found there
+ * once as the control, and looked for again after the clean. A canary that cannot run fails nothing: its report says
+ * why it is inconclusive. */
 #pragma once
 
-#include "daemon/daemon.h"
-#include "daemon/host/holders/holders.h"
-#include "proto/scrub_command.h"
-
-/* sweeper.c. Runs a fresh worker on the device, and returns once its KFD context has gone. -EOPNOTSUPP where it cannot
- * run at all, and -EAGAIN when it did not reach all LDS and registers. */
-int sweeper_run(const struct station *station, const struct holder_search *search, enum scrub_command mode,
-                uint32_t pattern, struct scrub_counts *found, struct error *error);
+#include "common/base/error.h"
+#include "daemon/host/gpu/verify_report.h"
+#include "daemon/tasks/common/target.h"
 
 struct canary {
     uint32_t pattern;
-    bool lifted_isolation; /* it is off now, and the policy has yet to hear of that */
-    struct finding finding;
+    bool lifted_isolation; /* isolation is off now, and the daemon has yet to hear of that */
+    struct verify_report report;
     struct error marks_failure;
 };
 
-/* Before the clean: writes it, and looks for it as the control. False, with a finding, when that leaves no point in
- * looking again. */
-bool canary_place(const struct station *station, const struct holder_search *search, struct canary *canary);
+/* Before the clean: writes the pattern and runs the control. False when there is no point in looking again.
+ * Isolation would clean between the canary's two workers, so with `lifts_isolation` it is turned off first. */
+bool canary_place(const struct target *target, bool lifts_isolation, struct canary *canary);
 
 /* After the clean, which `cleaner` names. */
-void canary_judge(const struct station *station, const struct holder_search *search, const char *cleaner,
-                  struct canary *canary);
+void canary_judge(const struct target *target, const char *cleaner, struct canary *canary);
 
 /* The same two for VRAM and GDS, around a wipe of the whole GPU. The second comes after canary_judge, and returns false
  * when the canary survived. */
-void canary_place_marks(const struct holder_search *search, struct marks *marks, struct canary *canary);
+void canary_place_marks(const struct target *target, struct marks *marks, struct canary *canary);
 bool canary_judge_marks(struct marks *marks, struct canary *canary);
 
-/* With isolation on: one process leaves it, and the next looks for it. The hand-over's canary is the control. */
-void canary_try_switch(const struct station *station, const struct holder_search *search, struct finding *finding);
+/* With isolation on: one process writes the pattern, and the next looks for it. The hand-over's canary is the control. */
+void canary_try_switch(const struct target *target, struct verify_report *report);

@@ -1,89 +1,83 @@
-/* A worker for one scrub, or for one step of a canary. */
-#include "common/base/clock.h"
-#include "daemon/tasks/clean/canary.h"
+#include "daemon/tasks/clean/scrub_runner.h"
 
+#include "common/base/backoff.h"
+#include "common/base/deadline.h"
 #include "common/base/scope.h"
 #include "daemon/host/holders/clients.h"
 #include "daemon/host/process/cgroup.h"
-#include "daemon/host/process/spawn.h"
 #include "daemon/tasks/common/worker_launch.h"
 
+#include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 enum {
     LONGEST_PAUSE_MS = 64,
     CLOSE_WAIT_MS = 2000,
 };
 
-struct pass {
-    char name[32];
-    int cgroup;
-    uint32_t rights[3];
-};
-
-/* One that a killed helper left may have rights to a minor that is now another GPU's, so each is new. */
-static int pass_open(const struct station *station, const struct holder_search *search, struct pass *pass,
-                     struct error *error)
+static int set_rules(const struct target *target, int cgroup,
+                     int (*set)(const struct gate *, struct gate_rule, uint32_t))
 {
-    const struct server *server = station->server;
-    int r = 0;
+    const uint32_t rules[] = {GATE_RULE_CONFINED, target->partition->render_minor, GATE_RULE_KFD};
+    int result = 0;
 
-    *pass = (struct pass){.cgroup = -1, .rights = {GATE_RULE_CONFINED, search->partition->render_minor, GATE_RULE_KFD}};
-    if (!server_has_gate(server))
+    for (size_t i = 0; i < COUNT_OF(rules); i++) {
+        int r = set(&target->host->gate, gate_cgroup(cgroup_id(cgroup)), rules[i]);
+        result = result < 0 ? result : r;
+    }
+    return result;
+}
+
+/* A cgroup that a killed task left may have a rule for a minor that is now another GPU's, so each one is new. */
+static int open_cgroup(const struct target *target, const char *name, int *cgroup, struct error *error)
+{
+    const struct host *host = target->host;
+
+    if (!host_has_gate(host))
         return 0;
-    TEXT_FORMAT(pass->name, "sweep-%u", device_slot(&server->policy, station->device));
-    if (unlinkat(server->helpers_cgroup, pass->name, AT_REMOVEDIR) < 0 && errno != ENOENT)
+    if (unlinkat(host->helpers_cgroup, name, AT_REMOVEDIR) < 0 && errno != ENOENT)
         return error_set(error, -errno,
                          "cannot remove the cgroup of an earlier worker: %m; it may be stuck, see `dmesg`");
-    pass->cgroup = cgroup_make(server->helpers_cgroup, pass->name);
-    if (pass->cgroup < 0)
-        return error_set(error, pass->cgroup, "cannot make a cgroup for the worker: %m");
-    for (size_t i = 0; r == 0 && i < COUNT_OF(pass->rights); i++)
-        r = gate_allow(&server->gate, gate_cgroup(cgroup_id(pass->cgroup)), pass->rights[i]);
+    *cgroup = cgroup_make(host->helpers_cgroup, name);
+    if (*cgroup < 0)
+        return error_set(error, *cgroup, "cannot make a cgroup for the worker: %m");
+
+    int r = set_rules(target, *cgroup, gate_allow);
     return r < 0 ? error_set(error, r, "cannot open the gate for the worker: %m") : 0;
 }
 
-static void pass_close(const struct server *server, struct pass *pass)
-{
-    if (pass->cgroup < 0)
-        return;
-    for (size_t i = 0; i < COUNT_OF(pass->rights); i++)
-        gate_revoke(&server->gate, gate_cgroup(cgroup_id(pass->cgroup)), pass->rights[i]);
-    scope_close(&pass->cgroup);
-    unlinkat(server->helpers_cgroup, pass->name, AT_REMOVEDIR);
-}
-
-/* Returns its pid. */
-static pid_t start(const struct launch *launch, int cgroup, uint32_t pattern, int *report)
+/* Returns the worker's pid. */
+static pid_t start(const struct target *target, struct worker_launch *launch, uint32_t pattern, int *report)
 {
     int ends[2];
 
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return -errno;
     AUTO_CLOSE int ours = ends[0];
-    AUTO_CLOSE int socket = ends[1];
+    launch->socket = ends[1];
     if (send(ours, &pattern, sizeof(pattern), MSG_NOSIGNAL) < 0 || pipe2(ends, O_CLOEXEC) < 0)
         return -errno;
     *report = ends[0];
-    AUTO_CLOSE int writer = ends[1];
-    const int keep[] = {socket, writer};
-    pid_t pid = spawn(cgroup, keep, COUNT_OF(keep));
-    if (pid == 0)
-        launch_become_worker(launch, socket, writer);
+    launch->report = ends[1];
+
+    pid_t pid = worker_launch_start(launch, target->host);
+    scope_close(&launch->report);
     return pid;
 }
 
-/* KFD lets go from a work queue, and says so to nobody. The helper's own deadline bounds this. */
-static int await_release(const struct holder_search *search, pid_t pid, struct error *error)
+/* KFD lets go from a work queue, and says so to nobody. The task's own deadline bounds this wait. */
+static int await_release(const struct target *target, pid_t pid, struct error *error)
 {
-    for (int pause_ms = 1;; pause_ms += pause_ms < LONGEST_PAUSE_MS ? pause_ms : 0) {
+    for (struct backoff backoff = backoff_start(DEADLINE_NEVER, LONGEST_PAUSE_MS);; backoff_wait(&backoff)) {
         struct client_list processes = {0};
-        int r = kfd_clients_read(search->root, search->partition, &processes);
+        int r = kfd_clients_read(target->root, target->partition, &processes);
         bool lingers = false;
+
         for (size_t i = 0; i < processes.count; i++)
             lingers |= processes.clients[i].pid == pid;
         client_list_free(&processes);
@@ -91,28 +85,26 @@ static int await_release(const struct holder_search *search, pid_t pid, struct e
             return error_set(error, r, "cannot tell whether the worker's KFD context has gone: %m");
         if (!lingers)
             return 0;
-        poll(NULL, 0, pause_ms);
     }
 }
 
-static size_t count_open_files(const struct holder_search *search)
+static size_t count_open_files(const struct target *target)
 {
     struct client_list files = {0};
-    size_t count = drm_clients_read(search->root, search->gpu, search->partition, &files) == 0 ? files.count : 0;
+    size_t count = drm_clients_read(target->root, target->gpu, target->partition, &files) == 0 ? files.count : 0;
 
     client_list_free(&files);
     return count;
 }
 
-/* kfd_process_wq_release closes the render node last, and until then it looks like a hidden holder. Someone else may
- * have opened one meanwhile, so this gives up. */
-static void await_close(const struct holder_search *search, size_t files_before)
+/* kfd_process_wq_release closes the render node last, and until then that file looks like a hidden holder. Someone else
+ * may have opened the node meanwhile, so this gives up. */
+static void await_close(const struct target *target, size_t files_before)
 {
-    uint64_t start_ms = monotonic_ms();
+    struct backoff backoff = backoff_start(CLOSE_WAIT_MS, LONGEST_PAUSE_MS);
 
-    for (int pause_ms = 1; count_open_files(search) > files_before && monotonic_ms() - start_ms < CLOSE_WAIT_MS;
-         pause_ms += pause_ms < LONGEST_PAUSE_MS ? pause_ms : 0)
-        poll(NULL, 0, pause_ms);
+    while (count_open_files(target) > files_before && backoff_wait(&backoff))
+        continue;
 }
 
 static bool parse_words(const char *report, struct scrub_counts *found)
@@ -151,40 +143,67 @@ static int interpret(int status, const char *report, struct scrub_counts *found,
 }
 
 /* -EINTR when the worker could not start or was killed. */
-static int run(const struct launch *launch, int cgroup, const struct holder_search *search, uint32_t pattern,
-               struct scrub_counts *found, struct error *error)
+static int run(const struct target *target, struct worker_launch *launch, uint32_t pattern, struct scrub_counts *found,
+               struct error *error)
 {
     AUTO_CLOSE int reader = -1;
-    char report[REASON_SIZE] = "";
+    char report[sizeof(error->text)] = "";
     int status;
-    size_t files_before = count_open_files(search);
-    pid_t pid = start(launch, cgroup, pattern, &reader);
+    size_t files_before = count_open_files(target);
+    pid_t pid = start(target, launch, pattern, &reader);
 
     if (pid < 0)
         return -EINTR;
     if (waitpid(pid, &status, 0) < 0 || read(reader, report, sizeof(report) - 1) < 0)
         return error_set(error, -errno, "cannot hear from the worker: %m");
-    int r = await_release(search, pid, error);
-    await_close(search, files_before);
+
+    int r = await_release(target, pid, error);
+    await_close(target, files_before);
     return r < 0 ? r : interpret(status, report, found, error);
 }
 
-int sweeper_run(const struct station *station, const struct holder_search *search, enum scrub_command mode,
-                uint32_t pattern, struct scrub_counts *found, struct error *error)
+int scrub_run(const struct target *target, enum scrub_command command, uint32_t pattern, struct scrub_counts *found,
+              struct error *error)
 {
-    struct launch launch;
-    struct pass pass;
+    struct worker_launch launch;
+    char cgroup_name[32];
 
-    if (search->root[0])
+    if (target->root[0])
         return error_set(error, -ENODEV, "shaders need real devices, and the daemon runs with --root");
-    launch_init(&launch, station->record, scrub_option(mode));
-    launch_add_gpu(&launch, station->server, search->partition);
-    launch.parent = getpid();
-    int r = pass_open(station, search, &pass, error);
+    worker_launch_init(&launch, target->device->record, scrub_option(command));
+    worker_launch_add_gpu(&launch, target->host, target->partition);
+    launch.dies_with_parent = true;
+    TEXT_FORMAT(cgroup_name, "sweep-%u", target->device->slot);
+
+    int r = open_cgroup(target, cgroup_name, &launch.cgroup, error);
     if (r == 0)
-        r = run(&launch, pass.cgroup, search, pattern, found, error);
-    pass_close(station->server, &pass);
+        r = run(target, &launch, pattern, found, error);
+    if (launch.cgroup >= 0) {
+        set_rules(target, launch.cgroup, gate_revoke);
+        unlinkat(target->host->helpers_cgroup, cgroup_name, AT_REMOVEDIR);
+    }
+    worker_launch_close(&launch);
     if (r == -EINTR)
         process_give_up();
     return r;
+}
+
+enum allocation scrub_probe_allocation(const struct target *target, enum allocation known)
+{
+    struct scrub_counts answer;
+    struct error error;
+
+    if (known != ALLOCATION_UNKNOWN || scrub_run(target, SCRUB_PROBE_VRAM, 0, &answer, &error) < 0)
+        return known;
+    return answer.thorough ? ALLOCATION_CLEARS : ALLOCATION_LEAKS;
+}
+
+enum handles scrub_probe_handles(const struct target *target)
+{
+    struct scrub_counts answer;
+    struct error error;
+
+    if (scrub_run(target, SCRUB_PROBE_HANDLES, 0, &answer, &error) < 0)
+        return HANDLES_UNKNOWN;
+    return answer.thorough ? HANDLES_SAFE : HANDLES_FAULTY;
 }

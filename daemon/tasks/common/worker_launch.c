@@ -1,15 +1,23 @@
 #include "daemon/tasks/common/worker_launch.h"
 
+#include "common/base/file.h"
+#include "common/base/scope.h"
+#include "daemon/host/process/cgroup.h"
+#include "daemon/host/process/spawn.h"
+#include "proto/doorbell_registry.h"
+#include "proto/timeslice.h"
+
 #include <fcntl.h>
+#include <grp.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #define WORKER_PATH GPUVALET_LIBEXECDIR "/gpuvalet-worker"
 
-/* From a range that systemd and the distributions leave unused. A record's number is added to it. */
+/* From a range that systemd and the distributions leave unused. */
 #define FIRST_WORKER_UID 0x70760000U
 
 enum {
@@ -17,50 +25,105 @@ enum {
     REPORT_FD = 4,
 };
 
-void launch_init(struct launch *launch, unsigned record, const char *option)
+void worker_launch_init(struct worker_launch *launch, unsigned record, const char *option)
 {
-    static char name[] = "gpuvalet-worker";
-
-    *launch = (struct launch){
-        .arguments = {name, (char *)option}, .argument_count = option ? 2 : 1, .uid = FIRST_WORKER_UID + record};
+    *launch = (struct worker_launch){.option = option, .uid = FIRST_WORKER_UID + record};
+    launch->cgroup = launch->socket = launch->report = launch->doorbell_registry = launch->memory_record = -1;
+    launch->usage_table = launch->timeslice_commands = launch->timeslice_reports = -1;
 }
 
-void launch_add_gpu(struct launch *launch, const struct server *server, const struct partition *partition)
+void worker_launch_add_gpu(struct worker_launch *launch, const struct host *host, const struct partition *partition)
 {
     struct stat node;
     char path[32];
 
-    TEXT_FORMAT(launch->ids[launch->id_count], "%u", partition->gpu_id);
-    launch->arguments[launch->argument_count++] = launch->ids[launch->id_count++];
+    TEXT_FORMAT(launch->gpu_ids[launch->gpu_count], "%u", partition->gpu_id);
+    launch->gpu_count++;
     TEXT_FORMAT(path, "/dev/dri/renderD%u", partition->render_minor);
-    if (stat(path, &node) == 0 && (!server_has_gate(server) || !(node.st_mode & S_IWOTH)))
+    if (stat(path, &node) == 0 && (!host_has_gate(host) || !(node.st_mode & S_IWOTH)))
         launch->node_group = node.st_gid;
 }
 
-/* By system call: the C library would try to reach threads that a clone has left behind. */
-static bool drop_privileges(const struct launch *launch)
+static bool place(int fd, int number)
 {
-    return geteuid() != 0 || (syscall(SYS_setgroups, launch->node_group ? 1 : 0, &launch->node_group) == 0 &&
-                              syscall(SYS_setresgid, launch->uid, launch->uid, launch->uid) == 0 &&
-                              syscall(SYS_setresuid, launch->uid, launch->uid, launch->uid) == 0);
+    return fd < 0 || dup2(fd, number) >= 0;
+}
+
+static bool place_descriptors(const struct worker_launch *launch, int socket, int report)
+{
+    return socket >= 0 && report >= 0 && place(socket, CLIENT_FD) && place(report, REPORT_FD) &&
+           place(launch->doorbell_registry, DOORBELL_REGISTRY_FD) &&
+           place(launch->timeslice_commands, TIMESLICE_COMMANDS_FD) &&
+           place(launch->timeslice_reports, TIMESLICE_REPORTS_FD) && place(launch->usage_table, USAGE_TABLE_FD) &&
+           place(launch->memory_record, MEMORY_RECORD_FD);
+}
+
+static bool drop_privileges(const struct worker_launch *launch)
+{
+    return geteuid() != 0 || (setgroups(launch->node_group ? 1 : 0, &launch->node_group) == 0 &&
+                              setresgid(launch->uid, launch->uid, launch->uid) == 0 &&
+                              setresuid(launch->uid, launch->uid, launch->uid) == 0);
 }
 
 /* After the change of user, which would cancel it. */
 static bool follow_parent(pid_t parent)
 {
-    return !parent || (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent);
+    return prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent;
 }
 
-_Noreturn void launch_become_worker(const struct launch *launch, int socket, int report)
+static _Noreturn void become_worker(const struct worker_launch *launch, pid_t parent)
 {
-    int high_socket = fcntl(socket, F_DUPFD_CLOEXEC, ABOVE_WORKER_FDS);
-    int high_report = fcntl(report, F_DUPFD_CLOEXEC, ABOVE_WORKER_FDS);
+    const char *arguments[COUNT_OF(launch->gpu_ids) + 3] = {"gpuvalet-worker", launch->option};
+    const char *environment[WORKER_SETTINGS + 1] = {0};
 
+    for (size_t i = 0; i < launch->gpu_count; i++)
+        arguments[(launch->option ? 2 : 1) + i] = launch->gpu_ids[i];
+    for (size_t i = 0; i < WORKER_SETTINGS && launch->settings[i][0]; i++)
+        environment[i] = launch->settings[i];
+
+    /* Under a tenant's memory limit, a process that the OOM killer spares would try for ever. */
+    if (launch->limited && (file_write("0", "/proc/self/oom_score_adj") < 0 || cgroup_move(launch->cgroup, 0) < 0))
+        _exit(1);
+
+    int socket = fcntl(launch->socket, F_DUPFD_CLOEXEC, ABOVE_WORKER_FDS);
+    int report = fcntl(launch->report, F_DUPFD_CLOEXEC, ABOVE_WORKER_FDS);
     prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0); /* that was for the daemon alone */
-    if (high_socket >= 0 && high_report >= 0 && dup2(high_socket, CLIENT_FD) >= 0 &&
-        dup2(high_report, REPORT_FD) >= 0 && worker_terms_place(&launch->terms) && chdir("/") == 0 &&
-        drop_privileges(launch) && follow_parent(launch->parent) && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0)
-        execve(WORKER_PATH, launch->arguments, launch->terms.environment);
-    dprintf(high_report, "cannot run %s: %m", WORKER_PATH);
+    if (place_descriptors(launch, socket, report) && chdir("/") == 0 && drop_privileges(launch) &&
+        (!launch->dies_with_parent || follow_parent(parent)) && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0)
+        execve(WORKER_PATH, (char *const *)arguments, (char *const *)environment);
+    dprintf(report, "cannot run %s: %m", WORKER_PATH);
     _exit(1);
+}
+
+pid_t worker_launch_start(const struct worker_launch *launch, const struct host *host)
+{
+    const int keep[] = {launch->socket,
+                        launch->report,
+                        launch->doorbell_registry,
+                        launch->memory_record,
+                        launch->usage_table,
+                        launch->timeslice_commands,
+                        launch->timeslice_reports,
+                        launch->cgroup};
+    pid_t parent = getpid();
+    pid_t pid = spawn(launch->limited ? host->tasks_cgroup : launch->cgroup, keep, COUNT_OF(keep));
+
+    if (pid == 0)
+        become_worker(launch, parent);
+    return pid;
+}
+
+void worker_launch_close(struct worker_launch *launch)
+{
+    int *const fds[] = {&launch->socket,
+                        &launch->report,
+                        &launch->doorbell_registry,
+                        &launch->memory_record,
+                        &launch->usage_table,
+                        &launch->timeslice_commands,
+                        &launch->timeslice_reports,
+                        &launch->cgroup};
+
+    for (size_t i = 0; i < COUNT_OF(fds); i++)
+        scope_close(fds[i]);
 }

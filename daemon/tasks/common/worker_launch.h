@@ -1,22 +1,37 @@
-/* What becomes of a child that is to be a gpuvalet-worker. */
+/* Starts a gpuvalet-worker, for a brokered lease or for a scrub. The child drops its privileges, puts its descriptors
+ * where the worker expects them, and executes the worker's program. */
 #pragma once
 
-#include "daemon/daemon.h"
-#include "daemon/engine/lease/worker_terms.h"
+#include "daemon/tasks/common/task.h"
+#include "proto/memory_accounting.h"
 
-struct launch {
-    char ids[DEVICE_SLOTS][12];
-    char *arguments[DEVICE_SLOTS + 3];
-    size_t id_count, argument_count;
-    uid_t uid;
-    gid_t node_group; /* for nodes that keep the distribution's permissions; 0 for none */
-    pid_t parent;     /* with which it dies; 0 to outlive it */
-    struct worker_terms terms;
+enum {
+    ABOVE_WORKER_FDS = MEMORY_RECORD_FD + 1,
+    WORKER_SETTINGS = 8
 };
 
-/* The number of a lease's or a device's record gives it a uid of its own. `option` may be NULL. */
-void launch_init(struct launch *launch, unsigned record, const char *option);
-void launch_add_gpu(struct launch *launch, const struct server *server, const struct partition *partition);
+struct worker_launch {
+    const char *option; /* or NULL */
+    char gpu_ids[GPU_MAX * PARTITION_MAX][12];
+    size_t gpu_count;
+    char settings[WORKER_SETTINGS][64]; /* its environment */
+    uid_t uid;
+    gid_t node_group; /* for nodes that keep the distribution's permissions; 0 for none */
+    bool dies_with_parent;
+    int cgroup;   /* or -1 */
+    bool limited; /* that cgroup has a copy of a tenant's limits */
 
-/* In the child. A failure goes to `report`. */
-_Noreturn void launch_become_worker(const struct launch *launch, int socket, int report);
+    /* A descriptor that the worker does not get is negative. The last five are from ABOVE_WORKER_FDS on. */
+    int socket, report;
+    int doorbell_registry, memory_record, usage_table, timeslice_commands, timeslice_reports;
+};
+
+/* The number of a lease's or a device's record gives the worker a uid of its own. */
+void worker_launch_init(struct worker_launch *launch, unsigned record, const char *option);
+void worker_launch_add_gpu(struct worker_launch *launch, const struct host *host, const struct partition *partition);
+
+/* Returns the worker's pid. A failure in the child goes to `report`. */
+pid_t worker_launch_start(const struct worker_launch *launch, const struct host *host);
+
+/* Closes the caller's copies of the descriptors. */
+void worker_launch_close(struct worker_launch *launch);

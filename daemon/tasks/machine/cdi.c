@@ -1,13 +1,16 @@
 #include "daemon/tasks/machine/cdi.h"
 
 #include "common/base/scope.h"
-#include "daemon/host/udev/nodes.h"
+#include "daemon/policy/policy.h"
 
+#include <errno.h>
 #include <fcntl.h>
-#include <json-c/json_object.h>
+#include <json-c/json.h>
 #include <limits.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define CDI_DIRECTORY "/run/cdi"
 #define CDI_VERSION "0.5.0" /* the first whose names may begin with a digit, and the last that Podman 4.3 reads */

@@ -2,7 +2,10 @@
  * and the hook that leases them. Both calls block. */
 #pragma once
 
-#include "daemon/engine/machine/discovery.h"
+#include "common/base/error.h"
+#include "daemon/config/config.h"
+#include "daemon/config/options.h"
+#include "daemon/tasks/machine/findings.h"
 
 /* On failure there is no spec: an old one would name other GPUs. */
 int cdi_publish(const struct options *options, const struct config *config, const struct findings *findings,

@@ -1,38 +1,20 @@
-/* Putting the gate up, fitting it to the machine, and taking it down. */
-#include "daemon/engine/machine/discovery.h"
+#include "daemon/tasks/machine/gate_install.h"
 
 #include "common/base/scope.h"
 #include "daemon/host/process/cgroup.h"
 #include "daemon/host/process/cgroup_limits.h"
+#include "daemon/policy/policy.h"
 
+#include <errno.h>
 #include <fcntl.h>
-#include <sys/file.h>
+#include <unistd.h>
 
-int arming_attach(bool *was_attached, struct error *error)
+int gate_install(bool *was_attached, struct error *error)
 {
     if (geteuid() != 0)
         return error_set(error, -EPERM, "enforcing needs root: run gpuvaletd as root, or set Enforce=no and Clean=off");
     AUTO_CLOSE int root = cgroup_open_root(error);
     return root < 0 ? root : gate_attach(root, was_attached, error);
-}
-
-/* The helpers' cgroups are outside the service's, so that stopping it ends none of them. */
-int arming_adopt(struct server *server, struct error *error)
-{
-    server->cgroup_root = cgroup_open_root(error);
-    if (server->cgroup_root < 0)
-        return server->cgroup_root;
-    server->helpers_cgroup = cgroup_make(server->cgroup_root, HELPERS_CGROUP);
-    int r = server->helpers_cgroup < 0 ? server->helpers_cgroup : cgroup_make(server->helpers_cgroup, TASKS_CGROUP);
-    if (r < 0)
-        return error_set(error, r, "cannot make the cgroup /%s: %m", HELPERS_CGROUP);
-    server->tasks_cgroup = r;
-    if (flock(server->tasks_cgroup, LOCK_EX | LOCK_NB) < 0)
-        return error_set(error, -EBUSY, "another gpuvaletd is enforcing on this host: stop it first");
-    r = gate_open(&server->gate, error);
-    if (r == 0 && (r = gate_allow(&server->gate, gate_cgroup(cgroup_id(server->tasks_cgroup)), GATE_RULE_HELPER)) < 0)
-        error_set(error, r, "cannot let the daemon's helpers through the gate: %m");
-    return r;
 }
 
 static int set_exemptions(struct gate gate, const struct config *config, bool *host_root, struct error *error)
@@ -54,7 +36,7 @@ static int set_exemptions(struct gate gate, const struct config *config, bool *h
     return r < 0 ? error_set(error, r, "cannot give the gate the Exempt= list: %m") : 0;
 }
 
-int arming_cover(const struct server *server, const struct config *config, struct findings *findings,
+int gate_fit(const struct host *host, const struct config *config, struct findings *findings,
                  struct error *error)
 {
     static const enum node_access by_mode[] = {
@@ -69,9 +51,9 @@ int arming_cover(const struct server *server, const struct config *config, struc
                             &settings);
         access[i] = by_mode[settings.mode];
     }
-    int r = set_exemptions(server->gate, config, &host_root_exempt, error);
+    int r = set_exemptions(host->gate, config, &host_root_exempt, error);
     if (r == 0)
-        r = gate_cover(&server->gate, machine, access, host_root_exempt, error);
+        r = gate_cover(&host->gate, machine, access, host_root_exempt, error);
     if (r == 0)
         r = nodes_publish(RUNTIME_DEFAULT_DIRECTORY, machine, access, error);
     for (uint32_t i = 0; r == 0 && i < machine->gpu_count; i++)
@@ -81,12 +63,12 @@ int arming_cover(const struct server *server, const struct config *config, struc
     for (uint32_t i = 0; r == 0 && i < machine->gpu_count; i++)
         for (uint32_t p = 0; p < machine->gpus[i].partition_count; p++)
             findings->gpus[i].exempt_opens[p] =
-                gate_exempt_opens(&server->gate, &machine->gpus[i], &machine->gpus[i].partitions[p]);
+                gate_exempt_opens(&host->gate, &machine->gpus[i], &machine->gpus[i].partitions[p]);
     return r;
 }
 
 /* The nodes close first: they are open to all only because the gate is there. */
-int arming_disarm(struct error *error)
+int gate_uninstall(struct error *error)
 {
     int r = nodes_withdraw(RUNTIME_DEFAULT_DIRECTORY, error);
 

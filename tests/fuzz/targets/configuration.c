@@ -1,6 +1,8 @@
 /* The input is gpuvalet.conf. It is refused with a reason, or what --check-config prints of it means the same. */
 #include "common/base/scope.h"
 #include "daemon/config/config.h"
+#include "daemon/config/load.h"
+#include "daemon/config/print.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <string.h>

@@ -7,7 +7,7 @@
 
 enum {
     CONNECTIONS = 4, /* the tag's low bits */
-    TAG_HURRIED = 4, /* the next request comes before the helpers have finished */
+    TAG_HURRIED = 4, /* the next request comes before the tasks have finished */
     TAG_HANG_UP = 8,
     TAG_RESTART = 16,
     TAG_NO_HELLO = 32,
@@ -38,14 +38,14 @@ static void deliver(const struct piece *piece, int connections[CONNECTIONS])
         scope_close(connection);
 }
 
-static void converse(const struct server *server)
+static void converse(void)
 {
     int connections[CONNECTIONS] = {-1, -1, -1, -1};
     struct piece piece = {0};
 
     /* Whatever it was asked, it can read what it stored. */
-    CHECK(!server->store.damaged || allocation_has_failed());
-    while (!(piece.tag & TAG_RESTART) && !server->stopping && input_next(&rest, &piece))
+    CHECK(!daemon_check() || allocation_has_failed());
+    while (!(piece.tag & TAG_RESTART) && !daemon_has_stopped() && input_next(&rest, &piece))
         deliver(&piece, connections);
     if (!(piece.tag & TAG_RESTART))
         daemon_check();
@@ -66,6 +66,6 @@ void fuzz_one(struct input input)
     rest = input;
     daemon_forget();
     do
-        daemon_run(converse);
+        daemon_serve(converse);
     while (rest.size >= PIECE_HEADER_SIZE);
 }

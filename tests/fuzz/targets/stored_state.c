@@ -1,6 +1,7 @@
 /* Each piece is a record of the state file. The daemon starts on them, has its leases revoked, and starts again. */
 #include "common/base/scope.h"
 #include "daemon/store/state.pb-c.h"
+#include "daemon/store/store.h"
 #include "tests/fuzz/daemon.h"
 
 enum {
@@ -25,12 +26,11 @@ static void write_state(struct input input)
     store_close(&store);
 }
 
-static void revoke_all(const struct server *server)
+static void revoke_all(void)
 {
     Wire__Admin admin = WIRE__ADMIN__INIT;
     Wire__Request request = WIRE__REQUEST__INIT;
 
-    (void)server;
     admin.verb = WIRE__ADMIN__VERB__REVOKE;
     admin.n_gpus = 1;
     admin.gpus = (char *[]){"0-1"};
@@ -44,10 +44,9 @@ static void revoke_all(const struct server *server)
     daemon_read(connection);
 }
 
-static void check_mended(const struct server *server)
+static void check_mended(void)
 {
-    CHECK(!server->store.damaged || allocation_has_failed());
-    daemon_check();
+    CHECK(!daemon_check() || allocation_has_failed());
 }
 
 void fuzz_start(void)
@@ -59,6 +58,6 @@ void fuzz_one(struct input input)
 {
     daemon_forget();
     write_state(input);
-    daemon_run(revoke_all);
-    daemon_run(check_mended);
+    daemon_serve(revoke_all);
+    daemon_serve(check_mended);
 }

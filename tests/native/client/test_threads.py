@@ -1,4 +1,4 @@
-"""The cases that have threads, again under ThreadSanitizer: the library's, the worker's, and the history's writer."""
+"""The cases that have threads, again under ThreadSanitizer: the library's and the worker's."""
 
 from tests.native import harness
 from tests.native.client import test_library
@@ -33,6 +33,3 @@ class Units(Sanitized):
 
     def test_the_relay(self):
         self.execute(self.program("relay_test"), env=OPTIONS)
-
-    def test_the_history_s_writer(self):
-        self.execute(self.program("history_test"), env=OPTIONS)

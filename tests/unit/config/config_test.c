@@ -1,6 +1,9 @@
+/* The configuration file: what each key means, and what is said of a mistake. */
 #include "common/base/quantity.h"
 #include "common/base/scope.h"
 #include "daemon/config/config.h"
+#include "daemon/config/load.h"
+#include "daemon/config/print.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,7 +1,9 @@
+/* The history's files: their lines, their bound on disk, and what a reader gets back. */
 #include "common/base/file.h"
 #include "common/base/scope.h"
 #include "daemon/report/history_feed.h"
 #include "daemon/store/history_answer.h"
+#include "daemon/store/history_disk.h"
 #include "daemon/store/history_line.h"
 #include "daemon/store/history_trim.h"
 
@@ -47,15 +49,17 @@ static int remove_directory(void **state __attribute__((unused)))
 /* A lease's number is also its time. */
 static void write_events(enum history_event event, int64_t uid, uint64_t first, uint64_t last)
 {
-    struct history *history;
+    struct history_disk disk;
 
-    assert_int_equal(history_open(directory, BOUND, &history, &error), 0);
+    assert_int_equal(history_disk_open(&disk, directory), 0);
     for (uint64_t lease = first; lease <= last; lease++) {
         struct history_entry entry = {
             .event = event, .time_ms = lease, .gpu_count = 1, .gpus = &gpu, .lease = lease, .uid = uid};
-        assert_int_equal(history_append(history, &entry), 0);
+        AUTO_FREE char *line = history_line(&entry, "boot");
+
+        assert_int_equal(history_disk_append(&disk, line, strlen(line), BOUND), 0);
     }
-    history_close(history);
+    history_disk_close(&disk);
 }
 
 static void write_leases(int64_t uid, uint64_t first, uint64_t last)
@@ -190,9 +194,9 @@ TEST(a_torn_line_loses_only_itself)
 
 TEST(an_unusable_directory_is_named)
 {
-    struct history *history;
+    struct history_feed feed = {0};
 
-    assert_int_equal(history_open("/dev/null/state", BOUND, &history, &error), -ENOTDIR);
+    assert_int_equal(history_feed_open(&feed, NULL, "/dev/null/state", &error), -ENOTDIR);
     assert_non_null(strstr(error.text, "/dev/null/state"));
 }
 

@@ -1,0 +1,18 @@
+uses = [ipc, providers]
+api = declare_dependency(dependencies: uses, link_with: static_library('api',
+  'acquire.c',
+  'admin.c',
+  'api.c',
+  'client.c',
+  'history.c',
+  'identity.c',
+  'lines.c',
+  'notify.c',
+  'partition.c',
+  'receipt.c',
+  'redact.c',
+  'release.c',
+  'requests.c',
+  'session.c',
+  'status.c',
+  c_args: strict, dependencies: uses))

@@ -1,0 +1,53 @@
+/* The engine carries out what the policy asks for: it starts a task, and feeds the result back as an event.
+ *
+ * Its parts call only downwards. A part that needs one above it sets a flag in `due`, and dispatch.c acts on that after
+ * the event. */
+#pragma once
+
+#include "daemon/loop/wall_clock.h"
+#include "daemon/report/reporter.h"
+#include "daemon/state/lease.h"
+#include "daemon/tasks/common/task.h"
+
+struct engine {
+    struct loop *loop;
+    struct state *state;
+    struct policy *policy; /* the state's */
+    struct reporter *reporter;
+    struct host host;
+    LIST_HEAD(, task) tasks;
+
+    /* Tells a lease's clients of it at once, for the two cases that cannot wait until after the event. */
+    void (*flush_lease)(struct lease *lease);
+
+    struct engine_due {
+        bool discovery;
+        bool kfd_check, reload; /* as part of that discovery */
+        bool wipe_waiters;      /* a grant or a clean waits for a wipe */
+        bool rescans;           /* buffers that held up a hand-over may have gone */
+    } due;
+    struct timer renumber;
+    struct wall_clock_watch wall_clock;
+
+    /* Each is known only to the file of its name. */
+    struct discovery *discovery;
+    struct device_watch *device_watch;
+    struct resets *resets;
+    struct repartition *repartition;
+    struct status_scan *status_scan;
+    struct drains *drains;
+    struct history_trim *history_trim;
+    struct kept_memory *kept_memory;
+    struct directory *directory;
+};
+
+/* The machine may have changed. */
+static inline void discovery_request(struct engine *engine)
+{
+    engine->due.discovery = engine->due.kfd_check = true;
+}
+
+static inline void discovery_request_reload(struct engine *engine)
+{
+    engine->due.discovery = engine->due.reload = true;
+}

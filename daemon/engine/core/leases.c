@@ -1,0 +1,147 @@
+#include "daemon/engine/core/leases.h"
+
+#include "daemon/engine/core/directory.h"
+#include "daemon/engine/core/task_runner.h"
+#include "daemon/loop/log.h"
+#include "daemon/report/audit.h"
+#include "daemon/state/records.h"
+#include "daemon/tasks/users/terminals.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    TERMINALS_TIMEOUT_MS = 10000
+};
+
+static void on_process_exit(void *context)
+{
+    struct lease *lease = context;
+    struct policy *policy = lease->engine->policy;
+    bool socket_lost = lease->socket_lost;
+
+    /* A worker also leaves when its client does. */
+    if (pid_watch_has_exited(&lease->client)) {
+        policy_end(policy, &lease->model, END_EXITED, "its process exited");
+        return;
+    }
+    /* A worker leaves when a daemon dies with the client's end of its socket, and is then replaced. */
+    lease->socket_lost = false;
+    if (!socket_lost || !policy_reopen(policy, &lease->model))
+        policy_end(policy, &lease->model, END_WORKER_LOST, "its worker process ended");
+}
+
+void lease_watch_client(struct lease *lease)
+{
+    pid_watch_start(lease->engine->loop, &lease->client, on_process_exit, lease);
+}
+
+void lease_watch_worker(struct lease *lease)
+{
+    pid_watch_start(lease->engine->loop, &lease->worker, on_process_exit, lease);
+}
+
+bool lease_watch_caller(struct engine *engine, struct lease *lease, pid_t pid, int pidfd)
+{
+    if (pidref_make(pid, pidfd, &lease->client.pidref) < 0)
+        return false;
+    pid_watch_start_with(engine->loop, &lease->client, fcntl(pidfd, F_DUPFD_CLOEXEC, 0), on_process_exit, lease);
+    return true;
+}
+
+bool lease_submit(struct engine *engine, struct lease *lease, struct refusal *refusal)
+{
+    lease->engine = engine;
+    lease->model.id = engine->state->next_lease_id++;
+    if (!policy_request(engine->policy, &lease->model, refusal)) {
+        audit_refusal(engine->reporter, lease, refusal);
+        lease_free(engine->state, lease);
+        return false;
+    }
+    if (!pid_watch_is_waiting(&lease->client))
+        lease_watch_client(lease);
+    if (lease_kind_of(lease)->asked_by_root)
+        directory_ask_about(engine, lease->user);
+    return true;
+}
+
+static void on_deadline(void *context)
+{
+    struct lease *lease = context;
+
+    policy_lease_timer(lease->engine->policy, &lease->model);
+}
+
+static void refresh(struct lease *lease)
+{
+    struct engine *engine = lease->engine;
+
+    timer_set(engine->loop, &lease->work.deadline, lease_deadline(engine->policy, &lease->model), on_deadline, lease);
+    lease_changed(engine->state, lease);
+}
+
+void lease_save(struct lease *lease)
+{
+    struct engine *engine = lease->engine;
+    int r = lease->model.state == LEASE_GONE ? 0 : record_lease(engine->state, lease);
+
+    if (r < 0 && !lease->unsaved)
+        log_message(LOG_ERR, "cannot store lease %" PRIu64 " in %s: %s. Free some space there", lease->model.id,
+                    engine->host.options.state_directory, strerror(-r));
+    lease->unsaved = r < 0;
+    refresh(lease);
+    engine->state->changed = true;
+}
+
+void leases_reset_timers(struct engine *engine)
+{
+    struct lease *lease;
+
+    TAILQ_FOREACH(lease, &engine->state->leases, link)
+        refresh(lease);
+    engine->state->changed = true;
+}
+
+static void on_terminals_written(void *owner, const struct task *task)
+{
+    (void)owner;
+    if (task->failure)
+        log_message(LOG_WARNING, "%s", task->failure);
+}
+
+static void write_to_terminals(struct engine *engine, uid_t uid, const char *text)
+{
+    struct task *task = task_new(engine, &terminals_task, on_terminals_written, NULL);
+
+    if (!task)
+        return;
+
+    struct terminals_input *input = task->input;
+    input->uid = uid;
+    TEXT_FORMAT(input->text, "%s", text);
+    task_start(task, TERMINALS_TIMEOUT_MS);
+}
+
+void lease_notify(struct lease *lease, const char *format, ...)
+{
+    char text[2 * REASON_SIZE];
+    va_list arguments;
+
+    va_start(arguments, format);
+    (void)vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    log_message(LOG_NOTICE, "to %s, lease %" PRIu64 ": %s", lease->model.request.tenant.name, lease->model.id, text);
+    if (LIST_EMPTY(&lease->followers) && lease->model.was_active && lease_is_user_wide(&lease->model)) {
+        if (lease->user)
+            write_to_terminals(lease->engine, lease->who.uid, text);
+        return;
+    }
+
+    char *notice = lease->notice_count < NOTICES_MAX ? strdup(text) : NULL;
+    if (notice)
+        lease->notices[lease->notice_count++] = notice;
+    lease_changed(lease->engine->state, lease);
+}

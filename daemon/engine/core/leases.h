@@ -1,0 +1,24 @@
+/* What every part of the engine does with a lease: submitting it, storing it, watching its processes, and telling its
+ * tenant something. */
+#pragma once
+
+#include "daemon/engine/core/engine.h"
+
+/* Gives the lease an id and puts it to the policy. On false it has been refused, and freed. */
+bool lease_submit(struct engine *engine, struct lease *lease, struct refusal *refusal);
+
+/* Stores the lease, and sets its timer for the policy's next deadline. */
+void lease_save(struct lease *lease);
+
+/* The loop's timers stand still while the host is suspended, so after a resume this sets each lease's again. */
+void leases_reset_timers(struct engine *engine);
+
+/* Each watches the process in the watch's pidref, and ends the lease when that exits. */
+void lease_watch_client(struct lease *lease);
+void lease_watch_worker(struct lease *lease);
+
+/* Makes that process the client of a lease that is yet to be submitted. False when it has exited. */
+bool lease_watch_caller(struct engine *engine, struct lease *lease, pid_t pid, int pidfd);
+
+/* A notice goes to the journal, and to the lease's clients or else its user's terminals. */
+void lease_notify(struct lease *lease, const char *format, ...) __attribute__((format(printf, 2, 3)));

@@ -1,0 +1,7 @@
+uses = [report, tasks]
+engine_core = declare_dependency(dependencies: uses, link_with: static_library('engine_core',
+  'devices.c',
+  'directory.c',
+  'leases.c',
+  'task_runner.c',
+  c_args: strict, dependencies: uses))

@@ -1,0 +1,6 @@
+uses = engine
+providers = declare_dependency(dependencies: uses, link_with: static_library('providers',
+  'external.c',
+  'login.c',
+  'services.c',
+  c_args: strict, dependencies: uses))

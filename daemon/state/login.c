@@ -1,0 +1,40 @@
+#include "daemon/state/login.h"
+
+#include <stdlib.h>
+
+struct login *login_new(struct state *state, uid_t uid, struct pidref leader)
+{
+    struct login *login = calloc(1, sizeof(*login));
+
+    if (!login)
+        return NULL;
+    login->uid = uid;
+    login->leader.pidref = leader;
+    LIST_INSERT_HEAD(&state->logins, login, link);
+    return login;
+}
+
+void login_free(struct login *login)
+{
+    LIST_REMOVE(login, link);
+    pid_watch_stop(&login->leader);
+    free(login);
+}
+
+void logins_free(struct state *state)
+{
+    for (struct login *login = LIST_FIRST(&state->logins), *next; login; login = next) {
+        next = LIST_NEXT(login, link);
+        login_free(login);
+    }
+}
+
+bool user_is_logged_in(const struct state *state, uid_t uid)
+{
+    const struct login *login;
+
+    LIST_FOREACH(login, &state->logins, link)
+        if (login->uid == uid)
+            return true;
+    return false;
+}

@@ -1,0 +1,22 @@
+/* A login session, as the PAM module has reported it. It lasts as long as its leader, the process that called PAM. */
+#pragma once
+
+#include "daemon/loop/pid_watch.h"
+#include "daemon/state/state.h"
+
+struct engine;
+
+struct login {
+    uid_t uid;
+    struct pid_watch leader;
+    unsigned record; /* its number in the state file */
+    struct engine *engine;
+    LIST_ENTRY(login) link;
+};
+
+/* NULL when out of memory. */
+struct login *login_new(struct state *state, uid_t uid, struct pidref leader);
+void login_free(struct login *login);
+void logins_free(struct state *state);
+
+bool user_is_logged_in(const struct state *state, uid_t uid);

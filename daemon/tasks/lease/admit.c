@@ -1,0 +1,214 @@
+#include "daemon/tasks/lease/admit.h"
+
+#include "common/base/scope.h"
+#include "daemon/host/gpu/power.h"
+#include "daemon/host/process/cgroup_limits.h"
+#include "daemon/tasks/clean/canary.h"
+#include "daemon/tasks/clean/isolate.h"
+#include "daemon/tasks/common/holder_wait.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    SETTLE_MS = 2000
+};
+
+/* Returns 1 when the device may have been used since it was cleaned. */
+static int check_holders(const struct target *target, const struct admit_device *plan, struct admit_result *result,
+                         struct error *error)
+{
+    struct holders holders = {0};
+    int r = holders_find_settled(&target->search, SETTLE_MS, &holders, error);
+
+    result->occupied = r == 0 && holders_block(&holders);
+    result->devices[result->index].newest_client = holders.newest_client;
+    if (result->occupied) {
+        holders_explain(&holders, error);
+        r = -EBUSY;
+    } else if (r == 0) {
+        r = holders.of_kind[HOLDER_MONITOR] ||
+            plan->exempt_opens != gate_exempt_opens(&target->host->gate, target->gpu, target->partition);
+    }
+    holders_free(&holders);
+    return r;
+}
+
+static int set_isolation(const struct target *target, const struct admit_device *plan, struct admit_device_result *done,
+                         struct error *error)
+{
+    int r = isolate(target, plan->isolation, error);
+
+    if (r < 0)
+        return r;
+    done->isolation = plan->isolation;
+    done->isolation_changed = r > 0;
+    return 0;
+}
+
+/* The firmware cleans between tenants only from when isolation is on, so what came before is cleaned here. That is done
+ * only once, as each clean stops everybody's compute for 250 ms. */
+static int join_device(const struct target *target, const struct admit_device *plan, struct admit_result *result,
+                       struct error *error)
+{
+    int r = set_isolation(target, plan, &result->devices[result->index], error);
+
+    if (r < 0) {
+        result->at_device = false; /* no reason to end the other leases */
+        return r;
+    }
+    result->cleaning = plan->cleans_to_join;
+    r = result->cleaning ? registers_clean_among_tenants(target, error) : 0;
+    result->cleaning = r < 0;
+    return r;
+}
+
+static int take_device(const struct target *target, const struct admit_device *plan, struct admit_result *result,
+                       struct error *error)
+{
+    struct admit_device_result *done = &result->devices[result->index];
+    int r = plan->device.fenced ? check_holders(target, plan, result, error) : 1;
+
+    /* The gate cannot tell root's monitor from root's job. */
+    done->opened_by_exempt = r > 0 && plan->device.fenced;
+    if (done->opened_by_exempt && plan->bars_exempt_use) {
+        result->occupied = true;
+        return error_set(error, -EBUSY, "an exempt process, such as root's, has opened it");
+    }
+    result->cleaning = r >= 0 && plan->may_clean && (r > 0 || plan->needs_clean);
+    if (result->cleaning)
+        r = registers_clean(target, &done->registers, error);
+    if (r < 0)
+        return r;
+    result->cleaning = false;
+
+    r = set_isolation(target, plan, done, error);
+    if (r == 0 && plan->tries_switch)
+        canary_try_switch(target, &done->switch_report);
+    return r;
+}
+
+static int remember_power(const struct target *target, struct admit_result *result, struct error *error)
+{
+    int r = power_remember(target->root, target->host->options.power_directory, target->gpu, error);
+
+    if (r != -ENOSPC && r != -EDQUOT && r != -EROFS)
+        return r;
+    result->at_device = false; /* no fault of the GPU's */
+    return error_set(error, r, "%s. An admin must free some space there", error->text);
+}
+
+static int prepare_device(const struct host *host, const struct admit_device *plan, struct admit_result *result,
+                          struct error *error)
+{
+    struct target target;
+    int r = target_open(&target, host, &plan->device, error);
+
+    if (r == 0)
+        r = plan->joins ? join_device(&target, plan, result, error) : take_device(&target, plan, result, error);
+    return r == 0 && plan->remembers_power ? remember_power(&target, result, error) : r;
+}
+
+static int wipe_one(const struct host *host, const struct admit_device *plan, struct admit_device_result *done)
+{
+    struct target target;
+    int r = target_open(&target, host, &plan->device, &done->wipe_error);
+
+    if (r == 0)
+        r = wipe_find_neighbours(&target, &plan->wipe, &done->wipe, &done->wipe_error);
+    return r < 0 ? r : wipe_run(&target, &plan->wipe, &done->wipe, &done->wipe_error);
+}
+
+/* All at once, each in a child that writes to the shared result. */
+static int wipe_gpus(const struct host *host, const struct admit_input *input, struct admit_result *result,
+                     struct error *error)
+{
+    for (unsigned i = 0; i < input->count; i++) {
+        struct admit_device_result *done = &result->devices[i];
+
+        if (!input->devices[i].wipe.wanted)
+            continue;
+        done->wipe_status = error_set(&done->wipe_error, -ECHILD, "the wipe of its VRAM did not run to its end");
+        if (process_fork_mortal() == 0) {
+            done->wipe_status = wipe_one(host, &input->devices[i], done);
+            _exit(0);
+        }
+    }
+    for (int status; wait(&status) > 0;)
+        if (status != 0)
+            process_give_up();
+
+    for (unsigned i = 0; i < input->count; i++) {
+        const struct admit_device_result *done = &result->devices[i];
+
+        if (admit_wipe_met_neighbour(done))
+            return error_set(error, -EBUSY, "GPU %s cannot change hands now: %s", input->devices[i].device.id,
+                             done->wipe_error.text);
+        if (done->wipe_status < 0)
+            return error_set(error, done->wipe_status, "%s", done->wipe_error.text);
+    }
+    return 0;
+}
+
+static int make_worker_cgroup(const struct host *host, const struct admit_input *input, struct error *error)
+{
+    AUTO_CLOSE int parent = cgroup_limits_copy(host->cgroup_root, host->helpers_cgroup, input->client.pid, error);
+
+    if (parent < 0)
+        return parent;
+
+    int cgroup = cgroup_make_job(parent, input->lease_id);
+    return cgroup < 0 ? error_set(error, cgroup, "cannot make a cgroup for the worker: %m") : cgroup;
+}
+
+static int make_client_cgroup(const struct host *host, const struct admit_input *input, struct error *error)
+{
+    AUTO_CLOSE int client = pidref_open(&input->client);
+
+    if (client < 0)
+        return error_set(error, client, "the caller has gone");
+    return cgroup_enter_job(host->cgroup_root, input->client.pid, client, input->lease_id, error);
+}
+
+static int make_cgroup(const struct host *host, const struct admit_input *input, struct admit_result *result,
+                       struct error *error)
+{
+    bool for_worker = input->cgroup == ADMIT_WORKER_CGROUP;
+    AUTO_CLOSE int earlier = input->cgroup_id ? cgroup_open_by_id(host->cgroup_root, input->cgroup_id) : -1;
+
+    if (earlier >= 0 && (for_worker || cgroup_holds(host->cgroup_root, input->cgroup_id, input->client.pid)))
+        return 0;
+
+    AUTO_CLOSE int cgroup = for_worker ? make_worker_cgroup(host, input, error) : make_client_cgroup(host, input, error);
+    if (cgroup < 0)
+        return cgroup;
+    result->cgroup_id = cgroup_id(cgroup);
+    return 0;
+}
+
+static int work(const struct host *host, const void *in, void *out, struct error *error)
+{
+    const struct admit_input *input = in;
+    struct admit_result *result = out;
+
+    result->machine_changed = machine_has_changed(host, &input->machine);
+    if (result->machine_changed)
+        return 0;
+    for (unsigned i = 0; i < input->count; i++) {
+        result->index = i;
+        result->at_device = true;
+
+        int r = prepare_device(host, &input->devices[i], result, error);
+        if (r < 0)
+            return r;
+    }
+    result->at_device = false;
+
+    int r = wipe_gpus(host, input, result, error);
+    return r == 0 && input->cgroup != ADMIT_NO_CGROUP ? make_cgroup(host, input, result, error) : r;
+}
+
+const struct task_kind admit_task = {.what = "preparing the GPU",
+                                     .input_size = sizeof(struct admit_input),
+                                     .result_size = sizeof(struct admit_result),
+                                     .work = work};

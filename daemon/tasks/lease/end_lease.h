@@ -1,0 +1,39 @@
+/* The task that ends a lease's processes, once its gate is closed: its worker, its cgroup, and whatever else of the
+ * tenant's holds its devices. Then it puts the power level back. What will not die is left for the holder scan. */
+#pragma once
+
+#include "daemon/host/process/cgroup.h"
+#include "daemon/tasks/lease/power_lock.h"
+
+enum cgroup_fate {
+    CGROUP_TERMINATED, /* TERM, the grace period, KILL */
+    CGROUP_KILLED,     /* at once */
+    CGROUP_DISSOLVED,  /* its processes go back to the parent cgroup, and live on */
+};
+
+struct end_lease_input {
+    uint64_t lease_id;
+    struct pidref worker;
+    uint64_t cgroup_id; /* 0 unless the daemon made the cgroup */
+    enum cgroup_fate cgroup_fate;
+    uint64_t grace_ms;
+
+    bool searches; /* for holders outside the cgroup, on these devices */
+    unsigned count;
+    struct filtered_device devices[DEVICE_SLOTS];
+
+    bool unlocks_power;
+    struct power_input power;
+
+    /* Other leases go on with time slices on this device, and the worker's queues may still be on it. */
+    bool awaits_queues;
+    struct task_device sliced_device;
+    uint64_t queues_timeout_ms;
+};
+
+struct end_lease_result {
+    bool searching; /* a failure or a timeout came during the search */
+    bool cgroup_left;
+};
+
+extern const struct task_kind end_lease_task;

@@ -1,0 +1,9 @@
+uses = tasks_clean
+tasks_lease = declare_dependency(dependencies: uses, link_with: static_library('tasks_lease',
+  'admit.c',
+  'end_lease.c',
+  'holder_scan.c',
+  'kept_buffers.c',
+  'power_lock.c',
+  'usage_check.c',
+  c_args: strict, dependencies: uses))

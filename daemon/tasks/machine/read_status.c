@@ -1,0 +1,52 @@
+#include "daemon/tasks/machine/read_status.h"
+
+#include "daemon/host/gpu/isolation.h"
+#include "daemon/tasks/common/holder_wait.h"
+#include "daemon/tasks/lease/usage_check.h"
+
+static void read_device(const struct host *host, const struct status_device *plan, struct proc_scan *scan,
+                        struct status_device_result *result)
+{
+    struct target target;
+    struct error error;
+
+    if (target_open(&target, host, &plan->target.device, NULL) < 0)
+        return;
+    result->isolation = plan->reads_isolation ? isolation_get(target.root, target.gpu, target.partition, &error) : -1;
+    if (plan->finds_occupants) {
+        struct holders holders = {0};
+
+        result->occupied = holders_find(&target.search, scan, &holders, &error) == 0 && holders_named(&holders);
+        if (result->occupied)
+            holders_explain(&holders, &result->occupants);
+        holders_free(&holders);
+    }
+    result->in_use = plan->checks_usage && usage_check_device(host, &plan->target, scan, NULL);
+    result->read = true;
+}
+
+static int work(const struct host *host, const void *in, void *out, struct error *error)
+{
+    const struct read_status_input *input = in;
+    struct read_status_result *result = out;
+    struct proc_scan scan = {0};
+
+    (void)error;
+    result->machine_changed = machine_has_changed(host, &input->machine);
+    for (const struct status_device *plan = input->devices; plan < input->devices + input->count; plan++) {
+        const struct task_device *device = &plan->target.device;
+        struct status_gpu_result *gpu = &result->gpus[gpu_slot_of(device->slot)];
+
+        if (!gpu->read)
+            gpu_usage_read(host->options.root, &device->gpu, plan->gpu_is_busy, &gpu->usage);
+        gpu->read = true;
+        read_device(host, plan, &scan, &result->devices[device->slot]);
+    }
+    proc_scan_free(&scan);
+    return 0;
+}
+
+const struct task_kind read_status_task = {.what = "the survey for status",
+                                           .input_size = sizeof(struct read_status_input),
+                                           .result_size = sizeof(struct read_status_result),
+                                           .work = work};

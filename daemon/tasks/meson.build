@@ -1,0 +1,7 @@
+subdir('common')
+subdir('clean')
+subdir('lease')
+subdir('users')
+subdir('disk')
+subdir('machine')
+tasks = declare_dependency(dependencies: [tasks_users, tasks_disk, tasks_machine])

@@ -1,0 +1,11 @@
+/* The task that writes a notice to a user's terminals, as wall does. It has no result. */
+#pragma once
+
+#include "daemon/tasks/common/task.h"
+
+struct terminals_input {
+    uid_t uid;
+    char text[960];
+};
+
+extern const struct task_kind terminals_task;
