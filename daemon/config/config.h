@@ -13,7 +13,6 @@
 #define RUNTIME_DEFAULT_DIRECTORY "/run/gpuvalet"
 
 enum {
-    CONFIG_LIST_MAX = 32,
     CONFIG_LIMITS_MAX = 128,
     UNIT_NAME_SIZE = 112
 };

@@ -9,6 +9,7 @@
 #include <stdio.h>
 
 enum {
+    CONFIG_LIST_MAX = 32, /* names in one value */
     CONFIG_NAMES_MAX = 1024,
     CONFIG_NAMES_BYTES = 16384
 };
