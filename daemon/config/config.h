@@ -4,7 +4,7 @@
 
 #include "common/probe/partition_modes.h"
 #include "daemon/config/names.h"
-#include "daemon/policy/rules.h"
+#include "daemon/policy/model/rules.h"
 
 #include <stdio.h>
 #include <sys/types.h>

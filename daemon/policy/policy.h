@@ -2,7 +2,7 @@
  * through policy_next_action. Nothing here makes a system call or reads a clock. */
 #pragma once
 
-#include "daemon/policy/model.h"
+#include "daemon/policy/model/model.h"
 
 #include <stddef.h>
 

@@ -2,10 +2,10 @@
  * the caller's clock. The numbers of these enums are stored: add to them only at the end. */
 #pragma once
 
-#include "daemon/policy/device_set.h"
-#include "daemon/policy/histogram.h"
-#include "daemon/policy/lease_kind.h"
-#include "daemon/policy/rules.h"
+#include "daemon/policy/model/device_set.h"
+#include "daemon/policy/model/histogram.h"
+#include "daemon/policy/model/lease_kind.h"
+#include "daemon/policy/model/rules.h"
 
 #include <sys/queue.h>
 

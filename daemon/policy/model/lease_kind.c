@@ -1,4 +1,4 @@
-#include "daemon/policy/lease_kind.h"
+#include "daemon/policy/model/lease_kind.h"
 
 #include <assert.h>
 
