@@ -1,20 +1,5 @@
-policy_lib = static_library('policy',
-  'container/action_queue.c',
-  'model/fit.c',
-  'transition/handover.c',
-  'transition/inventory.c',
-  'transition/isolation.c',
-  'transition/lease.c',
-  'model/lease_kind.c',
-  'scheduler/offer.c',
-  'model/neighbours.c',
-  'transition/power.c',
-  'transition/reservation.c',
-  'model/shared_memory.c',
-  'transition/sharing.c',
-  'transition/timeslice.c',
-  'model/histogram.c',
-  'model/vram.c',
-  'model/refusal.c',
-  c_args: strict, include_directories: top)
-policy = declare_dependency(link_with: policy_lib, include_directories: top)
+subdir('model')
+subdir('container')
+subdir('transition')
+subdir('scheduler')
+policy = policy_scheduler

@@ -1,22 +1,17 @@
-/* Which devices would serve a request, and why the others would not. */
-#include "daemon/policy/internal.h"
+#include "daemon/policy/model/fit.h"
+
+#include "daemon/policy/model/device.h"
+#include "daemon/policy/model/isolation.h"
+#include "daemon/policy/model/lease.h"
+#include "daemon/policy/model/refusal.h"
+#include "daemon/policy/model/shared_memory.h"
 
 #include <inttypes.h>
 #include <stddef.h>
 
-unsigned request_size(const struct request *request)
-{
-    return device_set_empty(&request->named) ? request->count : device_set_count(&request->named);
-}
-
 static struct device_set request_pool(const struct policy *policy, const struct request *request)
 {
     return device_set_empty(&request->named) ? policy->pool : request->named;
-}
-
-bool device_has_vram(const struct policy_device *device, uint64_t bytes)
-{
-    return bytes <= device->facts.vram_bytes || bytes <= device->facts.nominal_vram_bytes;
 }
 
 static bool device_could_serve(const struct policy *policy, const struct request *request, unsigned slot,
@@ -64,14 +59,8 @@ static bool device_could_serve(const struct policy *policy, const struct request
     return true;
 }
 
-bool device_can_begin_jobs(const struct policy_device *device, struct refusal *refusal)
-{
-    return !device->facts.kfd_locked ||
-           refuse(refusal, REFUSED_UNAVAILABLE, "GPU %s is offline: " KFD_LOCKED_REASON, device->facts.id);
-}
-
-static bool device_in_service(const struct policy_device *device, const struct request *request,
-                              struct refusal *refusal)
+static bool device_is_available(const struct policy_device *device, const struct request *request,
+                                struct refusal *refusal)
 {
     if (!device->facts.usable)
         return refuse(refusal, REFUSED_UNAVAILABLE, "GPU %s is offline: %s", device->facts.id, device_reason(device));
@@ -94,7 +83,7 @@ struct device_set request_suitable(const struct policy *policy, const struct req
 
     FOR_EACH_DEVICE(slot, &suitable)
         if (!device_could_serve(policy, request, slot, NULL) ||
-            !device_in_service(&policy->devices[slot], request, NULL))
+            !device_is_available(&policy->devices[slot], request, NULL))
             device_set_remove(&suitable, slot);
     return suitable;
 }
@@ -116,7 +105,7 @@ static bool go_together(const struct policy *policy, unsigned a, unsigned b, enu
     uint64_t larger = first->vram_bytes > second->vram_bytes ? first->vram_bytes : second->vram_bytes;
     uint64_t smaller = first->vram_bytes + second->vram_bytes - larger;
 
-    /* Like devices differ a little, by what firmware keeps for itself. */
+    /* Devices of one model differ a little, by the VRAM that firmware keeps for itself. */
     if (first->partitioned != second->partitioned || larger - smaller > larger / 16)
         return false;
     switch (closeness) {
@@ -137,7 +126,7 @@ enum {
     RANKS = 4
 };
 
-/* A tenant goes back to a GPU that cannot be cleaned, and so leaves the unused ones for others. */
+/* A tenant goes back to its own GPU if that cannot be cleaned, and so leaves the unused GPUs for others. */
 static unsigned rank(const struct policy_device *device, const struct request *request)
 {
     bool own = !device_has_cleaner(device) && device->dirty_state == DIRTY_TENANT &&
@@ -146,12 +135,12 @@ static unsigned rank(const struct policy_device *device, const struct request *r
     return (own ? 0U : 1U) + (device->facts.integrated ? 2U : 0U);
 }
 
-static bool pick_around(const struct policy *policy, const unsigned *candidates, unsigned count, unsigned anchor,
+static bool pick_around(const struct policy *policy, const unsigned *candidates, unsigned count, unsigned seed,
                         enum closeness closeness, unsigned wanted, struct device_set *picked)
 {
     *picked = (struct device_set){0};
     for (unsigned i = 0; i < count && wanted > 0; i++) {
-        if (go_together(policy, anchor, candidates[i], closeness)) {
+        if (go_together(policy, seed, candidates[i], closeness)) {
             device_set_add(picked, candidates[i]);
             wanted--;
         }
@@ -207,7 +196,7 @@ enum outlook request_outlook(const struct policy *policy, const struct request *
 {
     struct device_set pool = request_pool(policy, request);
     struct device_set possible = {0};
-    struct device_set in_service = {0};
+    struct device_set available = {0};
     struct device_set picked;
     unsigned first_impossible = DEVICE_SLOTS;
     unsigned first_out_of_service = DEVICE_SLOTS;
@@ -220,7 +209,7 @@ enum outlook request_outlook(const struct policy *policy, const struct request *
     if (request_size(request) == 1)
         FOR_EACH_DEVICE(slot, &pool)
             if (device_could_serve(policy, request, slot, NULL) &&
-                device_in_service(&policy->devices[slot], request, NULL))
+                device_is_available(&policy->devices[slot], request, NULL))
                 return OUTLOOK_GOOD;
     if (!request_pick(policy, request, &pool, &picked)) {
         explain_small_pool(policy, request, &pool, refusal);
@@ -232,15 +221,15 @@ enum outlook request_outlook(const struct policy *policy, const struct request *
             continue;
         }
         device_set_add(&possible, slot);
-        if (device_in_service(&policy->devices[slot], request, NULL))
-            device_set_add(&in_service, slot);
+        if (device_is_available(&policy->devices[slot], request, NULL))
+            device_set_add(&available, slot);
         else if (slot < first_out_of_service)
             first_out_of_service = slot;
     }
-    if (request_pick(policy, request, &in_service, &picked))
+    if (request_pick(policy, request, &available, &picked))
         return OUTLOOK_GOOD;
     if (request_pick(policy, request, &possible, &picked)) {
-        device_in_service(&policy->devices[first_out_of_service], request, refusal);
+        device_is_available(&policy->devices[first_out_of_service], request, refusal);
         return OUTLOOK_STALLED;
     }
     device_could_serve(policy, request, first_impossible, refusal);

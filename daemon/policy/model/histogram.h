@@ -16,5 +16,7 @@ struct histogram {
     uint64_t began;
     uint64_t handovers;
     uint64_t total_time;
-    uint64_t within[HISTOGRAM_BUCKETS]; /* each includes those before it */
+    uint64_t within[HISTOGRAM_BUCKETS]; /* each bucket includes those before it */
 };
+
+void histogram_add(struct histogram *histogram, uint64_t time);

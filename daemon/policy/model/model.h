@@ -1,5 +1,7 @@
-/* What the policy knows. Others may read all of it, and write only what a comment allows. Times are milliseconds on
- * the caller's clock. The numbers of these enums are stored: add to them only at the end. */
+/* The policy's data: requests, leases, devices and waitlists. The caller may read all of it. The caller writes only
+ * a lease's id and request, and the stored fields of a lease or a device before restoring it; every other change is
+ * an event of policy.h. Times are milliseconds on the caller's clock. The numbers of these enums are stored: add to
+ * them only at the end. */
 #pragma once
 
 #include "daemon/policy/model/device_set.h"
@@ -37,7 +39,7 @@ enum {
 struct tenant {
     uint64_t id; /* a uid, or a larger number for a service */
     char name[TENANT_NAME_SIZE];
-    uint32_t owner; /* the user that it counts as, such as a subordinate uid's; 0 for itself */
+    uint32_t owner; /* the user that the tenant counts as, such as a subordinate uid's owner; 0 for itself */
 };
 
 /* The owner of root's containers, which are strangers to the host's root and to each other. */
@@ -50,7 +52,7 @@ static inline uint64_t tenant_user(const struct tenant *tenant)
 
 enum lease_state {
     LEASE_WAITING,
-    LEASE_ADMITTING, /* it has its devices, which are being checked and set up */
+    LEASE_ADMITTING, /* the lease has its devices, which are being checked and set up */
     LEASE_ACTIVE,
     LEASE_ENDING, /* the gate is closed and its processes are being ended */
     LEASE_GONE,
@@ -90,14 +92,14 @@ struct request {
     bool shared_memory;
     bool shared; /* other shared leases may have its devices meanwhile */
     uint64_t give_up_at;
-    bool impatient;        /* it waits for a hand-over under way, but for no other tenant */
+    bool impatient;        /* waits for a hand-over under way, but for no other tenant */
     uint64_t duration;     /* or NEVER */
-    int power_level;       /* 0 for none; otherwise it means nothing here */
+    int power_level;       /* 0 for none; the policy only compares other values */
     uint64_t allowed_gpus; /* a bit for each GPU slot */
     unsigned max_devices;  /* for all of the tenant's leases together */
     uint64_t max_duration;
-    bool limits_unsure; /* the three above may yet widen, so they end no wait */
-    bool contained;     /* it is told nothing of other tenants */
+    bool limits_unsure; /* the three limits above may yet widen, so they end no wait */
+    bool contained;     /* the tenant is told nothing of other tenants */
     unsigned weight;    /* its tenant's part of a sliced device's time; not 0 */
 };
 
@@ -109,8 +111,8 @@ static inline const struct lease_kind_info *request_kind(const struct request *r
 /* A lease's part in time slicing. */
 struct timeslice {
     bool sliced;
-    bool may_run;        /* the last order to its worker */
-    bool may_be_running; /* until the worker has obeyed an order to stop */
+    bool may_run;        /* the last command to its worker */
+    bool may_be_running; /* until the worker has obeyed a command to stop */
     bool busy;
     uint64_t charge;
     uint64_t ran_at;
@@ -122,7 +124,7 @@ struct policy_lease {
     enum lease_state state;
     struct device_set devices;
     uint64_t outer_id; /* the reservation whose devices it uses, or 0 */
-    uint64_t since;    /* the request, then the grant */
+    uint64_t since;    /* the time of the request, then of the grant */
     uint64_t expires_at;
     bool was_active;
     bool expiry_warned;
@@ -130,11 +132,11 @@ struct policy_lease {
     uint64_t idle_since; /* NEVER while in use */
     uint64_t reclaim_at; /* NEVER until the tenant has been warned */
     int power_level;     /* held, or being taken */
-    bool power_lapsed;   /* the GPU may have lost that level, and it is not yet being set again */
-    bool relocking;      /* it is being set again */
-    bool unlock_due;     /* and the tenant has dropped it meanwhile */
-    unsigned position;   /* in the line, from 1; see policy_number_waitlists */
-    bool stalled;        /* it waits for a device that needs an admin; `ending.text` says which */
+    bool power_lapsed;   /* the GPU may have lost the level, which is not yet being set again */
+    bool relocking;      /* the level is being set again */
+    bool unlock_due;     /* the tenant dropped the lock while `relocking` */
+    unsigned position;   /* among all waiting leases, from 1; see policy_number_waitlists */
+    bool stalled;        /* waits for a device that needs an admin; `ending.text` says which */
     enum end_cause cause;
     struct refusal ending; /* the text for any cause, the kind for END_REFUSED */
     struct timeslice timeslice;
@@ -142,7 +144,7 @@ struct policy_lease {
     bool operation_under_way;
     uint32_t due_actions;
     struct waitlist *waitlist;
-    TAILQ_ENTRY(policy_lease) link; /* in its line, or among the granted */
+    TAILQ_ENTRY(policy_lease) link; /* in its waitlist, or among the granted */
     TAILQ_ENTRY(policy_lease) due_link;
 };
 TAILQ_HEAD(lease_list, policy_lease);
@@ -158,7 +160,7 @@ struct device_facts {
     char id[8];
     bool usable;
     char unusable_reason[REASON_SIZE / 2];
-    bool kfd_locked; /* it keeps its leases, but no job can begin on it, and no scrub or canary */
+    bool kfd_locked; /* leases go on, but no job, scrub or canary can begin */
     enum gpu_mode mode;
     enum clean_rule clean;
     enum isolation_rule isolation;
@@ -171,11 +173,11 @@ struct device_facts {
     bool integrated;
     bool has_isolation;
     enum cleaning_level cleaning;
-    char cleaner_remark[REASON_SIZE * 2 / 3]; /* why it is not CLEANING_FIRMWARE */
+    char cleaner_remark[REASON_SIZE * 2 / 3]; /* why `cleaning` is not CLEANING_FIRMWARE */
     char memory_obstacle[REASON_SIZE / 4];    /* why its kernels cannot use malloc memory, or "" */
     bool blocks_xnack;
     bool vram_uncleared;         /* the kernel has not been seen to clear VRAM that it hands out */
-    bool handles_unsafe;         /* nor to be free of the fault in KFD's table of GEM handles */
+    bool handles_unsafe;         /* the kernel may have the fault in KFD's table of GEM handles */
     bool handles_ignored;        /* an admin accepts that fault */
     bool switch_unproven;        /* no canary has shown that enforce_isolation cleans between processes */
     uint64_t vram_bytes;         /* what a job can have, which for an integrated GPU may be system memory */
@@ -231,19 +233,19 @@ struct slices {
 struct policy_device {
     struct device_facts facts;
     enum device_step step;
-    uint64_t generation; /* changes with the step, so that a late result can be told and dropped */
+    uint64_t generation; /* changes with the step, so that a late result can be recognised and dropped */
     uint64_t since;
     char reason[REASON_SIZE];
-    struct policy_lease *lease; /* while STEP_LEASED; never an inner or ending one; any one of several shared ones */
-    unsigned lease_count;       /* inner and ending ones too */
-    /* Since its first lease came. The first also counts any time without a fence. */
+    struct policy_lease *lease; /* while STEP_LEASED: any of its leases, but never an inner or ending lease */
+    unsigned lease_count;       /* including inner and ending leases */
+    /* Both since the device's first lease came. Any time without a fence counts as native use. */
     bool used_natively, tenants_mixed;
-    bool canary_failed; /* a canary has survived the kernel's cleaner on its GPU; the caller keeps this current */
+    bool canary_failed; /* a canary has survived the kernel's cleaner on its GPU */
     struct slices slices;
 
     enum dirty_state dirty_state;
-    enum dirty_state before_scrub; /* while only a scrub makes it DIRTY_NONE, what it was; else DIRTY_NONE */
-    enum dirty_state vram;         /* what this device's tenants may have left in its GPU's, and in GDS */
+    enum dirty_state before_scrub; /* dirty_state before a scrub made it DIRTY_NONE; else DIRTY_NONE */
+    enum dirty_state vram;         /* what this device's tenants may have left in the GPU's VRAM and GDS */
     struct tenant last_tenant;
     uint64_t left_at; /* when its last holder was seen to have gone, or 0 */
     uint64_t last_lease_id;
@@ -251,7 +253,7 @@ struct policy_device {
     enum holders_seen holders;
     uint64_t holder_deadline;
     bool overdue;
-    bool clean_ordered; /* by hand or at a login, whatever the rule and the residue */
+    bool clean_ordered; /* by hand or at a login, whatever the rule and the dirty state */
     bool restores_power;
 
     bool held; /* for a partition switch: nothing is granted, and requests wait */
@@ -270,17 +272,17 @@ struct policy_device {
 
 struct gpu_power {
     struct policy_lease *holder;
-    bool owed; /* a level has been saved and not yet put back; the caller sets this at a restart */
+    bool owed; /* a level has been saved and not yet put back */
 };
 
-/* One tenant's waiting requests, oldest first. */
+/* One owner's waiting requests, oldest first. */
 struct waitlist {
     uint64_t owner;
     struct lease_list waiting;
     unsigned length;
     TAILQ_ENTRY(waitlist) link;
     LIST_ENTRY(waitlist) owner_link;
-    struct policy_lease *unnumbered; /* these two are policy_number_waitlists's */
+    struct policy_lease *unnumbered; /* this and the next: scratch space for policy_number_waitlists */
     struct waitlist *next_unnumbered;
 };
 
@@ -288,13 +290,14 @@ enum {
     WAITLIST_BUCKETS = 251
 };
 
-/* How many waiting requests an offer could concern, so that one which concerns none costs no walk along the line. */
+/* How many waiting requests could want each device, so that the scheduler need not walk the waitlists for a device
+ * that nobody wants. */
 struct demand {
-    unsigned for_any; /* they name no device, or must be told at once that they cannot have one */
+    unsigned for_any; /* requests that name no device, or must be refused at once if none is free */
     unsigned for_device[DEVICE_SLOTS];
 };
 
-/* The caller keeps these current. */
+/* From the configuration, through policy_set_settings. */
 struct policy_settings {
     bool enforce;
     uint64_t holder_timeout;
@@ -305,21 +308,21 @@ struct policy_settings {
 
 struct policy {
     struct policy_settings settings;
-    uint64_t now; /* the caller sets it before each event */
+    uint64_t now; /* see policy_set_time */
     bool running; /* since policy_resumed */
     struct device_set listed;
     struct device_set pool;       /* for requests that name none: the managed devices, else the open ones */
-    struct device_set held_alone; /* leased and not shared, so of no interest to the line */
+    struct device_set exclusive;  /* leased and not shared, so of no interest to the scheduler */
     unsigned order[DEVICE_SLOTS]; /* the listed devices in bus order */
     unsigned device_count;
     struct gpu_power power[GPU_SLOTS];
 
-    TAILQ_HEAD(, waitlist) waitlists; /* the tenant whose turn is next comes first */
+    TAILQ_HEAD(, waitlist) waitlists; /* the owner whose turn is next comes first */
     LIST_HEAD(, waitlist) waitlists_by_owner[WAITLIST_BUCKETS];
     struct demand demand;
     struct policy_lease *newest_waiter; /* or NULL once it has left */
     unsigned waiting_count, impatient_count;
-    bool positions_stale; /* places are out of date */
+    bool positions_stale; /* until policy_number_waitlists */
     bool schedule_due;
     bool review_due;
     struct lease_list granted;
@@ -328,3 +331,18 @@ struct policy {
     struct device_set due_devices;
     struct policy_device devices[DEVICE_SLOTS];
 };
+
+static inline unsigned device_slot(const struct policy *policy, const struct policy_device *device)
+{
+    return (unsigned)(device - policy->devices);
+}
+
+static inline unsigned gpu_slot_of(unsigned slot)
+{
+    return slot / PARTITIONS_PER_GPU;
+}
+
+static inline uint64_t time_after(uint64_t time, uint64_t length)
+{
+    return length >= NEVER - time ? NEVER : time + length;
+}

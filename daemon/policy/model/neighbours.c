@@ -1,6 +1,6 @@
-/* Who may have partitions of one GPU at the same time. KFD keeps one table of GEM handles for all of them, and with the
- * driver's fault a process that opens the GPU itself can take any neighbour's new buffer. Workers take none. */
-#include "daemon/policy/internal.h"
+#include "daemon/policy/model/neighbours.h"
+
+#include "daemon/policy/model/device.h"
 
 static bool has_stranger(const struct policy_device *device, uint64_t tenant_id)
 {
@@ -12,7 +12,7 @@ static bool has_stranger(const struct policy_device *device, uint64_t tenant_id)
            (device->lease ? device->lease->request.tenant.id : device->last_tenant.id) != tenant_id;
 }
 
-/* Its hand-over is under way, and nothing has been seen to hold that up. */
+/* The device's hand-over is under way, and nothing has been seen to hold it up. */
 static bool is_leaving(const struct policy_device *device)
 {
     return !device->lease && device_is_nearly_free(device);
@@ -35,12 +35,6 @@ bool handles_bar(const struct policy *policy, unsigned slot, const struct reques
             return true;
     }
     return false;
-}
-
-void policy_set_handles(struct policy *policy, struct policy_device *device, bool handles_unsafe)
-{
-    device->facts.handles_unsafe = handles_unsafe;
-    policy->schedule_due = true;
 }
 
 bool neighbours_are_idle(const struct policy *policy, unsigned slot)

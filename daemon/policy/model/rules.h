@@ -1,4 +1,5 @@
-/* What an admin can choose for each GPU. */
+/* What an admin can choose for each GPU: Mode=, Clean=, Isolation=, TimeSlicing= and Verify=. Some of these numbers
+ * are stored: add only at the end. */
 #pragma once
 
 enum gpu_mode {

@@ -1,5 +1,7 @@
-/* Which devices serve a request whose kernels are to use plain malloc memory. */
-#include "daemon/policy/internal.h"
+#include "daemon/policy/model/shared_memory.h"
+
+#include "daemon/policy/model/device.h"
+#include "daemon/policy/model/refusal.h"
 
 bool device_suits_memory(const struct policy *policy, const struct request *request, unsigned slot,
                          struct refusal *refusal)

@@ -1,110 +1,50 @@
-/* A device's way from one tenant to the next. */
-#include "daemon/policy/internal.h"
+#include "daemon/policy/transition/handover.h"
 
-#include <stddef.h>
+#include "common/base/text.h"
+#include "daemon/policy/container/action_queue.h"
+#include "daemon/policy/model/deadline.h"
+#include "daemon/policy/model/device.h"
+#include "daemon/policy/model/histogram.h"
+#include "daemon/policy/model/isolation.h"
+#include "daemon/policy/model/power.h"
+#include "daemon/policy/model/refusal.h"
+#include "daemon/policy/policy.h"
+#include "daemon/policy/transition/isolation.h"
+#include "daemon/policy/transition/sharing.h"
+#include "daemon/policy/transition/timeslice.h"
+
+#include <assert.h>
 #include <string.h>
 
-bool device_is_fenced(const struct policy *policy, const struct policy_device *device)
+/* A hand-over lasts from the end of a lease until the device is free. It is not timed if it fails or loses its GPU. */
+static void time_handover(struct policy_device *device, enum device_step next, uint64_t now)
 {
-    return policy->settings.enforce && device->facts.mode == MODE_MANAGED;
-}
+    struct histogram *histogram = &device->histogram;
 
-bool device_has_cleaner(const struct policy_device *device)
-{
-    return device->facts.cleaning >= (device->facts.clean == CLEAN_FIRMWARE ? CLEANING_FIRMWARE : CLEANING_SCRUB);
-}
-
-bool device_may_clean(const struct policy_device *device)
-{
-    return device_has_cleaner(device) && (device->clean_ordered || device->facts.clean != CLEAN_OFF);
-}
-
-bool device_needs_clean(const struct policy_device *device)
-{
-    return device_may_clean(device) && (device->clean_ordered || device->dirty_state != DIRTY_NONE);
-}
-
-bool device_must_be_clean(const struct policy *policy, const struct policy_device *device)
-{
-    return device_is_fenced(policy, device) &&
-           (device->facts.clean == CLEAN_REQUIRED || device->facts.clean == CLEAN_FIRMWARE);
-}
-
-bool device_holds_anothers_data(const struct policy_device *device, uint64_t tenant_id)
-{
-    return device->dirty_state == DIRTY_UNKNOWN ||
-           (device->dirty_state == DIRTY_TENANT && device->last_tenant.id != tenant_id);
-}
-
-static bool in_service(const struct policy_device *device)
-{
-    return device->facts.usable && device->facts.mode != MODE_IGNORE;
-}
-
-bool device_is_free(const struct policy_device *device)
-{
-    return device_state(device) == STATE_READY && device->lease_count == 0 && !device->isolating;
-}
-
-bool device_is_nearly_free(const struct policy_device *device)
-{
-    enum device_state state = device_state(device);
-
-    return state == STATE_READY || state == STATE_CLEANING ||
-           (state == STATE_DRAINING && device->holders == HOLDERS_NONE);
-}
-
-enum device_state device_state(const struct policy_device *device)
-{
-    if (!in_service(device))
-        return STATE_OFFLINE;
-    switch (device->step) {
-    case STEP_LEASED:
-        return STATE_LEASED;
-    case STEP_EVICTING:
-        return STATE_DRAINING;
-    case STEP_WATCHING:
-        if (device->holders == HOLDERS_FOREIGN)
-            return STATE_OCCUPIED;
-        if (device->overdue)
-            return STATE_QUARANTINED;
-        return device->awaiting_release ? STATE_DRAINING : STATE_CLEANING;
-    case STEP_CLEANING:
-        return STATE_CLEANING;
-    case STEP_FAILED:
-        return STATE_QUARANTINED;
-    default:
-        return device->drained || device->held || device->facts.kfd_locked ? STATE_OFFLINE : STATE_READY;
+    if (next == STEP_EVICTING && device->awaiting_release) {
+        histogram->timing = true;
+        histogram->began = now;
     }
-}
-
-const char *device_reason(const struct policy_device *device)
-{
-    if (!device->facts.usable)
-        return device->facts.unusable_reason;
-    if (device->facts.mode == MODE_IGNORE)
-        return "it has Mode=ignore";
-    if (device->facts.kfd_locked && !device->reason[0])
-        return KFD_LOCKED_REASON;
-    if (device->held && !device->reason[0])
-        return "it is to be repartitioned";
-    return device->reason[0] || !device->drained ? device->reason : device->drain_reason;
+    if (next == STEP_IDLE && histogram->timing && device->facts.usable)
+        histogram_add(histogram, now - histogram->began);
+    if (next == STEP_IDLE || next == STEP_FAILED)
+        histogram->timing = false;
 }
 
 void device_enter(struct policy *policy, struct policy_device *device, enum device_step step, const char *reason)
 {
     if (step == STEP_FAILED || device->step == STEP_FAILED)
         policy->review_due = true;
-    histogram_step(device, step, policy->now);
+    time_handover(device, step, policy->now);
     device->step = step;
     device->generation++;
     device->since = policy->now;
     device->lease = NULL;
-    device_set_remove(&policy->held_alone, device_slot(policy, device));
+    device_set_remove(&policy->exclusive, device_slot(policy, device));
     device->holders = HOLDERS_NONE;
     device->overdue = device->restores_power = false;
     device->due_actions &= ~(1U << DEVICE_SCAN | 1U << DEVICE_CLEAN | 1U << DEVICE_CLEAN_SLICE);
-    words_set(device->reason, sizeof(device->reason), reason);
+    reason_set(device->reason, sizeof(device->reason), reason);
     device_due(policy, device, DEVICE_SAVE);
     policy->schedule_due = true;
     if (step != STEP_LEASED)
@@ -123,6 +63,7 @@ static void start_cleaning(struct policy *policy, struct policy_device *device)
 {
     unsigned slot = device_slot(policy, device);
 
+    assert(!device->lease);
     if (device->awaiting_release || device->holders != HOLDERS_NONE)
         device->left_at = policy->now;
     device->awaiting_release = false;
@@ -133,7 +74,8 @@ static void start_cleaning(struct policy *policy, struct policy_device *device)
 
 void device_start_handover(struct policy *policy, struct policy_device *device)
 {
-    if (!in_service(device) || device->facts.kfd_locked) {
+    assert(!device->lease);
+    if (!device_is_online(device) || device->facts.kfd_locked) {
         device->awaiting_release = false;
         finish(policy, device);
     } else if (device_is_fenced(policy, device)) {
@@ -144,7 +86,7 @@ void device_start_handover(struct policy *policy, struct policy_device *device)
                policy->power[gpu_slot_of(device_slot(policy, device))].owed) {
         start_cleaning(policy, device);
     } else {
-        finish(policy, device); /* anyone may dirty it again at once */
+        finish(policy, device); /* with no fence, anyone may dirty the device again at once */
     }
 }
 
@@ -177,7 +119,7 @@ void policy_scanned(struct policy *policy, struct policy_device *device, enum ho
         policy->review_due |= !device_has_cleaner(device);
     }
     device->holders = holders;
-    words_set(device->reason, sizeof(device->reason), description);
+    reason_set(device->reason, sizeof(device->reason), description);
     device_due(policy, device, DEVICE_SAVE);
     note_overdue(policy, device);
     policy->schedule_due = true;
@@ -196,7 +138,7 @@ void policy_cleaned(struct policy *policy, struct policy_device *device, bool cl
     finish(policy, device);
 }
 
-/* From the search for holders, which waits for whatever that try has left running. */
+/* A fenced device starts again from the search for holders, which waits for any work that the clean left running. */
 void policy_clean_interrupted(struct policy *policy, struct policy_device *device)
 {
     if (device_is_fenced(policy, device))
@@ -205,7 +147,6 @@ void policy_clean_interrupted(struct policy *policy, struct policy_device *devic
         start_cleaning(policy, device);
 }
 
-/* A scrub counts only while the rules accept it and it is thought to work. */
 void device_review_scrub(struct policy_device *device)
 {
     if (device->dirty_state == DIRTY_NONE && !device_has_cleaner(device))
@@ -217,7 +158,7 @@ void policy_set_cleaning(struct policy *policy, struct policy_device *device, en
 {
     policy->review_due |= device->facts.cleaning != level;
     device->facts.cleaning = level;
-    words_set(device->facts.cleaner_remark, sizeof(device->facts.cleaner_remark), remark);
+    reason_set(device->facts.cleaner_remark, sizeof(device->facts.cleaner_remark), remark);
     device_review_scrub(device);
     sharing_review(policy, device);
     device_due(policy, device, DEVICE_SAVE);
@@ -238,11 +179,26 @@ void policy_set_proofs(struct policy *policy, struct policy_device *device, bool
     policy->schedule_due = true;
 }
 
+void policy_set_handles(struct policy *policy, struct policy_device *device, bool handles_unsafe)
+{
+    device->facts.handles_unsafe = handles_unsafe;
+    policy->schedule_due = true;
+}
+
+void policy_vram_is(struct policy *policy, struct policy_device *device, enum dirty_state dirty_state)
+{
+    if (device->vram == dirty_state)
+        return;
+    device->vram = dirty_state;
+    device_due(policy, device, DEVICE_SAVE);
+    policy->schedule_due = true;
+}
+
 void policy_device_failed(struct policy *policy, struct policy_device *device, const char *reason)
 {
     char ending[REASON_SIZE] = "";
 
-    words_append(ending, sizeof(ending), "GPU %s was quarantined: %s", device->facts.id, reason);
+    text_append(ending, sizeof(ending), "GPU %s was quarantined: %s", device->facts.id, reason);
     device_end_leases(policy, device, END_GPU_LOST, ending);
     if (device->dirty_state == DIRTY_NONE)
         device->dirty_state = DIRTY_UNKNOWN;
@@ -256,24 +212,6 @@ void policy_device_reset(struct policy *policy, struct policy_device *device)
     if ((device->step == STEP_IDLE || device->step == STEP_WATCHING) && device_may_clean(device) &&
         policy_may_order_clean(device, NULL))
         policy_order_clean(policy, device);
-}
-
-bool policy_may_order_clean(const struct policy_device *device, struct refusal *refusal)
-{
-    const char *id = device->facts.id;
-
-    if (!in_service(device))
-        return refuse(refusal, REFUSED_UNAVAILABLE, "GPU %s cannot be cleaned: %s", id, device_reason(device));
-    if (device->facts.kfd_locked)
-        return refuse(refusal, REFUSED_UNAVAILABLE, "GPU %s cannot be cleaned: " KFD_LOCKED_REASON, id);
-    if (device->lease)
-        return refuse(refusal, REFUSED_BUSY,
-                      "GPU %s is leased to %s and is cleaned when that ends; `gpuvalet revoke %s` "
-                      "ends it now",
-                      id, device->lease->request.tenant.name, id);
-    if (device->step == STEP_FAILED && device->lease_count > 0)
-        return refuse(refusal, REFUSED_BUSY, "the last lease of GPU %s is still ending: try again", id);
-    return true;
 }
 
 void policy_order_clean(struct policy *policy, struct policy_device *device)
@@ -291,7 +229,7 @@ void policy_drain(struct policy *policy, struct policy_device *device, bool drai
     if (device->step == STEP_IDLE && device->drained != drained)
         device->since = policy->now;
     device->drained = drained;
-    words_set(device->drain_reason, sizeof(device->drain_reason), reason);
+    reason_set(device->drain_reason, sizeof(device->drain_reason), reason);
     device_due(policy, device, DEVICE_SAVE);
     policy->review_due = true;
 }
@@ -301,11 +239,6 @@ void policy_hold(struct policy *policy, struct policy_device *device, bool held)
     device->held = held;
     device_due(policy, device, DEVICE_SAVE);
     policy->schedule_due = true;
-}
-
-uint64_t device_deadline(const struct policy_device *device)
-{
-    return device->holders == HOLDERS_TENANT && !device->overdue ? device->holder_deadline : slices_deadline(device);
 }
 
 void policy_device_timer(struct policy *policy, struct policy_device *device)

@@ -1,14 +1,22 @@
-/* Devices that come, go and change under the policy. */
-#include "daemon/policy/internal.h"
+/* The events by which devices come, go and change, and by which they are restored after a restart. */
+#include "common/base/text.h"
+#include "daemon/policy/container/action_queue.h"
+#include "daemon/policy/model/device.h"
+#include "daemon/policy/model/refusal.h"
+#include "daemon/policy/policy.h"
+#include "daemon/policy/transition/handover.h"
+#include "daemon/policy/transition/isolation.h"
+#include "daemon/policy/transition/sharing.h"
+#include "daemon/policy/transition/timeslice.h"
 
-#include <stddef.h>
+#include <assert.h>
 
 static void end_leases_on(struct policy *policy, unsigned slot, const char *cause)
 {
     char reason[REASON_SIZE] = "";
     struct policy_lease *lease;
 
-    words_append(reason, sizeof(reason), "GPU %s went away: %s", policy->devices[slot].facts.id, cause);
+    text_append(reason, sizeof(reason), "GPU %s went away: %s", policy->devices[slot].facts.id, cause);
     TAILQ_FOREACH(lease, &policy->granted, link)
         if (device_set_has(&lease->devices, slot))
             policy_end(policy, lease, END_GPU_LOST, reason);
@@ -22,7 +30,7 @@ static void update_device(struct policy *policy, unsigned slot, const struct dev
                          device->facts.cleaning != facts->cleaning || device->facts.verify != facts->verify ||
                          device->facts.kfd_locked != facts->kfd_locked;
 
-    /* Anyone may have used it unseen: under another driver, or with no fence. */
+    /* Anyone may have used the device unseen: under another driver, or with no fence. */
     if (!facts->usable || (policy->running && was_usable && !device_is_fenced(policy, device)))
         device->dirty_state = device->vram = DIRTY_UNKNOWN;
     device->facts = *facts;
@@ -55,6 +63,7 @@ void policy_set_devices(struct policy *policy, const struct device_listing *list
 {
     struct device_set missing = policy->listed;
 
+    assert(count <= DEVICE_SLOTS);
     policy->listed = (struct device_set){0};
     policy->pool = pool_of(listings, count);
     policy->device_count = (unsigned)count;
@@ -66,7 +75,7 @@ void policy_set_devices(struct policy *policy, const struct device_listing *list
     FOR_EACH_DEVICE(slot, &missing) {
         struct device_facts facts = policy->devices[slot].facts;
         facts.usable = false;
-        words_set(facts.unusable_reason, sizeof(facts.unusable_reason), "the kernel no longer lists it");
+        reason_set(facts.unusable_reason, sizeof(facts.unusable_reason), "the kernel no longer lists it");
         update_device(policy, slot, &facts);
     }
     for (size_t i = 0; i < count; i++)
@@ -110,6 +119,7 @@ void policy_restore_power(struct policy *policy, struct policy_device *device, b
 
 void policy_resumed(struct policy *policy)
 {
+    assert(!policy->running);
     policy->running = true;
     FOR_EACH_DEVICE(slot, &policy->listed) {
         struct policy_device *device = &policy->devices[slot];

@@ -1,37 +1,11 @@
-/* When enforce_isolation should be on. */
-#include "daemon/policy/internal.h"
+#include "daemon/policy/transition/isolation.h"
 
-enum isolation_rule device_isolation_rule(const struct policy_device *device)
-{
-    return device->isolation_by_hand != ISOLATION_AUTO ? device->isolation_by_hand : device->facts.isolation;
-}
+#include "daemon/policy/container/action_queue.h"
+#include "daemon/policy/model/device.h"
+#include "daemon/policy/model/isolation.h"
+#include "daemon/policy/policy.h"
+#include "daemon/policy/transition/sharing.h"
 
-/* A pod's containers are one job. */
-static bool calls_for_isolation(const struct request *request)
-{
-    return request_kind(request)->brokered || (request->shared && !request_kind(request)->pod);
-}
-
-enum isolation_wish device_isolation_wish(const struct policy *policy, const struct policy_device *device)
-{
-    const struct device_facts *facts = &device->facts;
-    enum isolation_rule rule = policy->settings.enforce ? device_isolation_rule(device) : device->isolation_by_hand;
-
-    if (!facts->usable || !facts->has_isolation || facts->mode == MODE_IGNORE)
-        return WISH_LEAVE;
-    if (device_needs_kernel_isolation(device))
-        return WISH_ON;
-    if (rule != ISOLATION_AUTO)
-        return rule == ISOLATION_ON ? WISH_ON : WISH_OFF;
-    /* With no cleaner it only slows the GPU, and an integrated one draws the desktop once a monitor is plugged in. */
-    if (policy->settings.enforce && facts->cleaning == CLEANING_FIRMWARE &&
-        ((device->lease && calls_for_isolation(&device->lease->request)) ||
-         (facts->mode == MODE_OPEN && !facts->display && !facts->integrated)))
-        return WISH_ON;
-    return device->isolated_by_us ? WISH_OFF : WISH_LEAVE;
-}
-
-/* An admission sets isolation itself, so this waits for one to finish. */
 void isolation_settle(struct policy *policy, struct policy_device *device)
 {
     if (!device->isolation_due || device->isolating || (device->lease && device->lease->state == LEASE_ADMITTING))
@@ -49,7 +23,7 @@ void policy_isolation_seen(struct policy *policy, struct policy_device *device, 
 
     if (device->isolated != on || device->isolated_by_us != by_us)
         device_due(policy, device, DEVICE_SAVE);
-    /* That we had to turn it on shows that it was off. */
+    /* If the daemon had to turn isolation on, it was off until now. */
     if ((on ? changed_by_us : device->isolated) && device_needs_kernel_isolation(device) &&
         device_has_had_strangers(device))
         sharing_stop(policy, device, "its enforce_isolation was turned off");

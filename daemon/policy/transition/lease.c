@@ -1,55 +1,24 @@
-/* A lease's life, from request to end. */
-#include "daemon/policy/internal.h"
+#include "daemon/policy/transition/lease.h"
 
+#include "daemon/policy/container/action_queue.h"
+#include "daemon/policy/container/waitlist.h"
+#include "daemon/policy/model/busy.h"
+#include "daemon/policy/model/deadline.h"
+#include "daemon/policy/model/device.h"
+#include "daemon/policy/model/lease.h"
+#include "daemon/policy/model/power.h"
+#include "daemon/policy/model/refusal.h"
+#include "daemon/policy/model/vram.h"
+#include "daemon/policy/policy.h"
+#include "daemon/policy/transition/handover.h"
+#include "daemon/policy/transition/isolation.h"
+#include "daemon/policy/transition/power.h"
+#include "daemon/policy/transition/reservation.h"
+#include "daemon/policy/transition/sharing.h"
+#include "daemon/policy/transition/timeslice.h"
+
+#include <assert.h>
 #include <stddef.h>
-
-bool lease_is_user_wide(const struct policy_lease *lease)
-{
-    return request_kind(&lease->request)->subject == SUBJECT_TENANT;
-}
-
-bool lease_is_external(const struct policy_lease *lease)
-{
-    return request_kind(&lease->request)->subject == SUBJECT_EXTERNAL_CGROUP;
-}
-
-bool policy_request(struct policy *policy, struct policy_lease *lease, struct refusal *refusal)
-{
-    struct device_set devices;
-
-    lease->since = policy->now;
-    lease->expires_at = lease->idle_since = lease->reclaim_at = NEVER;
-    lease->request.shared &= !lease_is_user_wide(lease); /* all of its tenant's processes share it anyway */
-    if (lease->request.shared && request_kind(&lease->request)->brokered && request_size(&lease->request) > 1)
-        return refuse(refusal, REFUSED_UNAVAILABLE,
-                      "a shared brokered lease has one GPU or partition: take one for each");
-    if (tenant_is_blocked(policy, &lease->request, refusal) && refusal->kind == REFUSED_DENIED)
-        return false;
-    switch (reservation_nest(policy, lease, &devices, refusal)) {
-    case NESTING_FITS:
-        lease_admit(policy, lease, &devices);
-        return true;
-    case NESTING_REFUSED:
-        return false;
-    case NESTING_NONE:
-        break;
-    }
-    if (request_kind(&lease->request)->configured)
-        policy->review_due = true;
-    else if (request_outlook(policy, &lease->request, refusal) != OUTLOOK_GOOD)
-        return false;
-    if (!waitlist_join(policy, lease, false))
-        return refuse(refusal, REFUSED_UNAVAILABLE, "the daemon is out of memory: try again");
-    lease_due(policy, lease, LEASE_SAVE);
-    reservations_reconsider(policy);
-    /* Now, so that one which need not wait is never stored as waiting. */
-    if (policy->running && !policy->review_due && device_set_empty(&policy->due_devices) &&
-        TAILQ_FIRST(&policy->due_leases) == lease) {
-        policy->schedule_due = false;
-        waitlist_schedule(policy);
-    }
-    return true;
-}
 
 static void take_devices(struct policy *policy, struct policy_lease *lease)
 {
@@ -58,7 +27,7 @@ static void take_devices(struct policy *policy, struct policy_lease *lease)
         struct policy_device *device = &policy->devices[slot];
         device->lease_count++;
         policy->power[gpu_slot_of(slot)].owed |= lease_remembers_power(policy, lease, slot);
-        /* After a restart, a lease that is ending may have a quarantined one. */
+        /* After a restart, a lease that is ending may have a quarantined device. */
         if (!lease->outer_id && device->step != STEP_FAILED)
             device_take_lease(policy, device, lease);
     }
@@ -66,6 +35,10 @@ static void take_devices(struct policy *policy, struct policy_lease *lease)
 
 void lease_admit(struct policy *policy, struct policy_lease *lease, const struct device_set *devices)
 {
+    assert(lease->state == LEASE_WAITING && !lease->waitlist);
+    FOR_EACH_DEVICE(slot, devices)
+        assert(lease->outer_id || device_is_free(&policy->devices[slot]) ||
+               (lease->request.shared && device_is_shared(&policy->devices[slot])));
     lease->state = LEASE_ADMITTING;
     lease->devices = *devices;
     take_devices(policy, lease);
@@ -75,7 +48,6 @@ void lease_admit(struct policy *policy, struct policy_lease *lease, const struct
     lease_operate(policy, lease, LEASE_ADMIT);
 }
 
-/* False when the lease ended meanwhile. */
 bool lease_operation_done(struct policy *policy, struct policy_lease *lease)
 {
     lease->operation_under_way = false;
@@ -91,6 +63,13 @@ void lease_refuse(struct policy *policy, struct policy_lease *lease, const struc
     policy_end(policy, lease, END_REFUSED, refusal->text);
 }
 
+void lease_refuse_as_busy(struct policy *policy, struct policy_lease *lease)
+{
+    struct refusal refusal = busy_refusal(policy, lease);
+
+    lease_refuse(policy, lease, &refusal);
+}
+
 void lease_fail(struct policy *policy, struct policy_lease *lease, const char *failure)
 {
     lease->ending.kind = REFUSED_UNAVAILABLE;
@@ -103,7 +82,7 @@ void policy_admitted(struct policy *policy, struct policy_lease *lease, const ch
 
     if (!lease_operation_done(policy, lease))
         return;
-    /* One inside a reservation has not been through the line. */
+    /* The scheduler has not checked a lease that is inside a reservation. */
     FOR_EACH_DEVICE(slot, &lease->devices)
         if (!device_can_begin_jobs(&policy->devices[slot], &refusal))
             failure = refusal.text;
@@ -116,8 +95,9 @@ void policy_admitted(struct policy *policy, struct policy_lease *lease, const ch
 }
 
 /* The lease is no longer among the granted. */
-static void give_back(struct policy *policy, struct policy_device *device)
+static void release_device(struct policy *policy, struct policy_device *device)
 {
+    assert(device->lease_count > 0);
     device->lease_count--;
     if (device->lease_count == 0 && device->step == STEP_EVICTING)
         device_start_handover(policy, device);
@@ -132,7 +112,7 @@ void policy_device_unfit(struct policy *policy, struct policy_lease *lease, stru
         power_release(policy, lease, false);
         FOR_EACH_DEVICE(slot, &lease->devices) {
             device_lose_lease(policy, &policy->devices[slot], lease);
-            give_back(policy, &policy->devices[slot]);
+            release_device(policy, &policy->devices[slot]);
         }
         lease->devices = (struct device_set){0};
         lease->timeslice = (struct timeslice){0};
@@ -148,15 +128,15 @@ void policy_device_unfit(struct policy *policy, struct policy_lease *lease, stru
         policy_scanned(policy, device, HOLDERS_FOREIGN, reason);
 }
 
-/* From here the devices may hold the tenant's data, whatever happens next. */
 void lease_open(struct policy *policy, struct policy_lease *lease)
 {
+    assert(lease->state == LEASE_ADMITTING);
     FOR_EACH_DEVICE(slot, &lease->devices) {
         struct policy_device *device = &policy->devices[slot];
         if (lease->outer_id)
             continue;
         device->dirty_state = device->tenants_mixed ? DIRTY_UNKNOWN : DIRTY_TENANT;
-        vram_note_tenant(device, lease->request.tenant.id);
+        device->vram = vram_left_by_another(device, lease->request.tenant.id) ? DIRTY_UNKNOWN : DIRTY_TENANT;
         device->last_tenant = lease->request.tenant;
         device->last_lease_id = lease->id;
         device->awaiting_release = true;
@@ -207,6 +187,7 @@ bool policy_reopen(struct policy *policy, struct policy_lease *lease)
 
 static void forget(struct policy *policy, struct policy_lease *lease)
 {
+    assert(!lease->operation_under_way && !lease->waitlist);
     lease->state = LEASE_GONE;
     lease_due(policy, lease, LEASE_FORGET);
 }
@@ -229,7 +210,7 @@ static void end_one(struct policy *policy, struct policy_lease *lease, enum end_
     if (lease->state >= LEASE_ENDING)
         return;
     lease->cause = cause;
-    words_set(lease->ending.text, sizeof(lease->ending.text), reason);
+    reason_set(lease->ending.text, sizeof(lease->ending.text), reason);
     lease_due(policy, lease, LEASE_SAVE);
     lease_due(policy, lease, LEASE_ENDED);
     if (lease->state == LEASE_WAITING) {
@@ -254,6 +235,7 @@ void policy_end(struct policy *policy, struct policy_lease *lease, enum end_caus
 
 void policy_evicted(struct policy *policy, struct policy_lease *lease, const char *failure)
 {
+    assert(lease->state == LEASE_ENDING);
     lease->operation_under_way = false;
     if (lease->timeslice.sliced)
         slices_lease_ends(policy, lease);
@@ -264,23 +246,10 @@ void policy_evicted(struct policy *policy, struct policy_lease *lease, const cha
         /* An inner lease's trouble is met again at its reservation's hand-over. */
         if (failure && !lease->outer_id)
             policy_device_failed(policy, device, failure);
-        give_back(policy, device);
+        release_device(policy, device);
     }
     reservation_inner_changed(policy, lease);
     forget(policy, lease);
-}
-
-bool policy_may_extend(const struct policy_lease *lease, uint64_t by, struct refusal *refusal)
-{
-    if (lease->state != LEASE_ACTIVE)
-        return refuse(refusal, REFUSED_UNAVAILABLE, "only a lease that is in force can be extended");
-    if (lease->expires_at == NEVER)
-        return refuse(refusal, REFUSED_UNAVAILABLE, "the lease does not expire, so there is nothing to extend");
-    if (time_after(lease->expires_at, by) > time_after(lease->since, lease->request.max_duration))
-        return refuse(refusal, REFUSED_DENIED,
-                      "that would make the lease longer than MaxDuration= allows %s: ask for less, or lease again",
-                      lease->request.tenant.name);
-    return true;
 }
 
 void policy_extend(struct policy *policy, struct policy_lease *lease, uint64_t by)
@@ -305,34 +274,15 @@ void policy_limits_changed(struct policy *policy, struct policy_lease *lease)
     policy->review_due = true;
 }
 
-/* A short lease is warned at half time, not at its start. */
-static uint64_t warning_time(const struct policy *policy, const struct policy_lease *lease)
-{
-    uint64_t half = (lease->expires_at - lease->since) / 2;
-
-    if (lease->expires_at == NEVER || lease->expiry_warned)
-        return NEVER;
-    return lease->expires_at - (policy->settings.warn_before < half ? policy->settings.warn_before : half);
-}
-
-uint64_t lease_deadline(const struct policy *policy, const struct policy_lease *lease)
-{
-    if (lease->state != LEASE_ACTIVE)
-        return lease->state == LEASE_WAITING ? lease->request.give_up_at : NEVER;
-    uint64_t expiry = warning_time(policy, lease) < lease->expires_at ? warning_time(policy, lease) : lease->expires_at;
-    uint64_t reclaim = reservation_deadline(policy, lease);
-    return expiry < reclaim ? expiry : reclaim;
-}
-
 void policy_lease_timer(struct policy *policy, struct policy_lease *lease)
 {
     lease_due(policy, lease, LEASE_SAVE);
     if (lease->state == LEASE_WAITING && policy->now >= lease->request.give_up_at) {
-        refuse_as_busy(policy, lease);
+        lease_refuse_as_busy(policy, lease);
     } else if (lease->state == LEASE_ACTIVE && policy->now >= lease->expires_at) {
         policy_end(policy, lease, END_EXPIRED, "its time ran out");
     } else if (lease->state == LEASE_ACTIVE) {
-        if (policy->now >= warning_time(policy, lease)) {
+        if (policy->now >= lease_warning_time(policy, lease)) {
             lease->expiry_warned = true;
             lease_due(policy, lease, LEASE_WARN_EXPIRY);
         }
@@ -368,7 +318,7 @@ bool policy_restore_lease(struct policy *policy, struct policy_lease *lease)
     int power_level = lease->power_level;
 
     lease->power_level = 0;
-    /* The device was stored as unfit, and the lease not yet as back in line. */
+    /* The last daemon stored the device as unfit, and died before it stored the lease as waiting again. */
     if (lease->state == LEASE_ADMITTING && !lease->outer_id && has_failed_device(policy, lease)) {
         lease->state = LEASE_WAITING;
         lease->devices = (struct device_set){0};

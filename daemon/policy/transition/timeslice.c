@@ -1,7 +1,10 @@
-/* Time slicing: a shared device's brokered tenants run one at a time, with a clean between. Each is charged for its
- * time in inverse proportion to its weight, and the one that has been charged least goes next. */
-#include "daemon/policy/internal.h"
+#include "daemon/policy/transition/timeslice.h"
 
+#include "daemon/policy/container/action_queue.h"
+#include "daemon/policy/model/deadline.h"
+#include "daemon/policy/policy.h"
+
+#include <assert.h>
 #include <stddef.h>
 
 #define NOBODY UINT64_MAX
@@ -47,6 +50,7 @@ static bool wants_time(const struct policy_device *device, const struct policy_l
 
 static uint64_t charge_for(const struct policy_lease *lease, uint64_t length)
 {
+    assert(lease->request.weight > 0);
     return length * CHARGE_PER_MS / lease->request.weight;
 }
 
@@ -55,11 +59,11 @@ static void raise_charge(const struct policy *policy, const struct policy_device
                          uint64_t charge)
 {
     FOR_EACH_SLICED(lease, policy, device)
-    if (user_of(lease) == user && lease->timeslice.charge < charge)
-        lease->timeslice.charge = charge;
+        if (user_of(lease) == user && lease->timeslice.charge < charge)
+            lease->timeslice.charge = charge;
 }
 
-/* The owner yields, and one user's several tenants go round. */
+/* In a tie the slice's owner yields to another user, and one user's tenants take turns. */
 static bool wins_tie(const struct policy_device *device, const struct policy_lease *lease,
                      const struct policy_lease *other)
 {
@@ -73,10 +77,10 @@ static const struct policy_lease *least_charged(const struct policy *policy, con
     const struct policy_lease *least = NULL;
 
     FOR_EACH_SLICED(lease, policy, device)
-    if (wants_time(device, lease) &&
-        (!least || lease->timeslice.charge < least->timeslice.charge ||
-         (lease->timeslice.charge == least->timeslice.charge && wins_tie(device, lease, least))))
-        least = lease;
+        if (wants_time(device, lease) &&
+            (!least || lease->timeslice.charge < least->timeslice.charge ||
+             (lease->timeslice.charge == least->timeslice.charge && wins_tie(device, lease, least))))
+            least = lease;
     return least;
 }
 
@@ -89,11 +93,11 @@ static void charge_owner(const struct policy *policy, struct policy_device *devi
     if ((slices->phase != SLICE_RUNNING && slices->phase != SLICE_STOPPING) || policy->now <= slices->charged_until)
         return;
     FOR_EACH_SLICED(lease, policy, device)
-    if (is_owners(device, lease) && slices->contended) {
-        raise_charge(policy, device, user_of(lease),
-                     lease->timeslice.charge + charge_for(lease, policy->now - slices->charged_until));
-        break;
-    }
+        if (is_owners(device, lease) && slices->contended) {
+            raise_charge(policy, device, user_of(lease),
+                         lease->timeslice.charge + charge_for(lease, policy->now - slices->charged_until));
+            break;
+        }
     slices->charged_until = policy->now;
     least = least_charged(policy, device);
     if (least && least->timeslice.charge > slices->floor)
@@ -113,8 +117,7 @@ static bool owner_must_yield(struct policy *policy, struct policy_device *device
     bool present = false;
     bool wants = false;
 
-    FOR_EACH_SLICED(lease, policy, device)
-    {
+    FOR_EACH_SLICED(lease, policy, device) {
         present |= is_owners(device, lease) && lease->state == LEASE_ACTIVE;
         wants |= is_owners(device, lease) && wants_time(device, lease);
     }
@@ -130,19 +133,19 @@ static bool owner_must_yield(struct policy *policy, struct policy_device *device
 static bool all_have_stopped(const struct policy *policy, const struct policy_device *device)
 {
     FOR_EACH_SLICED(lease, policy, device)
-    if (lease->timeslice.may_be_running)
-        return false;
+        if (lease->timeslice.may_be_running)
+            return false;
     return true;
 }
 
-/* With nobody busy the last owner goes on, as that costs no clean. */
+/* With nobody busy the last owner goes on, because that costs no clean. */
 static const struct policy_lease *next_to_run(const struct policy *policy, const struct policy_device *device)
 {
     const struct policy_lease *least = least_charged(policy, device);
 
     FOR_EACH_SLICED(lease, policy, device)
-    if (!least && is_owners(device, lease) && lease->state == LEASE_ACTIVE)
-        return lease;
+        if (!least && is_owners(device, lease) && lease->state == LEASE_ACTIVE)
+            return lease;
     return least;
 }
 
@@ -151,6 +154,7 @@ static void start_next(struct policy *policy, struct policy_device *device)
     struct slices *slices = &device->slices;
     const struct policy_lease *next = next_to_run(policy, device);
 
+    assert(slices->phase == SLICE_VACANT);
     if (next && slices->dirty && !is_owners(device, next)) {
         enter(policy, device, SLICE_CLEANING, NEVER);
         device_due(policy, device, DEVICE_CLEAN_SLICE);
@@ -163,12 +167,11 @@ static void start_next(struct policy *policy, struct policy_device *device)
     }
 }
 
-static void give_orders(struct policy *policy, struct policy_device *device)
+static void send_commands(struct policy *policy, struct policy_device *device)
 {
     bool contended = false;
 
-    FOR_EACH_SLICED(lease, policy, device)
-    {
+    FOR_EACH_SLICED(lease, policy, device) {
         bool may_run = device->slices.phase == SLICE_RUNNING && is_owners(device, lease);
         if (may_run)
             lease->timeslice.ran_at = policy->now;
@@ -197,7 +200,7 @@ void slices_advance(struct policy *policy, struct policy_device *device)
         enter(policy, device, SLICE_VACANT, NEVER);
     if (slices->phase == SLICE_VACANT)
         start_next(policy, device);
-    give_orders(policy, device);
+    send_commands(policy, device);
 }
 
 /* A new daemon does not know who runs, or ran last: it stops everybody, and cleans. */
@@ -222,22 +225,22 @@ void slices_lease_began(struct policy *policy, struct policy_lease *lease)
         if (debt->user == user_of(lease) && debt->charge > lease->timeslice.charge)
             lease->timeslice.charge = debt->charge;
     FOR_EACH_SLICED(other, policy, device)
-    if (other != lease && other->was_active && user_of(other) == user_of(lease))
-        lease->timeslice.charge = other->timeslice.charge;
+        if (other != lease && other->was_active && user_of(other) == user_of(lease))
+            lease->timeslice.charge = other->timeslice.charge;
 }
 
-/* Nor does it wipe out time that was overrun. */
+/* The user's charge is remembered, so that leasing anew does not cancel an overrun. */
 void slices_lease_ends(struct policy *policy, const struct policy_lease *lease)
 {
     struct policy_device *device = device_of(policy, lease);
-    struct debt *position = device->slices.debts;
+    struct debt *slot = device->slices.debts;
 
     charge_owner(policy, device);
-    for (struct debt *debt = position; debt < device->slices.debts + SHARING_TENANTS_MAX; debt++)
-        if (debt->user == user_of(lease) || (position->user != user_of(lease) && debt->charge < position->charge))
-            position = debt;
-    if (position->charge < lease->timeslice.charge)
-        *position = (struct debt){user_of(lease), lease->timeslice.charge};
+    for (struct debt *debt = slot; debt < device->slices.debts + SHARING_TENANTS_MAX; debt++)
+        if (debt->user == user_of(lease) || (slot->user != user_of(lease) && debt->charge < slot->charge))
+            slot = debt;
+    if (slot->charge < lease->timeslice.charge)
+        *slot = (struct debt){user_of(lease), lease->timeslice.charge};
 }
 
 void policy_timeslice_reported(struct policy *policy, struct policy_lease *lease, bool obeyed, bool busy)
@@ -266,22 +269,13 @@ void policy_slice_cleaned(struct policy *policy, struct policy_device *device)
     slices_advance(policy, device);
 }
 
-uint64_t slices_deadline(const struct policy_device *device)
-{
-    const struct slices *slices = &device->slices;
-
-    if (!device->lease || slices->rule == SLICING_OFF || (slices->phase == SLICE_RUNNING && !slices->contended))
-        return NEVER;
-    return slices->deadline;
-}
-
 void slices_timer(struct policy *policy, struct policy_device *device)
 {
     if (device->slices.phase == SLICE_STOPPING && policy->now >= slices_deadline(device)) {
         device->slices.deadline = NEVER;
         FOR_EACH_SLICED(lease, policy, device)
-        if (lease->timeslice.may_be_running)
-            policy_end(policy, lease, END_REVOKED, "its queues did not stop at the end of its time slice");
+            if (lease->timeslice.may_be_running)
+                policy_end(policy, lease, END_REVOKED, "its queues did not stop at the end of its time slice");
     }
     slices_advance(policy, device);
 }

@@ -1,0 +1,36 @@
+/* What the policy asks its caller to do. An action concerns one lease or one device, and some must be answered by an
+ * event. */
+#pragma once
+
+#include "daemon/policy/model/model.h"
+
+/* In the order in which they come when several are due. "→" names the event that must answer. */
+enum action_kind {
+    DEVICE_SAVE, /* the device changed: store it, and rearm its timer */
+    DEVICE_QUARANTINED,
+    DEVICE_SCAN,        /* end the last tenant's holders, find the rest, wait for work → policy_scanned */
+    DEVICE_CLEAN,       /* restore power if restores_power, clean if device_needs_clean → policy_cleaned */
+    DEVICE_ISOLATE,     /* → policy_isolated */
+    DEVICE_CLEAN_SLICE, /* all of its leases' queues are paused → policy_slice_cleaned or _device_failed */
+    LEASE_CLOSE,        /* close the gate */
+    LEASE_SAVE,         /* the lease changed: store it, rearm its timer, notify its client */
+    LEASE_BEGAN,
+    LEASE_ENDED,
+    LEASE_WARN_STALLED,
+    LEASE_WARN_EXPIRY,
+    LEASE_WARN_IDLE,
+    LEASE_ADMIT,       /* check holders, clean again if need be, set isolation → policy_admitted or _device_unfit */
+    LEASE_LOCK,        /* → policy_locked */
+    LEASE_UNLOCK,      /* → policy_unlocked */
+    LEASE_OPEN,        /* open the gate, start the worker → policy_opened */
+    LEASE_TIMESLICE,   /* make its worker run or stop, as timeslice.may_run says → policy_timeslice_reported */
+    LEASE_CHECK_USAGE, /* see whether any process has its devices open → policy_usage */
+    LEASE_EVICT,       /* end its processes, give back its power lock → policy_evicted */
+    LEASE_FORGET,      /* the caller may free the lease */
+};
+
+struct action {
+    enum action_kind kind;
+    struct policy_lease *lease;
+    struct policy_device *device;
+};

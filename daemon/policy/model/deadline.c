@@ -1,0 +1,36 @@
+#include "daemon/policy/model/deadline.h"
+
+#include "daemon/policy/model/reservation.h"
+
+uint64_t lease_warning_time(const struct policy *policy, const struct policy_lease *lease)
+{
+    uint64_t half = (lease->expires_at - lease->since) / 2;
+
+    if (lease->expires_at == NEVER || lease->expiry_warned)
+        return NEVER;
+    return lease->expires_at - (policy->settings.warn_before < half ? policy->settings.warn_before : half);
+}
+
+uint64_t lease_deadline(const struct policy *policy, const struct policy_lease *lease)
+{
+    if (lease->state != LEASE_ACTIVE)
+        return lease->state == LEASE_WAITING ? lease->request.give_up_at : NEVER;
+    uint64_t expiry =
+        lease_warning_time(policy, lease) < lease->expires_at ? lease_warning_time(policy, lease) : lease->expires_at;
+    uint64_t reclaim = reservation_deadline(policy, lease);
+    return expiry < reclaim ? expiry : reclaim;
+}
+
+uint64_t slices_deadline(const struct policy_device *device)
+{
+    const struct slices *slices = &device->slices;
+
+    if (!device->lease || slices->rule == SLICING_OFF || (slices->phase == SLICE_RUNNING && !slices->contended))
+        return NEVER;
+    return slices->deadline;
+}
+
+uint64_t device_deadline(const struct policy_device *device)
+{
+    return device->holders == HOLDERS_TENANT && !device->overdue ? device->holder_deadline : slices_deadline(device);
+}

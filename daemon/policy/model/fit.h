@@ -1,0 +1,23 @@
+/* Which devices would serve a request, and why the others would not. Who has a device now is not considered. */
+#pragma once
+
+#include "daemon/policy/model/model.h"
+
+enum outlook {
+    OUTLOOK_GOOD,
+    OUTLOOK_STALLED,  /* not until an admin acts */
+    OUTLOOK_HOPELESS, /* not under this configuration */
+};
+
+/* Whether the request could ever be served. `refusal` says why not. */
+enum outlook request_outlook(const struct policy *policy, const struct request *request, struct refusal *refusal);
+
+struct device_set request_suitable(const struct policy *policy, const struct request *request,
+                                   const struct device_set *among);
+
+/* Chooses devices that are alike and close together. False if `suitable` has too few. */
+bool request_pick(const struct policy *policy, const struct request *request, const struct device_set *suitable,
+                  struct device_set *picked);
+
+/* The request could be served, but not without some of these devices. */
+bool request_depends_on(const struct policy *policy, const struct request *request, const struct device_set *devices);

@@ -1,0 +1,58 @@
+#include "daemon/policy/model/reservation.h"
+
+#include "daemon/policy/model/fit.h"
+#include "daemon/policy/model/lease.h"
+#include "daemon/policy/model/limits.h"
+
+#include <stddef.h>
+
+struct device_set tenant_reserved_devices(const struct policy *policy, uint64_t tenant_id)
+{
+    struct device_set reserved = {0};
+    const struct policy_lease *outer;
+
+    TAILQ_FOREACH(outer, &policy->granted, link)
+        if (outer->state == LEASE_ACTIVE && lease_is_user_wide(outer) && outer->request.tenant.id == tenant_id)
+            reserved = device_set_either(&reserved, &outer->devices);
+    return reserved;
+}
+
+bool reservation_has_inner_lease(const struct policy *policy, const struct policy_lease *lease)
+{
+    FOR_EACH_DEVICE(slot, &lease->devices)
+        if (policy->devices[slot].lease_count > 1)
+            return true;
+    return false;
+}
+
+uint64_t reservation_reclaimable_at(const struct policy *policy, const struct policy_lease *lease)
+{
+    return request_kind(&lease->request)->configured ? NEVER
+                                                     : time_after(lease->idle_since, policy->settings.reclaim_idle);
+}
+
+bool reservation_is_wanted(const struct policy *policy, const struct policy_lease *lease)
+{
+    const struct waitlist *waitlist;
+    const struct policy_lease *waiter;
+
+    TAILQ_FOREACH(waitlist, &policy->waitlists, link) {
+        if (waitlist->owner == lease->request.owner)
+            continue;
+        TAILQ_FOREACH(waiter, &waitlist->waiting, link) {
+            struct device_set useful = request_suitable(policy, &waiter->request, &lease->devices);
+            if (!device_set_empty(&useful) && !waiter->stalled && tenant_may_have_more(policy, &waiter->request, NULL))
+                return true;
+        }
+    }
+    return false;
+}
+
+uint64_t reservation_deadline(const struct policy *policy, const struct policy_lease *lease)
+{
+    if (lease->reclaim_at != NEVER) /* once past, the usage check that is under way decides */
+        return lease->reclaim_at > policy->now ? lease->reclaim_at : NEVER;
+    if (reservation_reclaimable_at(policy, lease) == NEVER || !reservation_is_wanted(policy, lease))
+        return NEVER;
+    return reservation_reclaimable_at(policy, lease);
+}

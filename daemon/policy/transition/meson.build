@@ -1,0 +1,11 @@
+# These files call each other: see policy.h.
+policy_transition = declare_dependency(dependencies: policy_container, link_with: static_library('transition',
+  'handover.c',
+  'inventory.c',
+  'isolation.c',
+  'lease.c',
+  'power.c',
+  'reservation.c',
+  'sharing.c',
+  'timeslice.c',
+  c_args: strict, dependencies: policy_container))
