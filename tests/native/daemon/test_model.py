@@ -20,4 +20,4 @@ class Model(testkit.TestCase):
                               ("slice-clean", "a clean comes between slices"),
                               ("wait-for-stop", "nobody runs during a clean")):
             with self.subTest(step):
-                self.assertRegex(self.execute([paths.built(f"policy-model-without-{step}"), 1, 100000], status=1).stdout, promise)
+                self.assertRegex(self.execute([MODEL, 1, 100000, step], status=1).stdout, promise)

@@ -8,14 +8,14 @@ void begin_operation(struct action action)
     struct operation operation = {.action = action, .lease_id = action.lease ? action.lease->id : 0};
 
     if (action.kind > LEASE_SAVE && action.kind < LEASE_ADMIT)
-        return; /* only words */
+        return; /* these only inform */
     if (action.device)
         operation = (struct operation){.action = action,
                                        .generation = action.device->generation,
                                        .cleans = device_needs_clean(action.device),
                                        .restores = action.device->restores_power};
     if (action.lease && action.kind == LEASE_TIMESLICE) {
-        operation.order = ++((struct job *)action.lease)->orders;
+        operation.command = ++((struct job *)action.lease)->commands;
         operation.run = action.lease->timeslice.may_run;
     }
     REQUIRE(world.operation_count < OPERATIONS_MAX, "helpers do not pile up");
@@ -42,7 +42,7 @@ static void finish_scan(struct policy_device *device, const struct true_device *
 {
     if (fails(60))
         policy_device_failed(policy, device, "a ring is stuck");
-    else if (!known->held_by)
+    else if (!known->held_by || world.dropped == DROP_HOLDER_CHECK)
         policy_scanned(policy, device, HOLDERS_NONE, "");
     else
         policy_scanned(policy, device, known->held_by == ANYBODY ? HOLDERS_FOREIGN : HOLDERS_TENANT, "a process");
@@ -54,9 +54,9 @@ static void finish_clean(const struct operation *operation, struct true_device *
         policy_device_failed(policy, operation->action.device, "the cleaner failed");
         return;
     }
-    if (operation->restores)
+    if (operation->restores && world.dropped != DROP_RESTORE)
         restore_level(known->slot, true);
-    if (operation->cleans)
+    if (operation->cleans && world.dropped != DROP_CLEAN)
         run_cleaner(known);
     policy_cleaned(policy, operation->action.device, operation->cleans);
 }
@@ -69,19 +69,20 @@ static void finish_slice_clean(struct policy_device *device, struct true_device 
         policy_device_failed(policy, device, "the cleaner failed");
         return;
     }
-    run_cleaner(known);
+    if (world.dropped != DROP_SLICE_CLEAN)
+        run_cleaner(known);
     policy_slice_cleaned(policy, device);
 }
 
-/* A worker obeys its newest order, unless it is stuck. */
-static void finish_order(const struct operation *operation, struct job *job)
+/* A worker obeys its newest command, unless it is stuck. */
+static void finish_command(const struct operation *operation, struct job *job)
 {
     struct true_device *known = truth(device_set_next(&job->lease.devices, 0));
 
-    if (operation->order != job->orders || job->lease.state != LEASE_ACTIVE || fails(30))
+    if (operation->command != job->commands || job->lease.state != LEASE_ACTIVE || fails(30))
         return;
-    job->running = operation->run;
-    if (job->running) {
+    job->running = operation->run || (job->running && world.dropped == DROP_WAIT_FOR_STOP);
+    if (operation->run) {
         REQUIRE(known->data_of == CLEAN || known->data_of == job->lease.request.tenant.id ||
                     !device_is_fenced(policy, &policy->devices[known->slot]),
                 "a clean comes between slices");
@@ -186,7 +187,7 @@ void finish_operation(size_t index)
     world.operations[index] = world.operations[--world.operation_count];
     bool lease_lasts = job && job->in_use && job->lease.id == operation.lease_id;
     if (lease_lasts && operation.action.kind == LEASE_TIMESLICE)
-        finish_order(&operation, job);
+        finish_command(&operation, job);
     else if (lease_lasts)
         finish_for_lease(operation.action.kind, &job->lease);
     else if (job)

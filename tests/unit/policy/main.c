@@ -1,9 +1,11 @@
-/* policy-model SEED EVENTS: drives the policy through random events, and checks the promises after each. */
+/* policy-model SEED EVENTS [STEP]: drives the policy through random events, and checks the promises after each. With
+ * STEP, the simulated daemon leaves that step out. */
 #include "world.h"
 
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     EVENTS_PER_BOOT = 2000,
@@ -32,26 +34,26 @@ static void request(void)
     if (job->in_use)
         return;
     *job = (struct job){.lease = {.id = ++world.next_id}};
-    struct request *wish = &job->lease.request;
-    *wish = (struct request){.kind = (enum lease_kind)below(LEASE_SERVICE),
-                             .tenant = {.id = 1 + below(TENANTS)},
-                             .count = 1 + below(2) * below(4),
-                             .give_up_at = below(2) ? NEVER : policy->now + below(500),
-                             .impatient = below(8) == 0,
-                             .duration = below(2) ? NEVER : 1 + below(1000),
-                             .power_level = below(4) ? 0 : 1 + (int)below(4),
-                             .allowed_gpus = UINT64_MAX,
-                             .max_devices = below(4) ? UINT_MAX : 3,
-                             .max_duration = NEVER};
-    wish->owner = wish->tenant.id;
-    wish->weight = (unsigned)wish->tenant.id;
-    wish->shared = below(4) == 0;
+    struct request *asked = &job->lease.request;
+    *asked = (struct request){.kind = (enum lease_kind)below(LEASE_SERVICE),
+                              .tenant = {.id = 1 + below(TENANTS)},
+                              .count = 1 + below(2) * below(4),
+                              .give_up_at = below(2) ? NEVER : policy->now + below(500),
+                              .impatient = below(8) == 0,
+                              .duration = below(2) ? NEVER : 1 + below(1000),
+                              .power_level = below(4) ? 0 : 1 + (int)below(4),
+                              .allowed_gpus = UINT64_MAX,
+                              .max_devices = below(4) ? UINT_MAX : 3,
+                              .max_duration = NEVER};
+    asked->owner = asked->tenant.id;
+    asked->weight = (unsigned)asked->tenant.id;
+    asked->shared = below(4) == 0;
     if (below(100) < world.percent_sharing)
-        wish->kind = LEASE_BROKERED, wish->count = 1, wish->shared = true;
+        asked->kind = LEASE_BROKERED, asked->count = 1, asked->shared = true;
     for (unsigned named = below(3); named > 0; named--) {
         unsigned slot = device_slot(policy, any_device());
         if (device_set_has(&policy->listed, slot))
-            device_set_add(&wish->named, slot);
+            device_set_add(&asked->named, slot);
     }
     job->in_use = policy_request(policy, &job->lease, &refusal);
 }
@@ -89,12 +91,12 @@ static void tenant_acts(void)
         policy_extend(policy, lease, 100);
     FOR_EACH_DEVICE(slot, &lease->devices)
         if (lease_remembers_power(policy, lease, slot))
-            world.gpus[gpu_slot_of(slot)].level = 7; /* its own profiler */
+            world.gpus[gpu_slot_of(slot)].level = 7; /* the tenant's own profiler */
 }
 
 static void time_passes(void)
 {
-    policy->now += below(100);
+    policy_set_time(policy, policy->now + below(100));
     for (struct job *job = world.jobs; job < world.jobs + LEASES_MAX; job++)
         if (job->in_use && lease_deadline(policy, &job->lease) <= policy->now)
             policy_lease_timer(policy, &job->lease);
@@ -114,7 +116,7 @@ static void holder_leaves(void)
 {
     struct policy_device *device = any_device();
 
-    /* What root did unseen is cleaned by the gate's count of its opens, which is not the policy's. */
+    /* The daemon, not the policy, notices root's unseen use, by the gate's count of exempt opens. */
     if (truth(device_slot(policy, device))->held_by != ANYBODY || device->holders == HOLDERS_FOREIGN)
         let_go(device);
 }
@@ -151,15 +153,54 @@ static void admin_acts(void)
         policy_order_clean(policy, device);
 }
 
+static void split_off(unsigned slot)
+{
+    const struct policy_device *first = &policy->devices[slot - slot % PARTITIONS_PER_GPU];
+    struct policy_device *device = &policy->devices[slot];
+
+    policy_device_split_off(policy, device);
+    REQUIRE(device->drained == first->drained && device_isolation_rule(device) == device_isolation_rule(first),
+            "what an admin said of a GPU holds for its new partitions");
+}
+
 static void plug(unsigned gpu, bool plugged)
 {
     if (world.gpus[gpu].plugged == plugged)
         return;
     world.gpus[gpu] = (struct true_gpu){.plugged = plugged, .saved = world.gpus[gpu].saved};
-    for (struct true_device *device = world.devices; device < world.devices + DEVICES; device++)
-        if (gpu_slot_of(device->slot) == gpu)
-            device->held_by = 0, device->data_of = ANYBODY;
+    for (struct true_device *device = world.devices; device < world.devices + DEVICES; device++) {
+        if (gpu_slot_of(device->slot) != gpu)
+            continue;
+        device->held_by = 0, device->data_of = ANYBODY;
+        if (plugged && device->slot % PARTITIONS_PER_GPU)
+            split_off(device->slot);
+    }
     list_devices();
+}
+
+static void canary_finishes(void)
+{
+    struct policy_device *device = any_device();
+
+    policy_set_canary_failed(policy, device, below(4) == 0);
+    policy_set_cleaning(policy, device, device->facts.cleaning, "");
+}
+
+static void configuration_changes(void)
+{
+    struct policy_lease *lease = any_lease();
+
+    policy_set_settings(policy, &(struct policy_settings){.enforce = true,
+                                                          .holder_timeout = below(1000),
+                                                          .warn_before = below(200),
+                                                          .reclaim_idle = below(4) ? 1 + below(600) : NEVER,
+                                                          .slice_length = 1 + below(120),
+                                                          .slice_grace = 200 + below(400)});
+    list_devices();
+    if (lease) {
+        lease->request.max_devices = 1 + below(4);
+        policy_limits_changed(policy, lease);
+    }
 }
 
 static void cable_moves(void)
@@ -167,11 +208,12 @@ static void cable_moves(void)
     plug(below(GPUS), below(5) != 0);
 }
 
-/* It may die half-way through what an event asked for. */
+/* The daemon may die half-way through what an event asked for. */
 static void daemon_is_killed(void)
 {
     bool was_active[LEASES_MAX];
     bool interrupted = below(2);
+    bool gate_was_down = below(8) == 0; /* which ends the leases of tenants who share a device */
 
     if (interrupted) {
         (below(2) ? helper_finishes : tenant_dies)();
@@ -179,18 +221,21 @@ static void daemon_is_killed(void)
     }
     for (unsigned i = 0; i < LEASES_MAX; i++)
         was_active[i] = world.jobs[i].in_use && world.jobs[i].lease.state == LEASE_ACTIVE;
-    start_daemon();
+    start_daemon(gate_was_down);
     world.restarts++;
     for (unsigned i = 0; i < LEASES_MAX && !interrupted; i++)
-        REQUIRE(!was_active[i] || world.jobs[i].lease.state == LEASE_ACTIVE, "jobs outlive the daemon");
+        REQUIRE(!was_active[i] || world.jobs[i].lease.state == LEASE_ACTIVE ||
+                    (gate_was_down && world.jobs[i].lease.request.shared),
+                "jobs outlive the daemon");
 }
 
 static const struct {
     unsigned weight;
     void (*happen)(void);
 } events[] = {
-    {450, helper_finishes}, {160, request},   {110, tenant_dies}, {70, tenant_acts}, {60, time_passes},
-    {70, holder_leaves},    {60, admin_acts}, {5, root_intrudes}, {8, cable_moves},  {7, daemon_is_killed},
+    {440, helper_finishes}, {160, request},        {110, tenant_dies},   {70, tenant_acts},
+    {60, time_passes},      {70, holder_leaves},   {60, admin_acts},     {5, root_intrudes},
+    {8, cable_moves},       {7, daemon_is_killed}, {6, canary_finishes}, {4, configuration_changes},
 };
 
 static void random_event(void)
@@ -252,16 +297,30 @@ static void boot(void)
     list_devices();
     for (struct true_device *device = world.devices; device < world.devices + DEVICES; device++) {
         bool unused = gpu_slot_of(device->slot) == 1 || below(2);
-        *device = (struct true_device){.slot = device->slot, .data_of = unused ? CLEAN : ANYBODY, .is_stored = true};
-        device->stored.dirty_state = unused ? DIRTY_NONE : DIRTY_UNKNOWN;
+        *device = (struct true_device){.slot = device->slot, .data_of = unused ? CLEAN : ANYBODY, .unused = unused};
     }
-    start_daemon();
+    start_daemon(false);
     settle(UINT_MAX);
+}
+
+static enum dropped_step step_named(const char *name)
+{
+    static const char *const names[] = {[DROP_CLEAN] = "clean",
+                                        [DROP_HOLDER_CHECK] = "holder-check",
+                                        [DROP_RESTORE] = "restore",
+                                        [DROP_SLICE_CLEAN] = "slice-clean",
+                                        [DROP_WAIT_FOR_STOP] = "wait-for-stop"};
+
+    for (enum dropped_step step = DROP_CLEAN; step <= DROP_WAIT_FOR_STOP; step++)
+        if (strcmp(name, names[step]) == 0)
+            return step;
+    return DROP_NOTHING;
 }
 
 int main(int argc, char **argv)
 {
-    if (argc != 3)
+    world.dropped = argc == 4 ? step_named(argv[3]) : DROP_NOTHING;
+    if (argc != 3 && world.dropped == DROP_NOTHING)
         return 2;
     world.random = strtoull(argv[1], NULL, 10);
     policy_init(policy);

@@ -28,7 +28,7 @@ struct job {
     struct policy_lease lease; /* first, so that the policy's pointer is ours */
     bool busy, running, deaf;
     uint64_t stop_takes;
-    uint64_t obeys_at; /* 0 with no order waiting */
+    uint64_t obeys_at; /* 0 with no command waiting */
 };
 
 static struct policy policy;
@@ -89,7 +89,7 @@ static int stop(void **state)
     return 0;
 }
 
-static struct request wish(uint64_t tenant, enum lease_kind kind)
+static struct request shared_request(uint64_t tenant, enum lease_kind kind)
 {
     return (struct request){.kind = kind,
                             .tenant = {.id = tenant, .name = {(char)('a' + tenant - ALICE)}},
@@ -123,7 +123,7 @@ static void set_busy(struct job *job, bool busy)
 
 static struct job *work(uint64_t tenant, unsigned weight)
 {
-    struct request request = wish(tenant, LEASE_BROKERED);
+    struct request request = shared_request(tenant, LEASE_BROKERED);
 
     request.weight = weight;
     struct job *job = submit(request);
@@ -209,11 +209,11 @@ static void a_user_s_own_jobs_share_any_gpu_and_it_is_handed_over_after_the_last
 {
     (void)state;
     start(1, CLEANING_SCRUB, SLICING_OFF);
-    struct request limited = wish(ALICE, LEASE_JOB);
+    struct request limited = shared_request(ALICE, LEASE_JOB);
     limited.max_devices = 1;
     struct job *first = submit(limited);
     struct job *second = submit(limited);
-    struct job *other = submit(wish(BOB, LEASE_JOB));
+    struct job *other = submit(shared_request(BOB, LEASE_JOB));
     assert_int_equal(second->lease.state, LEASE_ACTIVE);
     end(first);
     assert_int_equal(other->lease.state, LEASE_WAITING);
@@ -226,24 +226,24 @@ static void different_users_share_only_when_brokered_and_kept_apart(void **state
 {
     (void)state;
     start(1, CLEANING_FIRMWARE, SLICING_OFF);
-    struct job *native = submit(wish(ALICE, LEASE_JOB));
-    struct job *brokered = submit(wish(ALICE, LEASE_BROKERED));
+    struct job *native = submit(shared_request(ALICE, LEASE_JOB));
+    struct job *brokered = submit(shared_request(ALICE, LEASE_BROKERED));
     end(native); /* its processes may have kept the GPU */
-    assert_non_null(strstr(refused(wish(BOB, LEASE_BROKERED)), "only through brokered"));
+    assert_non_null(strstr(refused(shared_request(BOB, LEASE_BROKERED)), "only through brokered"));
     end(brokered);
-    submit(wish(ALICE, LEASE_BROKERED));
-    assert_non_null(strstr(refused(wish(BOB, LEASE_JOB)), "only through brokered"));
+    submit(shared_request(ALICE, LEASE_BROKERED));
+    assert_non_null(strstr(refused(shared_request(BOB, LEASE_JOB)), "only through brokered"));
     policy_set_isolation(&policy, gpu, ISOLATION_OFF);
     settle();
-    assert_non_null(strstr(refused(wish(BOB, LEASE_BROKERED)), "isolation is off"));
+    assert_non_null(strstr(refused(shared_request(BOB, LEASE_BROKERED)), "isolation is off"));
     policy_set_isolation(&policy, gpu, ISOLATION_AUTO);
-    assert_int_equal(submit(wish(BOB, LEASE_BROKERED))->lease.state, LEASE_ACTIVE);
-    assert_non_null(strstr(refused(wish(ALICE, LEASE_JOB)), "only through brokered"));
+    assert_int_equal(submit(shared_request(BOB, LEASE_BROKERED))->lease.state, LEASE_ACTIVE);
+    assert_non_null(strstr(refused(shared_request(ALICE, LEASE_JOB)), "only through brokered"));
     stop(NULL);
 
     start(1, CLEANING_SCRUB, SLICING_OFF);
-    submit(wish(ALICE, LEASE_BROKERED));
-    assert_non_null(strstr(refused(wish(BOB, LEASE_BROKERED)), "TimeSlicing="));
+    submit(shared_request(ALICE, LEASE_BROKERED));
+    assert_non_null(strstr(refused(shared_request(BOB, LEASE_BROKERED)), "TimeSlicing="));
 }
 
 static void users_who_can_no_longer_be_kept_apart_lose_their_leases(void **state)
@@ -251,8 +251,8 @@ static void users_who_can_no_longer_be_kept_apart_lose_their_leases(void **state
     (void)state;
     for (int loss = 0; loss < 5; loss++) {
         start(1, CLEANING_FIRMWARE, SLICING_OFF);
-        submit(wish(ALICE, LEASE_BROKERED));
-        submit(wish(BOB, LEASE_BROKERED));
+        submit(shared_request(ALICE, LEASE_BROKERED));
+        submit(shared_request(BOB, LEASE_BROKERED));
         listings[0].facts.clean = CLEAN_OFF;
         if (loss == 0)
             policy_isolation_seen(&policy, gpu, false, false);
@@ -274,11 +274,12 @@ static void no_stranger_joins_a_gpu_that_has_been_without_a_fence(void **state)
 {
     (void)state;
     start(1, CLEANING_FIRMWARE, SLICING_SOLID);
-    submit(wish(ALICE, LEASE_BROKERED));
+    submit(shared_request(ALICE, LEASE_BROKERED));
     for (int open = 1; open >= 0; open--) {
         listings[0].facts.mode = open ? MODE_OPEN : MODE_MANAGED;
         policy_set_devices(&policy, listings, 1);
-        assert_non_null(strstr(refused(wish(BOB, LEASE_BROKERED)), open ? "not fenced" : "only through brokered"));
+        assert_non_null(
+            strstr(refused(shared_request(BOB, LEASE_BROKERED)), open ? "not fenced" : "only through brokered"));
     }
 }
 
@@ -286,22 +287,22 @@ static void own_gpus_come_first_then_free_ones_then_the_least_crowded(void **sta
 {
     (void)state;
     start(2, CLEANING_FIRMWARE, SLICING_OFF);
-    submit(wish(ALICE, LEASE_BROKERED));
-    assert_true(device_set_has(&submit(wish(ALICE, LEASE_BROKERED))->lease.devices, 0));
-    assert_true(device_set_has(&submit(wish(BOB, LEASE_BROKERED))->lease.devices, PARTITIONS_PER_GPU));
-    assert_true(device_set_has(&submit(wish(CAROL, LEASE_BROKERED))->lease.devices, PARTITIONS_PER_GPU));
+    submit(shared_request(ALICE, LEASE_BROKERED));
+    assert_true(device_set_has(&submit(shared_request(ALICE, LEASE_BROKERED))->lease.devices, 0));
+    assert_true(device_set_has(&submit(shared_request(BOB, LEASE_BROKERED))->lease.devices, PARTITIONS_PER_GPU));
+    assert_true(device_set_has(&submit(shared_request(CAROL, LEASE_BROKERED))->lease.devices, PARTITIONS_PER_GPU));
 }
 
 static void sharers_do_not_starve_one_who_waits_but_a_pod_stays_whole(void **state)
 {
     (void)state;
     start(1, CLEANING_FIRMWARE, SLICING_OFF);
-    struct request alone = wish(BOB, LEASE_JOB);
+    struct request alone = shared_request(BOB, LEASE_JOB);
     alone.shared = false;
-    struct job *first = submit(wish(ALICE, LEASE_CONTAINER));
+    struct job *first = submit(shared_request(ALICE, LEASE_CONTAINER));
     struct job *waiter = submit(alone);
-    struct job *late = submit(wish(ALICE, LEASE_JOB));
-    struct request of_the_pod = wish(ALICE, LEASE_CONTAINER);
+    struct job *late = submit(shared_request(ALICE, LEASE_JOB));
+    struct request of_the_pod = shared_request(ALICE, LEASE_CONTAINER);
     of_the_pod.impatient = true;
     struct job *second = submit(of_the_pod);
     of_the_pod.max_duration = HOUR; /* each new container would start it afresh */
@@ -323,7 +324,7 @@ static void weights_are_honoured_within_five_percent_for_twelve_tenants(void **s
             work(ALICE + i, weights[i]);
         work(ALICE, weights[0]);           /* a second lease buys no time */
         jobs[1].stop_takes = 2ULL * SLICE; /* nor does being slow to stop */
-        assert_non_null(strstr(refused(wish(ALICE + SHARING_TENANTS_MAX, LEASE_BROKERED)), "as many users"));
+        assert_non_null(strstr(refused(shared_request(ALICE + SHARING_TENANTS_MAX, LEASE_BROKERED)), "as many users"));
         pass(8ULL * HOUR);
         double error = worst_error(weights, SHARING_TENANTS_MAX);
         printf("# %s: the worst tenant is %.2f%% off its weight\n", rule == SLICING_SOLID ? "solid" : "liquid",
@@ -339,7 +340,7 @@ static void one_user_s_many_tenants_divide_one_part_of_the_time(void **state)
     start(1, CLEANING_SCRUB, SLICING_SOLID);
     work(ALICE, 1);
     for (uint64_t tenant = BOB; tenant < BOB + 3; tenant++) {
-        struct request request = wish(tenant, LEASE_BROKERED);
+        struct request request = shared_request(tenant, LEASE_BROKERED);
         request.owner = request.tenant.owner = BOB;
         set_busy(submit(request), true);
     }
@@ -367,7 +368,7 @@ static void solid_keeps_an_idle_tenant_s_time_and_liquid_passes_it_on(void **sta
     assert_in_range(time_of[ALICE], HOUR - SLICE, HOUR);
     assert_true(cleans == 0 && device_deadline(gpu) == NEVER);
 
-    /* It has saved nothing up. */
+    /* Idle time was not saved up. */
     set_busy(bob, true);
     pass(10ULL * MINUTE);
     assert_in_range(time_of[BOB], 4 * MINUTE, 5 * MINUTE);
@@ -411,9 +412,9 @@ static void one_user_s_workers_leave_room_for_another_s(void **state)
     (void)state;
     start(1, CLEANING_FIRMWARE, SLICING_OFF);
     for (int i = 0; i < SHARING_WORKERS_MAX; i++)
-        assert_int_equal(submit(wish(ALICE, LEASE_BROKERED))->lease.state, LEASE_ACTIVE);
-    assert_int_equal(submit(wish(ALICE, LEASE_BROKERED))->lease.state, LEASE_WAITING);
-    assert_int_equal(submit(wish(BOB, LEASE_BROKERED))->lease.state, LEASE_ACTIVE);
+        assert_int_equal(submit(shared_request(ALICE, LEASE_BROKERED))->lease.state, LEASE_ACTIVE);
+    assert_int_equal(submit(shared_request(ALICE, LEASE_BROKERED))->lease.state, LEASE_WAITING);
+    assert_int_equal(submit(shared_request(BOB, LEASE_BROKERED))->lease.state, LEASE_ACTIVE);
 }
 
 int main(void)

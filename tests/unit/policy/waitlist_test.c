@@ -1,4 +1,4 @@
-/* The waiting line, on a policy whose helpers all succeed at once. */
+/* The waitlists, on a policy whose actions all succeed at once. */
 #include "daemon/policy/policy.h"
 
 #include <limits.h>
@@ -83,7 +83,7 @@ static struct request wish(uint64_t tenant, unsigned count)
                             .max_duration = NEVER};
 }
 
-/* NULL when it is refused at once. */
+/* NULL when the request is refused at once. */
 static struct policy_lease *submit(struct request request)
 {
     struct policy_lease *lease = &leases[lease_count++];
@@ -235,7 +235,7 @@ static void a_tenant_at_their_limit_waits_and_keeps_nothing_from_others(void **s
     assert_string_equal(has(second), "GPU 0");
 }
 
-static void a_drain_refuses_newcomers_and_stalls_those_in_line(void **state)
+static void a_drain_refuses_newcomers_and_stalls_those_waiting(void **state)
 {
     (void)state;
     start("00", "00", "88");
@@ -491,7 +491,7 @@ int main(void)
         cmocka_unit_test_teardown(the_newest_request_overtakes_no_older_one_that_names_its_gpu, stop),
         cmocka_unit_test_teardown(a_hundred_requests_take_turns_with_the_others, stop),
         cmocka_unit_test_teardown(a_tenant_at_their_limit_waits_and_keeps_nothing_from_others, stop),
-        cmocka_unit_test_teardown(a_drain_refuses_newcomers_and_stalls_those_in_line, stop),
+        cmocka_unit_test_teardown(a_drain_refuses_newcomers_and_stalls_those_waiting, stop),
         cmocka_unit_test_teardown(a_request_that_would_wait_for_its_own_reservation_is_refused, stop),
         cmocka_unit_test_teardown(a_waiting_job_enters_the_reservation_that_its_user_gets, stop),
         cmocka_unit_test_teardown(a_tenant_gets_no_gpu_until_the_last_is_seen_to_be_let_go, stop),

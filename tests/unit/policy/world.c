@@ -65,7 +65,7 @@ void list_devices(void)
     policy_set_devices(&world.policy, listings, count);
 }
 
-/* Returns whether it is another tenant's. */
+/* Returns whether `other` is another tenant's. */
 static bool check_neighbour(const struct policy_lease *lease, const struct policy_lease *other, unsigned slot)
 {
     if (other->request.tenant.id == lease->request.tenant.id) {
@@ -78,6 +78,7 @@ static bool check_neighbour(const struct policy_lease *lease, const struct polic
             "different users share only through brokered leases");
     REQUIRE((lease->timeslice.sliced && other->timeslice.sliced) || truth(slot)->isolated,
             "those who share are kept apart");
+    REQUIRE(!world.policy.devices[slot].canary_failed, "different users do not share a GPU whose cleaner has failed");
     return true;
 }
 
@@ -146,12 +147,11 @@ void settle(unsigned at_most)
         carry_out(action);
 }
 
-static void load_device(const struct true_device *known)
+static void load_device(struct true_device *known, bool gate_was_down)
 {
     struct policy_device *device = &world.policy.devices[known->slot];
     const struct policy_device *stored = &known->stored;
 
-    device_set_add(&world.policy.listed, known->slot);
     *device =
         (struct policy_device){.step = stored->step,
                                .dirty_state = stored->facts.mode == MODE_MANAGED ? stored->dirty_state : DIRTY_UNKNOWN,
@@ -160,7 +160,11 @@ static void load_device(const struct true_device *known)
                                .used_natively = stored->used_natively,
                                .tenants_mixed = stored->tenants_mixed,
                                .slices.rule = stored->slices.rule,
+                               .canary_failed = stored->canary_failed,
                                .drained = stored->drained};
+    policy_restore_device(&world.policy, device, gate_was_down);
+    if (gate_was_down && stored->step == STEP_IDLE && device_has_cleaner(stored))
+        known->data_of = ANYBODY;
 }
 
 static void load_lease(struct job *job)
@@ -187,22 +191,28 @@ static struct job *stored_job_after(uint64_t order)
 }
 
 /* All that is left of the last daemon is what it stored. */
-void start_daemon(void)
+void start_daemon(bool gate_was_down)
 {
     uint64_t now = world.policy.now;
 
     policy_free(&world.policy);
     memset(&world.policy, 0, sizeof(world.policy));
     policy_init(&world.policy);
-    world.policy.now = now;
-    world.policy.settings = (struct policy_settings){true, 500, 100, 300, 60, 400};
+    policy_set_time(&world.policy, now);
+    policy_set_settings(&world.policy, &(struct policy_settings){true, 500, 100, 300, 60, 400});
     world.operation_count = 0;
-    for (unsigned i = 0; i < DEVICES; i++)
-        if (world.devices[i].is_stored)
-            load_device(&world.devices[i]);
+    for (struct true_device *known = world.devices; known < world.devices + DEVICES; known++) {
+        policy_device_added(&world.policy, &world.policy.devices[known->slot]);
+        if (known->is_stored)
+            load_device(known, gate_was_down);
+        if (known->unused)
+            policy_device_unused(&world.policy, &world.policy.devices[known->slot]);
+        known->unused = false;
+    }
     list_devices();
     for (unsigned gpu = 0; gpu < GPUS; gpu++)
-        world.policy.power[gpu].owed = world.gpus[gpu].saved;
+        policy_restore_power(&world.policy, &world.policy.devices[(size_t)gpu * PARTITIONS_PER_GPU],
+                             world.gpus[gpu].saved);
     for (struct job *job = world.jobs; job < world.jobs + LEASES_MAX; job++)
         job->in_use = job->is_stored;
     for (struct job *job = stored_job_after(0); job; job = stored_job_after(lease_restore_order(&job->stored)))

@@ -23,6 +23,7 @@ struct true_device {
     uint64_t data_of; /* a tenant, CLEAN or ANYBODY */
     uint64_t held_by; /* a tenant whose lease has ended, ANYBODY, or 0 */
     bool isolated;
+    bool unused; /* since boot, which the next daemon finds out */
     bool is_stored;
     struct policy_device stored;
 };
@@ -36,8 +37,8 @@ struct true_gpu {
 struct job {
     struct policy_lease lease; /* first, so that the policy's pointer is ours */
     bool in_use, gate_open, is_stored;
-    bool running;    /* a sliced lease's queues are on the GPU */
-    uint64_t orders; /* how many its worker has been sent */
+    bool running;      /* a sliced lease's queues are on the GPU */
+    uint64_t commands; /* how many its worker has been sent */
     struct policy_lease stored;
 };
 
@@ -47,11 +48,22 @@ struct operation {
     uint64_t generation;
     uint64_t lease_id;
     bool cleans, restores;
-    uint64_t order;
+    uint64_t command;
     bool run;
 };
 
+/* A step that the simulated daemon reports as done, and leaves out. The promises must catch each. */
+enum dropped_step {
+    DROP_NOTHING,
+    DROP_CLEAN,
+    DROP_HOLDER_CHECK,
+    DROP_RESTORE,
+    DROP_SLICE_CLEAN,
+    DROP_WAIT_FOR_STOP,
+};
+
 struct world {
+    enum dropped_step dropped;
     uint64_t random, step;
     unsigned percent_sharing; /* of requests, in this boot, that are for one shared brokered GPU */
     bool calm;                /* nothing fails any more */
@@ -73,7 +85,7 @@ bool fails(unsigned one_in);
 void require(bool holds, const char *promise, const char *condition);
 struct true_device *truth(unsigned slot);
 void list_devices(void);
-void start_daemon(void);
+void start_daemon(bool gate_was_down);
 void settle(unsigned at_most);
 void check_promises(void);
 
