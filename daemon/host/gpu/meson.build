@@ -7,12 +7,12 @@ host_gpu = declare_dependency(dependencies: uses, link_with: static_library('gpu
   'gds.c',
   'isolation.c',
   'kfd_lock.c',
-  'marks.c',
   'partition.c',
   'power.c',
   'power_saved.c',
   'power_state.c',
   'reset.c',
   'submit.c',
+  'vram_canary.c',
   'wipe.c',
   c_args: strict, dependencies: uses))

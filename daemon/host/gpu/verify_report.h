@@ -1,7 +1,7 @@
 /* What a canary or a probe has found out about a GPU and its driver. The numbers of these enums are stored. */
 #pragma once
 
-#include "daemon/host/gpu/marks.h"
+#include "daemon/host/gpu/vram_canary.h"
 #include "proto/scrub_command.h"
 
 enum verify_result {

@@ -2,7 +2,7 @@
  * another's way without a wipe, and at its next use gives it free VRAM as that is (ttm_bo_pipeline_gutting). One such
  * buffer, nearly as large as VRAM, both leaves the marks and finds them. An older driver would bring it back through
  * as much system memory, but gives a new buffer free VRAM as that is. */
-#include "daemon/host/gpu/marks.h"
+#include "daemon/host/gpu/vram_canary.h"
 
 #include "daemon/host/gpu/gds.h"
 
