@@ -1,5 +1,6 @@
 #include "daemon/api/receipt.h"
 
+#include "daemon/host/process/pidfd.h"
 #include "daemon/report/describe_receipt.h"
 #include "daemon/store/protobuf.h"
 #include "daemon/tasks/users/ancestry.h"
@@ -48,8 +49,8 @@ static void send_receipt(struct client *client, const struct lease *lease)
 
     if (!lease->model.was_active) {
         client_refuse(client, WIRE__ERROR__CODE__BUSY,
-                    "lease %" PRIu64 " is still waiting, so it has no receipt yet: ask again once it has its GPUs",
-                    lease->model.id);
+                      "lease %" PRIu64 " is still waiting, so it has no receipt yet: ask again once it has its GPUs",
+                      lease->model.id);
         return;
     }
     reply.receipt = describe_receipt(&arena, client->state, lease);
@@ -66,11 +67,11 @@ static void answer_for(struct client *client, const struct ancestry *ancestry, u
 
     if (!lease)
         client_refuse(client, WIRE__ERROR__CODE__NOT_FOUND,
-                    "there is no lease %" PRIu64 " now: `gpuvalet receipt %" PRIu64 "` also looks in the history", id,
-                    id);
+                      "there is no lease %" PRIu64 " now: `gpuvalet receipt %" PRIu64 "` also looks in the history", id,
+                      id);
     else if (tie_to(client, ancestry, lease) == TIE_NONE && !client_is_admin(client))
         client_refuse(client, WIRE__ERROR__CODE__DENIED,
-                    "lease %" PRIu64 " is not yours: ask its owner or an admin for the receipt", id);
+                      "lease %" PRIu64 " is not yours: ask its owner or an admin for the receipt", id);
     else
         send_receipt(client, lease);
 }
@@ -99,12 +100,12 @@ static void answer_for_closest(struct client *client, const struct ancestry *anc
         answer_for(client, ancestry, client->request.inherited_lease_id);
     else if (!found)
         client_refuse(client, WIRE__ERROR__CODE__NOT_FOUND,
-                    "%s has no lease: type `gpuvalet receipt LEASE` with a number from `gpuvalet history`",
-                    client->user->name);
+                      "%s has no lease: type `gpuvalet receipt LEASE` with a number from `gpuvalet history`",
+                      client->user->name);
     else if (count > 1)
         client_refuse(client, WIRE__ERROR__CODE__INVALID,
-                    "you have %u leases (%s%s): name one, as in `gpuvalet receipt %" PRIu64 "`", count, ids,
-                    count > LISTED_MAX ? ", ..." : "", found->model.id);
+                      "you have %u leases (%s%s): name one, as in `gpuvalet receipt %" PRIu64 "`", count, ids,
+                      count > LISTED_MAX ? ", ..." : "", found->model.id);
     else
         send_receipt(client, found);
 }
@@ -116,9 +117,11 @@ static void on_ancestry(void *api, const struct task *task)
     if (!client)
         return;
     if (task->failure)
-        client_refuse(client, WIRE__ERROR__CODE__UNAVAILABLE, "%s; the lease's owner can name it instead", task->failure);
+        client_refuse(client, WIRE__ERROR__CODE__UNAVAILABLE, "%s; the lease's owner can name it instead",
+                      task->failure);
     else if (process_wait(client->caller->pidfd, 0)) /* its pid may have been another process's by then */
-        client_refuse(client, WIRE__ERROR__CODE__DENIED, "the process that opened this connection has exited: connect again");
+        client_refuse(client, WIRE__ERROR__CODE__DENIED,
+                      "the process that opened this connection has exited: connect again");
     else if (client->request.lease_id)
         answer_for(client, task->result, client->request.lease_id);
     else

@@ -1,6 +1,7 @@
 #include "daemon/api/session.h"
 
 #include "daemon/api/lines.h"
+#include "daemon/host/process/pidref.h"
 #include "daemon/providers/login.h"
 #include "daemon/state/device.h"
 
@@ -34,7 +35,8 @@ static void reply_once_settled(struct client *client)
         devices_describe(&client->state->policy, &lease->model.devices, gpus, sizeof(gpus));
         lines_add(&lines, "%s: leased to you until your last logout", gpus);
     } else if (lease_id) {
-        lines_add(&lines, "no GPU could be leased to you at login: see `gpuvalet status`; `gpuvalet reserve` waits for one");
+        lines_add(&lines,
+                  "no GPU could be leased to you at login: see `gpuvalet status`; `gpuvalet reserve` waits for one");
     }
     lines_reply(&lines, client);
 }
@@ -42,9 +44,10 @@ static void reply_once_settled(struct client *client)
 void on_session(struct client *client, const Wire__Request *request)
 {
     const Wire__Session *session = request->session;
-    struct login_request login = {.who = {.uid = session->uid, .group_count = session->n_groups, .groups = session->groups},
-                                  .user_name = session->user,
-                                  .lease_count = session->lease_count};
+    struct login_request login = {
+        .who = {.uid = session->uid, .group_count = session->n_groups, .groups = session->groups},
+        .user_name = session->user,
+        .lease_count = session->lease_count};
     struct login_outcome outcome = {0};
 
     if (!session->open)

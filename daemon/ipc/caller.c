@@ -1,6 +1,7 @@
 #include "daemon/ipc/caller.h"
 
 #include "common/base/scope.h"
+#include "daemon/host/process/pidfd.h"
 #include "daemon/host/process/process.h"
 #include "daemon/policy/policy.h"
 

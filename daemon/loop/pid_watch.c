@@ -1,5 +1,8 @@
 #include "daemon/loop/pid_watch.h"
 
+#include "daemon/host/process/pidfd.h"
+#include "daemon/host/process/pidref.h"
+
 #include <assert.h>
 
 void pid_watch_start_with(struct loop *loop, struct pid_watch *watch, int pidfd, loop_callback *on_exit, void *context)

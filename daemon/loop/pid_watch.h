@@ -2,6 +2,7 @@
  * A watch is ready for use when it is zeroed, and must be stopped before it is freed. */
 #pragma once
 
+#include "daemon/host/process/pidref.h"
 #include "daemon/host/process/process.h"
 #include "daemon/loop/loop.h"
 

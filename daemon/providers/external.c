@@ -1,6 +1,8 @@
 #include "daemon/providers/external.h"
 
 #include "common/base/scope.h"
+#include "daemon/host/process/pidfd.h"
+#include "daemon/host/process/pidref.h"
 #include "daemon/policy/tenant_id.h"
 
 #include <errno.h>
@@ -43,7 +45,8 @@ int external_check_job(struct engine *engine, const struct external_asker *asker
                        struct external_owner *owner, struct error *error)
 {
     if (!may_schedule(asker->who->uid) || asker->who->stranger)
-        return error_set(error, -EPERM, "only root may lease for a batch job: this command is for the scheduler's prolog");
+        return error_set(error, -EPERM,
+                         "only root may lease for a batch job: this command is for the scheduler's prolog");
     if (!engine->state->has_gate)
         return 0;
     end_vanished_jobs(engine);
@@ -51,7 +54,8 @@ int external_check_job(struct engine *engine, const struct external_asker *asker
 
     AUTO_CLOSE int directory = cgroup_open_by_id(engine->host.cgroup_root, cgroup);
     if (directory < 0 || cgroup == cgroup_id(engine->host.cgroup_root))
-        return error_set(error, -EINVAL, "cgroup %" PRIu64 " is no job's: the scheduler must give each job a cgroup", cgroup);
+        return error_set(error, -EINVAL, "cgroup %" PRIu64 " is no job's: the scheduler must give each job a cgroup",
+                         cgroup);
     return 0;
 }
 
@@ -81,7 +85,8 @@ int external_check_container(const struct engine *engine, const struct external_
     char path[PATH_MAX] = "";
 
     if (asker->who->stranger)
-        return error_set(error, -EPERM, "%s in a container cannot lease for another container: run the hook on the host",
+        return error_set(error, -EPERM,
+                         "%s in a container cannot lease for another container: run the hook on the host",
                          uid == CONTAINED_ROOT ? "root" : "a user");
     if (engine->state->has_gate && thread_cgroup_path(init, path, sizeof(path)) == 0)
         owner->cgroup_id = cgroup_id_at(engine->host.cgroup_root, path);
@@ -90,7 +95,8 @@ int external_check_container(const struct engine *engine, const struct external_
         return error_set(error, -ESRCH, "the container's first process, %d, has gone: start the container again", init);
     if (!engine->state->has_gate)
         return 0;
-    if (!owner->cgroup_id || is_at_or_below(asker->pid, path) || owner->cgroup_id == cgroup_id(engine->host.cgroup_root))
+    if (!owner->cgroup_id || is_at_or_below(asker->pid, path) ||
+        owner->cgroup_id == cgroup_id(engine->host.cgroup_root))
         return error_set(error, -EINVAL,
                          "the container has no cgroup of its own to lease to: let the engine make one, which without "
                          "root needs a login with `systemd --user`");
@@ -108,7 +114,8 @@ static bool has_owner(const struct lease *lease, const struct external_owner *ow
            (!owner->init.pid || lease->client.pidref.pid == owner->init.pid);
 }
 
-struct lease *external_find_earlier(struct engine *engine, uid_t asker, const char *key, const struct external_owner *owner)
+struct lease *external_find_earlier(struct engine *engine, uid_t asker, const char *key,
+                                    const struct external_owner *owner)
 {
     struct lease *lease;
 

@@ -4,6 +4,7 @@
 
 #include "common/base/error.h"
 #include "daemon/engine/core/engine.h"
+#include "daemon/host/process/pidref.h"
 
 /* Who asks. */
 struct external_asker {
@@ -27,9 +28,11 @@ int external_check_container(const struct engine *engine, const struct external_
 
 bool external_has_key(const struct lease *lease, uid_t asker, const char *key);
 
-/* The lease that already has this key or this cgroup, or NULL: the gate keeps one set of rules for a cgroup, so a cgroup
- * has one lease. A lease with the key whose job or container has been started anew is ended, and does not count. */
-struct lease *external_find_earlier(struct engine *engine, uid_t asker, const char *key, const struct external_owner *owner);
+/* The lease that already has this key or this cgroup, or NULL: the gate keeps one set of rules for a cgroup, so a
+ * cgroup has one lease. A lease with the key whose job or container has been started anew is ended, and does not count.
+ */
+struct lease *external_find_earlier(struct engine *engine, uid_t asker, const char *key,
+                                    const struct external_owner *owner);
 
 /* For a new lease. `user_name` and `pod` may be NULL. */
 void external_fill(struct lease *lease, const struct external_owner *owner, const char *key, const char *user_name,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/engine/core/engine.h"
+#include "daemon/host/process/pidref.h"
 
 struct login_request {
     struct pidref leader;

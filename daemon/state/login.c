@@ -1,5 +1,7 @@
 #include "daemon/state/login.h"
 
+#include "daemon/host/process/pidref.h"
+
 #include <stdlib.h>
 
 struct login *login_new(struct state *state, uid_t uid, struct pidref leader)

@@ -1,6 +1,7 @@
 /* A login session, as the PAM module has reported it. It lasts as long as its leader, the process that called PAM. */
 #pragma once
 
+#include "daemon/host/process/pidref.h"
 #include "daemon/loop/pid_watch.h"
 #include "daemon/state/state.h"
 

@@ -1,5 +1,6 @@
 #include "daemon/state/records.h"
 
+#include "daemon/host/process/pidref.h"
 #include "daemon/store/protobuf.h"
 #include "daemon/store/state.pb-c.h"
 

@@ -2,6 +2,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/scope.h"
+#include "daemon/host/process/pidref.h"
 #include "daemon/state/records.h"
 #include "daemon/store/state.pb-c.h"
 #include "proto/arena.h"

@@ -8,6 +8,7 @@
 #include "daemon/host/gpu/fences.h"
 #include "daemon/host/holders/clients.h"
 #include "daemon/host/process/cgroup.h"
+#include "daemon/host/process/pidfd.h"
 #include "tests/bench/calls.h"
 
 #include <fcntl.h>

@@ -121,7 +121,8 @@ PURE_HEADERS = {"assert.h", "ctype.h", "errno.h", "inttypes.h", "limits.h", "std
 ON_THE_LOOP = [f"daemon/{name}" for name in ("loop", "ipc", "state", "report", "engine", "providers", "api")]
 MAY_STALL = {"getpwnam", "getpwnam_r", "getpwuid", "getpwuid_r", "getgrnam", "getgrnam_r", "getgrgid", "getgrgid_r",
              "getgrouplist", "user_name_quickly", "pidref_open", "cgroup_holds", "process_read", "process_pin",
-             "process_cgroup_path", "process_live_thread", "process_in_container", "process_is_exiting"}
+             "process_read_stat", "process_cgroup_path", "process_live_thread", "process_in_container",
+             "process_is_exiting"}
 # (file, function): why that call does no harm.
 STALL_EXCEPTIONS = {("daemon/ipc/caller.c", "process_in_container"): "only for an admin, or root outside any namespace"}
 

@@ -2,6 +2,7 @@
 
 #include "daemon/engine/core/directory.h"
 #include "daemon/engine/core/task_runner.h"
+#include "daemon/host/process/pidref.h"
 #include "daemon/loop/log.h"
 #include "daemon/report/audit.h"
 #include "daemon/state/records.h"

@@ -2,6 +2,7 @@
 
 #include "common/base/quantity.h"
 #include "common/base/scope.h"
+#include "daemon/host/process/pidfd.h"
 #include "daemon/loop/log.h"
 
 #include <errno.h>
@@ -127,7 +128,8 @@ static pid_t launch(struct task *task)
 
     AUTO_CLOSE int reader = ends[0];
     AUTO_CLOSE int writer = ends[1];
-    pid_t pid = task_spawn(task->kind, &task->engine->host, task->page, task->page_fd >= 0 ? task->page_fd : task->fd, writer);
+    pid_t pid =
+        task_spawn(task->kind, &task->engine->host, task->page, task->page_fd >= 0 ? task->page_fd : task->fd, writer);
     if (pid < 0)
         return pid;
     task->pidfd = process_open(pid); /* children are reaped only from the loop, so the pid is still this child's */
@@ -146,7 +148,8 @@ pid_t task_start(struct task *task, uint64_t timeout_ms)
     log_debug("%s: started as pid %d", task->kind->what, pid);
     if (pid < 0) {
         error_set(&task->page->error, pid,
-                  "cannot start a helper process for %s: %m. The host is short of processes or memory", task->kind->what);
+                  "cannot start a helper process for %s: %m. The host is short of processes or memory",
+                  task->kind->what);
         interrupt(task);
     }
     return pid;

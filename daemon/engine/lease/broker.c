@@ -6,6 +6,8 @@
 #include "daemon/engine/lease/timeslice.h"
 #include "daemon/host/holders/doorbells.h"
 #include "daemon/host/holders/memory_records.h"
+#include "daemon/host/process/pidfd.h"
+#include "daemon/host/process/pidref.h"
 #include "daemon/state/device.h"
 #include "daemon/tasks/common/worker_launch.h"
 
@@ -72,14 +74,10 @@ static int add_accounting(const struct lease *lease, struct worker_launch *launc
         const char *name;
         uint64_t value;
     } values[WORKER_SETTINGS] = {
-        {"MAX_VRAM", state->config.brokered_vram},
-        {"MAX_HOST_MEMORY", state->config.brokered_host_memory},
-        {"MAX_QUEUES", state->config.brokered_queues},
-        {"USAGE_ROW", label.row + 1},
-        {"HOST_GPUS", state->machine.gpu_count},
-        {"SHARED", shared},
-        {"INTEGRATED", first->model->facts.integrated},
-        {"CLIENT_LIMITED", launch->limited},
+        {"MAX_VRAM", state->config.brokered_vram},      {"MAX_HOST_MEMORY", state->config.brokered_host_memory},
+        {"MAX_QUEUES", state->config.brokered_queues},  {"USAGE_ROW", label.row + 1},
+        {"HOST_GPUS", state->machine.gpu_count},        {"SHARED", shared},
+        {"INTEGRATED", first->model->facts.integrated}, {"CLIENT_LIMITED", launch->limited},
     };
     for (size_t i = 0; i < WORKER_SETTINGS; i++)
         TEXT_FORMAT(launch->settings[i], "GPUVALET_%s=%" PRIu64, values[i].name, values[i].value);
@@ -162,7 +160,8 @@ void broker_start_worker(struct lease *lease, void (*done)(struct lease *lease, 
 
     int r = add_gpus(lease, &launch, &error);
     if (r == 0 && (r = launch_worker(lease, &launch)) < 0)
-        error_set(&error, r, "cannot start the worker: %m%s", r == -ENOSPC ? "; an admin must free some space in /run" : "");
+        error_set(&error, r, "cannot start the worker: %m%s",
+                  r == -ENOSPC ? "; an admin must free some space in /run" : "");
     worker_launch_close(&launch);
     /* The user may have let go of what earlier leases left, which still counts against the new worker's quota. */
     kept_memory_review_again(lease->engine);

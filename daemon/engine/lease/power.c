@@ -4,6 +4,8 @@
 #include "daemon/engine/core/devices.h"
 #include "daemon/engine/core/leases.h"
 #include "daemon/engine/core/task_runner.h"
+#include "daemon/host/process/pidfd.h"
+#include "daemon/host/process/pidref.h"
 #include "daemon/loop/log.h"
 
 #include <inttypes.h>
@@ -48,8 +50,8 @@ void power_plan(const struct lease *lease, struct power_input *input)
         device_copy_for_task(device, &gpu->device);
         gpu->native = lease_has_gpu_natively(engine->policy, model, slot);
         /* There a tenant can still change the level. */
-        gpu->keeps_saved_level =
-            !device->model->facts.partitioned && (model->outer_id || lease_remembers_power(engine->policy, model, slot));
+        gpu->keeps_saved_level = !device->model->facts.partitioned &&
+                                 (model->outer_id || lease_remembers_power(engine->policy, model, slot));
     }
 }
 
@@ -109,7 +111,8 @@ static void on_lock_failed(struct lease *lease, const struct task *task)
     if (!model->unlock_due)
         note_failure(lease, task->failure);
     if (model->relocking && model->state == LEASE_ACTIVE)
-        lease_notify(lease, "the stable power state is lost, as it could not be set again after a reset or a resume: %s",
+        lease_notify(lease,
+                     "the stable power state is lost, as it could not be set again after a reset or a resume: %s",
                      task->failure);
     policy_locked(lease->engine->policy, model, task->failure);
 }
@@ -146,8 +149,8 @@ static void start_keeper(struct lease *lease, uint64_t left_alone)
     for (struct power_gpu *gpu = input->gpus; gpu < input->gpus + input->count; gpu++)
         gpu->left_alone = left_alone >> gpu_slot_of(gpu->device.slot) & 1;
 
-    /* The task ends an earlier keeper too, but the record is about to forget that one. Where only /proc can tell it from a
-     * later process with its pid, that has to do. */
+    /* The task ends an earlier keeper too, but the record is about to forget that one. Where only /proc can tell it
+     * from a later process with its pid, that has to do. */
     AUTO_CLOSE int earlier = pidref_open_quickly(&lease->power_keeper.pidref);
     if (earlier >= 0 && pidrefs_are_exact())
         process_signal(earlier, SIGKILL);

@@ -1,6 +1,7 @@
 #include "daemon/engine/machine/pid_reuse.h"
 
 #include "daemon/engine/core/task_runner.h"
+#include "daemon/host/process/pidref.h"
 #include "daemon/state/login.h"
 #include "daemon/tasks/users/pid_check.h"
 

@@ -17,11 +17,6 @@ struct gate {
 
 #define GATE_ABSENT ((struct gate){-1, -1, -1, -1, -1, 0})
 
-/* gate_load.c. Attaches the program, or replaces an attached one at a stroke; `was_attached` says which. */
-int gate_attach(int cgroup_root, bool *was_attached, struct error *error);
-int gate_detach(struct error *error);
-bool gate_is_attached(void);
-
 int gate_open(struct gate *gate, struct error *error);
 void gate_close(struct gate *gate);
 

@@ -1,9 +1,9 @@
-/* Puts the gate's program in the kernel, and takes it out. */
-#include "common/base/hash.h"
-#include "daemon/host/gate/gate.h"
+#include "daemon/host/gate/gate_load.h"
 
+#include "common/base/hash.h"
 #include "common/base/scope.h"
 #include "common/probe/lockdown.h"
+#include "daemon/host/gate/gate.h"
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>

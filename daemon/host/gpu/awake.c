@@ -4,7 +4,7 @@
 #include "common/base/file.h"
 #include "common/base/scope.h"
 #include "daemon/host/gpu/reset.h"
-#include "daemon/host/process/process.h"
+#include "daemon/host/process/child.h"
 
 #include <fcntl.h>
 #include <signal.h>

@@ -5,7 +5,6 @@
 #include "common/base/scope.h"
 #include "daemon/host/gpu/context.h"
 #include "daemon/host/gpu/isolation.h"
-#include "daemon/host/process/process.h"
 
 #include <errno.h>
 #include <poll.h>

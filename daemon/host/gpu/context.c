@@ -4,7 +4,6 @@
 #include "common/base/file.h"
 #include "common/base/scope.h"
 #include "daemon/host/gpu/reset.h"
-#include "daemon/host/process/process.h"
 
 #include <amdgpu_drm.h>
 #include <fcntl.h>

@@ -5,7 +5,8 @@
 #include "common/base/file.h"
 #include "common/base/scope.h"
 #include "daemon/host/gpu/reset.h"
-#include "daemon/host/process/process.h"
+#include "daemon/host/process/child.h"
+#include "daemon/host/process/pidfd.h"
 
 #include <fcntl.h>
 #include <signal.h>

@@ -1,5 +1,5 @@
 /* The stable power state. What to put back is kept in a file under `directory` before anything changes, so that any
- * process can restore it. All but power_is_saved can block in the driver. */
+ * process can restore it. These calls can block in the driver. */
 #pragma once
 
 #include "common/probe/machine.h"
@@ -33,5 +33,3 @@ bool power_needs_relock(const char *root, const struct gpu *gpu, const struct po
 
 /* Puts back what was saved, if anything, reads it back, and with `forget` removes the file. */
 int power_restore(const char *root, const char *directory, const struct gpu *gpu, bool forget, struct error *error);
-
-bool power_is_saved(const char *directory, const struct gpu *gpu);

@@ -3,7 +3,6 @@
 #include "common/base/directory.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
-#include "daemon/host/gpu/power.h"
 
 #include <fcntl.h>
 #include <limits.h>

@@ -9,6 +9,9 @@ struct power_saved {
     struct power_state state;
 };
 
+/* Does not block. */
+bool power_is_saved(const char *directory, const struct gpu *gpu);
+
 /* -ENOENT when nothing is saved and -EBADMSG when the file is damaged. Neither fills in `error`. */
 int power_saved_read(const char *directory, const struct gpu *gpu, struct power_saved *saved, struct error *error);
 int power_saved_write(const char *directory, const struct gpu *gpu, const struct power_saved *saved,

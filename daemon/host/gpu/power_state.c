@@ -5,7 +5,6 @@
 #include "common/base/scope.h"
 #include "daemon/host/gpu/awake.h"
 #include "daemon/host/gpu/reset.h"
-#include "daemon/host/process/process.h"
 
 #include <string.h>
 

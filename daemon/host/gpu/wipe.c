@@ -5,7 +5,6 @@
 #include "common/base/clock.h"
 #include "common/base/scope.h"
 #include "daemon/host/gpu/gds.h"
-#include "daemon/host/process/process.h"
 
 #include <poll.h>
 #include <sys/param.h>

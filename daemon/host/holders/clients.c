@@ -4,7 +4,6 @@
 #include "common/base/directory.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
-#include "daemon/host/process/process.h"
 
 #include <fcntl.h>
 #include <limits.h>

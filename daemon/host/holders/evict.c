@@ -3,6 +3,7 @@
 #include "common/base/deadline.h"
 #include "common/base/scope.h"
 #include "daemon/host/process/cgroup.h"
+#include "daemon/host/process/pidfd.h"
 
 #include <signal.h>
 

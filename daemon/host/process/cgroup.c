@@ -3,6 +3,7 @@
 #include "common/base/deadline.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
+#include "daemon/host/process/pidfd.h"
 #include "daemon/host/process/process.h"
 
 #include <fcntl.h>

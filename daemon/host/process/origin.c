@@ -1,6 +1,7 @@
 #include "daemon/host/process/origin.h"
 
 #include "common/base/file.h"
+#include "daemon/host/process/pidfd.h"
 #include "daemon/host/process/process.h"
 
 #include <errno.h>

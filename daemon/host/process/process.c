@@ -3,62 +3,17 @@
 #include "common/base/error.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
+#include "daemon/host/process/pidfd.h"
 
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/kcmp.h>
-#include <poll.h>
-#include <signal.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/vfs.h>
-#include <sysexits.h>
-#include <time.h>
-
-enum {
-    PIDFS_MAGIC_NUMBER = 0x50494446
-};
-
-_Noreturn void process_give_up(void)
-{
-    _exit(EX_TEMPFAIL);
-}
-
-pid_t process_fork_mortal(void)
-{
-    pid_t parent = getpid();
-    pid_t child = fork();
-
-    if (child == 0 && (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent))
-        _exit(1);
-    if (child < 0)
-        process_give_up();
-    return child;
-}
-
-int process_open(pid_t pid)
-{
-    int pidfd = (int)syscall(SYS_pidfd_open, pid, 0);
-
-    return pidfd < 0 ? -errno : pidfd;
-}
-
-int process_signal(int pidfd, int signal)
-{
-    return syscall(SYS_pidfd_send_signal, pidfd, signal, NULL, 0) < 0 ? -errno : 0;
-}
-
-bool process_wait(int pidfd, int timeout_ms)
-{
-    struct pollfd exit = {.fd = pidfd, .events = POLLIN};
-
-    return poll(&exit, 1, timeout_ms) > 0;
-}
 
 /* In /proc/PID/stat the command is in brackets, and may itself hold brackets and spaces. */
-static int read_stat(pid_t pid, struct process *process)
+int process_read_stat(pid_t pid, struct process *process)
 {
     enum {
         THREADS_FIELD = 20,
@@ -83,67 +38,12 @@ static int read_stat(pid_t pid, struct process *process)
     return 0;
 }
 
-static long pidfd_filesystem;
-
-bool pidrefs_are_exact(void)
-{
-    return pidfd_filesystem == PIDFS_MAGIC_NUMBER;
-}
-
-/* Since Linux 6.9 a pidfd's inode number is never used again, and serves as the identity. On older kernels the
- * identity is a time at which the process lived, since any later process with its pid starts after that. Reading the
- * start time itself would wait for the process's exec lock. */
-int pidref_make(pid_t pid, int pidfd, struct pidref *pidref)
-{
-    struct statfs filesystem;
-    struct stat inode;
-    struct timespec now;
-
-    pidref->pid = pid;
-    if (!pidfd_filesystem && fstatfs(pidfd, &filesystem) == 0)
-        pidfd_filesystem = filesystem.f_type;
-    if (pidrefs_are_exact()) {
-        if (fstat(pidfd, &inode) < 0)
-            return -ESRCH;
-        pidref->identity = inode.st_ino;
-    } else {
-        uint64_t ticks_per_second = (uint64_t)sysconf(_SC_CLK_TCK);
-        clock_gettime(CLOCK_BOOTTIME, &now);
-        pidref->identity =
-            (uint64_t)now.tv_sec * ticks_per_second + (uint64_t)now.tv_nsec * ticks_per_second / 1000000000;
-    }
-    return process_wait(pidfd, 0) ? -ESRCH : 0;
-}
-
-int pidref_open_quickly(const struct pidref *pidref)
-{
-    AUTO_CLOSE int pidfd = pidref->pid > 0 ? process_open(pidref->pid) : -ESRCH;
-    struct pidref found;
-
-    if (pidfd < 0)
-        return pidfd == -EINVAL || pidfd == -ENOENT ? -ESRCH : pidfd; /* the pid is now a thread's */
-    if (pidref_make(pidref->pid, pidfd, &found) < 0 || (pidrefs_are_exact() && found.identity != pidref->identity))
-        return -ESRCH;
-    return fd_take(&pidfd);
-}
-
-int pidref_open(const struct pidref *pidref)
-{
-    AUTO_CLOSE int pidfd = pidref_open_quickly(pidref);
-    struct process process;
-
-    if (pidfd >= 0 && !pidrefs_are_exact() &&
-        (read_stat(pidref->pid, &process) < 0 || process.start_ticks > pidref->identity))
-        return -ESRCH;
-    return fd_take(&pidfd);
-}
-
 int process_pin(const struct process *process)
 {
     AUTO_CLOSE int pidfd = process_open(process->pid);
     struct process found;
 
-    if (pidfd < 0 || read_stat(process->pid, &found) < 0 || found.start_ticks != process->start_ticks)
+    if (pidfd < 0 || process_read_stat(process->pid, &found) < 0 || found.start_ticks != process->start_ticks)
         return -ESRCH;
     return fd_take(&pidfd);
 }
@@ -253,7 +153,7 @@ int process_read(pid_t pid, struct process *process)
     char text[PATH_MAX];
 
     *process = (struct process){.pid = pid};
-    if (pid <= 0 || read_stat(pid, process) < 0 || file_read(text, sizeof(text), "/proc/%d/status", pid) < 0)
+    if (pid <= 0 || process_read_stat(pid, process) < 0 || file_read(text, sizeof(text), "/proc/%d/status", pid) < 0)
         return -ESRCH;
     const char *uid = strstr(text, "\nUid:"); /* the command name on an earlier line is escaped */
     if (!uid)

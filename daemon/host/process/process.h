@@ -1,4 +1,5 @@
-/* Other processes: who they are, and how to tell one from a later one with its pid. */
+/* What /proc says of another process: its user, its cgroup, its threads, and whether it is in a container. A process
+ * can make most of these reads wait, so they belong in a child of the daemon unless a comment says otherwise. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,28 +9,6 @@
 #define HELPERS_CGROUP "gpuvalet.helpers"
 #define TASKS_CGROUP "tasks"
 #define JOB_CGROUP_PREFIX "gpuvalet-job-"
-
-/* Names one process for the length of a boot, and can be stored. */
-struct pidref {
-    pid_t pid; /* 0 for none */
-    uint64_t identity;
-};
-
-int pidref_make(pid_t pid, int pidfd, struct pidref *pidref);
-
-/* Returns a pidfd, or -ESRCH once the process has exited. It may read /proc. */
-int pidref_open(const struct pidref *pidref);
-
-/* The same for the event loop: it reads nothing in /proc. Unless pidrefs_are_exact, which is known after the first
- * call, the pidfd may be that of a later process with the same pid. */
-int pidref_open_quickly(const struct pidref *pidref);
-bool pidrefs_are_exact(void);
-
-int process_open(pid_t pid);
-int process_signal(int pidfd, int signal);
-
-/* True when the process has exited within the time. */
-bool process_wait(int pidfd, int timeout_ms);
 
 struct process {
     pid_t pid;
@@ -49,6 +28,9 @@ int process_cgroup_path(pid_t pid, char *path, size_t size);
 bool process_in_container(pid_t pid);
 bool process_is_exiting(pid_t pid);
 
+/* Fills in only `command` and `start_ticks`. The process can make this slow too. */
+int process_read_stat(pid_t pid, struct process *process);
+
 /* The event loop may call this: it takes no lock that the process could hold. */
 int thread_cgroup_path(pid_t thread, char *path, size_t size);
 
@@ -64,9 +46,3 @@ int process_pin(const struct process *process);
 
 /* Fills in the fields that come from the cgroup's path. */
 void process_parse_cgroup(const char *cgroup_path, struct process *process);
-
-/* Exits without a result, so that the daemon runs the task again. For when a child could not start or was killed. */
-_Noreturn void process_give_up(void);
-
-/* Forks a child that dies with the caller. Calls process_give_up if the fork fails. */
-pid_t process_fork_mortal(void);

@@ -3,7 +3,7 @@
 #include "common/base/clock.h"
 #include "common/base/error.h"
 #include "common/base/scope.h"
-#include "daemon/host/process/process.h"
+#include "daemon/host/process/child.h"
 
 #include <fcntl.h>
 #include <poll.h>

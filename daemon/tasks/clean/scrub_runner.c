@@ -5,6 +5,7 @@
 #include "common/base/scope.h"
 #include "daemon/host/holders/clients.h"
 #include "daemon/host/process/cgroup.h"
+#include "daemon/host/process/child.h"
 #include "daemon/tasks/common/worker_launch.h"
 
 #include <errno.h>

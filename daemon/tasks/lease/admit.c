@@ -3,6 +3,8 @@
 #include "common/base/scope.h"
 #include "daemon/host/gpu/power.h"
 #include "daemon/host/process/cgroup_limits.h"
+#include "daemon/host/process/child.h"
+#include "daemon/host/process/pidref.h"
 #include "daemon/tasks/clean/canary.h"
 #include "daemon/tasks/clean/isolate.h"
 #include "daemon/tasks/common/holder_wait.h"
@@ -179,7 +181,8 @@ static int make_cgroup(const struct host *host, const struct admit_input *input,
     if (earlier >= 0 && (for_worker || cgroup_holds(host->cgroup_root, input->cgroup_id, input->client.pid)))
         return 0;
 
-    AUTO_CLOSE int cgroup = for_worker ? make_worker_cgroup(host, input, error) : make_client_cgroup(host, input, error);
+    AUTO_CLOSE int cgroup =
+        for_worker ? make_worker_cgroup(host, input, error) : make_client_cgroup(host, input, error);
     if (cgroup < 0)
         return cgroup;
     result->cgroup_id = cgroup_id(cgroup);

@@ -5,6 +5,7 @@
 
 #include "common/base/error.h"
 #include "daemon/host/process/cgroup.h"
+#include "daemon/host/process/pidref.h"
 #include "daemon/policy/policy.h"
 #include "daemon/tasks/clean/registers.h"
 #include "daemon/tasks/clean/wipe.h"
@@ -13,8 +14,8 @@
 
 struct admit_device {
     struct task_device device;
-    bool joins;            /* other shared leases have the device, checked and cleaned */
-    bool cleans_to_join;   /* the first tenant to join another */
+    bool joins;          /* other shared leases have the device, checked and cleaned */
+    bool cleans_to_join; /* the first tenant to join another */
     bool may_clean, needs_clean;
     bool bars_exempt_use;  /* it cannot be cleaned and must be clean */
     uint64_t exempt_opens; /* the gate's count at its last clean */

@@ -3,6 +3,8 @@
 #include "common/base/scope.h"
 #include "daemon/host/holders/clients.h"
 #include "daemon/host/holders/evict.h"
+#include "daemon/host/process/pidfd.h"
+#include "daemon/host/process/pidref.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -37,7 +39,8 @@ static int await_queues(const struct host *host, const struct end_lease_input *i
 
     int r = kfd_queues_await_gone(target.root, target.partition, input->worker.pid, input->queues_timeout_ms);
     if (r < 0)
-        return error_set(error, r, "the queues of lease %" PRIu64 " will not leave it: %m; see `dmesg`", input->lease_id);
+        return error_set(error, r, "the queues of lease %" PRIu64 " will not leave it: %m; see `dmesg`",
+                         input->lease_id);
     return 0;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/host/process/cgroup.h"
+#include "daemon/host/process/pidref.h"
 #include "daemon/tasks/lease/power_lock.h"
 
 enum cgroup_fate {

@@ -5,6 +5,7 @@
 #include "daemon/host/holders/holders.h"
 #include "daemon/host/holders/memory_records.h"
 #include "daemon/host/process/cgroup_limits.h"
+#include "daemon/host/process/pidfd.h"
 #include "daemon/policy/tenant_id.h"
 
 #include <errno.h>
@@ -118,7 +119,8 @@ static int signal_and_wait(const struct host *host, const void *in, void *out, s
 
     /* Nothing tells when a dma-buf goes. */
     struct backoff backoff = backoff_start(input->grace_ms, LONGEST_PAUSE_MS);
-    while (found && memory_records_drop_freed(&records) == 0 && any_is_overdue(input, &records) && backoff_wait(&backoff))
+    while (found && memory_records_drop_freed(&records) == 0 && any_is_overdue(input, &records) &&
+           backoff_wait(&backoff))
         continue;
     result->found = found;
     return 0;

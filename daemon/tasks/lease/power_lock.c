@@ -2,6 +2,8 @@
 
 #include "common/base/scope.h"
 #include "daemon/host/process/cgroup.h"
+#include "daemon/host/process/pidfd.h"
+#include "daemon/host/process/pidref.h"
 
 #include <errno.h>
 #include <fcntl.h>

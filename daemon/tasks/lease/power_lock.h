@@ -4,6 +4,7 @@
 
 #include "common/base/error.h"
 #include "daemon/host/gpu/power.h"
+#include "daemon/host/process/pidref.h"
 #include "daemon/policy/policy.h"
 #include "daemon/tasks/common/target.h"
 

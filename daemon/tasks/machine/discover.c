@@ -3,6 +3,7 @@
 #include "common/base/file.h"
 #include "common/base/scope.h"
 #include "daemon/config/load.h"
+#include "daemon/host/gate/gate_load.h"
 #include "daemon/host/gpu/kfd_lock.h"
 #include "daemon/tasks/machine/cdi.h"
 #include "daemon/tasks/machine/gate_install.h"

@@ -1,6 +1,7 @@
 #include "daemon/tasks/machine/gate_install.h"
 
 #include "common/base/scope.h"
+#include "daemon/host/gate/gate_load.h"
 #include "daemon/host/process/cgroup.h"
 #include "daemon/host/process/cgroup_limits.h"
 #include "daemon/policy/policy.h"
@@ -36,8 +37,7 @@ static int set_exemptions(struct gate gate, const struct config *config, bool *h
     return r < 0 ? error_set(error, r, "cannot give the gate the Exempt= list: %m") : 0;
 }
 
-int gate_fit(const struct host *host, const struct config *config, struct findings *findings,
-                 struct error *error)
+int gate_fit(const struct host *host, const struct config *config, struct findings *findings, struct error *error)
 {
     static const enum node_access by_mode[] = {
         [MODE_MANAGED] = NODES_MANAGED, [MODE_OPEN] = NODES_OPEN, [MODE_IGNORE] = NODES_IGNORED};

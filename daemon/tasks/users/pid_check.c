@@ -1,6 +1,7 @@
 #include "daemon/tasks/users/pid_check.h"
 
 #include "common/base/scope.h"
+#include "daemon/host/process/pidref.h"
 
 #include <errno.h>
 

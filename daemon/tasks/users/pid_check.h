@@ -2,6 +2,7 @@
  * one with its pid, and the process can stall that read. */
 #pragma once
 
+#include "daemon/host/process/pidref.h"
 #include "daemon/tasks/common/task.h"
 
 enum {

@@ -1,4 +1,5 @@
 /* Saving and restoring, as far as plain files show it. The guest's tests cover contexts and clock limits. */
+#include "daemon/host/gpu/power_saved.h"
 #include "tests/support/tree.h"
 
 #include "daemon/host/gpu/power.h"
