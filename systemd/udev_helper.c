@@ -108,10 +108,10 @@ static enum node_state state_ahead_of_daemon(const struct node *node, bool armed
 
 static enum node_state choose_state(const struct node *node)
 {
-    bool armed = node_mark_is_set(RUNTIME, MARK_ARMED, NULL);
+    bool armed = node_flag_is_set(RUNTIME, NODE_FLAG_ARMED, NULL);
     struct node_record wanted;
 
-    if (node_mark_is_set(RUNTIME, MARK_WITHDRAWN, NULL))
+    if (node_flag_is_set(RUNTIME, NODE_FLAG_WITHDRAWN, NULL))
         return NODE_STOCK;
     if (node_record_read(RUNTIME, NODE_WANTED, node, &wanted))
         return wanted.state;
@@ -169,10 +169,10 @@ static int on_card(const char *pci)
     const char *driver = property("DRIVER");
     bool leaves = strcmp(action, "unbind") == 0 || strcmp(action, "remove") == 0;
 
-    if (leaves ? node_mark_is_set(RUNTIME, MARK_WATCHED, pci) : *driver && strcmp(driver, "amdgpu") != 0)
-        node_mark_set(RUNTIME, MARK_USED, pci);
+    if (leaves ? node_flag_is_set(RUNTIME, NODE_FLAG_WATCHED, pci) : *driver && strcmp(driver, "amdgpu") != 0)
+        node_flag_set(RUNTIME, NODE_FLAG_USED, pci);
     else if (is_first_event())
-        node_mark_set(RUNTIME, MARK_WATCHED, pci);
+        node_flag_set(RUNTIME, NODE_FLAG_WATCHED, pci);
     else if (strcmp(action, "bind") == 0)
         reconsider_nodes(pci);
     return EX_OK;

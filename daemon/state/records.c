@@ -113,7 +113,7 @@ int record_device(struct state *state, struct device *device)
     stored.isolation_by_hand = model->isolation_by_hand;
     /* Ahead of the deed, or the next daemon would take it for an admin's and leave it on. */
     stored.isolated_by_us =
-        model->isolated_by_us || (!model->isolated && device_isolation_wish(&state->policy, model) == WISH_ON);
+        model->isolated_by_us || (!model->isolated && device_isolation_target(&state->policy, model) == TARGET_ON);
     stored.clean_mark = device->exempt_opens_at_clean;
     stored.newest_client = device->newest_client;
     stored.reported_lease = device->reported_lease_id;

@@ -37,7 +37,7 @@ static void load_verification(const Stored__Proof *stored, struct verification *
     TEXT_FORMAT(verification->report.detail, "%s", stored->detail);
     verification->report.control = (struct scrub_counts){
         .lds = stored->control_lds, .vectors = stored->control_vectors, .scalars = stored->control_scalars};
-    verification->report.marks_control = (struct marks_found){stored->control_vram, stored->control_gds};
+    verification->report.marks_control = (struct vram_canary_found){stored->control_vram, stored->control_gds};
 }
 
 static struct wipe_record wipe_from(const Stored__Wipe *stored)

@@ -44,7 +44,7 @@ static bool needs_task(const struct lease *lease)
         const struct device *device = engine->state->devices[slot];
 
         if (device_may_clean(device->model) || vram_may_be_wiped(device) ||
-            device_isolation_wish(engine->policy, device->model) != WISH_LEAVE)
+            device_isolation_target(engine->policy, device->model) != TARGET_UNCHANGED)
             return true;
     }
     return engine->state->has_gate;
@@ -68,7 +68,7 @@ static bool needs_switch_canary(const struct lease *lease, const struct device *
 
     return lease->model.request.shared && lease_kind_of(lease)->brokered && model->facts.switch_unproven &&
            model->slices.rule == SLICING_OFF && model->facts.cleaning == CLEANING_FIRMWARE && device_may_clean(model) &&
-           device_has_fence(device) && device_isolation_wish(lease->engine->policy, model) == WISH_ON;
+           device_has_fence(device) && device_isolation_target(lease->engine->policy, model) == TARGET_ON;
 }
 
 static void plan_device(const struct lease *lease, const struct device *device, struct admit_device *plan)
@@ -83,7 +83,7 @@ static void plan_device(const struct lease *lease, const struct device *device, 
     plan->needs_clean = device_needs_clean(model);
     plan->bars_exempt_use = !device_has_cleaner(model) && device_must_be_clean(policy, model);
     plan->exempt_opens = device->exempt_opens_at_clean;
-    plan->isolation = device_isolation_wish(policy, model);
+    plan->isolation = device_isolation_target(policy, model);
     plan->tries_switch = needs_switch_canary(lease, device);
     plan->remembers_power = lease_remembers_power(policy, &lease->model, device->slot);
 }
@@ -156,7 +156,8 @@ static uint64_t end_wipes(struct lease *lease, const struct task *task)
         gpus |= UINT64_C(1) << gpu_slot_of(device->slot);
         vram_end_wipe(device, &input->devices[i].wipe, wipe);
         if (!task->failure && wipe->failure.text[0] && device_has_fence(device))
-            lease_notify(lease, "GPU %s may hold an earlier user's data: %s", device->model->facts.id, wipe->failure.text);
+            lease_notify(lease, "GPU %s may hold an earlier user's data: %s", device->model->facts.id,
+                         wipe->failure.text);
     }
     return gpus;
 }
@@ -177,8 +178,9 @@ static void take_device_result(struct lease *lease, struct device *device, const
         device->newest_client = result->newest_client;
     if (result->registers.cleaned || result->registers.failure[0])
         device_note_clean(device, &result->registers);
-    if (result->isolation != WISH_LEAVE)
-        policy_isolation_seen(lease->engine->policy, device->model, result->isolation == WISH_ON, result->isolation_changed);
+    if (result->isolation != TARGET_UNCHANGED)
+        policy_isolation_seen(lease->engine->policy, device->model, result->isolation == TARGET_ON,
+                              result->isolation_changed);
     if (result->switch_report.detail[0])
         verification_take_switch_report(device, &result->switch_report);
 }

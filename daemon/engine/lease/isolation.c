@@ -24,8 +24,8 @@ static void on_isolated(void *owner, const struct task *task)
     device->isolation_failure = task->failure ? strdup(task->failure) : NULL;
     if (task->failure)
         log_message(LOG_ERR, "cannot set the isolation of GPU %s: %s", device->model->facts.id, task->failure);
-    else if (input->wish != WISH_LEAVE)
-        policy_isolation_seen(policy, device->model, input->wish == WISH_ON, result->changed);
+    else if (input->wish != TARGET_UNCHANGED)
+        policy_isolation_seen(policy, device->model, input->wish == TARGET_ON, result->changed);
     policy_isolated(policy, device->model);
     handover_resume_cleans(device);
 }
@@ -39,6 +39,6 @@ void isolation_apply(struct device *device)
 
     struct isolate_input *input = task->input;
     device_copy_for_task(device, &input->device);
-    input->wish = device_isolation_wish(device->engine->policy, device->model);
+    input->wish = device_isolation_target(device->engine->policy, device->model);
     task_start(task, device->engine->state->config.clean_timeout_ms);
 }

@@ -32,12 +32,14 @@ static struct device_set devices_hit(const struct engine *engine, const struct g
     struct device_set devices = {0};
 
     FOR_EACH_DEVICE(slot, &engine->policy->listed)
-        if (&engine->state->gpus[gpu_slot_of(slot)] == gpu || (hive && engine->policy->devices[slot].facts.xgmi_hive == hive))
+        if (&engine->state->gpus[gpu_slot_of(slot)] == gpu ||
+            (hive && engine->policy->devices[slot].facts.xgmi_hive == hive))
             device_set_add(&devices, slot);
     return devices;
 }
 
-static void notify_leases(struct engine *engine, const struct device_set *devices, const char *what, const char *outcome)
+static void notify_leases(struct engine *engine, const struct device_set *devices, const char *what,
+                          const char *outcome)
 {
     struct policy_lease *lease;
 
@@ -99,7 +101,7 @@ static void take_failed_reset(struct engine *engine, const struct device_set *de
                                  : "the kernel's reset of its XGMI hive failed; see `dmesg`");
 }
 
-static void take_event(struct engine *engine, const struct reset_news *news)
+static void take_event(struct engine *engine, const struct reset_event *news)
 {
     const struct gpu_slot *gpu = news->kind ? gpu_slot_find(engine->state, news->pci) : NULL;
 
@@ -141,7 +143,7 @@ static void read_log(void *context)
     struct engine *engine = context;
     struct resets *resets = engine->resets;
 
-    for (struct reset_news news; reset_log_next(&resets->log, &news); resets->heard = true)
+    for (struct reset_event news; reset_log_next(&resets->log, &news); resets->heard = true)
         take_event(engine, &news);
 }
 
@@ -173,7 +175,8 @@ void resets_start(struct engine *engine)
     struct resets *resets = engine->resets;
 
     if (resets->log.fd < 0 && engine->state->has_gate) {
-        error_set(&resets->failure, -EIO, "a GPU reset would go unnoticed: %s. Run gpuvaletd on the host, or set Enforce=no",
+        error_set(&resets->failure, -EIO,
+                  "a GPU reset would go unnoticed: %s. Run gpuvaletd on the host, or set Enforce=no",
                   resets->failure.text);
         loop_fail(engine->loop, EX_UNAVAILABLE, resets->failure.text);
     }

@@ -78,6 +78,7 @@ struct task_struct {
 
 MAP(settings, BPF_MAP_TYPE_ARRAY, __u32, struct gate_settings, 1, 0);
 MAP(nodes, BPF_MAP_TYPE_HASH, __u32, struct gate_node, 2048, BPF_F_NO_PREALLOC);
+/* The rules. A map keeps its name, under which it is pinned. */
 MAP(rights, BPF_MAP_TYPE_HASH, struct gate_rule, __u64, 65536, BPF_F_NO_PREALLOC);
 MAP(openers, BPF_MAP_TYPE_LRU_HASH, __u32, __u64, 16384, 0); /* exempt processes' start times, by pid */
 MAP(refusals, BPF_MAP_TYPE_LRU_HASH, struct gate_refusal_key, struct gate_refusal, 1024, 0);
@@ -91,9 +92,9 @@ struct position {
     const char *unit;   /* the outermost that is no slice: only root makes cgroups above it */
 };
 
-static __always_inline bool has(struct gate_rule *subject, __u32 right)
+static __always_inline bool has(struct gate_rule *subject, __u32 permission)
 {
-    subject->right = right;
+    subject->permission = permission;
     return bpf_map_lookup_elem(&rights, subject) != 0;
 }
 
@@ -144,12 +145,12 @@ static __always_inline bool in_container(struct task_struct *task)
            BPF_CORE_READ(task, fs, root.dentry) != BPF_CORE_READ(init, fs, root.dentry);
 }
 
-static __always_inline int refuse(struct task_struct *task, __u32 right, enum gate_refusal_cause cause)
+static __always_inline int refuse(struct task_struct *task, __u32 permission, enum gate_refusal_cause cause)
 {
     struct gate_refusal_key key = {(__u32)bpf_get_current_uid_gid(), cause};
     struct gate_refusal *earlier = bpf_map_lookup_elem(&refusals, &key);
     struct gate_refusal refusal = {bpf_ktime_get_boot_ns(), earlier ? earlier->count + 1 : 1,
-                                   (__u32)BPF_CORE_READ(task, tgid), right, ""};
+                                   (__u32)BPF_CORE_READ(task, tgid), permission, ""};
 
     BPF_CORE_READ_STR_INTO(&refusal.command, task, comm);
     bpf_map_update_elem(&refusals, &key, &refusal, BPF_ANY);
@@ -174,23 +175,23 @@ enum {
     HAS_A_LEASE = 4
 };
 
-static __always_inline int rules_for(struct gate_rule *subject, __u32 right)
+static __always_inline int rules_for(struct gate_rule *subject, __u32 permission)
 {
-    return (has(subject, right) ? GRANTED : 0) | (has(subject, GATE_RULE_EXEMPT) ? EXEMPT : 0) |
+    return (has(subject, permission) ? GRANTED : 0) | (has(subject, GATE_RULE_EXEMPT) ? EXEMPT : 0) |
            (has(subject, GATE_RULE_KFD) ? HAS_A_LEASE : 0);
 }
 
-static __always_inline int unit_rules_for(struct gate_rule *subject, const char *name, __u32 right)
+static __always_inline int unit_rules_for(struct gate_rule *subject, const char *name, __u32 permission)
 {
     __builtin_memset(subject, 0, sizeof(*subject));
     subject->kind = GATE_UNIT;
     if (bpf_probe_read_kernel_str(subject->unit, sizeof(subject->unit), name) <= 0)
         return 0;
-    return rules_for(subject, right);
+    return rules_for(subject, permission);
 }
 
 /* `node` is NULL for /dev/kfd. */
-static __always_inline int decide(const struct gate_settings *set, struct gate_node *node, __u32 right)
+static __always_inline int decide(const struct gate_settings *set, struct gate_node *node, __u32 permission)
 {
     struct task_struct *task = (struct task_struct *)bpf_get_current_task(); // NOLINT(performance-no-int-to-ptr)
     struct gate_rule subject = {.kind = GATE_CGROUP, .id = BPF_CORE_READ(task, cgroups, dfl_cgrp, kn, id)};
@@ -201,12 +202,12 @@ static __always_inline int decide(const struct gate_settings *set, struct gate_n
         return PASS;
     find_position(task, &subject, &position);
     if (!position.complete)
-        return refuse(task, right, GATE_TOO_DEEP);
+        return refuse(task, permission, GATE_TOO_DEEP);
     /* ROCm asks about every GPU, so a tenant's refusals at other GPUs are not recorded. */
-    if (position.confined && has(&subject, right))
+    if (position.confined && has(&subject, permission))
         return PASS;
     if (position.confined)
-        return has(&subject, GATE_RULE_KFD) ? REFUSE : refuse(task, right, GATE_OUTSIDE_LEASE);
+        return has(&subject, GATE_RULE_KFD) ? REFUSE : refuse(task, permission, GATE_OUTSIDE_LEASE);
     if (node ? node->kind == GATE_UNFENCED : set->kfd_for_all)
         return PASS;
 
@@ -215,20 +216,20 @@ static __always_inline int decide(const struct gate_settings *set, struct gate_n
     subject.kind = GATE_USER;
     subject.id = uid;
     if (!contained_root)
-        found |= rules_for(&subject, right);
-    found |= unit_rules_for(&subject, position.unit, right);
+        found |= rules_for(&subject, permission);
+    found |= unit_rules_for(&subject, position.unit, permission);
     if (position.unit != position.top && position.unit != position.second)
-        found |= unit_rules_for(&subject, position.second, right);
+        found |= unit_rules_for(&subject, position.second, permission);
 
     if (found & EXEMPT)
         return pass_exempt(task, node);
     if (node && node->kind == GATE_MANAGED_CARD)
-        return refuse(task, right, GATE_CARD_NODE);
+        return refuse(task, permission, GATE_CARD_NODE);
     if (found & GRANTED)
         return PASS;
     if (found & HAS_A_LEASE)
         return REFUSE;
-    return refuse(task, right, contained_root ? GATE_ROOT_IN_CONTAINER : GATE_NO_LEASE);
+    return refuse(task, permission, contained_root ? GATE_ROOT_IN_CONTAINER : GATE_NO_LEASE);
 }
 
 SEC("cgroup/dev")
@@ -244,16 +245,16 @@ int gpuvalet_gate(struct bpf_cgroup_dev_ctx *request)
     if (!set)
         return PASS; /* an array's entry always exists */
     struct gate_node *node = 0;
-    __u32 right = GATE_RULE_KFD;
+    __u32 permission = GATE_RULE_KFD;
     if (request->major == DRM_CHAR_MAJOR) {
         node = bpf_map_lookup_elem(&nodes, &minor);
-        right = minor;
+        permission = minor;
         if (!node)
             return PASS;
     } else if (!set->kfd_major || request->major != set->kfd_major || minor != set->kfd_minor) {
         return PASS;
     }
-    return decide(set, node, right);
+    return decide(set, node, permission);
 }
 
 /* The kernel keeps the helpers that read a task for programs that may also be used under the GPL. */

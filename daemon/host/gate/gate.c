@@ -18,7 +18,7 @@ int gate_open(struct gate *gate, struct error *error)
         const char *path;
     } maps[] = {
         {&gate->settings, GATE_PIN_DIRECTORY "/settings"}, {&gate->nodes, GATE_PIN_DIRECTORY "/nodes"},
-        {&gate->rights, GATE_PIN_DIRECTORY "/rights"},     {&gate->openers, GATE_PIN_DIRECTORY "/openers"},
+        {&gate->rules, GATE_PIN_DIRECTORY "/rights"},      {&gate->openers, GATE_PIN_DIRECTORY "/openers"},
         {&gate->refusals, GATE_PIN_DIRECTORY "/refusals"},
     };
 
@@ -39,7 +39,7 @@ void gate_close(struct gate *gate)
 {
     scope_close(&gate->settings);
     scope_close(&gate->nodes);
-    scope_close(&gate->rights);
+    scope_close(&gate->rules);
     scope_close(&gate->openers);
     scope_close(&gate->refusals);
 }
@@ -119,25 +119,25 @@ struct gate_rule gate_unit(const char *name)
     return subject;
 }
 
-int gate_allow(const struct gate *gate, struct gate_rule subject, uint32_t right)
+int gate_allow(const struct gate *gate, struct gate_rule subject, uint32_t permission)
 {
-    subject.right = right;
-    return bpf_map_update_elem(gate->rights, &subject, &gate->stamp, BPF_ANY);
+    subject.permission = permission;
+    return bpf_map_update_elem(gate->rules, &subject, &gate->stamp, BPF_ANY);
 }
 
-int gate_revoke(const struct gate *gate, struct gate_rule subject, uint32_t right)
+int gate_revoke(const struct gate *gate, struct gate_rule subject, uint32_t permission)
 {
-    subject.right = right;
-    int r = bpf_map_delete_elem(gate->rights, &subject);
+    subject.permission = permission;
+    int r = bpf_map_delete_elem(gate->rules, &subject);
     return r == -ENOENT ? 0 : r;
 }
 
-static bool gate_has(const struct gate *gate, struct gate_rule subject, uint32_t right)
+static bool gate_has(const struct gate *gate, struct gate_rule subject, uint32_t permission)
 {
     uint64_t stamp;
 
-    subject.right = right;
-    return bpf_map_lookup_elem(gate->rights, &subject, &stamp) == 0;
+    subject.permission = permission;
+    return bpf_map_lookup_elem(gate->rules, &subject, &stamp) == 0;
 }
 
 void gate_begin_update(struct gate *gate)
@@ -148,19 +148,19 @@ void gate_begin_update(struct gate *gate)
 int gate_end_update(const struct gate *gate, bool exemptions)
 {
     struct gate_rule next = {0};
-    int r = bpf_map_get_next_key(gate->rights, NULL, &next);
+    int r = bpf_map_get_next_key(gate->rules, NULL, &next);
 
     while (r == 0) {
-        struct gate_rule right = next;
+        struct gate_rule rule = next;
         uint64_t stamp = 0;
 
-        r = bpf_map_get_next_key(gate->rights, &right, &next);
-        bpf_map_lookup_elem(gate->rights, &right, &stamp);
-        if (stamp == gate->stamp || exemptions != (right.right == GATE_RULE_EXEMPT))
+        r = bpf_map_get_next_key(gate->rules, &rule, &next);
+        bpf_map_lookup_elem(gate->rules, &rule, &stamp);
+        if (stamp == gate->stamp || exemptions != (rule.permission == GATE_RULE_EXEMPT))
             continue;
-        int taken = gate_revoke(gate, right, right.right);
-        if (taken < 0)
-            return taken;
+        int revoked = gate_revoke(gate, rule, rule.permission);
+        if (revoked < 0)
+            return revoked;
     }
     return r == -ENOENT ? 0 : r;
 }

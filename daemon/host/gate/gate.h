@@ -11,8 +11,8 @@
 
 /* The maps' descriptors. All are -1 where there is no gate, which makes nobody exempt. */
 struct gate {
-    int settings, nodes, rights, openers, refusals;
-    uint64_t stamp;
+    int settings, nodes, rules, openers, refusals;
+    uint64_t stamp; /* of the update under way */
 };
 
 #define GATE_ABSENT ((struct gate){-1, -1, -1, -1, -1, 0})
@@ -28,8 +28,8 @@ struct gate_rule gate_cgroup(uint64_t id);
 struct gate_rule gate_user(uid_t uid);
 struct gate_rule gate_unit(const char *name);
 
-int gate_allow(const struct gate *gate, struct gate_rule subject, uint32_t right);
-int gate_revoke(const struct gate *gate, struct gate_rule subject, uint32_t right);
+int gate_allow(const struct gate *gate, struct gate_rule subject, uint32_t permission);
+int gate_revoke(const struct gate *gate, struct gate_rule subject, uint32_t permission);
 
 /* Rules that are not allowed again between these two calls are revoked: the exemptions, or else all other rules. */
 void gate_begin_update(struct gate *gate);

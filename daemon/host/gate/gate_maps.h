@@ -35,7 +35,7 @@ enum gate_subject_kind {
     GATE_UNIT
 };
 
-/* A right is a DRM minor, or one of these. */
+/* A rule gives its subject a permission: a DRM minor, or one of these. */
 #define GATE_RULE_KFD 0xffffff00U
 #define GATE_RULE_EXEMPT 0xffffff01U
 #define GATE_RULE_CONFINED 0xffffff02U /* inside this cgroup, only its own rules count */
@@ -44,7 +44,7 @@ enum gate_subject_kind {
 /* The key of the map of rules. The value is a stamp by which gate_end_update finds the rules that are no longer
  * wanted. */
 struct gate_rule {
-    __u32 right;
+    __u32 permission;
     __u32 kind;
     __u64 id;                       /* of a cgroup or a user */
     char unit[GATE_UNIT_NAME_SIZE]; /* by name, as a unit's cgroup is new at each start */

@@ -32,13 +32,13 @@ static const struct {
 
 int reset_log_open(const char *root, uint64_t position, struct reset_log *log, struct error *error)
 {
-    struct reset_news news;
+    struct reset_event event;
 
     *log = (struct reset_log){file_open(O_RDONLY | O_NONBLOCK, "%s/dev/kmsg", root), position};
     if (log->fd < 0)
         return error_set(error, log->fd, "cannot open %s/dev/kmsg: %m; it takes CAP_SYSLOG", root);
     /* A seek would not tell the number of the last record. */
-    while (!position && reset_log_next(log, &news))
+    while (!position && reset_log_next(log, &event))
         continue;
     return 0;
 }
@@ -75,7 +75,7 @@ static uint64_t next_field(char **fields)
 }
 
 /* "6,812,9041,-;TEXT": the priority, the record's number, and microseconds. */
-static void take_record(struct reset_log *log, char *record, struct reset_news *news)
+static void take_record(struct reset_log *log, char *record, struct reset_event *event)
 {
     char *fields = strsep(&record, ";");
     uint64_t priority = next_field(&fields);
@@ -83,18 +83,18 @@ static void take_record(struct reset_log *log, char *record, struct reset_news *
 
     if (!record || number < log->position)
         return;
-    news->missed = number > log->position;
-    news->time_ms = next_field(&fields) / 1000;
+    event->missed = number > log->position;
+    event->time_ms = next_field(&fields) / 1000;
     log->position = number + 1;
     if (priority < FIRST_USER_PRIORITY)
-        news->kind = kind_of(record, news->pci);
+        event->kind = kind_of(record, event->pci);
 }
 
-bool reset_log_next(struct reset_log *log, struct reset_news *news)
+bool reset_log_next(struct reset_log *log, struct reset_event *event)
 {
     char record[LOG_RECORD_SIZE];
 
-    for (*news = (struct reset_news){0}; !news->missed && !news->kind;) {
+    for (*event = (struct reset_event){0}; !event->missed && !event->kind;) {
         ssize_t length = read(log->fd, record, sizeof(record) - 1);
         /* EPIPE: records were overwritten unread, and the next read goes on after them. */
         if (length < 0 && (errno == EPIPE || errno == EINTR))
@@ -102,7 +102,7 @@ bool reset_log_next(struct reset_log *log, struct reset_news *news)
         if (length <= 0)
             return false;
         record[length] = '\0';
-        take_record(log, record, news);
+        take_record(log, record, event);
     }
     return true;
 }

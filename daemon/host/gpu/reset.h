@@ -29,7 +29,7 @@ enum reset_kind {
     RESET_RESUMED,     /* its power firmware has started afresh: after a system or runtime suspend, or in a reset */
 };
 
-struct reset_news {
+struct reset_event {
     bool missed; /* records before this one were overwritten unread */
     enum reset_kind kind;
     char pci[PCI_ADDRESS_SIZE];
@@ -37,4 +37,4 @@ struct reset_news {
 };
 
 /* False once nothing is left to read. */
-bool reset_log_next(struct reset_log *log, struct reset_news *news);
+bool reset_log_next(struct reset_log *log, struct reset_event *event);

@@ -18,7 +18,7 @@ struct verify_report {
 
     /* The control: how much of the canary was found before the clean. */
     struct scrub_counts control;
-    struct marks_found marks_control;
+    struct vram_canary_found marks_control;
 };
 
 /* What the kernel does with VRAM that it hands out. */

@@ -1,25 +1,26 @@
-/* A canary's marks in free VRAM and in GDS. They are left and sought as a tenant could do it, by another way than the
- * wipe's. All of this blocks, and takes all of free VRAM for a moment. */
+/* A canary in free VRAM and in GDS: a pattern that is planted before a wipe and sought after it. Both are done as a
+ * tenant could do them, by another way than the wipe's. These calls block, and take all of free VRAM for a moment. */
 #pragma once
 
 #include "daemon/host/gpu/submit.h"
 
-struct marks {
+struct vram_canary {
     struct submitter submitter;
     uint32_t pattern;
     uint32_t handle;
     uint64_t size;
 };
 
-struct marks_found {
-    uint64_t vram; /* places */
+struct vram_canary_found {
+    uint64_t vram; /* samples that hold the pattern */
     uint64_t gds;  /* words */
 };
 
-/* `marks` starts zeroed, and the caller closes it also after a failure. */
-int marks_plant(struct marks *marks, const char *root, const struct gpu *gpu, uint32_t pattern, struct error *error);
+/* `canary` starts zeroed, and the caller closes it also after a failure. */
+int vram_canary_plant(struct vram_canary *canary, const char *root, const struct gpu *gpu, uint32_t pattern,
+                      struct error *error);
 
-/* It leaves them as they are. */
-int marks_find(struct marks *marks, struct marks_found *found, struct error *error);
+/* Leaves the pattern in place. */
+int vram_canary_find(struct vram_canary *canary, struct vram_canary_found *found, struct error *error);
 
-void marks_close(struct marks *marks);
+void vram_canary_close(struct vram_canary *canary);

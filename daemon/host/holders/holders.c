@@ -134,7 +134,7 @@ static int match_rows(const struct holder_search *search, const struct proc_scan
     struct file_set counted = {.files = files};
     int r = drm_clients_read(search->root, search->gpu, search->partition, &rows);
 
-    if (!files || (r < 0 && (r != -ENOENT || search->gate->rights >= 0)))
+    if (!files || (r < 0 && (r != -ENOENT || search->gate->rules >= 0)))
         return files ? r : -ENOMEM;
     for (size_t i = 0; i < proc_scan->count; i++) {
         const struct open_file *file = &proc_scan->files[i];
@@ -162,7 +162,7 @@ static int find_drm_holders(const struct holder_search *search, struct proc_scan
     bool listed = r != -ENOENT;
 
     /* /proc alone misses a descriptor that is parked in a socket, and will do only where nobody is fenced. */
-    if (!listed && search->gate->rights >= 0)
+    if (!listed && search->gate->rules >= 0)
         return -ENOMEDIUM;
     /* The processes in /proc have nothing to do with a recorded tree's devices. */
     if ((r == 0 && rows.count == 0) || (!listed && search->root[0]))
@@ -233,7 +233,7 @@ int holders_find(const struct holder_search *search, struct proc_scan *proc_scan
     /* Last, so that a worker that dies meanwhile is found either itself or by the dma-bufs that it gave away. */
     if (r == 0 && search->doorbell_directory)
         r = find_doorbells(search, holders);
-    if (r == 0 && search->memory_directory && search->gate->rights >= 0)
+    if (r == 0 && search->memory_directory && search->gate->rules >= 0)
         r = find_kept_vram(search, &holders->vram);
     if (r == -ENOMEDIUM)
         return error_set(error, r,

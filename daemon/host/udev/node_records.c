@@ -18,7 +18,7 @@ static const char *const state_names[] = {
     [NODE_GATED] = "gated",
     [NODE_SHARED] = "shared",
 };
-static const char *const book_names[] = {[NODE_WANTED] = "wanted", [NODE_APPLIED] = "applied"};
+static const char *const kind_names[] = {[NODE_WANTED] = "wanted", [NODE_APPLIED] = "applied"};
 
 struct path {
     char text[PATH_MAX];
@@ -80,12 +80,13 @@ static void format_record(char *text, size_t size, const struct node *node, stru
                 record.untouched ? " untouched" : "");
 }
 
-bool node_record_read(const char *directory, enum node_book book, const struct node *node, struct node_record *record)
+bool node_record_read(const char *directory, enum node_record_kind kind, const struct node *node,
+                      struct node_record *record)
 {
     char found[64];
     char expected[64];
 
-    if (file_read(found, sizeof(found), "%s", entry_path(directory, book_names[book], node->name).text) < 0)
+    if (file_read(found, sizeof(found), "%s", entry_path(directory, kind_names[kind], node->name).text) < 0)
         return false;
     for (unsigned i = 0; i < 2 * COUNT_OF(state_names); i++) {
         struct node_record candidate = {.state = i / 2, .untouched = i % 2};
@@ -99,21 +100,22 @@ bool node_record_read(const char *directory, enum node_book book, const struct n
     return false;
 }
 
-int node_record_write(const char *directory, enum node_book book, const struct node *node, struct node_record record)
+int node_record_write(const char *directory, enum node_record_kind kind, const struct node *node,
+                      struct node_record record)
 {
-    struct path final = entry_path(directory, book_names[book], node->name);
+    struct path final = entry_path(directory, kind_names[kind], node->name);
     struct path draft;
     struct node_record before;
     char text[64];
 
     /* An unchanged record is not written, so a restart needs no free space. */
-    if (node_record_read(directory, book, node, &before) && before.state == record.state &&
+    if (node_record_read(directory, kind, node, &before) && before.state == record.state &&
         before.untouched == record.untouched)
         return 0;
     int result = make_directories(directory);
     if (result < 0)
         return result;
-    TEXT_FORMAT(draft.text, "%s/nodes/draft.%s.%s", directory, book_names[book], node->name);
+    TEXT_FORMAT(draft.text, "%s/nodes/draft.%s.%s", directory, kind_names[kind], node->name);
     AUTO_CLOSE int fd = file_open(O_WRONLY | O_CREAT | O_TRUNC, "%s", draft.text);
     if (fd < 0)
         return fd;
@@ -123,40 +125,40 @@ int node_record_write(const char *directory, enum node_book book, const struct n
     return 0;
 }
 
-void node_record_remove(const char *directory, enum node_book book, const char *name)
+void node_record_remove(const char *directory, enum node_record_kind kind, const char *name)
 {
-    unlink(entry_path(directory, book_names[book], name).text);
+    unlink(entry_path(directory, kind_names[kind], name).text);
 }
 
-void node_book_visit(const char *directory, enum node_book book, void (*visit)(const char *name, void *context),
-                     void *context)
+void node_records_visit(const char *directory, enum node_record_kind kind,
+                        void (*visit)(const char *name, void *context), void *context)
 {
     AUTO_CLOSEDIR DIR *entries = NULL;
-    size_t length = strlen(book_names[book]);
+    size_t length = strlen(kind_names[kind]);
 
     if (directory_open(&entries, "%s/nodes", directory) < 0)
         return;
     for (const struct dirent *entry; (entry = readdir(entries));)
-        if (strncmp(entry->d_name, book_names[book], length) == 0 && entry->d_name[length] == '.')
+        if (strncmp(entry->d_name, kind_names[kind], length) == 0 && entry->d_name[length] == '.')
             visit(entry->d_name + length + 1, context);
 }
 
-int node_mark_set(const char *directory, const char *mark, const char *pci)
+int node_flag_set(const char *directory, const char *flag, const char *pci)
 {
     int result = make_directories(directory);
 
     if (result < 0)
         return result;
-    AUTO_CLOSE int fd = file_open(O_WRONLY | O_CREAT | O_EXCL, "%s", entry_path(directory, mark, pci).text);
+    AUTO_CLOSE int fd = file_open(O_WRONLY | O_CREAT | O_EXCL, "%s", entry_path(directory, flag, pci).text);
     return fd < 0 ? fd : 0;
 }
 
-int node_mark_clear(const char *directory, const char *mark, const char *pci)
+int node_flag_clear(const char *directory, const char *flag, const char *pci)
 {
-    return unlink(entry_path(directory, mark, pci).text) < 0 && errno != ENOENT ? -errno : 0;
+    return unlink(entry_path(directory, flag, pci).text) < 0 && errno != ENOENT ? -errno : 0;
 }
 
-bool node_mark_is_set(const char *directory, const char *mark, const char *pci)
+bool node_flag_is_set(const char *directory, const char *flag, const char *pci)
 {
-    return path_exists("%s", entry_path(directory, mark, pci).text);
+    return path_exists("%s", entry_path(directory, flag, pci).text);
 }

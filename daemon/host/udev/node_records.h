@@ -20,7 +20,7 @@ struct node {
     uint64_t identity; /* differs for the next device to get the same name */
 };
 
-enum node_book {
+enum node_record_kind {
     NODE_WANTED,  /* the daemon writes these */
     NODE_APPLIED, /* udev's helper writes these */
 };
@@ -38,21 +38,23 @@ const char *node_state_name(enum node_state state);
 bool node_state_is_guarded(enum node_state state);
 
 /* False also for the record of an earlier device of that name. */
-bool node_record_read(const char *directory, enum node_book book, const struct node *node, struct node_record *record);
-int node_record_write(const char *directory, enum node_book book, const struct node *node, struct node_record record);
+bool node_record_read(const char *directory, enum node_record_kind kind, const struct node *node,
+                      struct node_record *record);
+int node_record_write(const char *directory, enum node_record_kind kind, const struct node *node,
+                      struct node_record record);
 
-/* Marks are empty files. The first two are the host's, and take NULL for `pci`. */
-#define MARK_ARMED "armed"
-#define MARK_WITHDRAWN "withdrawn"
-#define MARK_WATCHED "watched" /* udev's helper saw this PCI device arrive */
-#define MARK_USED "used"       /* the GPU cannot be called unused any more in this boot */
+/* Flags are empty files. The first two are the host's, and take NULL for `pci`. */
+#define NODE_FLAG_ARMED "armed"
+#define NODE_FLAG_WITHDRAWN "withdrawn"
+#define NODE_FLAG_WATCHED "watched" /* udev's helper saw this PCI device arrive */
+#define NODE_FLAG_USED "used"       /* the GPU cannot be called unused any more in this boot */
 
-/* -EEXIST when it was set already. */
-int node_mark_set(const char *directory, const char *mark, const char *pci);
-int node_mark_clear(const char *directory, const char *mark, const char *pci);
-bool node_mark_is_set(const char *directory, const char *mark, const char *pci);
+/* -EEXIST when the flag was set already. */
+int node_flag_set(const char *directory, const char *flag, const char *pci);
+int node_flag_clear(const char *directory, const char *flag, const char *pci);
+bool node_flag_is_set(const char *directory, const char *flag, const char *pci);
 
 /* Calls `visit` with the name of each node that has such a record. */
-void node_book_visit(const char *directory, enum node_book book, void (*visit)(const char *name, void *context),
-                     void *context);
-void node_record_remove(const char *directory, enum node_book book, const char *name);
+void node_records_visit(const char *directory, enum node_record_kind kind,
+                        void (*visit)(const char *name, void *context), void *context);
+void node_record_remove(const char *directory, enum node_record_kind kind, const char *name);

@@ -154,7 +154,7 @@ static void forget_unless_planned(const char *name, void *context)
 
 static int record_plan(struct plan *plan)
 {
-    node_book_visit(plan->directory, NODE_WANTED, forget_unless_planned, plan);
+    node_records_visit(plan->directory, NODE_WANTED, forget_unless_planned, plan);
     for (size_t i = 0; i < plan->count; i++) {
         struct node_record record = {.state = plan->nodes[i].state};
         int result = node_record_write(plan->directory, NODE_WANTED, &plan->nodes[i].node, record);
@@ -162,8 +162,8 @@ static int record_plan(struct plan *plan)
         if (result < 0)
             return result;
     }
-    int result = node_mark_set(plan->directory, MARK_ARMED, NULL);
-    return result < 0 && result != -EEXIST ? result : node_mark_clear(plan->directory, MARK_WITHDRAWN, NULL);
+    int result = node_flag_set(plan->directory, NODE_FLAG_ARMED, NULL);
+    return result < 0 && result != -EEXIST ? result : node_flag_clear(plan->directory, NODE_FLAG_WITHDRAWN, NULL);
 }
 
 int nodes_publish(const char *directory, const struct machine *machine, const enum node_access *access,
@@ -193,14 +193,14 @@ static void plan_stock(const char *name, void *context)
 int nodes_withdraw(const char *directory, struct error *error)
 {
     AUTO_FREE struct plan *plan = calloc(1, sizeof(*plan));
-    int result = plan ? node_mark_set(directory, MARK_WITHDRAWN, NULL) : -ENOMEM;
+    int result = plan ? node_flag_set(directory, NODE_FLAG_WITHDRAWN, NULL) : -ENOMEM;
 
     if (!plan || (result < 0 && result != -EEXIST))
         return error_set(error, result, "cannot give the GPUs' nodes back: writing in %s/nodes: %m", directory);
     plan->directory = directory;
-    node_mark_clear(directory, MARK_ARMED, NULL);
-    node_book_visit(directory, NODE_WANTED, forget_unless_planned, plan);
-    node_book_visit(directory, NODE_APPLIED, plan_stock, plan);
+    node_flag_clear(directory, NODE_FLAG_ARMED, NULL);
+    node_records_visit(directory, NODE_WANTED, forget_unless_planned, plan);
+    node_records_visit(directory, NODE_APPLIED, plan_stock, plan);
     return carry_out(plan, error);
 }
 
@@ -214,7 +214,7 @@ static bool is_untouched(const char *directory, const struct gpu *gpu)
             !node_record_read(directory, NODE_APPLIED, &node, &record) || !record.untouched)
             return false;
     }
-    return node_mark_is_set(directory, MARK_WATCHED, gpu->pci);
+    return node_flag_is_set(directory, NODE_FLAG_WATCHED, gpu->pci);
 }
 
 bool nodes_claim_unused(const char *directory, const struct gpu *gpu)
@@ -222,10 +222,10 @@ bool nodes_claim_unused(const char *directory, const struct gpu *gpu)
     static const char *const settle[] = {"udevadm", "settle", NULL};
     struct error ignored;
 
-    if (gpu->node_count == 0 || node_mark_is_set(directory, MARK_USED, gpu->pci))
+    if (gpu->node_count == 0 || node_flag_is_set(directory, NODE_FLAG_USED, gpu->pci))
         return false;
     /* At boot, udev may not have come to this card yet. */
     if (!is_untouched(directory, gpu) && path_exists("/run/udev/queue"))
         udevadm_run(settle, SETTLE_TIMEOUT_MS, &ignored);
-    return node_mark_set(directory, MARK_USED, gpu->pci) == 0 && is_untouched(directory, gpu);
+    return node_flag_set(directory, NODE_FLAG_USED, gpu->pci) == 0 && is_untouched(directory, gpu);
 }

@@ -4,12 +4,12 @@
 
 #include "daemon/policy/model/model.h"
 
-enum isolation_wish {
-    WISH_LEAVE, /* as it is */
-    WISH_ON,
-    WISH_OFF
+enum isolation_target {
+    TARGET_UNCHANGED, /* as it is */
+    TARGET_ON,
+    TARGET_OFF
 };
 
 /* An admin's command, else the configuration's rule. */
 enum isolation_rule device_isolation_rule(const struct policy_device *device);
-enum isolation_wish device_isolation_wish(const struct policy *policy, const struct policy_device *device);
+enum isolation_target device_isolation_target(const struct policy *policy, const struct policy_device *device);

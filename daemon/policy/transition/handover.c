@@ -55,7 +55,7 @@ static void finish(struct policy *policy, struct policy_device *device)
 {
     device->clean_ordered = false;
     device_enter(policy, device, STEP_IDLE, "");
-    device->isolation_due |= device->isolated != (device_isolation_wish(policy, device) == WISH_ON);
+    device->isolation_due |= device->isolated != (device_isolation_target(policy, device) == TARGET_ON);
     isolation_settle(policy, device);
 }
 

@@ -11,7 +11,7 @@ void isolation_settle(struct policy *policy, struct policy_device *device)
     if (!device->isolation_due || device->isolating || (device->lease && device->lease->state == LEASE_ADMITTING))
         return;
     device->isolation_due = false;
-    if (device_isolation_wish(policy, device) == WISH_LEAVE)
+    if (device_isolation_target(policy, device) == TARGET_UNCHANGED)
         return;
     device->isolating = true;
     device_due(policy, device, DEVICE_ISOLATE);

@@ -40,8 +40,7 @@ static bool lacks_control(const struct target *target, struct canary *canary)
                              : "the GPU may lose that state when it idles");
 }
 
-static int plant(const struct target *target, struct canary *canary,
-                 struct error *error)
+static int plant(const struct target *target, struct canary *canary, struct error *error)
 {
     int r = canary_new_pattern(&canary->pattern);
 
@@ -57,7 +56,7 @@ bool canary_place(const struct target *target, bool lifts_isolation, struct cana
     if (!is_alone(target, canary))
         return false;
     if (lifts_isolation)
-        canary->lifted_isolation = isolate(target, WISH_OFF, &error) >= 0;
+        canary->lifted_isolation = isolate(target, TARGET_OFF, &error) >= 0;
     int r = plant(target, canary, &error);
     if (r == 0)
         r = scrub_run(target, SCRUB_CANARY_RENEW, canary->pattern, control, &error);
@@ -73,8 +72,7 @@ static void describe(char *text, size_t size, const struct scrub_counts *words)
                 words->lds, words->vectors, words->scalars);
 }
 
-void canary_judge(const struct target *target, const char *cleaner,
-                  struct canary *canary)
+void canary_judge(const struct target *target, const char *cleaner, struct canary *canary)
 {
     struct verify_report *report = &canary->report;
     const struct scrub_counts *control = &report->control;
@@ -88,8 +86,7 @@ void canary_judge(const struct target *target, const char *cleaner,
     }
     bool survived = left.lds || left.vectors || left.scalars;
     /* A newcomer may have overwritten the canary, or on an open GPU have put it back. */
-    if ((!survived || !target->device->fenced) &&
-        !is_alone(target, canary))
+    if ((!survived || !target->device->fenced) && !is_alone(target, canary))
         return;
     describe(words, sizeof(words), survived ? &left : control);
     if (survived) {
@@ -126,26 +123,26 @@ void canary_try_switch(const struct target *target, struct verify_report *report
     *report = canary.report;
 }
 
-void canary_place_marks(const struct target *target, struct marks *marks, struct canary *canary)
+void canary_place_marks(const struct target *target, struct vram_canary *marks, struct canary *canary)
 {
     struct error error;
     uint32_t pattern;
     int r = canary_new_pattern(&pattern);
 
     r = r < 0 ? error_set(&error, r, "no random pattern: %m")
-              : marks_plant(marks, target->root, target->gpu, pattern, &error);
-    if (r < 0 || marks_find(marks, &canary->report.marks_control, &error) < 0)
+              : vram_canary_plant(marks, target->root, target->gpu, pattern, &error);
+    if (r < 0 || vram_canary_find(marks, &canary->report.marks_control, &error) < 0)
         canary->marks_failure = error;
 }
 
-bool canary_judge_marks(struct marks *marks, struct canary *canary)
+bool canary_judge_marks(struct vram_canary *marks, struct canary *canary)
 {
     struct verify_report *report = &canary->report;
-    struct marks_found left = {0};
+    struct vram_canary_found left = {0};
     struct error error = canary->marks_failure;
-    bool searched = !error.text[0] && marks_find(marks, &left, &error) == 0;
+    bool searched = !error.text[0] && vram_canary_find(marks, &left, &error) == 0;
     bool survived = left.vram || left.gds;
-    const struct marks_found *shown = survived ? &left : &report->marks_control;
+    const struct vram_canary_found *shown = survived ? &left : &report->marks_control;
     char places[96];
 
     TEXT_FORMAT(places, "%" PRIu64 " places of VRAM and %" PRIu64 " words of GDS", shown->vram, shown->gds);

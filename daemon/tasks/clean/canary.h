@@ -23,8 +23,9 @@ void canary_judge(const struct target *target, const char *cleaner, struct canar
 
 /* The same two for VRAM and GDS, around a wipe of the whole GPU. The second comes after canary_judge, and returns false
  * when the canary survived. */
-void canary_place_marks(const struct target *target, struct marks *marks, struct canary *canary);
-bool canary_judge_marks(struct marks *marks, struct canary *canary);
+void canary_place_marks(const struct target *target, struct vram_canary *marks, struct canary *canary);
+bool canary_judge_marks(struct vram_canary *marks, struct canary *canary);
 
-/* With isolation on: one process writes the pattern, and the next looks for it. The hand-over's canary is the control. */
+/* With isolation on: one process writes the pattern, and the next looks for it. The hand-over's canary is the control.
+ */
 void canary_try_switch(const struct target *target, struct verify_report *report);

@@ -15,9 +15,9 @@ static int restart_scheduler(const struct target *target, struct error *error)
     if (!target->gpu->cleaner_works || !target->gpu->has_isolation)
         return 0;
 
-    int turned_on = isolate(target, WISH_ON, error);
+    int turned_on = isolate(target, TARGET_ON, error);
     int r = turned_on < 0 ? turned_on : cleaner_run(target->root, target->gpu, target->partition, error);
-    int restored = turned_on > 0 ? isolate(target, WISH_OFF, error) : 0;
+    int restored = turned_on > 0 ? isolate(target, TARGET_OFF, error) : 0;
     return restored < 0 ? restored : r;
 }
 
@@ -50,7 +50,7 @@ static int place_clean_and_judge(const struct target *target, const struct clean
                                  struct clean_result *result, struct error *error)
 {
     struct canary *canary = &result->canary;
-    struct marks marks = {0};
+    struct vram_canary marks = {0};
     bool placed = canary_place(target, input->lifts_isolation, canary);
     bool with_marks = result->wipe.alone;
 
@@ -64,7 +64,7 @@ static int place_clean_and_judge(const struct target *target, const struct clean
         canary_judge(target, target->gpu->cleaner_works ? "the kernel's cleaner shader" : "the scrub shader", canary);
     if (r == 0 && with_marks && result->wipe.ran)
         result->wipe.ran = canary_judge_marks(&marks, canary);
-    marks_close(&marks);
+    vram_canary_close(&marks);
     return r;
 }
 
@@ -131,8 +131,10 @@ static int work(const struct host *host, const void *in, void *out, struct error
     return r < 0 ? r : wipe_vram(&target, input, result, error);
 }
 
-const struct task_kind clean_task = {
-    .what = "cleaning", .input_size = sizeof(struct clean_input), .result_size = sizeof(struct clean_result), .work = work};
+const struct task_kind clean_task = {.what = "cleaning",
+                                     .input_size = sizeof(struct clean_input),
+                                     .result_size = sizeof(struct clean_result),
+                                     .work = work};
 
 static int slice_work(const struct host *host, const void *device, void *out, struct error *error)
 {

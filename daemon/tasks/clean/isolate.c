@@ -2,12 +2,12 @@
 
 #include "daemon/host/gpu/isolation.h"
 
-int isolate(const struct target *target, enum isolation_wish wish, struct error *error)
+int isolate(const struct target *target, enum isolation_target wish, struct error *error)
 {
-    if (wish == WISH_LEAVE)
+    if (wish == TARGET_UNCHANGED)
         return 0;
     return isolation_set(target->root, target->host->options.state_directory, target->gpu, target->partition,
-                         wish == WISH_ON, error);
+                         wish == TARGET_ON, error);
 }
 
 static int work(const struct host *host, const void *in, void *out, struct error *error)

@@ -7,7 +7,7 @@
 
 struct isolate_input {
     struct task_device device;
-    enum isolation_wish wish;
+    enum isolation_target wish;
 };
 
 struct isolate_result {
@@ -17,4 +17,4 @@ struct isolate_result {
 extern const struct task_kind isolate_task;
 
 /* The same within another task. Returns 1 when it changed the value. */
-int isolate(const struct target *target, enum isolation_wish wish, struct error *error);
+int isolate(const struct target *target, enum isolation_target wish, struct error *error);

@@ -97,7 +97,7 @@ pid_t task_spawn(const struct task_kind *kind, const struct host *host, struct t
 {
     const struct gate *gate = &host->gate;
     const int keep[] = {report,      host->cgroup_root, host->helpers_cgroup, gate->settings,
-                        gate->nodes, gate->rights,      gate->openers,        fd};
+                        gate->nodes, gate->rules,       gate->openers,        fd};
     const char *const arguments[] = {kind->program, host->options.root, host->options.power_directory, NULL};
 
     assert(!kind->stay == !kind->program);

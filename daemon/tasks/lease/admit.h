@@ -19,7 +19,7 @@ struct admit_device {
     bool may_clean, needs_clean;
     bool bars_exempt_use;  /* it cannot be cleaned and must be clean */
     uint64_t exempt_opens; /* the gate's count at its last clean */
-    enum isolation_wish isolation;
+    enum isolation_target isolation;
     bool tries_switch; /* with a canary */
     bool remembers_power;
     struct wipe_plan wipe;
@@ -43,7 +43,7 @@ struct admit_device_result {
     uint64_t newest_client;
     bool opened_by_exempt;
     struct registers_result registers;
-    enum isolation_wish isolation; /* as it has been set */
+    enum isolation_target isolation; /* as it has been set */
     bool isolation_changed;
     struct verify_report switch_report;
     struct wipe_result wipe;

@@ -83,7 +83,7 @@ static void read_machine(void)
 {
     static struct machine machine;
     AUTO_CLOSE int log = file_open(O_RDONLY, "%s/dev/kmsg", root);
-    struct reset_news news;
+    struct reset_event news;
     struct error error;
 
     while (log >= 0 && reset_log_next(&(struct reset_log){log, 0}, &news))

@@ -219,7 +219,7 @@ static const char *news_in(const char *const *records, size_t count, uint64_t po
         assert_true(write(ends[1], records[i], strlen(records[i])) > 0);
     struct reset_log log = {ends[0], position};
     list[0] = '\0';
-    for (struct reset_news news; reset_log_next(&log, &news);)
+    for (struct reset_event news; reset_log_next(&log, &news);)
         TEXT_APPEND(list, "%s%s@%.2s ", news.missed ? "!" : "", kinds[news.kind], news.pci + strlen("0000:"));
     close(ends[0]);
     close(ends[1]);

@@ -94,13 +94,13 @@ static void finish_command(const struct operation *operation, struct job *job)
 
 static void set_isolation(struct policy_device *device)
 {
-    enum isolation_wish wish = device_isolation_wish(policy, device);
+    enum isolation_target target = device_isolation_target(policy, device);
 
-    if (wish == WISH_LEAVE)
+    if (target == TARGET_UNCHANGED)
         return;
     struct true_device *known = truth(device_slot(policy, device));
-    bool changes = known->isolated != (wish == WISH_ON);
-    known->isolated = wish == WISH_ON;
+    bool changes = known->isolated != (target == TARGET_ON);
+    known->isolated = target == TARGET_ON;
     policy_isolation_seen(policy, device, known->isolated, changes);
 }
 

@@ -360,14 +360,14 @@ static void auto_isolates_an_open_gpu_only_if_it_cleans_and_is_no_desktop_s(void
 
     (void)state;
     start("0", "0", "1");
-    assert_int_equal(device_isolation_wish(&policy, &device), WISH_ON);
+    assert_int_equal(device_isolation_target(&policy, &device), TARGET_ON);
     device.facts.integrated = true;
-    assert_int_equal(device_isolation_wish(&policy, &device), WISH_LEAVE);
+    assert_int_equal(device_isolation_target(&policy, &device), TARGET_UNCHANGED);
     device.facts.integrated = false;
     device.facts.cleaning = CLEANING_SCRUB;
-    assert_int_equal(device_isolation_wish(&policy, &device), WISH_LEAVE);
+    assert_int_equal(device_isolation_target(&policy, &device), TARGET_UNCHANGED);
     device.facts.isolation = ISOLATION_ON;
-    assert_int_equal(device_isolation_wish(&policy, &device), WISH_ON);
+    assert_int_equal(device_isolation_target(&policy, &device), TARGET_ON);
 }
 
 static void split_into(unsigned count, bool vram_uncleared)
