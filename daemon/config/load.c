@@ -123,7 +123,7 @@ static int enter_section(struct loader *loader, char *line)
 
 static int refuse_key(const struct loader *loader, const char *name)
 {
-    char valid[256] = "";
+    char valid[sizeof(loader->error->text)] = "";
 
     for (const struct config_key *key = loader->section.keys; key->name; key++)
         TEXT_APPEND(valid, "%s%s", !valid[0] ? "" : key[1].name ? ", " : " and ", key->name);

@@ -32,6 +32,14 @@ class Configuration(harness.DaemonTest):
         self.root = self.tree()
         self.assertIn(cause, self.execute(self.daemon_command(), status=78).stderr)
 
+    def test_an_unknown_key_is_answered_with_all_of_the_known_ones(self):
+        said = self.check(b"[Daemon]\nColour=red\n", status=78).stderr
+        printed = self.check(b"").stdout.partition("[Daemon]\n")[2].partition("\n[")[0]
+        keys = [line.partition("=")[0] for line in printed.splitlines() if "=" in line]
+        self.assertGreater(len(keys), 20)
+        for key in keys:
+            self.assertRegex(said, rf"\b{key}\b")
+
     def test_a_failed_reload_keeps_the_old_settings(self):
         admins = f"AdminGroup={os.getgid()}\n"
         self.start_daemon(config=admins)
