@@ -3,9 +3,12 @@
 import json
 import os
 import pathlib
+import select
 import signal
+import time
 
 from tests.native import harness
+from tests.support.testkit import TIMEOUT
 
 
 class Children(harness.DaemonTest):
@@ -22,6 +25,12 @@ class Children(harness.DaemonTest):
     def notes(self):
         return sorted(lease["note"] for lease in json.loads(self.gpuvalet("history", "--json").stdout)["leases"])
 
+    def wait_notes(self, notes):
+        """Each query waits for the writer, but only for a moment."""
+        deadline = time.monotonic() + TIMEOUT
+        while self.notes() != notes:
+            self.assertLess(time.monotonic(), deadline, f"the history never had {notes}")
+
     def run_job(self, note):
         self.gpuvalet("run", "--note", note, "--", "true")
 
@@ -33,22 +42,25 @@ class Children(harness.DaemonTest):
     def test_what_happens_while_the_history_writer_is_dead_is_written_by_the_next(self):
         self.start_daemon()
         self.run_job("first")
-        self.wait_until(lambda: self.notes() == ["first"])
+        self.wait_notes(["first"])
         (writer,) = self.writers()
-        os.kill(writer, signal.SIGKILL)
-        self.wait_until(lambda: "the process that writes the history has ended" in self.daemon_log())
+        with open(os.pidfd_open(writer)) as exited:
+            os.kill(writer, signal.SIGKILL)
+            self.assertTrue(select.select([exited], [], [], TIMEOUT)[0])
         self.run_job("second")
-        self.wait_until(lambda: self.notes() == ["first", "second"])
+        self.wait_notes(["first", "second"])
+        self.assertIn("the process that writes the history has ended", self.daemon_log())
 
     def test_a_stopped_history_writer_holds_up_no_lease_and_loses_nothing(self):
         self.start_daemon()
-        (writer,) = self.wait_until(self.writers)
-        os.kill(writer, signal.SIGSTOP)
         self.run_job("first")
-        self.assertEqual(self.notes(), [])
-        os.kill(writer, signal.SIGCONT)
-        self.restart_daemon()
+        self.wait_notes(["first"])
+        (writer,) = self.writers()
+        os.kill(writer, signal.SIGSTOP)
+        self.run_job("second")
         self.assertEqual(self.notes(), ["first"])
+        os.kill(writer, signal.SIGCONT)
+        self.wait_notes(["first", "second"])
 
 
 class Debug(harness.DaemonTest):
