@@ -7,7 +7,6 @@
 #include <stdint.h>
 
 enum {
-    DOORBELL_REGISTRY_FD = 5,
     DOORBELL_REGISTRY_ENTRIES = 32, /* the GPU has only some hundred pages for all of its users */
 };
 

@@ -7,9 +7,7 @@
 #include <stdint.h>
 
 enum {
-    USAGE_TABLE_FD = 8,
     USAGE_ROWS = 8191,
-    MEMORY_RECORD_FD = 9,
     MEMORY_RECORD_ENTRIES = 4096 + 64, /* a lease's buffers, and its doorbells */
 };
 

@@ -21,6 +21,7 @@ proto_lib = static_library('proto', proto_headers,
   'json_scan.c',
   'message.c',
   'scrub_command.c',
+  'worker_start.c',
   c_args: strict, dependencies: [base, protobuf_c], pic: true)
 proto = declare_dependency(link_with: [proto_lib, schema_lib], sources: proto_headers,
   dependencies: [base, ring, protobuf_c])

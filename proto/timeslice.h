@@ -5,11 +5,6 @@
 
 #include <stdint.h>
 
-enum {
-    TIMESLICE_COMMANDS_FD = 6,
-    TIMESLICE_REPORTS_FD = 7,
-};
-
 /* A worker starts paused. */
 struct timeslice_command {
     uint64_t serial; /* never used twice in a boot */

@@ -1,39 +1,32 @@
-/* gpuvalet-worker GPU_ID...: holds the KFD context of one brokered lease. gpuvaletd starts it, hears from it once, and
- * ends it with a signal. The kernel then takes down its queues and memory. With an option first, it runs one scrub or
- * canary: see proto/scrub_command.h. */
+/* gpuvalet-worker: the process that opens /dev/kfd in gpuvaletd's place. It either serves the client of one brokered
+ * lease, or runs one scrub command and exits; proto/worker_start.h says how it is told which. The daemon ends a serving
+ * worker with a signal, and the kernel then frees its queues and memory. */
 #include "daemon/worker/clean/job.h"
 #include "daemon/worker/kfd/direct_probe.h"
 #include "daemon/worker/kfd/links.h"
 #include "daemon/worker/sandbox/fd_filter.h"
 #include "daemon/worker/sandbox/syscall_filter.h"
 #include "daemon/worker/server/requests.h"
-#include "daemon/worker/server/timeslice.h"
+#include "proto/worker_start.h"
 
-#include <ctype.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sysexits.h>
 #include <unistd.h>
 
-enum {
-    CLIENT_FD = 3,
-    REPORT_FD = 4,
-};
-
-static bool has_client(void)
+static bool has_socket(void)
 {
     int type = 0;
     socklen_t size = sizeof(type);
 
-    return getsockopt(CLIENT_FD, SOL_SOCKET, SO_TYPE, &type, &size) == 0 && type == SOCK_SEQPACKET;
+    return getsockopt(WORKER_SOCKET_FD, SOL_SOCKET, SO_TYPE, &type, &size) == 0 && type == SOCK_SEQPACKET;
 }
 
-/* Blocked and ignored signals are inherited. */
+/* Also resets the signal mask and SIGTERM, which exec leaves as the daemon had them. */
 static int protect(struct error *error)
 {
     sigset_t none;
@@ -46,97 +39,103 @@ static int protect(struct error *error)
     return 0;
 }
 
-static int add_gpu(struct kfd *kfd, const char *text, struct error *error)
+static int open_gpus(struct kfd *kfd, const struct worker_start *start, struct error *error)
 {
-    char *end;
-    unsigned long long id = strtoull(text, &end, 10);
+    int r = 0;
 
-    if (!isdigit((unsigned char)text[0]) || *end != '\0' || id > UINT32_MAX)
-        return error_set(error, -EINVAL, "\"%s\" is not a KFD GPU id", text);
-    return kfd_add_gpu(kfd, (uint32_t)id, error);
+    for (uint32_t i = 0; r == 0 && i < start->gpu_count; i++)
+        r = kfd_add_gpu(kfd, start->gpu_ids[i], error);
+    if (r == 0)
+        r = kfd_open(kfd, error);
+    if (r == 0)
+        r = kfd_acquire_gpus(kfd, error);
+    if (r < 0)
+        return r;
+    links_read(kfd);
+    /* A queue with a direct doorbell cannot be paused. */
+    if (start->direct_doorbells && !start->timesliced)
+        direct_probe(kfd);
+    return events_open(kfd, error);
 }
 
-/* A client that reads no replies must not keep us from the daemon's orders, or from stopping a queue. */
-static int guard_against_client(struct error *error)
+static int run_scrub(const struct worker_start *start)
 {
-    if (setsockopt(CLIENT_FD, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){.tv_sec = 1}, sizeof(struct timeval)) < 0)
+    static struct kfd kfd;
+    struct scrub_counts found = {0};
+    struct error error;
+    int r = open_gpus(&kfd, start, &error);
+
+    /* The VRAM probe needs calls that the filter forbids, and touches nothing of a tenant's. */
+    if (r == 0 && start->command != SCRUB_PROBE_VRAM)
+        r = syscall_filter_install(&(struct syscall_filter){.socket = -1}, &error);
+    if (r == 0)
+        r = scrub_job_run(&kfd.gpus[0], start->command, start->pattern, &found, &error);
+    worker_reply_send(WORKER_REPLY_FD, r, &found, &error);
+    return r < 0 ? EX_UNAVAILABLE : EX_OK;
+}
+
+/* Returns the socket to the descriptor filter. */
+static int prepare_client(struct client *client, const struct worker_start *start, struct error *error)
+{
+    /* A client that reads no replies must not keep the worker from pausing or stopping its queues. */
+    const struct timeval send_limit = {.tv_sec = 1};
+
+    if (setsockopt(WORKER_SOCKET_FD, SOL_SOCKET, SO_SNDTIMEO, &send_limit, sizeof(send_limit)) < 0)
         return error_set(error, -errno, "cannot limit the wait for the client: %m");
-    return fd_filter_start(CLIENT_FD, error);
-}
-
-/* `fd_filter` is NULL where there is no client. */
-static int set_up(struct client *client, char **gpu_ids, int *fd_filter, struct error *error)
-{
-    /* Without it nobody would know of the doorbells that outlive us. */
-    bool has_registry = fcntl(DOORBELL_REGISTRY_FD, F_GETFD) >= 0;
-    int r = protect(error);
-
-    timeslice_open(client);
-    if (r == 0 && fd_filter && (*fd_filter = guard_against_client(error)) < 0)
-        r = *fd_filter;
-    for (; r == 0 && *gpu_ids; gpu_ids++)
-        r = add_gpu(&client->kfd, *gpu_ids, error);
+    client->timeslice.enabled = client->timeslice.paused = start->timesliced;
+    int fd_filter = fd_filter_start(WORKER_SOCKET_FD, error);
+    int r = fd_filter < 0 ? fd_filter : open_gpus(&client->kfd, start, error);
     if (r == 0)
-        r = kfd_open(&client->kfd, error);
-    if (r == 0)
-        r = kfd_acquire_gpus(&client->kfd, error);
-    links_read(&client->kfd);
-    if (r == 0 && has_registry)
-        direct_probe(&client->kfd);
-    if (r == 0)
-        r = events_open(&client->kfd, error);
+        r = kfd_require_export(&client->kfd, error);
+    for (size_t i = 0; r == 0 && i < client->kfd.gpu_count; i++)
+        r = kfd_require_sdma(&client->kfd.gpus[i], error);
     if (r == 0)
         r = watchdog_open(&client->watchdog, error);
-    return r < 0 ? r : accounting_open(&client->accounting, &client->kfd, error);
-}
-
-static int confine(const struct client *client, int fd_filter, struct error *error)
-{
-    return syscall_filter_install(
-        &(struct syscall_filter){.socket = CLIENT_FD, .fd_filter = fd_filter, .user_queues = client->kfd.has_direct},
-        error);
-}
-
-static int scrub(struct client *client, enum scrub_command mode, char **gpu_ids)
-{
-    struct error error;
-    int r = set_up(client, gpu_ids, NULL, &error);
-
-    /* The probe needs calls that no other worker may make, and touches nothing of a tenant's. */
-    if (r == 0 && mode != SCRUB_PROBE_VRAM)
-        r = confine(client, 0, &error);
     if (r == 0)
-        r = scrub_job_run(&client->kfd.gpus[0], mode, CLIENT_FD, &error);
-    (void)dprintf(REPORT_FD, "%s", error.text);
-    return scrub_job_exit_status(r);
+        r = accounting_open(&client->accounting, &client->kfd, start, error);
+    const struct syscall_filter filter = {
+        .socket = WORKER_SOCKET_FD, .fd_filter = fd_filter, .user_queues = client->kfd.has_direct};
+    if (r == 0)
+        r = syscall_filter_install(&filter, error);
+    return r < 0 ? r : fd_filter;
+}
+
+static int run_server(const struct worker_start *start)
+{
+    static struct client client;
+    struct error error;
+    int fd_filter = prepare_client(&client, start, &error);
+
+    worker_reply_send(WORKER_REPLY_FD, fd_filter < 0 ? fd_filter : 0, NULL, &error);
+    close(WORKER_REPLY_FD);
+    if (fd_filter < 0)
+        return EX_UNAVAILABLE;
+    if (requests_serve(&client, WORKER_SOCKET_FD, fd_filter, &error) == 0)
+        return EX_OK;
+    (void)fprintf(stderr, "gpuvalet-worker: %s\n", error.text);
+    return EX_PROTOCOL;
 }
 
 int main(int argc, char **argv)
 {
-    static struct client client;
-    int fd_filter = 0;
+    struct worker_start start;
     struct error error;
 
-    if (argc < 2 || !has_client()) {
+    if (!has_socket()) {
         (void)fputs("gpuvalet-worker is started by gpuvaletd, for a brokered lease. To try a GPU, run kfd-smoke.\n",
                     stderr);
         return EX_USAGE;
     }
-    if (argc == 3 && scrub_job_mode(argv[1]) != SCRUB_COMMANDS)
-        return scrub(&client, scrub_job_mode(argv[1]), argv + 2);
-    int r = set_up(&client, argv + 1, &fd_filter, &error);
+    if (argc != 2 || strcmp(argv[1], WORKER_PROTOCOL) != 0) {
+        (void)dprintf(WORKER_REPLY_FD, WORKER_OTHER_VERSION);
+        return WORKER_EXIT_OTHER_VERSION;
+    }
+    int r = protect(&error);
     if (r == 0)
-        r = confine(&client, fd_filter, &error);
-    if (r == 0)
-        r = kfd_require_export(&client.kfd, &error);
-    for (size_t i = 0; r == 0 && i < client.kfd.gpu_count; i++)
-        r = kfd_require_sdma(&client.kfd.gpus[i], &error);
-    (void)dprintf(REPORT_FD, "%s", r == 0 ? "ready" : error.text);
-    close(REPORT_FD);
-    if (r < 0)
+        r = worker_start_receive(&start, &error);
+    if (r < 0) {
+        worker_reply_send(WORKER_REPLY_FD, r, NULL, &error);
         return EX_UNAVAILABLE;
-    if (requests_serve(&client, CLIENT_FD, fd_filter, &error) == 0)
-        return EX_OK;
-    (void)fprintf(stderr, "gpuvalet-worker: %s\n", error.text);
-    return EX_PROTOCOL;
+    }
+    return start.mode == WORKER_SCRUB ? run_scrub(&start) : run_server(&start);
 }

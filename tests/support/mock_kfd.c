@@ -353,7 +353,7 @@ void mock_client_open(struct client *client, const void *contents, size_t size)
     while (client->kfd.gpu_count < GPUS)
         add_gpu(&client->kfd);
     must(events_open(&client->kfd, &error) == 0 && watchdog_open(&client->watchdog, &error) == 0 &&
-         accounting_open(&client->accounting, &client->kfd, &error) == 0);
+         accounting_open(&client->accounting, &client->kfd, &(struct worker_start){0}, &error) == 0);
     client->accounting.quota.host_bytes = 16 << 20;
 }
 

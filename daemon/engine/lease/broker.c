@@ -13,8 +13,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
-#include <string.h>
 #include <sys/param.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -49,7 +47,7 @@ static int move_up(int fd)
     if (low < 0)
         return low;
 
-    int high = fcntl(low, F_DUPFD_CLOEXEC, ABOVE_WORKER_FDS);
+    int high = fcntl(low, F_DUPFD_CLOEXEC, WORKER_FDS_END);
     return high < 0 ? -errno : high;
 }
 
@@ -70,17 +68,18 @@ static int add_accounting(const struct lease *lease, struct worker_launch *launc
                                                       shared ? device_partition(first)->gpu_id : 0, &table));
     launch->usage_table = move_up(table);
 
-    const struct {
-        const char *name;
-        uint64_t value;
-    } values[WORKER_SETTINGS] = {
-        {"MAX_VRAM", state->config.brokered_vram},      {"MAX_HOST_MEMORY", state->config.brokered_host_memory},
-        {"MAX_QUEUES", state->config.brokered_queues},  {"USAGE_ROW", label.row + 1},
-        {"HOST_GPUS", state->machine.gpu_count},        {"SHARED", shared},
-        {"INTEGRATED", first->model->facts.integrated}, {"CLIENT_LIMITED", launch->limited},
+    launch->start.accounted = true;
+    launch->start.usage_row = (uint32_t)label.row;
+    launch->start.direct_doorbells = launch->doorbell_registry >= 0;
+    launch->start.limits = (struct worker_limits){
+        .vram_bytes = state->config.brokered_vram,
+        .host_bytes = state->config.brokered_host_memory,
+        .queues = state->config.brokered_queues,
+        .host_gpus = (uint32_t)state->machine.gpu_count,
+        .shared = shared,
+        .integrated = first->model->facts.integrated,
+        .client_limited = launch->limited,
     };
-    for (size_t i = 0; i < WORKER_SETTINGS; i++)
-        TEXT_FORMAT(launch->settings[i], "GPUVALET_%s=%" PRIu64, values[i].name, values[i].value);
     if (launch->memory_record < 0)
         return launch->memory_record;
     return MIN(launch->usage_table, 0);
@@ -98,14 +97,14 @@ static void conclude(struct lease *lease, const char *failure)
 static void on_report(void *context)
 {
     struct lease *lease = context;
-    char report[REASON_SIZE] = "";
     struct error error;
+    int r = worker_reply_receive(fd_watch_fd(&lease->work.worker_report), NULL, &error);
 
-    if (read(fd_watch_fd(&lease->work.worker_report), report, sizeof(report) - 1) <= 0)
-        error_set(&error, -ECHILD, "the worker died before it was ready");
-    else
-        error_set(&error, -EIO, "the worker cannot start: %s", report);
-    conclude(lease, strcmp(report, "ready") == 0 ? NULL : error.text);
+    if (r == -ECHILD)
+        error_set(&error, r, "the worker died before it was ready");
+    else if (r < 0)
+        error_set(&error, r, "the worker cannot start: %s", error.text);
+    conclude(lease, r < 0 ? error.text : NULL);
 }
 
 static void on_timeout(void *lease)
@@ -137,10 +136,11 @@ static int launch_worker(struct lease *lease, struct worker_launch *launch)
     launch->report = ends[1];
 
     int r = add_accounting(lease, launch);
-    if (r == 0 && lease->model.timeslice.sliced)
+    launch->start.timesliced = lease->model.timeslice.sliced;
+    if (r == 0 && launch->start.timesliced)
         r = timeslice_make_pipes(lease, &launch->timeslice_commands, &launch->timeslice_reports);
 
-    pid_t pid = r < 0 ? r : worker_launch_start(launch, &engine->host);
+    pid_t pid = r < 0 ? r : worker_launch_start(launch, &engine->host, lease->worker_socket);
     AUTO_CLOSE int pidfd = pid < 0 ? pid : process_open(pid);
     if (pidfd < 0)
         return pidfd;
@@ -156,7 +156,7 @@ void broker_start_worker(struct lease *lease, void (*done)(struct lease *lease, 
     struct error error;
 
     lease->work.on_worker_started = done;
-    worker_launch_init(&launch, lease->record, NULL);
+    worker_launch_init(&launch, lease->record);
 
     int r = add_gpus(lease, &launch, &error);
     if (r == 0 && (r = launch_worker(lease, &launch)) < 0)

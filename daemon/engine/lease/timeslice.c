@@ -32,7 +32,8 @@ static struct pipe_path path_of(const struct lease *lease, const char *which)
 {
     struct pipe_path path;
 
-    TEXT_FORMAT(path.text, "%s/pace-%" PRIu64 ".%s", lease->engine->host.options.state_directory, lease->model.id, which);
+    TEXT_FORMAT(path.text, "%s/pace-%" PRIu64 ".%s", lease->engine->host.options.state_directory, lease->model.id,
+                which);
     return path;
 }
 
@@ -40,7 +41,7 @@ static struct pipe_path path_of(const struct lease *lease, const char *which)
 static int open_pipe(const struct lease *lease, const char *which)
 {
     AUTO_CLOSE int fd = open(path_of(lease, which).text, O_RDWR | O_NONBLOCK | O_CLOEXEC | O_NOFOLLOW);
-    int high = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, ABOVE_WORKER_FDS);
+    int high = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, WORKER_FDS_END);
 
     return high < 0 ? -errno : high;
 }

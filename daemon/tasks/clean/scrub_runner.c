@@ -11,7 +11,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -53,7 +52,7 @@ static int open_cgroup(const struct target *target, const char *name, int *cgrou
 }
 
 /* Returns the worker's pid. */
-static pid_t start(const struct target *target, struct worker_launch *launch, uint32_t pattern, int *report)
+static pid_t start(const struct target *target, struct worker_launch *launch, int *report)
 {
     int ends[2];
 
@@ -61,12 +60,12 @@ static pid_t start(const struct target *target, struct worker_launch *launch, ui
         return -errno;
     AUTO_CLOSE int ours = ends[0];
     launch->socket = ends[1];
-    if (send(ours, &pattern, sizeof(pattern), MSG_NOSIGNAL) < 0 || pipe2(ends, O_CLOEXEC) < 0)
+    if (pipe2(ends, O_CLOEXEC) < 0)
         return -errno;
     *report = ends[0];
     launch->report = ends[1];
 
-    pid_t pid = worker_launch_start(launch, target->host);
+    pid_t pid = worker_launch_start(launch, target->host, ours);
     scope_close(&launch->report);
     return pid;
 }
@@ -108,59 +107,37 @@ static void await_close(const struct target *target, size_t files_before)
         continue;
 }
 
-static bool parse_words(const char *report, struct scrub_counts *found)
-{
-    uint64_t *const counts[] = {&found->lds, &found->vectors, &found->scalars};
-
-    for (size_t i = 0; i < COUNT_OF(counts); i++) {
-        char *end;
-        *counts[i] = strtoull(report, &end, 10);
-        if (end == report)
-            return false;
-        report = end;
-    }
-    found->thorough = strtol(report, NULL, 10) == 1;
-    return true;
-}
-
-static int interpret(int status, const char *report, struct scrub_counts *found, struct error *error)
+static int read_reply(int status, int reader, struct scrub_counts *found, struct error *error)
 {
     if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)
         return -EINTR;
     if (!WIFEXITED(status))
         return error_set(error, -ECHILD, "the worker died of signal %d", WTERMSIG(status));
-    switch (WEXITSTATUS(status)) {
-    case 0:
-        return parse_words(report, found) ? 0 : error_set(error, -EPROTO, "the worker reported nothing");
-    case SCRUB_EXIT_UNSUPPORTED:
-        return error_set(error, -EOPNOTSUPP, "%s", report);
-    case SCRUB_EXIT_INCOMPLETE:
-        return error_set(error, -EAGAIN, "%s", report);
-    case SCRUB_EXIT_NO_MEMORY:
-        return error_set(error, -ENOMEM, "%s", report);
-    default:
-        return error_set(error, -EIO, "%s", report[0] ? report : "the worker failed and did not say why");
-    }
+
+    int r = worker_reply_receive(reader, found, error);
+    /* Like a shortage of memory, a worker of another release says nothing against the GPU: the task is tried again. */
+    if (r == -EPROTONOSUPPORT)
+        return -ENOMEM;
+    return r == 0 || r == -EOPNOTSUPP || r == -EAGAIN || r == -ENOMEM ? r : -EIO;
 }
 
 /* -EINTR when the worker could not start or was killed. */
-static int run(const struct target *target, struct worker_launch *launch, uint32_t pattern, struct scrub_counts *found,
+static int run(const struct target *target, struct worker_launch *launch, struct scrub_counts *found,
                struct error *error)
 {
     AUTO_CLOSE int reader = -1;
-    char report[sizeof(error->text)] = "";
     int status;
     size_t files_before = count_open_files(target);
-    pid_t pid = start(target, launch, pattern, &reader);
+    pid_t pid = start(target, launch, &reader);
 
     if (pid < 0)
         return -EINTR;
-    if (waitpid(pid, &status, 0) < 0 || read(reader, report, sizeof(report) - 1) < 0)
-        return error_set(error, -errno, "cannot hear from the worker: %m");
+    if (waitpid(pid, &status, 0) < 0)
+        return error_set(error, -errno, "cannot wait for the worker: %m");
 
     int r = await_release(target, pid, error);
     await_close(target, files_before);
-    return r < 0 ? r : interpret(status, report, found, error);
+    return r < 0 ? r : read_reply(status, reader, found, error);
 }
 
 int scrub_run(const struct target *target, enum scrub_command command, uint32_t pattern, struct scrub_counts *found,
@@ -171,14 +148,17 @@ int scrub_run(const struct target *target, enum scrub_command command, uint32_t 
 
     if (target->root[0])
         return error_set(error, -ENODEV, "shaders need real devices, and the daemon runs with --root");
-    worker_launch_init(&launch, target->device->record, scrub_option(command));
+    worker_launch_init(&launch, target->device->record);
+    launch.start.mode = WORKER_SCRUB;
+    launch.start.command = command;
+    launch.start.pattern = pattern;
     worker_launch_add_gpu(&launch, target->host, target->partition);
     launch.dies_with_parent = true;
     TEXT_FORMAT(cgroup_name, "sweep-%u", target->device->slot);
 
     int r = open_cgroup(target, cgroup_name, &launch.cgroup, error);
     if (r == 0)
-        r = run(target, &launch, pattern, found, error);
+        r = run(target, &launch, found, error);
     if (launch.cgroup >= 0) {
         set_rules(target, launch.cgroup, gate_revoke);
         unlinkat(target->host->helpers_cgroup, cgroup_name, AT_REMOVEDIR);

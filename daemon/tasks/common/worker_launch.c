@@ -4,13 +4,10 @@
 #include "common/base/scope.h"
 #include "daemon/host/process/cgroup.h"
 #include "daemon/host/process/spawn.h"
-#include "proto/doorbell_registry.h"
-#include "proto/timeslice.h"
 
 #include <fcntl.h>
 #include <grp.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -20,14 +17,11 @@
 /* From a range that systemd and the distributions leave unused. */
 #define FIRST_WORKER_UID 0x70760000U
 
-enum {
-    CLIENT_FD = 3,
-    REPORT_FD = 4,
-};
+_Static_assert(WORKER_START_GPUS_MAX >= GPU_MAX * PARTITION_MAX, "a lease may have every device");
 
-void worker_launch_init(struct worker_launch *launch, unsigned record, const char *option)
+void worker_launch_init(struct worker_launch *launch, unsigned record)
 {
-    *launch = (struct worker_launch){.option = option, .uid = FIRST_WORKER_UID + record};
+    *launch = (struct worker_launch){.uid = FIRST_WORKER_UID + record};
     launch->cgroup = launch->socket = launch->report = launch->doorbell_registry = launch->memory_record = -1;
     launch->usage_table = launch->timeslice_commands = launch->timeslice_reports = -1;
 }
@@ -37,8 +31,7 @@ void worker_launch_add_gpu(struct worker_launch *launch, const struct host *host
     struct stat node;
     char path[32];
 
-    TEXT_FORMAT(launch->gpu_ids[launch->gpu_count], "%u", partition->gpu_id);
-    launch->gpu_count++;
+    launch->start.gpu_ids[launch->start.gpu_count++] = partition->gpu_id;
     TEXT_FORMAT(path, "/dev/dri/renderD%u", partition->render_minor);
     if (stat(path, &node) == 0 && (!host_has_gate(host) || !(node.st_mode & S_IWOTH)))
         launch->node_group = node.st_gid;
@@ -51,7 +44,7 @@ static bool place(int fd, int number)
 
 static bool place_descriptors(const struct worker_launch *launch, int socket, int report)
 {
-    return socket >= 0 && report >= 0 && place(socket, CLIENT_FD) && place(report, REPORT_FD) &&
+    return socket >= 0 && report >= 0 && place(socket, WORKER_SOCKET_FD) && place(report, WORKER_REPLY_FD) &&
            place(launch->doorbell_registry, DOORBELL_REGISTRY_FD) &&
            place(launch->timeslice_commands, TIMESLICE_COMMANDS_FD) &&
            place(launch->timeslice_reports, TIMESLICE_REPORTS_FD) && place(launch->usage_table, USAGE_TABLE_FD) &&
@@ -73,29 +66,26 @@ static bool follow_parent(pid_t parent)
 
 static _Noreturn void become_worker(const struct worker_launch *launch, pid_t parent)
 {
-    const char *arguments[COUNT_OF(launch->gpu_ids) + 3] = {"gpuvalet-worker", launch->option};
-    const char *environment[WORKER_SETTINGS + 1] = {0};
-
-    for (size_t i = 0; i < launch->gpu_count; i++)
-        arguments[(launch->option ? 2 : 1) + i] = launch->gpu_ids[i];
-    for (size_t i = 0; i < WORKER_SETTINGS && launch->settings[i][0]; i++)
-        environment[i] = launch->settings[i];
+    const char *const arguments[] = {"gpuvalet-worker", WORKER_PROTOCOL, NULL};
+    char *const environment[] = {NULL};
+    struct error error;
 
     /* Under a tenant's memory limit, a process that the OOM killer spares would try for ever. */
     if (launch->limited && (file_write("0", "/proc/self/oom_score_adj") < 0 || cgroup_move(launch->cgroup, 0) < 0))
         _exit(1);
 
-    int socket = fcntl(launch->socket, F_DUPFD_CLOEXEC, ABOVE_WORKER_FDS);
-    int report = fcntl(launch->report, F_DUPFD_CLOEXEC, ABOVE_WORKER_FDS);
+    int socket = fcntl(launch->socket, F_DUPFD_CLOEXEC, WORKER_FDS_END);
+    int report = fcntl(launch->report, F_DUPFD_CLOEXEC, WORKER_FDS_END);
     prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0); /* that was for the daemon alone */
     if (place_descriptors(launch, socket, report) && chdir("/") == 0 && drop_privileges(launch) &&
         (!launch->dies_with_parent || follow_parent(parent)) && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0)
-        execve(WORKER_PATH, (char *const *)arguments, (char *const *)environment);
-    dprintf(report, "cannot run %s: %m", WORKER_PATH);
+        execve(WORKER_PATH, (char *const *)arguments, environment);
+    error_set(&error, -errno, "cannot run %s: %m", WORKER_PATH);
+    worker_reply_send(report, -EIO, NULL, &error);
     _exit(1);
 }
 
-pid_t worker_launch_start(const struct worker_launch *launch, const struct host *host)
+pid_t worker_launch_start(const struct worker_launch *launch, const struct host *host, int our_socket)
 {
     const int keep[] = {launch->socket,
                         launch->report,
@@ -106,7 +96,8 @@ pid_t worker_launch_start(const struct worker_launch *launch, const struct host 
                         launch->timeslice_reports,
                         launch->cgroup};
     pid_t parent = getpid();
-    pid_t pid = spawn(launch->limited ? host->tasks_cgroup : launch->cgroup, keep, COUNT_OF(keep));
+    int r = worker_start_send(our_socket, &launch->start);
+    pid_t pid = r < 0 ? r : spawn(launch->limited ? host->tasks_cgroup : launch->cgroup, keep, COUNT_OF(keep));
 
     if (pid == 0)
         become_worker(launch, parent);

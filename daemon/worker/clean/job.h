@@ -1,12 +1,8 @@
-/* The worker's part in proto/scrub_command.h. */
+/* Carries out one command of proto/scrub_command.h on a GPU whose KFD context and events are open. */
 #pragma once
 
-#include "daemon/worker/clean/scrub_shader.h"
+#include "daemon/worker/kfd/kfd.h"
+#include "proto/scrub_command.h"
 
-/* SCRUB_COMMANDS for anything but an option that names one. */
-enum scrub_command scrub_job_mode(const char *argument);
-
-/* Receives the pattern, and leaves the report in `error`. */
-int scrub_job_run(struct kfd_gpu *gpu, enum scrub_command mode, int socket, struct error *error);
-
-int scrub_job_exit_status(int r);
+int scrub_job_run(struct kfd_gpu *gpu, enum scrub_command command, uint32_t pattern, struct scrub_counts *found,
+                  struct error *error);

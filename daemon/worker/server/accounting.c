@@ -13,7 +13,8 @@ enum {
     STALE_PART = 64, /* with many buffers, recount only once 1/64 of the bytes has been freed */
 };
 
-int accounting_open(struct accounting *accounting, const struct kfd *kfd, struct error *error)
+int accounting_open(struct accounting *accounting, const struct kfd *kfd, const struct worker_start *start,
+                    struct error *error)
 {
     char path[64];
 
@@ -25,10 +26,11 @@ int accounting_open(struct accounting *accounting, const struct kfd *kfd, struct
     accounting->watched = fopen(path, "re");
     if (!accounting->watched)
         return error_set(error, -errno, "cannot count memory through %s: %m", path);
-    int r = quota_read(&accounting->quota, kfd, error);
-    if (r < 0 || !accounting->quota.usage_row)
+    int r = quota_init(&accounting->quota, kfd, &start->limits, error);
+    accounting->has_record = start->accounted;
+    if (r < 0 || !start->accounted)
         return r;
-    return usage_view_open(&accounting->usage_view, USAGE_TABLE_FD, accounting->quota.usage_row - 1, error);
+    return usage_view_open(&accounting->usage_view, USAGE_TABLE_FD, start->usage_row, error);
 }
 
 static size_t account_of(const struct accounting *accounting, const struct kfd_gpu *gpu, enum memory_kind kind)
@@ -217,7 +219,7 @@ static int watch(struct accounting *accounting, int dmabuf, size_t account, stru
         return index < 0 ? index : -errno;
     entry.inode = file.st_ino;
     entry.resource = resource_of(account);
-    if (accounting->quota.usage_row &&
+    if (accounting->has_record &&
         pwrite(MEMORY_RECORD_FD, &entry, sizeof(entry), (off_t)index * (off_t)sizeof(entry)) != sizeof(entry))
         return -ENOSPC;
     /* No events: polling a dma-buf for any would wait on its fences, which evicts our queues. */

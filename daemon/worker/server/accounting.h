@@ -27,11 +27,13 @@ struct accounting {
     struct usage imported;
     struct usage reserved; /* for the request under way */
     uint64_t freed_bytes;  /* since `exported` was counted */
+    bool has_record;       /* the file, of which the next is a copy */
     struct memory_entry record[MEMORY_RECORD_ENTRIES];
     uint8_t accounts[MEMORY_RECORD_ENTRIES]; /* the account of each entry of `record` */
 };
 
-int accounting_open(struct accounting *accounting, const struct kfd *kfd, struct error *error);
+int accounting_open(struct accounting *accounting, const struct kfd *kfd, const struct worker_start *start,
+                    struct error *error);
 
 /* Reserves `size` more bytes in `dmabufs` more dma-bufs until accounting_publish, or returns -EDQUOT. `size` may be any
  * value that a client sends. */

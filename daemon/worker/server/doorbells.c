@@ -2,6 +2,7 @@
 
 #include "common/base/scope.h"
 #include "daemon/worker/kfd/gem.h"
+#include "proto/worker_start.h"
 
 #include <sys/stat.h>
 

@@ -2,6 +2,7 @@
 
 #include "common/base/clock.h"
 #include "daemon/worker/server/timeslice.h"
+#include "proto/worker_start.h"
 
 #include <errno.h>
 

@@ -3,7 +3,6 @@
 #include "common/base/file.h"
 #include "daemon/worker/kfd/compute_queue.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/param.h>
@@ -20,22 +19,6 @@ enum {
 static uint64_t subtract_or_zero(uint64_t amount, uint64_t taken)
 {
     return amount - MIN(amount, taken);
-}
-
-/* 0 stands for the default too. */
-static int read_number(const char *name, uint64_t *number, struct error *error)
-{
-    const char *text = getenv(name);
-    char *end;
-
-    if (!text)
-        return 0;
-    uint64_t value = strtoull(text, &end, 10);
-    if (!isdigit((unsigned char)text[0]) || *end != '\0')
-        return error_set(error, -EINVAL, "%s=%s is not a number", name, text);
-    if (value != 0)
-        *number = MIN(value, QUOTA_MAX);
-    return 0;
 }
 
 /* As amdgpu_amdkfd_gpuvm_init_mem_limits: the lower of its limits on all system memory and on GTT. */
@@ -63,38 +46,24 @@ static uint64_t cleaning_needs(const struct kfd *kfd, uint64_t host_gpus, uint64
     return bytes;
 }
 
-int quota_read(struct quota *quota, const struct kfd *kfd, struct error *error)
+int quota_init(struct quota *quota, const struct kfd *kfd, const struct worker_limits *limits, struct error *error)
 {
-    uint64_t host_gpus = 1;
-    uint64_t shared = 0;
-    uint64_t integrated = 0;
-    uint64_t client_limited = 0;
-    const struct {
-        const char *name;
-        uint64_t *number;
-    } terms[] = {
-        {"GPUVALET_MAX_VRAM", &quota->vram_bytes}, {"GPUVALET_MAX_HOST_MEMORY", &quota->host_bytes},
-        {"GPUVALET_MAX_QUEUES", &quota->queues},   {"GPUVALET_USAGE_ROW", &quota->usage_row},
-        {"GPUVALET_HOST_GPUS", &host_gpus},        {"GPUVALET_SHARED", &shared},
-        {"GPUVALET_INTEGRATED", &integrated},      {"GPUVALET_CLIENT_LIMITED", &client_limited},
-    };
     struct sysinfo system;
 
     if (sysinfo(&system) < 0)
         return error_set(error, -errno, "cannot read the size of the host's memory: %m");
-    *quota = (struct quota){.queues = DEFAULT_QUEUES};
-    for (size_t i = 0; i < sizeof(terms) / sizeof(terms[0]); i++) {
-        int r = read_number(terms[i].name, terms[i].number, error);
-        if (r < 0)
-            return r;
-    }
+    *quota = (struct quota){
+        .vram_bytes = MIN(limits->vram_bytes, QUOTA_MAX),
+        .host_bytes = MIN(limits->host_bytes, QUOTA_MAX),
+        .queues = limits->queues ? MIN(limits->queues, QUOTA_MAX) : DEFAULT_QUEUES,
+        .shared = limits->shared,
+        .vram_is_gtt = limits->shared && limits->integrated,
+        .client_limited = limits->client_limited,
+    };
     uint64_t limit = driver_limit((uint64_t)system.totalram * system.mem_unit);
-    quota->host_pool = subtract_or_zero(limit, cleaning_needs(kfd, host_gpus, limit));
-    /* An admin may allow more: a memfd's pages are no GTT. */
-    quota->host_pool += subtract_or_zero(quota->host_bytes, quota->host_pool);
-    quota->shared = shared;
-    quota->vram_is_gtt = shared && integrated;
-    quota->client_limited = client_limited;
+    quota->host_pool = subtract_or_zero(limit, cleaning_needs(kfd, MAX(limits->host_gpus, 1), limit));
+    /* An admin may allow more: a memfd's pages are not GTT. */
+    quota->host_pool = MAX(quota->host_pool, quota->host_bytes);
     return 0;
 }
 

@@ -4,6 +4,7 @@
 
 #include "daemon/worker/kfd/kfd.h"
 #include "daemon/worker/server/usage_view.h"
+#include "proto/worker_start.h"
 
 /* Far enough from overflow for the sum of several. */
 #define QUOTA_MAX (UINT64_C(1) << 60)
@@ -16,11 +17,9 @@ struct quota {
     bool shared;         /* other users may come to the GPU */
     bool vram_is_gtt;    /* the GPU is a shared APU, so its VRAM counts as host memory */
     bool client_limited; /* the client's cgroup limits its memory or CPU */
-    uint64_t usage_row;  /* counted from 1; 0 without a table and a book */
 };
 
-/* What the environment leaves out gets its default. */
-int quota_read(struct quota *quota, const struct kfd *kfd, struct error *error);
+int quota_init(struct quota *quota, const struct kfd *kfd, const struct worker_limits *limits, struct error *error);
 
 /* The limit for all of the user's leases together, given the amount that other users hold. */
 uint64_t quota_limit(const struct quota *quota, const struct kfd_gpu *gpu, enum resource resource,

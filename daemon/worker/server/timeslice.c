@@ -1,8 +1,8 @@
 #include "daemon/worker/server/timeslice.h"
 
 #include "common/base/clock.h"
+#include "proto/worker_start.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 enum {
@@ -10,11 +10,6 @@ enum {
     CHECK_EVERY_MS = 50,
     REQUESTS_WHILE_PAUSED = 16,
 };
-
-void timeslice_open(struct client *client)
-{
-    client->timeslice.enabled = client->timeslice.paused = fcntl(TIMESLICE_COMMANDS_FD, F_GETFD) >= 0;
-}
 
 /* A sliced lease has one GPU. */
 static int apply_command(struct client *client, bool run, struct error *error)

@@ -4,9 +4,6 @@
 
 #include "daemon/worker/server/client.h"
 
-/* Before any descriptor is opened: sees whether the daemon slices this lease's time. */
-void timeslice_open(struct client *client);
-
 /* Carries out the latest command and reports any change. Sets `timeout_ms` if it must be called again by then. */
 int timeslice_update(struct client *client, int *timeout_ms, struct error *error);
 

@@ -1,5 +1,6 @@
 """A hand-over cleans LDS and registers, by firmware or by the scrub shader, and a canary shows whether that works."""
 
+import errno
 import json
 import os
 import pathlib
@@ -15,10 +16,30 @@ from tests.support.guest.tenants import GPU0, GPU1, TenantTest
 
 SECRET = 0x5EC2E7
 WORKER = pathlib.Path(test_worker.WORKER)
+SCRUB, CANARY_SEARCH = 0, 3  # enum scrub_command
+STAND_IN = """#!/usr/bin/python3 -IS
+import _socket, posix, sys
+start = _socket.socket(fileno=3)
+if start.recv(8, _socket.MSG_PEEK) != {head!r}:
+    posix.execv({real!r}, sys.argv)
+posix.write(4, {answer!r})
+"""
 MEC_FIRMWARE = pathlib.Path("/usr/lib/firmware/amdgpu/gc_9_4_3_mec.bin")
 
 
+def reply(result=0, found=(0, 0, 0), thorough=False, error=""):
+    return test_worker.REPLY.pack(result, *found, thorough, error.encode())
+
+
 class CleaningTest(TenantTest):
+    def answer_for_worker(self, command, answer):
+        """Puts a script in the worker's place, which gives that answer to one command. Returns what undoes that."""
+        real = WORKER.rename(WORKER.with_name("real-worker"))
+        self.addCleanup(lambda: real.exists() and real.rename(WORKER))
+        WORKER.write_text(STAND_IN.format(head=struct.pack("<2I", 1, command), real=str(real), answer=answer))
+        WORKER.chmod(0o755)
+        return lambda: real.rename(WORKER)
+
     def swap(self, gpu, user, secret):
         """What that user's job finds in LDS, a vector register and a scalar one."""
         done = self.gpuvalet("run", "-g", gpu, "--", *leftovers.command(self.units[gpu]), secret, user=user)
@@ -125,10 +146,7 @@ class OldFirmware(CleaningTest):
 
     def test_a_canary_left_only_in_scalar_registers_condemns_the_scrub(self):
         self.spoil()
-        real = WORKER.rename(WORKER.with_name("real-worker"))
-        self.addCleanup(real.rename, WORKER)
-        WORKER.write_text(f'#!/bin/sh\n[ "$1" = --canary-search ] || exec {real} "$@"\nprintf "0 0 16 1" >&4\n')
-        WORKER.chmod(0o755)
+        self.answer_for_worker(CANARY_SEARCH, reply(found=(0, 0, 16), thorough=True))
         self.reconfigure(f"[GPU {GPU1}]\nVerify=always\n")
         self.wait_state(1, "ready")
         self.assertEqual(self.cleaning_state(1), ("ready", "none", "failed"))
@@ -171,18 +189,9 @@ class Radeon(CleaningTest):
         self.assertRegex(refusal, r"was not cleaned: .* registers of (\d|1[0-5]) of 16 compute units")
         self.assertEqual(self.cleaning_state(0)[:2], ("ready", "scrub"))
 
-    def break_scrub(self, script):
-        """Runs the script in place of each scrub. Returns what undoes that."""
-        worker = WORKER
-        real = worker.rename(worker.with_name("real-worker"))
-        self.addCleanup(lambda: real.exists() and real.rename(worker))
-        worker.write_text(f'#!/bin/sh\n[ "$1" = --scrub ] || exec {real} "$@"\n{script}\n')
-        worker.chmod(0o755)
-        return lambda: real.rename(worker)
-
     def test_a_scrub_that_lacks_memory_or_is_killed_is_tried_again(self):
         job = self.hold("-g", "2", user="tenant1")
-        mend = self.break_scrub("printf 'no GTT' >&4; exit 71")
+        mend = self.answer_for_worker(SCRUB, reply(-errno.ENOMEM, error="no GTT"))
         job.finish()
         self.wait_journal("the scrub failed: no GTT")
         WORKER.with_name("killed").write_text("#!/bin/sh\nkill -9 $$\n")
@@ -192,14 +201,23 @@ class Radeon(CleaningTest):
         mend()
         self.assertFalse(self.wait_state(2, "ready")["dirty"])
 
+    def test_a_worker_of_another_release_holds_up_the_scrub_and_condemns_no_gpu(self):
+        job = self.hold("-g", "2", user="tenant1")
+        mend = self.answer_for_worker(SCRUB, b"not a reply of this release")
+        job.finish()
+        self.wait_journal("the scrub failed: gpuvaletd and gpuvalet-worker are from different releases")
+        self.assertTrue(self.unit(2)["dirty"])
+        mend()
+        self.assertFalse(self.wait_state(2, "ready")["dirty"])
+
     def test_a_scrub_that_fails_quarantines_and_one_that_a_canary_survives_is_given_up(self):
         job = self.hold("-g", "2", user="tenant1")
-        mend = self.break_scrub("printf 'too few slots' >&4; exit 75")
+        mend = self.answer_for_worker(SCRUB, reply(-errno.EAGAIN, error="too few slots"))
         job.finish()
         self.assertIn("the scrub failed: too few slots", self.wait_state(2, "quarantined")["reason"])
         mend()
 
-        mend = self.break_scrub("printf '0 0 0' >&4")
+        mend = self.answer_for_worker(SCRUB, reply())
         self.gpuvalet("clean", "2", status=None)  # which has a canary already if the GPU has slept
         self.reconfigure(f"[GPU {self.units[2]['pci']}]\nVerify=always\n")
         self.assertTrue(self.wait_state(2, "ready")["dirty"])

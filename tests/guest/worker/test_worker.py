@@ -9,6 +9,7 @@ import re
 import shutil
 import signal
 import socket
+import struct
 import subprocess
 
 from tests.guest import harness
@@ -17,6 +18,12 @@ from tests.support import schema, wire
 from tests.support.guest import topology
 
 WORKER = pathlib.Path(shutil.which("kfd-smoke") or "/usr/bin/kfd-smoke").parents[1] / "libexec/gpuvalet/gpuvalet-worker"
+
+
+# As in proto/worker_start.h.
+PROTOCOL = "--protocol=1"
+START = struct.Struct("<4I32x4xI512I")  # mode, command, pattern, usage row; the number of GPUs, and their ids
+REPLY = struct.Struct("<q3Q?7x480s")  # result, the three counts, thorough, error
 
 
 def request(**body):
@@ -54,14 +61,21 @@ class Smoke(harness.GuestTest):
 class Worker(harness.GuestTest):
     daemon = False
 
-    def start_worker(self, *ids):
+    def start_worker(self, *ids, argument=PROTOCOL):
+        """Returns "ready", or what the worker gives as its reason."""
+        ids = [int(gpu) for gpu in ids or gpu_ids()[:1]]
         self.socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self.socket.settimeout(harness.TIMEOUT)
         self.addCleanup(self.socket.close)
+        self.socket.send(START.pack(0, 0, 0, 0, len(ids), *ids, *[0] * (512 - len(ids))))
         with theirs:
             self.worker = self.spawn(["sh", "-c", 'exec "$0" "$@" 3<&0 4>&1 </dev/null >/dev/null', WORKER,
-                                      *(ids or gpu_ids()[:1])], stdin=theirs, stderr=subprocess.DEVNULL)
-        return self.worker.stdout.readall().decode()
+                                      argument], stdin=theirs, stderr=subprocess.DEVNULL)
+        reply = self.worker.stdout.readall()
+        if len(reply) != REPLY.size:
+            return reply.decode()
+        result, *_, error = REPLY.unpack(reply)
+        return error.rstrip(b"\0").decode() if result else "ready"
 
     def receive(self):
         data, fds, _, _ = socket.recv_fds(self.socket, 4096, 8)
@@ -87,9 +101,13 @@ class Worker(harness.GuestTest):
         return failure["message"]
 
     def test_it_says_why_it_cannot_start(self):
-        for ids, words in (["1"], "no GPU with id 1"), (["-5"], "not a KFD GPU id"), (gpu_ids()[:1] * 2, "twice"):
+        for ids, words in (["1"], "no GPU with id 1"), (["0"], "no GPU with id 0"), (gpu_ids()[:1] * 2, "twice"):
             self.assertIn(words, self.start_worker(*ids))
             self.assertEqual(self.worker.finish(), 69)
+
+    def test_it_refuses_a_daemon_of_another_release(self):
+        self.assertIn("different releases", self.start_worker(argument="--protocol=0"))
+        self.assertEqual(self.worker.finish(), os.EX_OSERR)
 
     def test_wrong_requests_are_refused_and_leak_nothing(self):
         self.assertEqual(self.start_worker(), "ready")

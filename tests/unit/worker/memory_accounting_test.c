@@ -70,7 +70,7 @@ static struct worker *lease(uint64_t user, uint32_t gpu_id)
 
     worker->record = memory_record_new(directory, &label, user, gpu_id, &table);
     assert_true(worker->record >= 0);
-    assert_int_equal(accounting_open(&worker->accounting, &kfd, &error), 0);
+    assert_int_equal(accounting_open(&worker->accounting, &kfd, &(struct worker_start){0}, &error), 0);
     assert_int_equal(usage_view_open(&worker->accounting.usage_view, table, label.row, &error), 0);
     worker->accounting.quota = (struct quota){.queues = 8, .host_pool = 8 * GIB, .shared = gpu_id != 0};
     return worker;
