@@ -1,5 +1,6 @@
 base_lib = static_library('base',
   'backoff.c',
+  'calendar.c',
   'deadline.c',
   'directory.c',
   'error.c',

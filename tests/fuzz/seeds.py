@@ -296,4 +296,6 @@ def subordinate_uids(_):
 
 def words(_):
     return [text.encode() for text in ("1h30m", "1.5 hours", "forever", "16GiB", "0000:26:00.0", "cpx,NPS4", "0, 2-3",
+                                       "tomorrow at 2:30p.m.", "2027-10-31T02:30:00+02:00", "Jan 15th, 2028 noon UTC",
+                                       "mon midnight", "15 dec 9am", "in 2h", "now", "2027-10-31 2:30", "2:30", "0:10",
                                        "\x1b[2J\u202e\U0001f600")]

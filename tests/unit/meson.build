@@ -13,6 +13,7 @@ unit_tests = {
   'worker/code_object': [worker_code, test_kernels],
   'worker/compute': [worker_relay, tree],
   'config/config': [config],
+  'base/calendar': [proto],
   'base/quantity': [proto],
   'worker/relay': [worker_relay],
   'worker/sandbox': [worker_sandbox],

@@ -1,11 +1,14 @@
-/* The input is something that a person typed: a duration, a size, an address, a mode, a list of GPUs or a note. */
+/* The input is something that a person typed: a duration, a time, a size, an address, a mode, a list of GPUs or a note.
+ */
 #include "client/ipc/gpu_names.h"
+#include "common/base/calendar.h"
 #include "common/base/escape.h"
 #include "common/base/quantity.h"
 #include "common/base/scope.h"
 #include "common/probe/partition_modes.h"
 #include "tests/fuzz/fuzz.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static void read_quantities(const char *text)
@@ -18,6 +21,22 @@ static void read_quantities(const char *text)
     }
     if (size_parse(text, &value) == 0)
         CHECK(size_parse(size_format(value).text, &again) != -EINVAL);
+}
+
+static void read_times(const char *text)
+{
+    const uint64_t now = 1806190200000; /* ninety minutes before the clocks go forward */
+    uint64_t start = now, at, again;
+    struct error error;
+
+    if (time_parse_start(text, now, &start, &error) == 0) {
+        CHECK(start >= now);
+        CHECK(time_parse_start(time_format(start, now).text, now, &again, &error) < 0 || start - again < 60000);
+    }
+    if (time_parse_end(text, now, start, &at, &error) == 0)
+        CHECK(at > start);
+    if (time_parse_past(text, now, false, &at, &error) == 0)
+        CHECK(time_parse_past(text, now, true, &again, &error) == 0 && again >= at);
 }
 
 static void read_names(const char *text)
@@ -49,6 +68,7 @@ static void escape(const char *text)
 
 void fuzz_start(void)
 {
+    setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3", 1);
 }
 
 void fuzz_one(struct input input)
@@ -57,6 +77,7 @@ void fuzz_one(struct input input)
 
     CHECK(text);
     read_quantities(text);
+    read_times(text);
     read_names(text);
     escape(text);
 }
