@@ -3,9 +3,11 @@
 static enum record_event event_named(struct json_span name)
 {
     static const char *const names[] = {
-        [RECORD_GRANT] = "grant",           [RECORD_END] = "end",           [RECORD_CLEAN] = "clean",
-        [RECORD_QUARANTINE] = "quarantine", [RECORD_TRIMMED] = "trimmed",   [RECORD_MARK] = "mark",
-        [RECORD_DIGEST] = "digest",         [RECORD_WITHHELD] = "withheld", [RECORD_DONE] = "done",
+        [RECORD_GRANT] = "grant",     [RECORD_END] = "end",
+        [RECORD_CLEAN] = "clean",     [RECORD_QUARANTINE] = "quarantine",
+        [RECORD_TRIMMED] = "trimmed", [RECORD_MARK] = "mark",
+        [RECORD_DIGEST] = "digest",   [RECORD_WITHHELD] = "withheld",
+        [RECORD_DONE] = "done",       [RECORD_EXIT] = "exit",
     };
 
     for (enum record_event event = RECORD_GRANT; event <= RECORD_DONE; event++)
@@ -53,6 +55,7 @@ static uint64_t *number_named(struct record *record, struct json_span key)
            : json_is(key, "uptime_ms")     ? &record->uptime_ms
            : json_is(key, "lease")         ? &record->lease
            : json_is(key, "inside")        ? &record->inside
+           : json_is(key, "signal")        ? &record->signal
            : json_is(key, "bytes")         ? &record->bytes
            : json_is(key, "skipped_lines") ? &record->skipped_lines
                                            : NULL;
@@ -60,13 +63,14 @@ static uint64_t *number_named(struct record *record, struct json_span key)
 
 static struct json_span *string_named(struct record *record, struct json_span key)
 {
-    return json_is(key, "boot")     ? &record->boot
-           : json_is(key, "user")   ? &record->user
-           : json_is(key, "kind")   ? &record->kind
-           : json_is(key, "note")   ? &record->note
-           : json_is(key, "result") ? &record->result
-           : json_is(key, "reason") ? &record->reason
-                                    : NULL;
+    return json_is(key, "boot")      ? &record->boot
+           : json_is(key, "user")    ? &record->user
+           : json_is(key, "kind")    ? &record->kind
+           : json_is(key, "note")    ? &record->note
+           : json_is(key, "command") ? &record->command
+           : json_is(key, "result")  ? &record->result
+           : json_is(key, "reason")  ? &record->reason
+                                     : NULL;
 }
 
 static void take_field(struct json_scanner *scanner, struct json_span key, struct record *record)
@@ -83,6 +87,10 @@ static void take_field(struct json_scanner *scanner, struct json_span key, struc
         record->uid = json_number(scanner, &uid) && uid <= UINT32_MAX ? (int64_t)uid : -1;
     else if (json_is(key, "held_ms"))
         record->has_held_ms = json_number(scanner, &record->held_ms);
+    else if (json_is(key, "used_ms"))
+        record->has_used_ms = json_number(scanner, &record->used_ms);
+    else if (json_is(key, "exit_status"))
+        record->has_exit_status = json_number(scanner, &record->exit_status);
     else
         json_skip(scanner);
 }

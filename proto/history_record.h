@@ -15,6 +15,7 @@ enum record_event {
     RECORD_END,
     RECORD_CLEAN,
     RECORD_QUARANTINE,
+    RECORD_EXIT,     /* of a command that outlived its lease's end */
     RECORD_TRIMMED,  /* its owner's records up to this one were dropped for room */
     RECORD_MARK,     /* stands in for the first record, or a boot's last, where that is left out */
     RECORD_DIGEST,   /* ends a digest */
@@ -34,10 +35,11 @@ struct record {
     enum record_event event;
     uint64_t at, uptime_ms;
     uint64_t lease, since_at, held_ms, inside;
-    bool has_held_ms;
+    uint64_t used_ms, exit_status, signal;
+    bool has_held_ms, has_used_ms, has_exit_status;
     int64_t uid; /* -1 for none */
     uint64_t bytes, skipped_lines;
-    struct json_span boot, user, kind, note, result, reason;
+    struct json_span boot, user, kind, note, command, result, reason;
     size_t gpu_count;
     struct record_gpu gpus[RECORD_GPUS_MAX]; /* last, as only those in use are set */
 };

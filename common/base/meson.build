@@ -1,6 +1,7 @@
 base_lib = static_library('base',
   'backoff.c',
   'calendar.c',
+  'command_line.c',
   'deadline.c',
   'directory.c',
   'error.c',

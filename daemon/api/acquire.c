@@ -64,12 +64,13 @@ static const struct lease *native_lease_of(const struct client *client)
 
 static bool may_have_another(struct client *client, enum lease_kind kind)
 {
-    const struct lease *other = client->state->has_gate && lease_kind_info(kind)->moves_client ? native_lease_of(client) : NULL;
+    const struct lease *other =
+        client->state->has_gate && lease_kind_info(kind)->moves_client ? native_lease_of(client) : NULL;
 
     if (other)
         client_refuse(client, WIRE__ERROR__CODE__INVALID,
-                    "this process already has native lease %" PRIu64 ": ask for all of its GPUs in one",
-                    other->model.id);
+                      "this process already has native lease %" PRIu64 ": ask for all of its GPUs in one",
+                      other->model.id);
     return !other;
 }
 
@@ -132,9 +133,9 @@ static bool would_wait_for_its_own_job(struct client *client, const struct reque
         !request_depends_on(&state->policy, request, &job->model.devices))
         return false;
     client_refuse(client, WIRE__ERROR__CODE__BUSY,
-                "this runs inside lease %" PRIu64
-                " and would wait for that lease's own GPU: use it directly, or `gpuvalet reserve` first",
-                job->model.id);
+                  "this runs inside lease %" PRIu64
+                  " and would wait for that lease's own GPU: use it directly, or `gpuvalet reserve` first",
+                  job->model.id);
     return true;
 }
 
@@ -156,16 +157,19 @@ static bool fill_request(struct client *client, const Wire__Acquire *acquire, st
     if (!client_names_devices(client, acquire->gpus, acquire->n_gpus, &request->named) ||
         !set_duration(client, acquire, lease) || would_wait_for_its_own_job(client, request))
         return false;
-    if (lease->client.pidref.pid || lease_watch_caller(client->api->engine, lease, client->caller->pid, client->caller->pidfd))
+    if (lease->client.pidref.pid ||
+        lease_watch_caller(client->api->engine, lease, client->caller->pid, client->caller->pidfd))
         return true;
-    client_refuse(client, WIRE__ERROR__CODE__DENIED, "the process that opened this connection has exited: connect again");
+    client_refuse(client, WIRE__ERROR__CODE__DENIED,
+                  "the process that opened this connection has exited: connect again");
     return false;
 }
 
 static bool is_first_lease(struct client *client)
 {
     if (client->has_had_lease)
-        connection_break(client->connection, WIRE__ERROR__CODE__INVALID, "a connection has one lease at most: open another");
+        connection_break(client->connection, WIRE__ERROR__CODE__INVALID,
+                         "a connection has one lease at most: open another");
     return !client->has_had_lease;
 }
 
@@ -200,15 +204,15 @@ static void answer_with_earlier(struct client *client, const Wire__Acquire *acqu
     struct device_set named;
 
     if (!external_has_key(earlier, client->who->uid, acquire->behalf->key))
-        client_refuse(client, WIRE__ERROR__CODE__BUSY, "its cgroup already has lease %" PRIu64 ": give it one of its own",
-                      earlier->model.id);
+        client_refuse(client, WIRE__ERROR__CODE__BUSY,
+                      "its cgroup already has lease %" PRIu64 ": give it one of its own", earlier->model.id);
     else if (!client_names_devices(client, acquire->gpus, acquire->n_gpus, &named))
         return;
     else if (memcmp(&named, &earlier->model.request.named, sizeof(named)) == 0)
         client_attach(client, earlier);
     else
-        client_refuse(client, WIRE__ERROR__CODE__INVALID, "it already has lease %" PRIu64 ", of other GPUs: end that first",
-                      earlier->model.id);
+        client_refuse(client, WIRE__ERROR__CODE__INVALID,
+                      "it already has lease %" PRIu64 ", of other GPUs: end that first", earlier->model.id);
 }
 
 /* Answers the request, and gives false, when no new lease is to be made. */
@@ -222,7 +226,8 @@ static bool find_external_owner(struct client *client, const Wire__Acquire *acqu
     int r;
 
     if (lease_kind_info(kind)->scheduled) {
-        owner->who = (struct credentials){.uid = behalf->uid, .group_count = behalf->n_groups, .groups = behalf->groups};
+        owner->who =
+            (struct credentials){.uid = behalf->uid, .group_count = behalf->n_groups, .groups = behalf->groups};
         r = external_check_job(engine, &asker, behalf->cgroup, owner, &error);
     } else {
         r = external_check_container(engine, &asker, (pid_t)behalf->pid, owner, &error);
@@ -243,7 +248,8 @@ void on_acquire(struct client *client, const Wire__Request *request)
     const Wire__Acquire *acquire = request->acquire;
     const Wire__Behalf *behalf = acquire->behalf;
     enum lease_kind kind;
-    const char *mistake = kind_from_wire(acquire->kind, &kind) ? acquire_mistake(acquire, kind) : "unknown kind of lease";
+    const char *mistake =
+        kind_from_wire(acquire->kind, &kind) ? acquire_mistake(acquire, kind) : "unknown kind of lease";
     struct external_owner owner = {.who = *client->who};
     struct refusal refusal;
 
@@ -260,6 +266,10 @@ void on_acquire(struct client *client, const Wire__Request *request)
     struct lease *lease = lease_new(client->state, kind, &owner.who, acquire->note);
     if (lease && behalf)
         external_fill(lease, &owner, behalf->key, behalf->user, behalf->pod);
+    if (lease && !lease_set_command(lease, acquire->command)) {
+        lease_free(client->state, lease);
+        lease = NULL;
+    }
     if (!lease)
         client_refuse(client, WIRE__ERROR__CODE__UNAVAILABLE, "the daemon is out of memory: try again");
     else if (!may_acquire(client, lease) || !fill_request(client, acquire, lease))
@@ -281,7 +291,7 @@ void on_attach(struct client *client, const Wire__Request *request)
         client_attach(client, lease);
     else
         client_refuse(client, WIRE__ERROR__CODE__NOT_FOUND, "lease %" PRIu64 " has ended, or that is not its token",
-                    request->attach->lease);
+                      request->attach->lease);
 }
 
 static void reply_once_power_is_set(struct client *client)
@@ -304,7 +314,8 @@ void on_set_power(struct client *client, const Wire__Request *request)
     struct refusal refusal;
 
     if (!client->has_had_lease) {
-        connection_break(client->connection, WIRE__ERROR__CODE__INVALID, "SetPower needs a lease on the connection: send Acquire first");
+        connection_break(client->connection, WIRE__ERROR__CODE__INVALID,
+                         "SetPower needs a lease on the connection: send Acquire first");
     } else if ((unsigned)request->set_power->level > WIRE__POWER_LEVEL__POWER_PEAK) {
         client_refuse(client, WIRE__ERROR__CODE__INVALID, "unknown power level");
     } else if (!lease) {

@@ -53,6 +53,9 @@ static struct history_entry lease_entry(const struct state *state, enum history_
     entry.inside = lease->model.outer_id;
     entry.kind = lease_kind_of(lease)->name;
     entry.note = lease->note;
+    entry.command = lease->command;
+    entry.exited = lease->exit_status >= 0;
+    entry.exit_status = lease->exit_status;
     return entry;
 }
 
@@ -192,8 +195,17 @@ void audit_end(struct reporter *reporter, const struct lease *lease)
     to_history(reporter, entry, &model->devices, NULL);
 }
 
-static void audit_device(struct reporter *reporter, const struct device *device, int priority, const char *id, struct history_entry entry,
-                         const char *message)
+void audit_exit(struct reporter *reporter, const struct lease *lease)
+{
+    struct history_entry entry = entry_about(HISTORY_EXIT, &lease->model.request.tenant, lease->model.id);
+
+    entry.exited = true;
+    entry.exit_status = lease->exit_status;
+    to_history(reporter, entry, &(struct device_set){0}, NULL);
+}
+
+static void audit_device(struct reporter *reporter, const struct device *device, int priority, const char *id,
+                         struct history_entry entry, const char *message)
 {
     const struct state *state = reporter->state;
     struct device_set devices = {0};

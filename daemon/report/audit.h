@@ -9,5 +9,6 @@
 void audit_grant(struct reporter *reporter, const struct lease *lease);
 void audit_end(struct reporter *reporter, const struct lease *lease);
 void audit_refusal(struct reporter *reporter, const struct lease *lease, const struct refusal *refusal);
+void audit_exit(struct reporter *reporter, const struct lease *lease);
 void audit_clean(struct reporter *reporter, const struct device *device, bool cleaned);
 void audit_quarantine(struct reporter *reporter, const struct device *device);

@@ -1,5 +1,6 @@
 #include "daemon/state/lease.h"
 
+#include "common/base/command_line.h"
 #include "common/base/hash.h"
 #include "common/base/scope.h"
 #include "daemon/policy/tenant_id.h"
@@ -56,6 +57,7 @@ struct lease *lease_new(struct state *state, enum lease_kind kind, const struct 
     if (!lease)
         return NULL;
     lease->worker_socket = lease->work.timeslice_commands = -1;
+    lease->exit_status = -1;
     lease->model.request = (struct request){.kind = kind, .count = 1, .give_up_at = NEVER, .duration = NEVER};
     TAILQ_INSERT_TAIL(&state->leases, lease, link);
     state->lease_count++;
@@ -74,6 +76,13 @@ struct lease *lease_new(struct state *state, enum lease_kind kind, const struct 
     }
     config_copy_groups(&state->config, who, groups);
     return lease;
+}
+
+bool lease_set_command(struct lease *lease, const char *command)
+{
+    free(lease->command);
+    lease->command = command ? strdup(command_line_cut(command, COMMAND_LINE_MAX).text) : NULL;
+    return !command || lease->command;
 }
 
 static void stop_work(struct lease_work *work)
@@ -111,6 +120,7 @@ void lease_free(struct state *state, struct lease *lease)
     free(lease->power_failure);
     free((void *)lease->who.groups);
     free(lease->note);
+    free(lease->command);
     free(lease);
 }
 

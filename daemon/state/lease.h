@@ -1,4 +1,5 @@
-/* A lease, from its request until its last process has gone: whose it is, its processes, and the clients that follow it.
+/* A lease, from its request until its last process has gone: whose it is, its processes, and the clients that follow
+ * it.
  *
  * A lease has one operation under way at a time, and the policy does not forget it before that has been answered. So a
  * task that is part of such an operation may keep a pointer to the lease; any other must keep its id. */
@@ -31,6 +32,8 @@ struct lease {
     struct credentials who;
     uint8_t token[TOKEN_SIZE];
     char *note;
+    char *command;      /* or NULL. It can hold secrets, so only the history shows it */
+    int exit_status;    /* of the command, as wait(2) gives it; -1 while it is not known */
     uint64_t key;       /* of an external lease: the hash of the job's or container's id */
     uint64_t began_at;  /* since 1970 */
     bool joined_others; /* it came to a GPU that other users had */
@@ -93,6 +96,9 @@ void leases_free(struct state *state);
 
 struct lease *lease_find(const struct state *state, uint64_t id);
 
+/* Keeps a copy, cut at COMMAND_LINE_MAX. NULL is no command. False when out of memory. */
+bool lease_set_command(struct lease *lease, const char *command);
+
 /* Takes the tenant's name from its user. */
 void lease_name_tenant(struct lease *lease);
 
@@ -105,7 +111,8 @@ void lease_set_wait(const struct state *state, struct lease *lease, uint64_t wai
 /* Its clients hear of it after this event. */
 void lease_changed(struct state *state, struct lease *lease);
 
-/* For keys and tenants' ids. Anyone can make collisions, so it tells apart only names that one and the same user chose. */
+/* For keys and tenants' ids. Anyone can make collisions, so it tells apart only names that one and the same user chose.
+ */
 uint64_t name_hash(const char *name);
 
 uint64_t service_tenant_id(const char *unit);

@@ -1,10 +1,12 @@
 #include "daemon/state/records.h"
 
+#include "common/base/command_line.h"
 #include "daemon/host/process/pidref.h"
 #include "daemon/store/protobuf.h"
 #include "daemon/store/state.pb-c.h"
 
 #include <errno.h>
+#include <sys/param.h>
 
 static int write_record(struct state *state, unsigned *number, Stored__Record *record)
 {
@@ -172,6 +174,17 @@ static void store_lease(struct policy_lease *lease, Stored__Lease *stored)
     stored->has_power_lapsed = stored->power_lapsed = lease->power_lapsed || lease->relocking;
 }
 
+/* The whole command fits unless the user has about a hundred groups and the lease a long note. */
+static struct command_line command_that_fits(const char *command, const Stored__Lease *rest)
+{
+    enum {
+        FRAMING = 48 /* the Record's own fields, and the command's tag and length */
+    };
+    size_t used = MIN(stored__lease__get_packed_size(rest) + FRAMING, STORE_PAYLOAD_MAX);
+
+    return command_line_cut(command ? command : "", MIN(STORE_PAYLOAD_MAX - used, COMMAND_LINE_MAX));
+}
+
 int record_lease(struct state *state, struct lease *lease)
 {
     Stored__Record record = STORED__RECORD__INIT;
@@ -203,6 +216,9 @@ int record_lease(struct state *state, struct lease *lease)
     stored.power_level = lease->power.level;
     stored.power_applied = lease->power.applied;
     stored.kernel_lock = lease->power.kernel_lock;
+
+    struct command_line command = command_that_fits(lease->command, &stored);
+    stored.command = lease->command ? command.text : NULL;
     record.lease = &stored;
     return write_record(state, &lease->record, &record);
 }

@@ -172,7 +172,7 @@ static int load_lease(struct state *state, const Stored__Lease *stored, unsigned
                               .contained = stored->contained != 0,
                               .stranger = stored->stranger != 0};
     struct lease *lease = lease_new(state, (enum lease_kind)stored->kind, &who, stored->note);
-    if (!lease)
+    if (!lease || !lease_set_command(lease, stored->command))
         return -ENOMEM;
     load_lease_fields(stored, &lease->model);
     lease->record = number;

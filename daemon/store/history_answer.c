@@ -86,7 +86,7 @@ static bool is_callers(const struct answer *answer)
 static void pass_if_own(struct answer *answer, struct json_span line)
 {
     const struct record *record = &answer->record;
-    bool of_lease = record->event == RECORD_GRANT || record->event == RECORD_END;
+    bool of_lease = record->event == RECORD_GRANT || record->event == RECORD_END || record->event == RECORD_EXIT;
     bool first = !answer->last.at;
 
     /* A lease that a reboot cut off counts until the last record of its boot, whoever's that is. */

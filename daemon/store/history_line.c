@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/wait.h>
 
 enum {
     REPLACEMENT_CHARACTER = 0xfffd,
@@ -110,12 +111,21 @@ static void put_gpus(FILE *out, const struct history_entry *entry)
     putc_unlocked(']', out);
 }
 
+static void put_exit(FILE *out, int status)
+{
+    int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+
+    put_number(out, "exit_status", true, (uint64_t)(signal ? 128 + signal : WEXITSTATUS(status)));
+    put_number(out, "signal", signal != 0, (uint64_t)signal);
+}
+
 char *history_line(const struct history_entry *entry, const char *boot)
 {
     static const char *const events[] = {[HISTORY_GRANT] = "grant",
                                          [HISTORY_END] = "end",
                                          [HISTORY_CLEAN] = "clean",
-                                         [HISTORY_QUARANTINE] = "quarantine"};
+                                         [HISTORY_QUARANTINE] = "quarantine",
+                                         [HISTORY_EXIT] = "exit"};
     bool of_lease = entry->event == HISTORY_GRANT || entry->event == HISTORY_END;
     char *line = NULL;
     size_t length;
@@ -136,6 +146,9 @@ char *history_line(const struct history_entry *entry, const char *boot)
     put_text(out, "user", entry->user);
     put_text(out, "kind", entry->kind);
     put_text(out, "note", entry->note);
+    put_text(out, "command", entry->command);
+    if (entry->exited)
+        put_exit(out, entry->exit_status);
     put_text(out, "result", entry->result);
     put_text(out, "reason", entry->reason);
     put_gpus(out, entry);

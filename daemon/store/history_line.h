@@ -2,6 +2,7 @@
 #pragma once
 
 #include <protobuf-c/protobuf-c.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -9,7 +10,8 @@ enum history_event {
     HISTORY_GRANT,
     HISTORY_END,
     HISTORY_CLEAN,
-    HISTORY_QUARANTINE
+    HISTORY_QUARANTINE,
+    HISTORY_EXIT /* of a command that outlived its lease's end */
 };
 
 struct history_gpu {
@@ -34,7 +36,10 @@ struct history_entry {
     const char *user;
     const char *kind;
     const char *note;
-    const char *result; /* END: the cause. CLEAN: "firmware", "none" or "off" */
+    const char *command; /* or NULL */
+    bool exited;         /* END and EXIT: the command's status is known */
+    int exit_status;     /* as wait(2) gives it */
+    const char *result;  /* END: the cause. CLEAN: "firmware", "none" or "off" */
     const char *reason;
 };
 

@@ -7,6 +7,7 @@
 #include "client/cli/lease/preload.h"
 #include "client/cli/lease/watcher.h"
 #include "client/output/output.h"
+#include "common/base/command_line.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -145,6 +146,10 @@ static int run(int argc, char **argv)
     const char *aligner = wanted->align_threshold ? preload_find_aligner() : NULL;
     if (wanted->align_threshold && !aligner)
         return EX_UNAVAILABLE;
+
+    r = library_result(gpuvalet_request_set_command(wanted->request, command_line_of(command).text));
+    if (r < 0)
+        return report_failure(r);
 
     int channel = watcher_start();
     r = acquire_lease(GPUVALET_JOB, wanted, &lease);

@@ -70,6 +70,8 @@ void gpuvalet_request_set_shared(struct gpuvalet_request *request, int shared);
 /* Only GPUs whose kernels can use plain malloc memory. The program also needs HSA_XNACK=1. */
 void gpuvalet_request_set_shared_memory(struct gpuvalet_request *request, int shared_memory);
 int gpuvalet_request_set_note(struct gpuvalet_request *request, const char *note);
+/* What the history shows as the lease's command, to its owner and admins. It is cut at 1000 bytes. */
+int gpuvalet_request_set_command(struct gpuvalet_request *request, const char *command);
 void gpuvalet_request_free(struct gpuvalet_request *request);
 
 /* An external lease is taken by a scheduler or a container runtime, for a job or a container. It needs a key, which the

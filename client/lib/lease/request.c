@@ -1,6 +1,7 @@
 #include "client/lib/lease/request.h"
 
 #include "client/ipc/gpu_names.h"
+#include "common/base/command_line.h"
 
 #include <errno.h>
 #include <stdbool.h>
@@ -108,6 +109,11 @@ int gpuvalet_request_set_note(struct gpuvalet_request *request, const char *note
     return set_text(&request->acquire.note, note);
 }
 
+int gpuvalet_request_set_command(struct gpuvalet_request *request, const char *command)
+{
+    return set_text(&request->acquire.command, command ? command_line_cut(command, COMMAND_LINE_MAX).text : NULL);
+}
+
 int gpuvalet_request_set_key(struct gpuvalet_request *request, const char *key)
 {
     int r = set_text(&request->external.key, key);
@@ -145,6 +151,7 @@ void gpuvalet_request_free(struct gpuvalet_request *request)
         return;
     gpu_names_free(request->acquire.gpus, request->acquire.n_gpus);
     free(request->acquire.note);
+    free(request->acquire.command);
     free(request->external.key);
     free(request->external.user);
     free(request->external.pod);

@@ -2,6 +2,7 @@
 
 #include "daemon/engine/core/directory.h"
 #include "daemon/engine/core/task_runner.h"
+#include "daemon/host/process/exit_status.h"
 #include "daemon/host/process/pidref.h"
 #include "daemon/loop/log.h"
 #include "daemon/report/audit.h"
@@ -18,6 +19,22 @@ enum {
     TERMINALS_TIMEOUT_MS = 10000
 };
 
+void lease_note_exit(struct lease *lease, int status)
+{
+    if (status < 0 || lease->exit_status >= 0 || !lease->model.was_active)
+        return;
+    lease->exit_status = status;
+    if (lease->model.state >= LEASE_ENDING)
+        audit_exit(lease->engine->reporter, lease);
+}
+
+void lease_look_for_exit(struct lease *lease)
+{
+    if (lease_kind_of(lease)->kills != KILL_CGROUP || lease->exit_status >= 0)
+        return;
+    lease_note_exit(lease, process_exit_status(lease->client.pidref.pid, fd_watch_fd(&lease->client.pidfd)));
+}
+
 static void on_process_exit(void *context)
 {
     struct lease *lease = context;
@@ -26,6 +43,7 @@ static void on_process_exit(void *context)
 
     /* A worker also leaves when its client does. */
     if (pid_watch_has_exited(&lease->client)) {
+        lease_look_for_exit(lease);
         policy_end(policy, &lease->model, END_EXITED, "its process exited");
         return;
     }

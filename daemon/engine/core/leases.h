@@ -22,3 +22,9 @@ bool lease_watch_caller(struct engine *engine, struct lease *lease, pid_t pid, i
 
 /* A notice goes to the journal, and to the lease's clients or else its user's terminals. */
 void lease_notify(struct lease *lease, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Gives the history the command's status, as wait(2) has it. Only the first that is not negative counts. */
+void lease_note_exit(struct lease *lease, int status);
+
+/* The same with the status of a job's first process, if that has exited and the kernel still has the status. */
+void lease_look_for_exit(struct lease *lease);

@@ -3,6 +3,7 @@ host_process = declare_dependency(dependencies: uses, link_with: static_library(
   'cgroup.c',
   'cgroup_limits.c',
   'child.c',
+  'exit_status.c',
   'origin.c',
   'pidfd.c',
   'pidref.c',
