@@ -1,15 +1,25 @@
 #!/bin/bash
-# Prints a directory with this checkout's Debian packages in new/, and the same under an earlier version in old/.
+# Prints a directory with this checkout's Debian packages in new/, and those of the last release in old/.
 set -euo pipefail
+shopt -s inherit_errexit
 cd "$(dirname "$0")/../../../.."
-work=$PWD/build/packages
+# shellcheck source=tests/guest/machine/cache.sh
+source tests/guest/machine/cache.sh
+top=$PWD
+work=$top/build/packages
+last_release=90acafba9b4a5d8e22425292166df5a3a6cece59
 
+# build DEB_BUILD_OPTIONS [ARGUMENT]...: makes packages of ./gpuvalet.
 build() {
-    git clone --quiet "file://$work/source.git" gpuvalet
-    (cd gpuvalet && DEB_BUILD_OPTIONS="nocheck noautodbgsym parallel=$(nproc)" DPKG_DEB_COMPRESSOR_LEVEL=1 \
-        dpkg-buildpackage --no-sign --build=binary)
-    mkdir -p volume/new volume/old
-    cp ./*.deb volume/new
+    (cd gpuvalet && DEB_BUILD_OPTIONS="$1 nocheck noautodbgsym parallel=$(nproc)" DPKG_DEB_COMPRESSOR_LEVEL=1 \
+        dpkg-buildpackage --no-sign --build=binary "${@:2}")
+}
+
+# It asks for clang-19 by name, and builds with any later one.
+build_last_release() {
+    git -C "$top" archive --prefix=gpuvalet/ $last_release | tar --extract
+    build noopt --no-check-builddeps
+    rm -r gpuvalet
 }
 
 backdate() {
@@ -21,27 +31,41 @@ backdate() {
     rm -r unpacked
 }
 
+umask 022
+old=
+if git cat-file -e $last_release 2>/dev/null; then
+    old=$(cached last-release "$last_release $(</etc/os-release)" build_last_release "Building the last release")
+else
+    echo "This clone lacks the last release, so the upgrade starts from this checkout's packages under an earlier" \
+        "version. \`git fetch --unshallow\` gets it." >&2
+fi
+
 mkdir -p "$work"
 exec 9>"$work/lock"
 flock 9
 rm -rf "$work/source.git"
 tests/tools/snapshot.sh "$work/source.git"
 # Tests are not in the packages, so a change to one rebuilds nothing.
-recipe=$(git --git-dir="$work/source.git" ls-tree HEAD | grep -v $'\ttests$' &&
+recipe=$(git --git-dir="$work/source.git" ls-tree HEAD | grep -v $'\ttests$' && echo "$old" &&
     cat tests/guest/machine/volumes/packages.sh)
 if [[ ! -e $work/output/recipe || $(<"$work/output/recipe") != "$recipe" ]]; then
     echo "Building the Debian packages" >&2
     rm -rf "$work/output"
-    mkdir "$work/output"
+    mkdir -p "$work"/output/volume/{new,old}
     cd "$work/output"
-    umask 022
     exec 8>&1
     trap 'tail -n 40 log >&8' EXIT
     {
-        build
-        for package in volume/new/*.deb; do
-            backdate "$package"
-        done
+        git clone --quiet "file://$work/source.git" gpuvalet
+        build ""
+        cp ./*.deb volume/new
+        if [[ -n $old ]]; then
+            cp "$old"/*.deb volume/old
+        else
+            for package in ./*.deb; do
+                backdate "$package"
+            done
+        fi
     } >log 2>&1
     trap - EXIT
     echo "$recipe" >recipe
