@@ -2,14 +2,20 @@
 # Installs the Debian packages that one job (build, guest, test, all-tests or lint) needs and that are missing.
 set -euo pipefail
 
-build=(gcc libc6-dev make python3 meson ninja-build pkg-config clang systemd udev libbpf-dev libdrm-dev libsystemd-dev
+build=(gcc libc6-dev make python3 meson ninja-build pkgconf clang systemd udev libbpf-dev libdrm-dev libsystemd-dev
     libevent-dev libprotobuf-c-dev protobuf-c-compiler libinih-dev libjson-c-dev libcmocka-dev libseccomp-dev
     clang-22 lld-22 libelf-dev libmpack-dev libpam0g-dev)
-guest=(debian-archive-keyring mmdebstrap fakeroot fakechroot e2fsprogs busybox-static cpio kmod xz-utils zstd libelf1
+guest=(debian-archive-keyring mmdebstrap fakeroot fakechroot e2fsprogs busybox-static cpio kmod xz-utils zstd
     clang-tools-22 time protobuf-compiler python3-protobuf)
 test=(git g++ zsh libclang-rt-dev llvm libjemalloc2)
-slow_tests=(build-essential debhelper lintian)
-lint=(git clang-format clang-tidy shellcheck pyflakes3 xz-utils)
+slow_tests=(build-essential debhelper lintian rpm)
+lint=(git shellcheck pyflakes3 xz-utils)
+
+release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+case $release in
+bookworm) lint+=(clang-format clang-tidy) ;;
+trixie) build+=(systemd-dev) ;;
+esac
 
 case $1 in
 build) wanted=("${build[@]}") ;;
@@ -23,13 +29,13 @@ list() {
     echo "$*" | fold -s -w 76 | sed 's/^/    /'
 }
 
-if ! grep -qx 'VERSION_CODENAME=bookworm' /etc/os-release; then
+if [[ $release != bookworm && $release != trixie ]]; then
     {
-        echo "This is not Debian 12, so nothing is installed for you. You need the equivalents of:"
+        echo "This is not Debian 12 or 13, so nothing is installed for you. You need the equivalents of:"
         list "${wanted[@]}"
     } >&2
     [[ $1 == build ]] && command -v meson >/dev/null && exit
-    echo "The guest and its kernel come from Debian 12's apt sources: use a Debian 12 container for those." >&2
+    echo "The guest and its kernel come from Debian's apt sources: use a Debian container for those." >&2
     exit 69
 fi
 

@@ -18,6 +18,11 @@ done
 ((${#checks[@]})) || checks=(format layers shell python tidy)
 ((${#paths[@]})) || paths=(.)
 
+# Each version formats and warns differently, so every host uses Debian 12's.
+if ! grep -qx VERSION_CODENAME=bookworm /etc/os-release; then
+    PATH=$(tests/tools/clang14.sh):$PATH || exit
+fi
+
 files() {
     find "${paths[@]}" \( -path ./build -o -name .git -o -name 'obj-*' \) -prune -o -type f \( "$@" \) -print0
 }

@@ -1,5 +1,18 @@
 # shellcheck shell=bash
-# Fetches packages from later Debian releases into the current directory. The host's apt state is left alone.
+# Fetches packages from other Debian releases into the current directory. The host's apt state is left alone.
+
+host_release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+
+# debian_sources RELEASE: prints the host's Debian sources, with their updates but no backports, for that release.
+debian_sources() {
+    # shellcheck disable=SC2016 # apt expands it
+    apt-get indextargets --format 'deb $(REPO_URI) $(CODENAME) main' 'Origin: Debian' 'Created-By: Packages' |
+        grep " $host_release" | grep -v backports | sed "s/ $host_release/ $1/" | sort -u
+}
+
+proxy_settings() {
+    apt-config dump | grep -i '^Acquire::.*proxy' || true
+}
 
 # use_suites SUITE...: from now on, apt-get and apt-cache in this shell see those suites of the host's Debian mirror.
 use_suites() {
@@ -12,7 +25,7 @@ use_suites() {
     for suite; do
         echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main"
     done >apt/sources.list
-    apt-config dump | grep -i '^Acquire::.*proxy' >apt/apt.conf || true
+    proxy_settings >apt/apt.conf
     cat >>apt/apt.conf <<END
 Dir::State "$PWD/apt";
 Dir::State::status "$PWD/apt/status";

@@ -22,8 +22,17 @@ image_of() {
 download_kernel() {
     local image
     case $kernel in
-    6.12) image=$(image_of linux-image-6.12-amd64) ;;
-    6.1) image=$(image_of linux-image-amd64 '6\.1\.') ;;
+    6.12)
+        if [[ $host_release == bookworm ]]; then
+            image=$(image_of linux-image-6.12-amd64)
+        else
+            image=$(image_of linux-image-amd64 '6\.12\.')
+        fi
+        ;;
+    6.1)
+        [[ $host_release == bookworm ]] || use_suites bookworm
+        image=$(image_of linux-image-amd64 '6\.1\.')
+        ;;
     6.12.88)
         use_suites bookworm-backports
         image=linux-image-6.12.88+deb12-amd64
@@ -90,4 +99,4 @@ fill() {
     rm -rf apt package late ./*.deb
 }
 
-cached "kernel-$kernel" "$(<"$0")" fill "Fetching Linux $kernel"
+cached "kernel-$kernel" "$host_release $(<"$0")" fill "Fetching Linux $kernel"

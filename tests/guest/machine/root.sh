@@ -1,8 +1,11 @@
 #!/bin/bash
-# Prints a directory with the guest's root file system (root.img): Debian 12, from the host's own apt sources.
+# Prints a directory with the guest's root file system (root.img), from the host's own apt sources.
+# It is the host's release of Debian, because it runs programs that the host has built.
 set -euo pipefail
 # shellcheck source=tests/guest/machine/cache.sh
 source "$(dirname "$0")/cache.sh"
+# shellcheck source=tests/guest/machine/debian.sh
+source "$(dirname "$0")/debian.sh"
 
 packages=(systemd systemd-sysv udev dbus libpam-systemd kmod python3 sudo openssh-server openssh-client tmux procps
     util-linux pciutils acl strace less
@@ -12,23 +15,17 @@ packages=(systemd systemd-sysv udev dbus libpam-systemd kmod python3 sudo openss
 # shellcheck disable=SC2016 # the guest's shell expands it
 accounts='for n in 1 2 3; do useradd --create-home --shell /bin/bash --uid "100$n" --password "*" "tenant$n"; done'
 
-debian_sources() {
-    # shellcheck disable=SC2016 # apt expands it
-    apt-get indextargets --format 'deb $(REPO_URI) $(RELEASE) main' 'Origin: Debian' 'Created-By: Packages' |
-        grep -v backports | sort -u
-}
-
 fill() {
-    apt-config dump | grep -i '^Acquire::.*proxy' >apt.conf || true
-    debian_sources | mmdebstrap --variant=essential --include="${packages[*]}" --aptopt="$PWD/apt.conf" \
-        --aptopt='Acquire::Languages "none"' --dpkgopt=force-unsafe-io \
+    proxy_settings >apt.conf
+    debian_sources "$host_release" | mmdebstrap --variant=essential --include="${packages[*]}" \
+        --aptopt="$PWD/apt.conf" --aptopt='Acquire::Languages "none"' --dpkgopt=force-unsafe-io \
         --dpkgopt='path-exclude=/usr/share/locale/*' --dpkgopt='path-exclude=/usr/share/doc/*' \
         --customize-hook="chroot \"\$1\" sh -c '$accounts'" \
-        bookworm - - >root.tar
+        "$host_release" - - >root.tar
     fakeroot sh -ec 'mkdir tree
         tar -xpf root.tar --numeric-owner -C tree
         mke2fs -q -t ext4 -O ^has_journal,^metadata_csum -d tree root.img 2G'
     rm -rf tree root.tar apt.conf
 }
 
-cached root "$(<"$0")" fill "Building the guest's root file system"
+cached root "$host_release $(<"$0")" fill "Building the guest's root file system"

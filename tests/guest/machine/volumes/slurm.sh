@@ -16,9 +16,9 @@ fill() {
         dpkg -x "$package" .
     done
     # /lib is a link in the guest.
-    mv lib/systemd usr/lib
-    rm -r lib usr/share log ./*.deb
+    [[ ! -d lib ]] || mv lib/systemd usr/lib
+    rm -rf lib usr/share log ./*.deb
     chmod a+rX .
 }
 
-cached slurm "$(<"$0")" fill "Fetching Slurm"
+cached slurm "$(cat "$0" /etc/os-release)" fill "Fetching Slurm"

@@ -1,0 +1,50 @@
+#!/bin/bash
+# debian13.sh COMMAND...: runs the command in a copy of this checkout, in a Debian 13 root that began with only apt.
+# The root is build/debian13, and keeps what is installed and built in it until it is deleted.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+# shellcheck source=tests/guest/machine/cache.sh
+source tests/guest/machine/cache.sh
+# shellcheck source=tests/guest/machine/debian.sh
+source tests/guest/machine/debian.sh
+root=$PWD/build/debian13
+
+if ((EUID != 0)); then
+    echo "dev: entering a Debian 13 root needs root. Run this with sudo." >&2
+    exit 77
+fi
+
+mkdir -p build "$cache_root"
+if [[ ! -d $root ]]; then
+    echo "Making a Debian 13 root (once; the log is build/debian13.log)" >&2
+    rm -rf "$root.partial"
+    debian_sources trixie | mmdebstrap --variant=apt --aptopt="$(proxy_settings) Acquire::Languages \"none\";" \
+        --dpkgopt=force-unsafe-io trixie "$root.partial" - &>build/debian13.log || {
+        tail -n 30 build/debian13.log >&2
+        exit 69
+    }
+    # No package may start a service from here.
+    install -m 755 <(printf '#!/bin/sh\nexit 101\n') "$root.partial/usr/sbin/policy-rc.d"
+    mv "$root.partial" "$root"
+fi
+
+# Copies keep their times, so that only what has changed is built again.
+mkdir -p "$root"/{src/build,src/.git,root/.cache/gpuvalet}
+find "$root/src" -mindepth 1 -maxdepth 1 ! -name build ! -name .git -exec rm -r {} +
+tar --create --exclude=./build --exclude=./.git . | tar --extract --no-same-owner --directory="$root/src"
+git -C "$root/src" init --quiet
+git -C "$root/src" fetch --quiet --update-shallow "$PWD" HEAD
+git -C "$root/src" reset --quiet FETCH_HEAD
+[[ ! -e /dev/kvm ]] || cp -a /dev/kvm "$root/dev"
+cp /etc/resolv.conf /etc/hosts "$root/etc"
+
+# shellcheck disable=SC2016 # the inner shell expands it
+exec unshare --mount sh -ec 'root=$1 cache=$2
+    shift 2
+    mount --bind "$root" "$root"
+    mount -t proc proc "$root/proc"
+    mount -t sysfs -o ro sysfs "$root/sys"
+    mount -t devpts -o newinstance,ptmxmode=666 devpts "$root/dev/pts"
+    mount --bind "$cache" "$root/root/.cache/gpuvalet"
+    exec chroot "$root" env --chdir=/src -u XDG_CACHE_HOME HOME=/root LANG=C.UTF-8 PATH=/usr/sbin:/usr/bin "$@"' \
+    - "$root" "$cache_root" "$@"
