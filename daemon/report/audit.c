@@ -189,6 +189,8 @@ void audit_end(struct reporter *reporter, const struct lease *lease)
         return;
     entry.result = cause_names[model->cause];
     entry.reason = model->ending.text;
+    entry.has_used_ms = lease->used_ms != NEVER;
+    entry.used_ms = lease->used_ms;
     devices_describe(&state->policy, &model->devices, message, sizeof(message) / 4);
     TEXT_APPEND(message, " no longer leased to %s (lease %" PRIu64 "): %s", entry.user, model->id, entry.reason);
     to_journal(state, LOG_INFO, ID_END, &entry, &model->devices, message);

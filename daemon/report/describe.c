@@ -158,6 +158,8 @@ Wire__Lease *describe_lease(struct arena *arena, const struct state *state, cons
         WIRE_SET(message, expires_at, wall_time(model->expires_at));
     if (model->idle_since != NEVER)
         WIRE_SET(message, idle_since_at, wall_time(model->idle_since));
+    if (lease->used_ms != NEVER)
+        WIRE_SET(message, used_ms, lease->used_ms);
     if (model->request.shared)
         WIRE_SET(message, shared, true);
     if (model->timeslice.sliced) {

@@ -58,6 +58,7 @@ struct lease *lease_new(struct state *state, enum lease_kind kind, const struct 
         return NULL;
     lease->worker_socket = lease->work.timeslice_commands = -1;
     lease->exit_status = -1;
+    lease->used_ms = NEVER;
     lease->model.request = (struct request){.kind = kind, .count = 1, .give_up_at = NEVER, .duration = NEVER};
     TAILQ_INSERT_TAIL(&state->leases, lease, link);
     state->lease_count++;

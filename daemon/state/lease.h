@@ -36,6 +36,7 @@ struct lease {
     int exit_status;    /* of the command, as wait(2) gives it; -1 while it is not known */
     uint64_t key;       /* of an external lease: the hash of the job's or container's id */
     uint64_t began_at;  /* since 1970 */
+    uint64_t used_ms;   /* how long its devices have run work, or NEVER while that has not been measured */
     bool joined_others; /* it came to a GPU that other users had */
     unsigned record;    /* its number in the state file */
     bool unsaved;

@@ -205,6 +205,8 @@ int record_lease(struct state *state, struct lease *lease)
     stored.token = (ProtobufCBinaryData){sizeof(lease->token), lease->token};
     stored.note = lease->note;
     stored.began_at = lease->began_at;
+    stored.has_used_ms = lease->used_ms != NEVER;
+    stored.used_ms = lease->used_ms;
     stored.cgroup = lease->cgroup_id;
     stored.has_key = lease->key != 0;
     stored.key = lease->key;

@@ -178,6 +178,7 @@ static int load_lease(struct state *state, const Stored__Lease *stored, unsigned
     lease->record = number;
     memcpy(lease->token, stored->token.data, TOKEN_SIZE);
     lease->began_at = stored->began_at;
+    lease->used_ms = stored->has_used_ms ? stored->used_ms : NEVER;
     lease->cgroup_id = stored->cgroup;
     lease->key = stored->key;
     lease->joined_others = stored->joined_others;

@@ -141,6 +141,7 @@ char *history_line(const struct history_entry *entry, const char *boot)
     put_number(out, "lease", entry->lease != 0, entry->lease);
     put_number(out, "since_at", of_lease, entry->since_ms);
     put_number(out, "held_ms", entry->event == HISTORY_END, entry->held_ms);
+    put_number(out, "used_ms", entry->has_used_ms, entry->used_ms);
     put_number(out, "inside", entry->inside != 0, entry->inside);
     put_number(out, "uid", entry->lease && entry->uid >= 0, (uint64_t)entry->uid);
     put_text(out, "user", entry->user);

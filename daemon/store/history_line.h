@@ -27,6 +27,8 @@ struct history_entry {
     uint64_t time_ms;   /* since 1970 */
     uint64_t uptime_ms; /* on a clock that nobody sets */
     uint64_t held_ms;   /* END: how long the lease lasted, by that clock */
+    bool has_used_ms;
+    uint64_t used_ms; /* END: how long its GPUs ran work */
     size_t gpu_count;
     const struct history_gpu *gpus;
     uint64_t lease;    /* unique within a boot; for a clean or a quarantine, the lease before it, or 0 */
