@@ -78,6 +78,7 @@ static void after_event(void *context)
     dispatch_actions(&daemon->engine);
     if (daemon->loop.stopping)
         return;
+    logins_announce(&daemon->engine);
     api_flush(&daemon->api);
     discovery_start_if_due(&daemon->engine);
     announce_once_ready(daemon);

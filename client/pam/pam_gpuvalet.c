@@ -19,11 +19,14 @@ enum {
     FRAME_TIMEOUT_MS = 100,
     LEASE_COUNT_MAX = 512,
     GROUPS_SENT_MAX = 600, /* so many always fit one request */
+    DEFAULT_UID_MIN = 1000,
+    NOBODY = 65534,
 };
 
 struct options {
     const char *socket;
     uint32_t lease_count;
+    bool without_terminal;
 };
 
 static bool read_count(const char *text, uint32_t *count)
@@ -53,8 +56,12 @@ static struct options read_options(pam_handle_t *pam, int argc, const char **arg
 
         if (socket && *socket == '/')
             options.socket = socket;
+        else if (strcmp(argv[i], "without_terminal") == 0)
+            options.without_terminal = true;
         else if (!count || !read_count(count, &options.lease_count))
-            pam_syslog(pam, LOG_ERR, "ignoring the option \"%s\"; valid are lease, lease=N and socket=/PATH", argv[i]);
+            pam_syslog(pam, LOG_ERR,
+                       "ignoring the option \"%s\"; valid are lease, lease=N, without_terminal and socket=/PATH",
+                       argv[i]);
     }
     return options;
 }
@@ -71,6 +78,23 @@ static bool is_greeter(pam_handle_t *pam)
     const char *class = pam_getenv(pam, "XDG_SESSION_CLASS");
 
     return class && strcmp(class, "greeter") == 0;
+}
+
+static bool is_system_account(pam_handle_t *pam, uid_t uid)
+{
+    char *configured = pam_modutil_search_key(pam, "/etc/login.defs", "UID_MIN");
+    unsigned long first =
+        configured && isdigit((unsigned char)*configured) ? strtoul(configured, NULL, 0) : DEFAULT_UID_MIN;
+
+    free(configured);
+    return uid == 0 || uid < first || uid == NOBODY;
+}
+
+/* sshd opens the PAM session before its client has asked for a terminal or named a command, with "ssh" for the
+ * terminal's name. So a shell, scp and git all look alike here, and the daemon must wait and see. */
+static bool is_ssh(pam_handle_t *pam)
+{
+    return strcmp(text_item(pam, PAM_TTY), "ssh") == 0;
 }
 
 static void show(pam_handle_t *pam, int flags, const char *text)
@@ -138,7 +162,8 @@ static int on_session(pam_handle_t *pam, int flags, struct options options, bool
     }
     session.uid = account->pw_uid;
     session.open = opens;
-    if (opens && options.lease_count && account->pw_uid != 0 && !is_greeter(pam)) {
+    if (opens && options.lease_count && !is_system_account(pam, account->pw_uid) && !is_greeter(pam)) {
+        session.has_needs_terminal = session.needs_terminal = is_ssh(pam) && !options.without_terminal;
         session.has_lease_count = true;
         session.lease_count = options.lease_count;
         session.n_groups = list_groups(account, groups);

@@ -243,6 +243,22 @@ static bool find_external_owner(struct client *client, const Wire__Acquire *acqu
     return !earlier;
 }
 
+/* People reserve again to see whether they still have a reservation, or to make it longer. */
+static void mention_earlier_reservation(struct client *client, struct lease *lease)
+{
+    const struct policy *policy = &client->state->policy;
+    struct device_set reserved = tenant_reserved_devices(policy, lease->model.request.tenant.id);
+    char gpus[REASON_SIZE / 2];
+
+    if (!lease_is_user_wide(&lease->model) || device_set_empty(&reserved))
+        return;
+    devices_describe(policy, &reserved, gpus, sizeof(gpus));
+    lease_notify(lease,
+                 "you already hold a reservation of %s, and this is another; `gpuvalet extend` makes the first longer, "
+                 "and `gpuvalet release --lease %" PRIu64 "` undoes this one",
+                 gpus, lease->model.id);
+}
+
 void on_acquire(struct client *client, const Wire__Request *request)
 {
     const Wire__Acquire *acquire = request->acquire;
@@ -276,8 +292,10 @@ void on_acquire(struct client *client, const Wire__Request *request)
         lease_free(client->state, lease);
     else if (!lease_submit(client->api->engine, lease, &refusal))
         client_pass_refusal(client, &refusal);
-    else
+    else {
         client_attach(client, lease);
+        mention_earlier_reservation(client, lease);
+    }
 }
 
 void on_attach(struct client *client, const Wire__Request *request)

@@ -75,6 +75,23 @@ static bool select_leases(struct client *client, const uint64_t *id, char *const
     return selection->count > 0;
 }
 
+/* Those in force come first. */
+static bool select_all(struct client *client, struct selection *selection)
+{
+    const struct lease *lease;
+
+    selection->count = 0;
+    for (int pass = 0; pass < 2; pass++)
+        TAILQ_FOREACH(lease, &client->state->leases, link)
+            if ((pass == 0 ? lease->model.state == LEASE_ACTIVE : lease->model.state < LEASE_ACTIVE) &&
+                lease_is_user_wide(&lease->model) && client_owns(client, lease) && selection->count < DEVICE_SLOTS)
+                selection->ids[selection->count++] = lease->model.id;
+    if (selection->count == 0)
+        client_refuse(client, WIRE__ERROR__CODE__NOT_FOUND, "%s has no reservation: `gpuvalet reserve` makes one",
+                      client->user->name);
+    return selection->count > 0;
+}
+
 static void hold_list(struct client *client, const struct selection *selection)
 {
     struct arena arena = ARENA(DESCRIPTION_BYTES_MAX);
@@ -192,9 +209,10 @@ void on_release(struct client *client, const Wire__Request *request)
     if (!client_text_fits(client, "reason", asked->reason))
         return;
     TEXT_FORMAT(release.reason, "it was released%s%s", asked->reason ? ": " : "", asked->reason ? asked->reason : "");
-    if (asked->key ? !select_by_key(client, asked->key, &release.selection)
-                   : !select_leases(client, asked->has_lease ? &asked->lease : NULL, asked->gpus, asked->n_gpus,
-                                    &release.selection))
+    if (asked->all   ? !select_all(client, &release.selection)
+        : asked->key ? !select_by_key(client, asked->key, &release.selection)
+                     : !select_leases(client, asked->has_lease ? &asked->lease : NULL, asked->gpus, asked->n_gpus,
+                                      &release.selection))
         return;
 
     const struct policy_lease *first = &lease_find(client->state, release.selection.ids[0])->model;

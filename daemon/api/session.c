@@ -24,20 +24,14 @@ static void reply_once_settled(struct client *client)
     uint64_t lease_id = client->request.lease_id;
     const struct lease *lease = lease_id ? lease_find(client->state, lease_id) : NULL;
     struct lines lines;
-    char gpus[REASON_SIZE];
 
     if (!client_cleans_have_settled(client) || (lease && lease->model.state < LEASE_ACTIVE))
         return;
     lines_start(&lines);
     FOR_EACH_DEVICE(slot, &client->request.devices)
         describe_clean(client, client->state->devices[slot], &lines);
-    if (lease && lease->model.state == LEASE_ACTIVE) {
-        devices_describe(&client->state->policy, &lease->model.devices, gpus, sizeof(gpus));
-        lines_add(&lines, "%s: leased to you until your last logout", gpus);
-    } else if (lease_id) {
-        lines_add(&lines,
-                  "no GPU could be leased to you at login: see `gpuvalet status`; `gpuvalet reserve` waits for one");
-    }
+    if (lease_id)
+        lines_add(&lines, "%s", login_describe_lease(client->state, lease).text);
     lines_reply(&lines, client);
 }
 
@@ -47,7 +41,8 @@ void on_session(struct client *client, const Wire__Request *request)
     struct login_request login = {
         .who = {.uid = session->uid, .group_count = session->n_groups, .groups = session->groups},
         .user_name = session->user,
-        .lease_count = session->lease_count};
+        .lease_count = session->lease_count,
+        .needs_terminal = session->needs_terminal};
     struct login_outcome outcome = {0};
 
     if (!session->open)

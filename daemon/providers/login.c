@@ -1,10 +1,21 @@
 #include "daemon/providers/login.h"
 
 #include "daemon/engine/core/leases.h"
+#include "daemon/engine/core/task_runner.h"
 #include "daemon/loop/log.h"
 #include "daemon/state/records.h"
+#include "daemon/tasks/users/terminals.h"
 
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/inotify.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    TERMINAL_TIMEOUT_MS = 10000
+};
 
 static struct lease *login_lease_of(const struct state *state, uid_t uid)
 {
@@ -24,7 +35,8 @@ static struct device_set clean_open_devices(struct policy *policy)
     FOR_EACH_DEVICE(slot, &policy->listed) {
         struct policy_device *device = &policy->devices[slot];
 
-        if (device->facts.mode != MODE_OPEN || device->facts.clean == CLEAN_OFF || !policy_may_order_clean(device, NULL))
+        if (device->facts.mode != MODE_OPEN || device->facts.clean == CLEAN_OFF ||
+            !policy_may_order_clean(device, NULL))
             continue;
         device_set_add(&devices, slot);
         policy_order_clean(policy, device);
@@ -40,10 +52,10 @@ static struct login_outcome log_out(struct login *login)
 
     record_drop(state, &login->record);
     login_free(login);
+    if (lease && !user_login_keeps_lease(state, uid))
+        policy_logged_in(&state->policy, &lease->model, false);
     if (user_is_logged_in(state, uid))
         return (struct login_outcome){0};
-    if (lease)
-        policy_logged_in(&state->policy, &lease->model, false);
     return (struct login_outcome){.cleaning = clean_open_devices(&state->policy)};
 }
 
@@ -76,12 +88,98 @@ static uint64_t lease_at_login(struct engine *engine, const struct login_request
     return id;
 }
 
+/* Keeps the user's login lease, or asks for one. Returns its id, or 0 when there is to be none. */
+static uint64_t keep_or_lease(struct engine *engine, const struct login_request *request)
+{
+    struct lease *lease = login_lease_of(engine->state, request->who.uid);
+    struct device_set reserved = tenant_reserved_devices(engine->policy, request->who.uid);
+
+    if (!lease)
+        return request->lease_count && device_set_empty(&reserved) ? lease_at_login(engine, request) : 0;
+    policy_logged_in(engine->policy, &lease->model, true);
+    return lease->model.id;
+}
+
+/* Nothing says which of a user's waiting logins has opened the terminal, so all of them count from now on. */
+static void take_terminal(struct engine *engine, const char *name)
+{
+    char path[PATH_MAX];
+    struct stat terminal;
+    struct login *login;
+    bool first = true;
+
+    TEXT_FORMAT(path, "%s/dev/pts/%s", engine->host.options.root, name);
+    if (stat(path, &terminal) < 0)
+        return;
+    LIST_FOREACH(login, &engine->state->logins, link) {
+        if (login->uid != terminal.st_uid || login->lease_count == 0)
+            continue;
+        const struct login_request request = {
+            .who = {.uid = login->uid, .group_count = login->group_count, .groups = login->groups},
+            .user_name = login->user_name,
+            .lease_count = login->lease_count};
+
+        login->lease_count = 0;
+        if (first && (login->lease_id = keep_or_lease(engine, &request))) {
+            TEXT_FORMAT(login->terminal, "%s", name);
+            engine->state->terminals_to_tell = true;
+        }
+        first = false;
+    }
+}
+
+static void on_terminals_changed(void *context)
+{
+    struct engine *engine = context;
+    _Alignas(struct inotify_event) char events[4096];
+    ssize_t size = read(fd_watch_fd(&engine->state->terminals), events, sizeof(events));
+    const struct login *login;
+    bool awaited = false;
+    int watch = -1;
+
+    for (ssize_t at = 0; at < size;) {
+        const struct inotify_event *event = (const void *)(events + at);
+
+        if (event->len > 0) {
+            take_terminal(engine, event->name);
+            watch = event->wd;
+        }
+        at += (ssize_t)(sizeof(*event) + event->len);
+    }
+    LIST_FOREACH(login, &engine->state->logins, link)
+        awaited |= login->lease_count > 0;
+    if (!awaited && watch >= 0)
+        inotify_rm_watch(fd_watch_fd(&engine->state->terminals), watch);
+}
+
+/* sshd makes a terminal as root, and then gives it to the user. */
+static bool await_terminal(struct engine *engine, struct login *login, const struct login_request *request)
+{
+    struct fd_watch *terminals = &engine->state->terminals;
+    char path[PATH_MAX];
+
+    TEXT_FORMAT(path, "%s/dev/pts", engine->host.options.root);
+    if (fd_watch_fd(terminals) < 0) {
+        int fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+
+        if (fd < 0)
+            return false;
+        fd_watch_start(engine->loop, terminals, fd, on_terminals_changed, engine);
+    }
+    login->groups = calloc(request->who.group_count + 1, sizeof(gid_t));
+    login->user_name = request->user_name ? strdup(request->user_name) : NULL;
+    if (!login->groups || inotify_add_watch(fd_watch_fd(terminals), path, IN_CREATE | IN_ATTRIB) < 0)
+        return false;
+    for (; login->group_count < request->who.group_count; login->group_count++)
+        login->groups[login->group_count] = request->who.groups[login->group_count];
+    login->lease_count = request->lease_count;
+    return true;
+}
+
 struct login_outcome login_open(struct engine *engine, const struct login_request *request)
 {
     struct state *state = engine->state;
     uid_t uid = request->who.uid;
-    struct lease *lease = login_lease_of(state, uid);
-    struct device_set reserved = tenant_reserved_devices(engine->policy, uid);
     bool first = !user_is_logged_in(state, uid);
     struct login *login = login_new(state, uid, request->leader);
     struct login_outcome outcome = {0};
@@ -95,13 +193,64 @@ struct login_outcome login_open(struct engine *engine, const struct login_reques
         log_message(LOG_ERR, "cannot store a login in %s: %s", state->options->state_directory, strerror(-r));
     if (first)
         outcome.cleaning = clean_open_devices(engine->policy);
-    if (lease) {
-        policy_logged_in(engine->policy, &lease->model, true);
-        outcome.lease_id = lease->model.id;
-    } else if (request->lease_count && device_set_empty(&reserved)) {
-        outcome.lease_id = lease_at_login(engine, request);
-    }
+    if (!request->needs_terminal)
+        outcome.lease_id = keep_or_lease(engine, request);
+    else if (!await_terminal(engine, login, request))
+        log_message(LOG_ERR, "a login of uid %u gets no GPU, because /dev/pts cannot be watched: %m", uid);
     return outcome;
+}
+
+struct error login_describe_lease(const struct state *state, const struct lease *lease)
+{
+    struct error line = {
+        "no GPU could be leased to you at login: see `gpuvalet status`; `gpuvalet reserve` waits for one"};
+
+    if (lease && lease->model.state == LEASE_ACTIVE) {
+        devices_describe(&state->policy, &lease->model.devices, line.text, sizeof(line.text) / 2);
+        TEXT_APPEND(line.text, ": leased to you until your last logout");
+    }
+    return line;
+}
+
+static void on_terminal_told(void *owner, const struct task *task)
+{
+    (void)owner;
+    if (task->failure)
+        log_message(LOG_WARNING, "%s", task->failure);
+}
+
+static void tell_terminal(struct engine *engine, const struct login *login, const struct lease *lease)
+{
+    struct task *task = task_new(engine, &terminals_task, on_terminal_told, NULL);
+
+    if (!task)
+        return;
+
+    struct terminals_input *input = task->input;
+    input->uid = login->uid;
+    TEXT_FORMAT(input->only, "%s", login->terminal);
+    TEXT_FORMAT(input->text, "%s", login_describe_lease(engine->state, lease).text);
+    task_start(task, TERMINAL_TIMEOUT_MS);
+}
+
+void logins_announce(struct engine *engine)
+{
+    struct state *state = engine->state;
+    struct login *login;
+
+    if (!state->terminals_to_tell)
+        return;
+    state->terminals_to_tell = false;
+    LIST_FOREACH(login, &state->logins, link) {
+        const struct lease *lease = login->terminal[0] ? lease_find(state, login->lease_id) : NULL;
+
+        if (lease && lease->model.state < LEASE_ACTIVE) {
+            state->terminals_to_tell = true;
+        } else if (login->terminal[0]) {
+            tell_terminal(engine, login, lease);
+            login->terminal[0] = '\0';
+        }
+    }
 }
 
 struct login_outcome login_close(struct engine *engine, uid_t uid, pid_t leader)

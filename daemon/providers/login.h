@@ -10,6 +10,7 @@ struct login_request {
     struct credentials who;
     const char *user_name; /* or NULL */
     unsigned lease_count;  /* of GPUs; 0 for no lease */
+    bool needs_terminal;   /* the session may be a file transfer, so the lease waits for the user's next terminal */
 };
 
 struct login_outcome {
@@ -22,3 +23,9 @@ struct login_outcome login_close(struct engine *engine, uid_t uid, pid_t leader)
 
 /* After a restart: watches the stored logins, and lets go of login leases that have none. */
 void logins_restore(struct engine *engine);
+
+/* What to tell a user of a login's lease, which is NULL if it was refused. */
+struct error login_describe_lease(const struct state *state, const struct lease *lease);
+
+/* After each event: tells the terminals that wait to hear of their lease. */
+void logins_announce(struct engine *engine);

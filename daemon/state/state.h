@@ -67,6 +67,8 @@ struct state {
     size_t lease_count;
     LIST_HEAD(, user) users[USER_BUCKETS];
     LIST_HEAD(, login) logins;
+    struct fd_watch terminals; /* inotify, once a login waits for a terminal */
+    bool terminals_to_tell;
 
     TAILQ_HEAD(, lease) changed_leases; /* whose clients have yet to hear of it */
     bool changed;                       /* something that status shows */

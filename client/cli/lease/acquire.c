@@ -3,12 +3,14 @@
 #include "client/cli/lease/preload.h"
 #include "client/ipc/gpu_names.h"
 #include "client/output/output.h"
+#include "common/base/quantity.h"
 
 #include <assert.h>
 #include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
 
+/* GPUVALET_POWER_NONE for a word that names no level. */
 static enum gpuvalet_power power_level_named(const char *name)
 {
     static const char *const words[] = {[GPUVALET_POWER_STANDARD] = "standard",
@@ -16,13 +18,36 @@ static enum gpuvalet_power power_level_named(const char *name)
                                         [GPUVALET_POWER_MIN_MCLK] = "min_mclk",
                                         [GPUVALET_POWER_PEAK] = "peak"};
 
-    if (!name)
-        return GPUVALET_POWER_STANDARD;
     /* The driver's own names begin with "profile_". */
     for (enum gpuvalet_power level = GPUVALET_POWER_STANDARD; level <= GPUVALET_POWER_PEAK; level++)
         if (strcasecmp(name, words[level]) == 0 || strcasecmp(name, format("profile_%s", words[level])) == 0)
             return level;
-    usage_error("--stable-power takes standard, min_sclk, min_mclk or peak, not '%s'", name);
+    return GPUVALET_POWER_NONE;
+}
+
+static bool is_power_level(const char *word)
+{
+    return power_level_named(word) != GPUVALET_POWER_NONE;
+}
+
+static bool is_size(const char *word)
+{
+    uint64_t bytes;
+
+    return size_parse(word, &bytes) == 0;
+}
+
+static bool is_number(const char *word)
+{
+    return *word && !word[strspn(word, "0123456789")];
+}
+
+static int set_power(struct lease_options *options, const char *name)
+{
+    options->power = name ? power_level_named(name) : GPUVALET_POWER_STANDARD;
+    if (options->power == GPUVALET_POWER_NONE)
+        usage_error("--stable-power takes standard, min_sclk, min_mclk or peak, not '%s'", name);
+    return library_result(gpuvalet_request_set_power(options->request, options->power));
 }
 
 static int add_gpus(struct lease_options *options, const char *list)
@@ -41,10 +66,15 @@ static int apply_option(struct lease_options *options, int key)
     options->has_terms |= key >= OPTION_WAIT && key <= OPTION_NOTE;
     switch (key) {
     case 'n':
+        if (strpbrk(optarg, ",:"))
+            usage_error("-n takes how many GPUs, not which; for certain ones, type -g %s", optarg);
         options->count = (uint32_t)option_number("-n", optarg, 1, UINT32_MAX);
         gpuvalet_request_set_count(request, options->count);
         return 0;
     case 'g':
+        if (strcasecmp(optarg, "all") == 0)
+            usage_error("there is no GPU 'all'; say how many, as in -n 4, or which, as in -g 0-3");
+        options->gpus_look_like_count = option_was_long() && is_number(optarg) && options->gpu_count == 0;
         return add_gpus(options, optarg);
     case OPTION_MIN_VRAM:
         options->min_vram_bytes = option_size("--min-vram", optarg);
@@ -54,10 +84,11 @@ static int apply_option(struct lease_options *options, int key)
         gpuvalet_request_set_wait(request, option_duration("--wait", optarg));
         return 0;
     case OPTION_FOR:
-        gpuvalet_request_set_duration(request, option_length("--for", optarg));
+        options->duration_ms = option_length("--for", optarg);
+        gpuvalet_request_set_duration(request, options->duration_ms);
         return 0;
     case OPTION_STABLE_POWER:
-        return library_result(gpuvalet_request_set_power(request, power_level_named(optarg)));
+        return set_power(options, optarg);
     case OPTION_SHARED:
         gpuvalet_request_set_shared(request, true);
         return 0;
@@ -66,6 +97,7 @@ static int apply_option(struct lease_options *options, int key)
         gpuvalet_request_set_shared_memory(request, true);
         return 0;
     case OPTION_NOTE:
+        options->note = optarg;
         return library_result(gpuvalet_request_set_note(request, optarg));
     case OPTION_ALIGN:
         options->align = true;
@@ -83,12 +115,22 @@ const struct lease_options *lease_options_read(const struct command *command, in
     static struct lease_options options;
     int r = library_result(gpuvalet_request_new(&options.request));
 
-    for (int key; r == 0 && (key = command_next_option(command, argc, argv)) != -1;)
+    for (int key; r == 0 && (key = command_next_option(command, argc, argv)) != -1;) {
+        /* The last word is the command to run, whatever it is called. */
+        int end = command->options_first ? argc - 1 : argc;
+
+        if (key == OPTION_STABLE_POWER || key == OPTION_ALIGN)
+            option_take_next_word(end, argv, key == OPTION_ALIGN ? is_size : is_power_level);
         r = apply_option(&options, key);
+    }
     if (r < 0)
         exit(report_failure(r));
     if (options.count > 0 && options.gpu_count > 0)
         usage_error("-n asks for any GPUs and -g for certain ones; give only one of them");
+    /* Slurm and Docker count with this option, and no count is 0. */
+    if (options.gpus_look_like_count && strspn(options.gpus[0], "0") == 0)
+        say("--gpus %s takes GPU number %s; -n %s gives any %s GPU%s", options.gpus[0], options.gpus[0],
+            options.gpus[0], options.gpus[0], strcmp(options.gpus[0], "1") == 0 ? "" : "s");
     return &options;
 }
 

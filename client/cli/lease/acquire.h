@@ -36,8 +36,12 @@ struct lease_options {
     size_t gpu_count;
     uint32_t count; /* 0 without -n */
     uint64_t min_vram_bytes;
+    uint64_t duration_ms; /* 0 without --for */
+    enum gpuvalet_power power;
+    const char *note;
     bool shared_memory;
-    bool has_terms; /* anything beyond the choice of GPUs */
+    bool gpus_look_like_count; /* --gpus 2 */
+    bool has_terms;            /* anything beyond the choice of GPUs */
 
     /* The daemon is not told of these. */
     bool json;

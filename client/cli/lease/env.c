@@ -5,6 +5,8 @@
 #include "client/output/output.h"
 #include "client/output/report.h"
 
+#include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 static bool is_unset(const char *mask, const char *devices)
@@ -42,6 +44,13 @@ static void print_json(const char *devices)
     report_print(report, false);
 }
 
+/* The mask of a reservation that has ended would hide the GPUs of the next lease. A job's mask is not ours to unset. */
+static void print_undoing(void)
+{
+    if (!getenv("GPUVALET_LEASE") && !getenv("SLURM_JOB_ID"))
+        printf("unset " ROCR_MASK ";\n");
+}
+
 static int run(int argc, char **argv)
 {
     Wire__EnvironmentQuery query = WIRE__ENVIRONMENT_QUERY__INIT;
@@ -58,6 +67,8 @@ static int run(int argc, char **argv)
         print_json(reply.message->visible_devices);
     else if (r == 0)
         print_shell_lines(reply.message->visible_devices);
+    else if (r == -ENOENT && !json)
+        print_undoing();
     reply_free(&reply);
     return r < 0 ? report_failure(r) : EX_OK;
 }

@@ -5,14 +5,19 @@
 #include "client/ipc/feed.h"
 #include "client/output/describe.h"
 #include "client/output/status_json.h"
+#include "common/base/calendar.h"
+#include "common/base/clock.h"
+#include "common/base/quantity.h"
 
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
+#include <string.h>
 
 enum {
     OPTION_BY = OPTION_AFTER_TARGET,
-    OPTION_FORCE
+    OPTION_FORCE,
+    OPTION_ALL
 };
 
 static void print_line(const char *text)
@@ -64,10 +69,34 @@ static void print_reservation(struct gpuvalet_lease *lease)
         print_line("Programs see other GPUs too. To hide those: eval \"$(gpuvalet env)\"");
 }
 
+/* `reserve 4h` can mean one thing only. Any other operand is refused, with the option that it may have stood for. */
+static uint64_t read_length(const char *words, const struct lease_options *options)
+{
+    struct error error;
+    uint64_t value;
+
+    if (!words[strspn(words, "0123456789")])
+        usage_error(
+            "reserve does not know what '%s' counts: type -g %s for that GPU, -n %s for so many, or %sh for so long",
+            words, words, words, words);
+    if (duration_parse(words, &value) == 0 && options->duration_ms)
+        usage_error("reserve takes one duration, and '%s' is a second; write it in one word, such as --for 1h30m",
+                    words);
+    if (duration_parse(words, &value) == 0)
+        return option_length("reserve", words);
+    if (time_parse_start(words, realtime_ms(), &value, &error) != -EINVAL)
+        usage_error("'%s' could be the start or the end: type --at %s or --until %s", words, words, words);
+    usage_error("reserve takes a duration such as 4h, not '%s'; name GPUs with -g, and quote a --note of several words",
+                words);
+}
+
 static int reserve(int argc, char **argv)
 {
     const struct lease_options *options = lease_options_read(&reserve_command, argc, argv);
     struct gpuvalet_lease *lease;
+
+    if (optind < argc)
+        gpuvalet_request_set_duration(options->request, read_length(operand_words(argc, argv), options));
     int r = acquire_lease(GPUVALET_RESERVATION, options, &lease);
 
     if (r < 0)
@@ -123,9 +152,10 @@ static int extend(int argc, char **argv)
         if (key == OPTION_BY)
             length = optarg;
     }
-    if (argc - optind != (length ? 0 : 1))
+    uint64_t by;
+    if (length ? optind < argc : argc - optind != 1 && duration_parse(operand_words(argc, argv), &by) < 0)
         usage_error("extend takes one duration, as in `gpuvalet extend 2h` or `gpuvalet extend -g 1 2h`");
-    body.by_ms = option_length("extend", length ? length : argv[optind]);
+    body.by_ms = option_length("extend", length ? length : operand_words(argc, argv));
     TARGET_FILL(body, target_finish(0, NULL));
     request.body_case = WIRE__REQUEST__BODY_EXTEND;
     request.extend = &body;
@@ -142,11 +172,24 @@ static int release(int argc, char **argv)
         json |= key == OPTION_JSON;
         if (key == OPTION_FORCE)
             body.has_force = body.force = true;
+        if (key == OPTION_ALL)
+            body.has_all = body.all = true;
+    }
+    if (argc - optind == 1 && strcasecmp(argv[optind], "all") == 0) {
+        body.has_all = body.all = true;
+        optind++;
     }
     TARGET_FILL(body, target_finish(argc - optind, argv + optind));
+    if (body.all && (body.n_gpus || body.has_lease))
+        usage_error("--all releases everything; leave it out to choose by GPU or --lease");
     request.body_case = WIRE__REQUEST__BODY_RELEASE;
     request.release = &body;
-    return change_leases(&request, json);
+    int status = change_leases(&request, json);
+    if ((status == EX_USAGE || status == EX_UNAVAILABLE) && argc - optind == 1 &&
+        !argv[optind][strspn(argv[optind], "0123456789")])
+        say("`release %s` means GPU %s; for lease %s, type --lease %s", argv[optind], argv[optind], argv[optind],
+            argv[optind]);
+    return status;
 }
 
 static const struct command_option reserve_options[] = {
@@ -155,6 +198,7 @@ static const struct command_option reserve_options[] = {
 const struct command reserve_command = {
     .name = "reserve",
     .summary = "lease a GPU for all of your processes",
+    .operands = "[DUR]",
     .description = "Wait for a GPU, then keep it for all of your processes: ssh, tmux, notebooks and editors. The "
                    "reservation outlives this command and your login, until it expires or you release it.",
     .options = reserve_options,
@@ -181,6 +225,7 @@ const struct command extend_command = {
 static const struct command_option release_options[] = {
     GPUS_OPTION("another way to name the GPUs"),
     LEASE_OPTION("this lease, which may also be a job's or a place in line"),
+    {"all", OPTION_ALL, NULL, "all of your reservations, also those that have yet to begin"},
     {"force", OPTION_FORCE, NULL, "end the processes that are still on the GPUs"},
     JSON_OPTION,
     {0},

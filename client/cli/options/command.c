@@ -18,6 +18,8 @@ enum {
 
 static const struct command_option help_option = {"help", 'h', NULL, "print this help"};
 
+static bool was_long;
+
 /* The command's own options, then --help, then NULL. */
 static const struct command_option *option_at(const struct command *command, size_t index)
 {
@@ -102,6 +104,7 @@ int command_next_option(const struct command *command, int argc, char **argv)
     int key = getopt_long(argc, argv, letters, names, &index);
     if (key == '?')
         wrong_option(command, argv[optind - 1]);
+    was_long = index >= 0;
     if (index >= 0 && names[index].name)
         refuse_abbreviation(command, names[index].name, argv);
     if (key == help_option.key) {
@@ -112,6 +115,35 @@ int command_next_option(const struct command *command, int argc, char **argv)
         usage_error("%s takes only options, not '%s'; see `gpuvalet %s --help`", command->name, argv[optind],
                     command->name);
     return key;
+}
+
+bool option_was_long(void)
+{
+    return was_long;
+}
+
+void option_take_next_word(int argc, char **argv, bool (*is_value)(const char *word))
+{
+    if (!optarg && optind < argc && is_value(argv[optind]))
+        optarg = argv[optind++];
+}
+
+const char *option_time_words(int argc, char **argv)
+{
+    const char *words = optarg;
+
+    while (optind < argc && argv[optind][0] != '-')
+        words = format("%s %s", words, argv[optind++]);
+    return words;
+}
+
+const char *operand_words(int argc, char **argv)
+{
+    const char *words = "";
+
+    for (int i = optind; i < argc; i++)
+        words = format("%s%s%s", words, i > optind ? " " : "", argv[i]);
+    return words;
 }
 
 uint64_t option_number(const char *option, const char *text, uint64_t least, uint64_t most)

@@ -37,6 +37,19 @@ struct command {
  * and for an option that is wrong. */
 int command_next_option(const struct command *command, int argc, char **argv);
 
+/* Whether the option just read was typed as --name, not as a letter. */
+bool option_was_long(void);
+
+/* For an option whose value may be left out, and was: takes the next word as the value, in optarg, if `is_value` says
+ * that it is one. getopt would take it for an operand. */
+void option_take_next_word(int argc, char **argv, bool (*is_value)(const char *word));
+
+/* optarg with the words after it, up to the next option, as in `--at tomorrow 9:00`. A scratch string. */
+const char *option_time_words(int argc, char **argv);
+
+/* The operands with spaces between, as a scratch string. */
+const char *operand_words(int argc, char **argv);
+
 void command_print_help(const struct command *command);
 
 /* An option's value. Each exits with a message that names the option and what is valid. */

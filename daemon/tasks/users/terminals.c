@@ -11,7 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static void write_to_each(const char *root, const char *directory, const char *prefix, uid_t uid, const char *line)
+static void write_to_each(const char *root, const char *directory, const char *prefix,
+                          const struct terminals_input *input, const char *line)
 {
     char path[PATH_MAX];
 
@@ -23,7 +24,7 @@ static void write_to_each(const char *root, const char *directory, const char *p
         if (strncmp(node->d_name, prefix, strlen(prefix)) != 0 ||
             !isdigit((unsigned char)node->d_name[strlen(prefix)]) ||
             fstatat(dirfd(nodes), node->d_name, &file, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISCHR(file.st_mode) ||
-            file.st_uid != uid)
+            file.st_uid != input->uid || (input->only[0] && strcmp(node->d_name, input->only) != 0))
             continue;
 
         AUTO_CLOSE int fd = openat(dirfd(nodes), node->d_name, O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
@@ -42,9 +43,9 @@ static int work(const struct host *host, const void *in, void *out, struct error
     (void)error;
     text_escape(escaped, sizeof(escaped), input->text);
     TEXT_FORMAT(line, "\r\ngpuvalet: %s\r\n", escaped);
-    write_to_each(host->options.root, "/dev/pts", "", input->uid, line);
+    write_to_each(host->options.root, "/dev/pts", "", input, line);
     if (input->uid != 0) /* every unused console is root's */
-        write_to_each(host->options.root, "/dev", "tty", input->uid, line);
+        write_to_each(host->options.root, "/dev", "tty", input, line);
     return 0;
 }
 

@@ -5,6 +5,7 @@
 
 struct terminals_input {
     uid_t uid;
+    char only[16]; /* the name of one terminal in /dev/pts, or "" for all */
     char text[960];
 };
 

@@ -64,8 +64,12 @@ class Leases(LoginTest):
     def test_the_lease_lasts_from_the_first_login_to_the_last_logout(self):
         self.use_with_ssh("lease")
         self.use_with_runuser("lease")
+        self.log_in(["runuser", "-l", "-s", "/bin/sh", "daemon", "-c", SHELL])
+        transfer = self.log_in(self.ssh("tenant1", SHELL))
+        self.assertEqual(self.leases(), [])
+        self.assertEqual(transfer.finish(), 0)
         first = self.spawn(self.ssh("tenant1", "-tt"))
-        first.expect("gpuvalet: ")
+        first.expect("gpuvalet: GPU .: leased to you")
         unit = self.wait_login_lease()
         second = self.log_in(self.login("tenant1", SHELL))
         self.assertEqual(self.leases(), [("tenant1", "login")])
@@ -82,7 +86,7 @@ class Leases(LoginTest):
 
     @testkit.slow
     def test_a_job_under_tmux_survives_logout(self):
-        self.use_with_ssh("lease")
+        self.use_with_ssh("lease without_terminal")
         session = self.log_in(self.ssh("tenant1", "echo in; exec sh"))
         unit = self.wait_login_lease()
         node = harness.render_node(unit)

@@ -331,7 +331,7 @@ class Reservations(CliTest):
         self.assertAlmostEqual(extended["expires_at"], expiry + 2 * 3600_000, delta=1000)
         self.assertRegex(self.gpuvalet("release").stdout, r"\AReleased GPU 1 ")
         self.wait_state(1, "ready")
-        for arguments in (["release"], ["extend", "1h"], ["env"], ["release", "--lease", "999"]):
+        for arguments in (["release"], ["extend", "1h"], ["env", "--json"], ["release", "--lease", "999"]):
             self.refused(69, arguments)
 
     def test_release_chooses_by_gpu_or_lease(self):
