@@ -9,7 +9,7 @@ enum {
     ERRNO_MAX = 4095
 };
 
-_Static_assert(sizeof(struct worker_reply) <= PIPE_BUF, "a reply must arrive in one piece");
+_Static_assert(sizeof(struct worker_start_reply) <= PIPE_BUF, "a reply must arrive in one piece");
 
 int worker_start_send(int socket, const struct worker_start *start)
 {
@@ -27,7 +27,7 @@ int worker_start_receive(struct worker_start *start, struct error *error)
 
 void worker_reply_send(int fd, int result, const struct scrub_counts *found, const struct error *error)
 {
-    struct worker_reply reply = {.result = result};
+    struct worker_start_reply reply = {.result = result};
 
     if (found)
         reply.found = *found;
@@ -40,7 +40,7 @@ void worker_reply_send(int fd, int result, const struct scrub_counts *found, con
 
 int worker_reply_receive(int fd, struct scrub_counts *found, struct error *error)
 {
-    struct worker_reply reply;
+    struct worker_start_reply reply;
     ssize_t size = read(fd, &reply, sizeof(reply));
 
     if (size < 0)

@@ -1,6 +1,6 @@
 /* How gpuvaletd starts a worker. It queues one `struct worker_start` on a socket, puts that socket and the other
  * descriptors at the numbers below, and executes `gpuvalet-worker WORKER_PROTOCOL`. The worker writes one
- * `struct worker_reply`: when it is ready for its client, when its scrub command is done, or when it has failed.
+ * `struct worker_start_reply`: when it is ready for its client, when its scrub command is done, or when it has failed.
  *
  * During an upgrade a daemon can execute a worker of another release. So change WORKER_PROTOCOL with any change to this
  * file or to scrub_command.h. A worker that is given another argument opens no device: it writes a sentence, shorter
@@ -63,7 +63,7 @@ struct worker_start {
     uint32_t gpu_ids[WORKER_START_GPUS_MAX]; /* KFD's */
 };
 
-struct worker_reply {
+struct worker_start_reply {
     int64_t result; /* 0, or a negative errno that `error` explains */
     struct scrub_counts found;
     struct error error;

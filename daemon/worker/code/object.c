@@ -14,6 +14,7 @@ enum {
     ABI_VERSION_6 = 4,
     NOTE_METADATA = 32,
     HEADERS_MAX = 64,
+    SECTION_RELR = 19, /* SHT_RELR, which glibc has only from 2.36 on */
 
     RELOCATE_NONE = 0,
     RELOCATE_LOW = 1,
@@ -189,7 +190,7 @@ static int relocate_all(const struct placement *place, struct error *error)
         if (header.sh_type == SHT_STRTAB && (header.sh_flags & SHF_COMPRESSED))
             return code_damaged(error, "a table of names is compressed");
         if (!(header.sh_flags & SHF_ALLOC) ||
-            (header.sh_type != SHT_RELA && header.sh_type != SHT_REL && header.sh_type != SHT_RELR))
+            (header.sh_type != SHT_RELA && header.sh_type != SHT_REL && header.sh_type != SECTION_RELR))
             continue;
         if (entries || header.sh_type != SHT_RELA || !(entries = elf_getdata(section, NULL)) ||
             entries->d_type != ELF_T_RELA)
