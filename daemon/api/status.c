@@ -43,8 +43,8 @@ static size_t find_refusals(const struct client *client, struct gate_refusal_rec
 
     if (!state->has_gate || client->who->stranger)
         return 0;
-    return gate_refusals(&client->api->engine->host.gate, client_is_admin(client) ? (uid_t)-1 : client->who->uid, since_ms * 1000000, records,
-                         REFUSALS_MAX);
+    return gate_refusals(&client->api->engine->host.gate, client_is_admin(client) ? (uid_t)-1 : client->who->uid,
+                         since_ms * 1000000, records, REFUSALS_MAX);
 }
 
 /* True while the directory's answer is worth waiting for. */
@@ -109,7 +109,7 @@ static void describe_waiting(struct arena *arena, struct state *state, Wire__Sta
     status->waiting = arena_alloc(arena, state->lease_count * sizeof(void *));
     TAILQ_FOREACH(lease, &state->leases, link) {
         if (status->waiting && lease->model.state == LEASE_WAITING) {
-            status->waiting[lease->model.position - 1] = describe_lease(arena, state, lease);
+            status->waiting[lease->model.index] = describe_lease(arena, state, lease);
             status->n_waiting++;
         }
     }

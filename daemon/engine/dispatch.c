@@ -10,6 +10,7 @@
 #include "daemon/engine/lease/power.h"
 #include "daemon/engine/lease/timeslice.h"
 #include "daemon/engine/lease/usage.h"
+#include "daemon/engine/lease/waiting.h"
 #include "daemon/engine/machine/device_watch.h"
 #include "daemon/engine/machine/drains.h"
 #include "daemon/engine/machine/history_trim.h"
@@ -94,6 +95,9 @@ static const struct {
     ACTION(LEASE_UNLOCK, power_drop),
     ACTION(LEASE_TIMESLICE, timeslice_send_command),
     ACTION(LEASE_CHECK_USAGE, usage_check),
+    ACTION(LEASE_CHECK_CLIENT, waiting_check_client),
+    ACTION(LEASE_WARN_WANTED, waiting_tell_holder),
+    ACTION(LEASE_WARN_OUTSIDE, waiting_tell_outside),
     ACTION(LEASE_WARN_STALLED, warn_of_stall),
     ACTION(LEASE_WARN_EXPIRY, warn_of_expiry),
     ACTION(LEASE_WARN_IDLE, warn_of_idleness),
@@ -107,12 +111,9 @@ static const struct {
     const char *name;
     void (*act)(struct device *device);
 } device_actions[] = {
-    ACTION(DEVICE_SAVE, device_save),
-    ACTION(DEVICE_SCAN, handover_scan),
-    ACTION(DEVICE_CLEAN, handover_clean),
-    ACTION(DEVICE_CLEAN_SLICE, handover_clean_slice),
-    ACTION(DEVICE_ISOLATE, isolation_apply),
-    ACTION(DEVICE_QUARANTINED, report_quarantine),
+    ACTION(DEVICE_SAVE, device_save),        ACTION(DEVICE_SCAN, handover_scan),
+    ACTION(DEVICE_CLEAN, handover_clean),    ACTION(DEVICE_CLEAN_SLICE, handover_clean_slice),
+    ACTION(DEVICE_ISOLATE, isolation_apply), ACTION(DEVICE_QUARANTINED, report_quarantine),
 };
 
 static void act(struct engine *engine)

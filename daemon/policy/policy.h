@@ -21,6 +21,7 @@
 #include "daemon/policy/model/power.h"
 #include "daemon/policy/model/reservation.h"
 #include "daemon/policy/model/vram.h"
+#include "daemon/policy/model/waiting.h"
 
 #include <stddef.h>
 
@@ -82,6 +83,13 @@ bool policy_request(struct policy *policy, struct policy_lease *lease, struct re
 void policy_end(struct policy *policy, struct policy_lease *lease, enum end_cause cause, const char *reason);
 void policy_extend(struct policy *policy, struct policy_lease *lease, uint64_t by);
 void policy_logged_in(struct policy *policy, struct policy_lease *lease, bool logged_in);
+
+/* Also call this when a stopped client has been continued. A request whose client is stopped keeps its place, but gets
+ * and holds no device. */
+void policy_client_seen(struct policy *policy, struct policy_lease *lease, bool stopped);
+
+/* Moves a waiting request ahead of all others. */
+bool policy_promote(struct policy *policy, struct policy_lease *lease, struct refusal *refusal);
 
 /* The configuration changed: call for each lease, with the limits in request as they now stand. */
 void policy_limits_changed(struct policy *policy, struct policy_lease *lease);

@@ -152,6 +152,8 @@ static void store_request(struct request *request, Stored__Lease *stored)
     stored->impatient = request->impatient;
     stored->duration = request->duration;
     stored->requested_power = request->power_level;
+    stored->has_parent = request->parent_id != 0;
+    stored->parent = request->parent_id;
 }
 
 static void store_lease(struct policy_lease *lease, Stored__Lease *stored)
@@ -171,6 +173,11 @@ static void store_lease(struct policy_lease *lease, Stored__Lease *stored)
     stored->refusal = lease->ending.kind;
     stored->reason = lease->ending.text;
     stored->power = lease->power_level;
+    stored->has_promotion = lease->promotion != 0;
+    stored->promotion = lease->promotion;
+    stored->has_told_wanted = stored->told_wanted = lease->told_wanted;
+    stored->has_backfill_ends_by = lease->backfill.ends_by != 0;
+    stored->backfill_ends_by = lease->backfill.ends_by;
     stored->has_power_lapsed = stored->power_lapsed = lease->power_lapsed || lease->relocking;
 }
 

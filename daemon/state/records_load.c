@@ -138,6 +138,7 @@ static void load_lease_fields(const Stored__Lease *stored, struct policy_lease *
     request->impatient = stored->impatient;
     request->duration = stored->duration;
     request->power_level = stored->requested_power;
+    request->parent_id = stored->parent;
 
     lease->id = stored->id;
     lease->state = (enum lease_state)stored->state;
@@ -154,6 +155,9 @@ static void load_lease_fields(const Stored__Lease *stored, struct policy_lease *
     lease->ending.kind = (enum refusal_kind)stored->refusal;
     TEXT_FORMAT(lease->ending.text, "%s", stored->reason);
     lease->power_level = stored->power;
+    lease->promotion = stored->promotion;
+    lease->told_wanted = stored->told_wanted;
+    lease->backfill.ends_by = stored->backfill_ends_by;
     lease->power_lapsed = stored->power_lapsed;
 }
 

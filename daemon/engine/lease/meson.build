@@ -11,4 +11,5 @@ engine_lease = declare_dependency(dependencies: uses, link_with: static_library(
   'usage.c',
   'verification.c',
   'vram.c',
+  'waiting.c',
   c_args: strict, dependencies: uses))

@@ -22,7 +22,8 @@
 
 enum {
     TIMEOUT_MS = 150000,
-    RETRY_MS = 10000
+    RETRY_MS = 10000,
+    HANDOVER_ALLOWANCE_MS = 5000
 };
 
 struct discovery {
@@ -74,7 +75,8 @@ static void on_first_failure(struct engine *engine, const struct task *task)
     const struct discover_result *result = task->result;
 
     if (task->interrupted) {
-        engine->discovery->gate_was_down |= result->installs_gate; /* the next try may find the gate that this one put up */
+        engine->discovery->gate_was_down |=
+            result->installs_gate; /* the next try may find the gate that this one put up */
         discovery_request(engine);
     } else {
         /* Where the gate cannot go up, starting again would not help. */
@@ -96,9 +98,14 @@ static void take_configuration(struct engine *engine, const struct discover_resu
         *config = result->config;
         directory_take_configuration(engine);
     }
-    policy_set_settings(engine->policy,
-                        &(struct policy_settings){config->enforce, config->holder_timeout_ms, config->warn_ms,
-                                                  config->reclaim_idle_ms, config->slice_ms, config->slice_grace_ms});
+    policy_set_settings(engine->policy, &(struct policy_settings){.enforce = config->enforce,
+                                                                  .holder_timeout = config->holder_timeout_ms,
+                                                                  .warn_before = config->warn_ms,
+                                                                  .reclaim_idle = config->reclaim_idle_ms,
+                                                                  .slice_length = config->slice_ms,
+                                                                  .slice_grace = config->slice_grace_ms,
+                                                                  .kill_grace = config->kill_grace_ms,
+                                                                  .handover_time = HANDOVER_ALLOWANCE_MS});
 }
 
 static void report_kfd_lock(struct engine *engine)

@@ -19,14 +19,17 @@ enum action_kind {
     LEASE_WARN_STALLED,
     LEASE_WARN_EXPIRY,
     LEASE_WARN_IDLE,
-    LEASE_ADMIT,       /* check holders, clean again if need be, set isolation → policy_admitted or _device_unfit */
-    LEASE_LOCK,        /* → policy_locked */
-    LEASE_UNLOCK,      /* → policy_unlocked */
-    LEASE_OPEN,        /* open the gate, start the worker → policy_opened */
-    LEASE_TIMESLICE,   /* make its worker run or stop, as timeslice.may_run says → policy_timeslice_reported */
-    LEASE_CHECK_USAGE, /* see whether any process has its devices open → policy_usage */
-    LEASE_EVICT,       /* end its processes, give back its power lock → policy_evicted */
-    LEASE_FORGET,      /* the caller may free the lease */
+    LEASE_WARN_WANTED,
+    LEASE_WARN_OUTSIDE, /* the reservation in which it waited has ended */
+    LEASE_ADMIT,        /* check holders, clean again if need be, set isolation → policy_admitted or _device_unfit */
+    LEASE_LOCK,         /* → policy_locked */
+    LEASE_UNLOCK,       /* → policy_unlocked */
+    LEASE_OPEN,         /* open the gate, start the worker → policy_opened */
+    LEASE_TIMESLICE,    /* make its worker run or stop, as timeslice.may_run says → policy_timeslice_reported */
+    LEASE_CHECK_USAGE,  /* see whether any process has its devices open → policy_usage */
+    LEASE_CHECK_CLIENT, /* see whether the waiting client is stopped → policy_client_seen */
+    LEASE_EVICT,        /* end its processes, give back its power lock → policy_evicted */
+    LEASE_FORGET,       /* the caller may free the lease */
 };
 
 struct action {

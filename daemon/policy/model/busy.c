@@ -49,8 +49,14 @@ struct refusal busy_refusal(const struct policy *policy, const struct policy_lea
     };
     struct refusal refusal = {.kind = REFUSED_BUSY};
 
-    if (tenant_may_have_more(policy, &lease->request, &refusal) &&
-        request_outlook(policy, &lease->request, &refusal) == OUTLOOK_GOOD) {
+    if (lease->stopped)
+        refuse(&refusal, REFUSED_BUSY, "the wait ran out while the process was stopped: try again");
+    else if (lease->inside)
+        refuse(&refusal, REFUSED_BUSY,
+               "your other jobs have the reserved GPUs; try later, give it longer with --wait, or start them all with "
+               "--shared");
+    else if (tenant_may_have_more(policy, &lease->request, &refusal) &&
+             request_outlook(policy, &lease->request, &refusal) == OUTLOOK_GOOD) {
         struct device_set suitable = request_suitable(policy, &lease->request, &policy->listed);
         struct device_set taken = suitable;
         unsigned explained = 0;

@@ -11,14 +11,20 @@ uint64_t lease_warning_time(const struct policy *policy, const struct policy_lea
     return lease->expires_at - (policy->settings.warn_before < half ? policy->settings.warn_before : half);
 }
 
+/* `time` is 0 for none. */
+static uint64_t sooner(uint64_t deadline, uint64_t time)
+{
+    return time && time < deadline ? time : deadline;
+}
+
 uint64_t lease_deadline(const struct policy *policy, const struct policy_lease *lease)
 {
     if (lease->state != LEASE_ACTIVE)
-        return lease->state == LEASE_WAITING ? lease->request.give_up_at : NEVER;
+        return lease->state == LEASE_WAITING ? sooner(lease->request.give_up_at, lease->client_check.due_at) : NEVER;
     uint64_t expiry =
         lease_warning_time(policy, lease) < lease->expires_at ? lease_warning_time(policy, lease) : lease->expires_at;
     uint64_t reclaim = reservation_deadline(policy, lease);
-    return expiry < reclaim ? expiry : reclaim;
+    return sooner(expiry < reclaim ? expiry : reclaim, lease->tell_wanted_at);
 }
 
 uint64_t slices_deadline(const struct policy_device *device)

@@ -75,6 +75,12 @@ static bool device_is_available(const struct policy_device *device, const struct
     return true;
 }
 
+bool request_suits(const struct policy *policy, const struct request *request, unsigned slot, struct refusal *refusal)
+{
+    return device_could_serve(policy, request, slot, refusal) &&
+           device_is_available(&policy->devices[slot], request, refusal);
+}
+
 struct device_set request_suitable(const struct policy *policy, const struct request *request,
                                    const struct device_set *among)
 {
@@ -82,8 +88,7 @@ struct device_set request_suitable(const struct policy *policy, const struct req
     struct device_set suitable = device_set_both(&pool, among);
 
     FOR_EACH_DEVICE(slot, &suitable)
-        if (!device_could_serve(policy, request, slot, NULL) ||
-            !device_is_available(&policy->devices[slot], request, NULL))
+        if (!request_suits(policy, request, slot, NULL))
             device_set_remove(&suitable, slot);
     return suitable;
 }
@@ -177,6 +182,20 @@ bool request_pick(const struct policy *policy, const struct request *request, co
     return false;
 }
 
+bool request_pick_least_used(const struct policy *policy, const struct request *request,
+                             const struct device_set *suitable, struct device_set *picked)
+{
+    struct device_set quiet = {0};
+
+    if (!request_pick(policy, request, suitable, picked))
+        return false;
+    for (unsigned most_leases = 1; !request_pick(policy, request, &quiet, picked); most_leases++)
+        FOR_EACH_DEVICE(slot, suitable)
+            if (policy->devices[slot].lease_count <= most_leases)
+                device_set_add(&quiet, slot);
+    return true;
+}
+
 static void explain_small_pool(const struct policy *policy, const struct request *request,
                                const struct device_set *pool, struct refusal *refusal)
 {
@@ -202,14 +221,13 @@ enum outlook request_outlook(const struct policy *policy, const struct request *
     unsigned first_out_of_service = DEVICE_SLOTS;
 
     if (request_size(request) > request->max_devices) {
-        refuse(refusal, REFUSED_DENIED, "%s may have %u GPUs at once (MaxGPUs=), and asked for %u",
-               request->tenant.name, request->max_devices, request_size(request));
+        refuse(refusal, REFUSED_DENIED, "%s may have %u GPU%s at once (MaxGPUs=), and asked for %u",
+               request->tenant.name, request->max_devices, request->max_devices == 1 ? "" : "s", request_size(request));
         return OUTLOOK_HOPELESS;
     }
     if (request_size(request) == 1)
         FOR_EACH_DEVICE(slot, &pool)
-            if (device_could_serve(policy, request, slot, NULL) &&
-                device_is_available(&policy->devices[slot], request, NULL))
+            if (request_suits(policy, request, slot, NULL))
                 return OUTLOOK_GOOD;
     if (!request_pick(policy, request, &pool, &picked)) {
         explain_small_pool(policy, request, &pool, refusal);

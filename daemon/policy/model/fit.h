@@ -12,12 +12,18 @@ enum outlook {
 /* Whether the request could ever be served. `refusal` says why not. */
 enum outlook request_outlook(const struct policy *policy, const struct request *request, struct refusal *refusal);
 
+/* Whether a device of the request's pool would serve it. `refusal` says why not, and may be NULL. */
+bool request_suits(const struct policy *policy, const struct request *request, unsigned slot, struct refusal *refusal);
 struct device_set request_suitable(const struct policy *policy, const struct request *request,
                                    const struct device_set *among);
 
 /* Chooses devices that are alike and close together. False if `suitable` has too few. */
 bool request_pick(const struct policy *policy, const struct request *request, const struct device_set *suitable,
                   struct device_set *picked);
+
+/* The same, preferring the devices with the fewest leases. */
+bool request_pick_least_used(const struct policy *policy, const struct request *request,
+                             const struct device_set *suitable, struct device_set *picked);
 
 /* The request could be served, but not without some of these devices. */
 bool request_depends_on(const struct policy *policy, const struct request *request, const struct device_set *devices);

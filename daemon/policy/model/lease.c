@@ -43,6 +43,11 @@ bool policy_may_extend(const struct policy_lease *lease, uint64_t by, struct ref
         return refuse(refusal, REFUSED_UNAVAILABLE, "only a lease that is in force can be extended");
     if (lease->expires_at == NEVER)
         return refuse(refusal, REFUSED_UNAVAILABLE, "the lease does not expire, so there is nothing to extend");
+    if (lease->backfill.ends_by)
+        return refuse(
+            refusal, REFUSED_DENIED,
+            "the lease went ahead of an earlier request because it would end in time, so it cannot be extended: "
+            "lease again");
     if (time_after(lease->expires_at, by) > time_after(lease->since, lease->request.max_duration))
         return refuse(refusal, REFUSED_DENIED,
                       "that would make the lease longer than MaxDuration= allows %s: ask for less, or lease again",

@@ -35,10 +35,11 @@ bool tenant_may_have_more(const struct policy *policy, const struct request *req
 {
     if (tenant_is_blocked(policy, request, refusal))
         return false;
-    if (request->max_devices < DEVICE_SLOTS &&
-        owner_device_count(policy, request->owner) + request_size(request) > request->max_devices)
-        return refuse(refusal, REFUSED_BUSY, "%s has %u GPUs and may have %u at once (MaxGPUs=)", request->tenant.name,
-                      owner_device_count(policy, request->owner), request->max_devices);
+
+    unsigned count = request->max_devices < DEVICE_SLOTS ? owner_device_count(policy, request->owner) : 0;
+    if (request->max_devices < DEVICE_SLOTS && count + request_size(request) > request->max_devices)
+        return refuse(refusal, REFUSED_BUSY, "%s has %u GPU%s and may have %u at once (MaxGPUs=)", request->tenant.name,
+                      count, count == 1 ? "" : "s", request->max_devices);
     return true;
 }
 

@@ -16,4 +16,5 @@ policy_model = declare_dependency(dependencies: base, link_with: static_library(
   'shared_memory.c',
   'sharing.c',
   'vram.c',
+  'waiting.c',
   c_args: strict, dependencies: base))

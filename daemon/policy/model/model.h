@@ -100,6 +100,8 @@ struct request {
     uint64_t max_duration;
     bool limits_unsure; /* the three limits above may yet widen, so they end no wait */
     bool contained;     /* the tenant is told nothing of other tenants */
+    uint64_t parent_id; /* the lease of the job that asks, or 0 */
+    bool stoppable;     /* a process waits for the grant, and a signal can stop that process */
     unsigned weight;    /* its tenant's part of a sliced device's time; not 0 */
 };
 
@@ -118,6 +120,19 @@ struct timeslice {
     uint64_t ran_at;
 };
 
+/* The terms on which a lease has devices that are held for an earlier request. */
+struct backfill {
+    uint64_t ends_by; /* its latest expiry; 0 for a lease that borrows nothing */
+    uint64_t lender_id;
+};
+
+/* Finding out whether a waiting lease's client is stopped. */
+struct client_check {
+    bool under_way;
+    uint64_t seen_at;
+    uint64_t due_at; /* or 0 */
+};
+
 struct policy_lease {
     uint64_t id;
     struct request request;
@@ -128,15 +143,23 @@ struct policy_lease {
     uint64_t expires_at;
     bool was_active;
     bool expiry_warned;
-    bool closing;        /* a login lease after the last logout: it ends once it is idle */
-    uint64_t idle_since; /* NEVER while in use */
-    uint64_t reclaim_at; /* NEVER until the tenant has been warned */
-    int power_level;     /* held, or being taken */
-    bool power_lapsed;   /* the GPU may have lost the level, which is not yet being set again */
-    bool relocking;      /* the level is being set again */
-    bool unlock_due;     /* the tenant dropped the lock while `relocking` */
-    unsigned position;   /* among all waiting leases, from 1; see policy_number_waitlists */
-    bool stalled;        /* waits for a device that needs an admin; `ending.text` says which */
+    bool closing;            /* a login lease after the last logout: it ends once it is idle */
+    uint64_t idle_since;     /* NEVER while in use */
+    uint64_t reclaim_at;     /* NEVER until the tenant has been warned */
+    int power_level;         /* held, or being taken */
+    bool power_lapsed;       /* the GPU may have lost the level, which is not yet being set again */
+    bool relocking;          /* the level is being set again */
+    bool unlock_due;         /* the tenant dropped the lock while `relocking` */
+    unsigned position;       /* in the host's line or its reservation's, from 1; see policy_number_waitlists */
+    unsigned index;          /* among all waiting leases, from 0; likewise */
+    bool inside;             /* it waits inside its tenant's reservation */
+    bool stopped;            /* its client is, so it is passed over */
+    uint64_t promotion;      /* 0 unless an admin has moved it to the front; the highest goes first */
+    bool told_wanted;        /* its tenant has been told that somebody waits */
+    uint64_t tell_wanted_at; /* or 0 */
+    struct backfill backfill;
+    struct client_check client_check;
+    bool stalled; /* waits for a device that needs an admin; `ending.text` says which */
     enum end_cause cause;
     struct refusal ending; /* the text for any cause, the kind for END_REFUSED */
     struct timeslice timeslice;
@@ -256,6 +279,8 @@ struct policy_device {
     bool clean_ordered; /* by hand or at a login, whatever the rule and the dirty state */
     bool restores_power;
 
+    const struct policy_lease *held_for; /* the waiting request that this free device is held for, or NULL */
+
     bool held; /* for a partition switch: nothing is granted, and requests wait */
     bool drained;
     char drain_reason[REASON_SIZE / 2];
@@ -275,9 +300,14 @@ struct gpu_power {
     bool owed; /* a level has been saved and not yet put back */
 };
 
-/* One owner's waiting requests, oldest first. */
+/* The owner of the waitlist for promoted requests, whose turn never ends. */
+#define PROMOTED_OWNER NO_TENANT
+
+/* One owner's waiting requests, or the jobs that wait inside one tenant's reservations; oldest first. */
 struct waitlist {
     uint64_t owner;
+    bool inside;
+    unsigned urgent; /* how many are impatient or have a parent, and so need a look even while no device is open */
     struct lease_list waiting;
     unsigned length;
     TAILQ_ENTRY(waitlist) link;
@@ -285,6 +315,8 @@ struct waitlist {
     struct policy_lease *unnumbered; /* this and the next: scratch space for policy_number_waitlists */
     struct waitlist *next_unnumbered;
 };
+
+TAILQ_HEAD(waitlist_list, waitlist);
 
 enum {
     WAITLIST_BUCKETS = 251
@@ -295,6 +327,8 @@ enum {
 struct demand {
     unsigned for_any; /* requests that name no device, or must be refused at once if none is free */
     unsigned for_device[DEVICE_SLOTS];
+    unsigned for_backfill;
+    uint64_t shortest; /* none of those has a shorter duration; 0 while there is none */
 };
 
 /* From the configuration, through policy_set_settings. */
@@ -304,6 +338,8 @@ struct policy_settings {
     uint64_t warn_before;
     uint64_t reclaim_idle; /* or NEVER */
     uint64_t slice_length, slice_grace;
+    uint64_t kill_grace;
+    uint64_t handover_time; /* the least that backfill allows for one */
 };
 
 struct policy {
@@ -317,7 +353,10 @@ struct policy {
     unsigned device_count;
     struct gpu_power power[GPU_SLOTS];
 
-    TAILQ_HEAD(, waitlist) waitlists; /* the owner whose turn is next comes first */
+    struct waitlist_list waitlists; /* the owner whose turn is next comes first */
+    struct waitlist_list inner_waitlists;
+    struct device_set held; /* the devices that have a `held_for` */
+    uint64_t last_promotion;
     LIST_HEAD(, waitlist) waitlists_by_owner[WAITLIST_BUCKETS];
     struct demand demand;
     struct policy_lease *newest_waiter; /* or NULL once it has left */

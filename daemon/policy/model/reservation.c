@@ -1,8 +1,7 @@
 #include "daemon/policy/model/reservation.h"
 
-#include "daemon/policy/model/fit.h"
 #include "daemon/policy/model/lease.h"
-#include "daemon/policy/model/limits.h"
+#include "daemon/policy/model/waiting.h"
 
 #include <stddef.h>
 
@@ -33,19 +32,7 @@ uint64_t reservation_reclaimable_at(const struct policy *policy, const struct po
 
 bool reservation_is_wanted(const struct policy *policy, const struct policy_lease *lease)
 {
-    const struct waitlist *waitlist;
-    const struct policy_lease *waiter;
-
-    TAILQ_FOREACH(waitlist, &policy->waitlists, link) {
-        if (waitlist->owner == lease->request.owner)
-            continue;
-        TAILQ_FOREACH(waiter, &waitlist->waiting, link) {
-            struct device_set useful = request_suitable(policy, &waiter->request, &lease->devices);
-            if (!device_set_empty(&useful) && !waiter->stalled && tenant_may_have_more(policy, &waiter->request, NULL))
-                return true;
-        }
-    }
-    return false;
+    return lease_wanted_by(policy, lease) != NULL;
 }
 
 uint64_t reservation_deadline(const struct policy *policy, const struct policy_lease *lease)

@@ -108,7 +108,7 @@ bool sharing_pick(const struct policy *policy, const struct request *request, co
         if (policy->devices[slot].awaiting_release &&
             !policy->devices[slot].isolating) /* its first lease has been let in */
             device_set_add(user_is_on(policy, slot, &request->tenant, NULL) ? &usable : &others, slot);
-    if (request_pick(policy, request, &usable, picked))
+    if (request_pick_least_used(policy, request, &usable, picked))
         return true;
     if (!free)
         return false;

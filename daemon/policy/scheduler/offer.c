@@ -9,7 +9,9 @@
 #include "daemon/policy/model/power.h"
 #include "daemon/policy/model/sharing.h"
 #include "daemon/policy/model/vram.h"
+#include "daemon/policy/scheduler/backfill.h"
 #include "daemon/policy/transition/lease.h"
+#include "daemon/policy/transition/waiting.h"
 
 #include <stddef.h>
 
@@ -17,6 +19,7 @@ struct offer {
     struct device_set free;
     struct device_set nearly_free;
     struct device_set shared; /* leased, and not kept for a request further ahead */
+    struct gaps *gaps;
 };
 
 static struct device_set with_power(const struct policy *policy, const struct request *request,
@@ -91,11 +94,46 @@ static void set_gpu_aside(const struct policy *policy, struct offer *offer, unsi
     offer->shared = device_set_without(&offer->shared, &devices);
 }
 
+/* Records that the devices which have left the offer, out of `were_free`, are held for the lease. */
+static struct device_set note_holds(struct policy *policy, const struct policy_lease *lease, const struct offer *offer,
+                                    const struct device_set *were_free)
+{
+    struct device_set held = device_set_without(were_free, &offer->free);
+
+    FOR_EACH_DEVICE(slot, &held)
+        policy->devices[slot].held_for = lease;
+    policy->held = device_set_either(&policy->held, &held);
+    return held;
+}
+
+/* Admits the lease, or keeps the devices for it while its client is checked. True in the first case. */
+static bool grant(struct policy *policy, struct policy_lease *lease, struct offer *offer,
+                  const struct device_set *picked)
+{
+    if (!waiter_confirm(policy, lease)) {
+        struct device_set were_free = offer->free;
+
+        offer->free = device_set_without(&offer->free, picked);
+        offer->shared = device_set_without(&offer->shared, picked);
+        offer->gaps->devices = device_set_without(&offer->gaps->devices, picked);
+        note_holds(policy, lease, offer, &were_free);
+        return false;
+    }
+    lease->backfill = gaps_terms(policy, offer->gaps, picked);
+    /* A loan must not cost its owner's earlier requests their turn. */
+    if (!lease->backfill.ends_by || lease == TAILQ_FIRST(&lease->waitlist->waiting))
+        waitlist_end_turn(policy, lease->waitlist);
+    waitlist_leave(policy, lease);
+    lease_admit(policy, lease, picked);
+    return true;
+}
+
 /* Admits the lease, refuses it, or takes out of the offer what it waits for. True when the lease has left its
  * waitlist, which may have been freed. */
 static bool consider(struct policy *policy, struct policy_lease *lease, struct offer *offer)
 {
     const struct request *request = &lease->request;
+    struct device_set gaps = gaps_open_to(policy, offer->gaps, request);
     struct device_set offered = device_set_either(&offer->free, &offer->nearly_free);
     struct device_set joinable = joinable_devices(policy, lease, offer);
     struct device_set suitable = {0};
@@ -103,6 +141,7 @@ static bool consider(struct policy *policy, struct policy_lease *lease, struct o
     bool may_grow = !lease->stalled && tenant_may_have_more(policy, request, NULL);
 
     offered = device_set_either(&offered, &offer->shared);
+    offered = device_set_either(&offered, &gaps);
     if (may_grow)
         suitable = request_suitable(policy, request, &offered);
     struct device_set soon = device_set_without(&suitable, &offer->shared);
@@ -110,14 +149,13 @@ static bool consider(struct policy *policy, struct policy_lease *lease, struct o
     drop_barred(policy, request, &joinable, true);
     struct device_set free = with_power(policy, request, device_set_both(&suitable, &offer->free), true);
     struct device_set joinable_now = with_power(policy, request, joinable, true);
+    struct device_set free_or_lent = with_power(policy, request, device_set_both(&suitable, &gaps), true);
+    free_or_lent = device_set_either(&free_or_lent, &free);
     if ((request->shared ? sharing_pick(policy, request, &joinable_now, may_grow ? &free : NULL, &picked)
-                         : request_pick(policy, request, &free, &picked)) &&
-        !tenant_is_leaving(policy, request)) {
-        waitlist_end_turn(policy, lease->waitlist);
-        waitlist_leave(policy, lease);
-        lease_admit(policy, lease, &picked);
-        return true;
-    }
+                         : request_pick(policy, request, &free, &picked) ||
+                               request_pick(policy, request, &free_or_lent, &picked)) &&
+        !tenant_is_leaving(policy, request))
+        return grant(policy, lease, offer, &picked);
     if (request->impatient)
         drop_barred(policy, request, &soon, false);
     if (request->impatient && !could_have_soon(policy, request, soon, &joinable, may_grow)) {
@@ -128,12 +166,32 @@ static bool consider(struct policy *policy, struct policy_lease *lease, struct o
         if (sharing_has_enough(policy, request, slot))
             device_set_remove(&suitable, slot); /* the request waits only for its own user */
     unsigned wanted = request_size(request);
+    struct device_set were_free = offer->free;
     set_aside(&offer->free, &suitable, &wanted);
     set_aside(&offer->nearly_free, &suitable, &wanted);
     set_aside(&offer->shared, &suitable, &wanted); /* or new shared leases could keep a device for ever */
     if (wanted > 0 && !device_set_empty(&barred))
         set_gpu_aside(policy, offer, device_set_next(&barred, 0));
+
+    struct device_set held = note_holds(policy, lease, offer, &were_free);
+    if (!device_set_empty(&held) && policy->waiting_count > 1) {
+        gaps_add(policy, offer->gaps, lease, &held);
+        waiter_watch(policy, lease);
+    }
     return false;
+}
+
+/* No device is left for a request that waits its turn. */
+static bool is_spent(const struct policy *policy, const struct offer *offer)
+{
+    return device_set_empty(&offer->free) && device_set_empty(&offer->shared) && policy->impatient_count == 0;
+}
+
+static bool may_concern(const struct policy *policy, const struct policy_lease *lease, const struct offer *offer,
+                        const struct device_set *offered)
+{
+    return !lease->stopped && (!is_spent(policy, offer) || lease->request.duration <= offer->gaps->longest) &&
+           (request_wants_any(&lease->request) || device_set_overlaps(&lease->request.named, offered));
 }
 
 static bool concerns_older_waiters(const struct policy *policy, const struct device_set *offered)
@@ -150,12 +208,17 @@ static bool concerns_older_waiters(const struct policy *policy, const struct dev
 
 void offer_devices(struct policy *policy)
 {
-    struct offer offer = {0};
+    struct gaps gaps;
+    struct offer offer = {.gaps = &gaps};
+    uint64_t shortest = NEVER;
     struct waitlist *waitlist;
     struct policy_lease *lease;
 
+    waitlists_drop_holds(policy);
     if (TAILQ_EMPTY(&policy->waitlists))
         return;
+    gaps.devices = (struct device_set){0};
+    gaps.longest = 0;
     struct device_set devices = device_set_without(&policy->listed, &policy->exclusive);
     FOR_EACH_DEVICE(slot, &devices) {
         if (device_is_free(&policy->devices[slot]))
@@ -168,16 +231,20 @@ void offer_devices(struct policy *policy)
     struct device_set offered = device_set_either(&offer.free, &offer.nearly_free);
     offered = device_set_either(&offered, &offer.shared);
     if (!concerns_older_waiters(policy, &offered)) {
-        if (policy->newest_waiter)
+        if (policy->newest_waiter && !policy->newest_waiter->stopped)
             consider(policy, policy->newest_waiter, &offer);
         return;
     }
     TAILQ_FOREACH(waitlist, &policy->waitlists, link)
         TAILQ_FOREACH(lease, &waitlist->waiting, link) {
-            if (device_set_empty(&offer.free) && device_set_empty(&offer.shared) && policy->impatient_count == 0)
+            if (is_spent(policy, &offer) && !gaps_may_be_filled(policy, &gaps))
                 return;
-            if ((request_wants_any(&lease->request) || device_set_overlaps(&lease->request.named, &offered)) &&
-                consider(policy, lease, &offer))
+            if (may_concern(policy, lease, &offer, &offered) && consider(policy, lease, &offer))
                 return; /* waitlist_leave has asked for another pass */
+            if (lease->request.duration < shortest && request_may_backfill(&lease->request))
+                shortest = lease->request.duration;
         }
+    /* The shortest request may have left since the bound was set, and later passes need not walk the line for it. */
+    if (shortest != NEVER)
+        policy->demand.shortest = shortest;
 }

@@ -10,12 +10,14 @@
 #include "daemon/policy/scheduler/offer.h"
 #include "daemon/policy/transition/lease.h"
 #include "daemon/policy/transition/reservation.h"
+#include "daemon/policy/transition/waiting.h"
 
 #include <stddef.h>
 
 void policy_init(struct policy *policy)
 {
     TAILQ_INIT(&policy->waitlists);
+    TAILQ_INIT(&policy->inner_waitlists);
     TAILQ_INIT(&policy->granted);
     TAILQ_INIT(&policy->due_leases);
 }
@@ -30,11 +32,18 @@ void policy_set_settings(struct policy *policy, const struct policy_settings *se
     policy->settings = *settings;
 }
 
+static void schedule(struct policy *policy)
+{
+    policy->schedule_due = false;
+    if (!offer_reserved_devices(policy))
+        offer_devices(policy);
+}
+
 bool policy_request(struct policy *policy, struct policy_lease *lease, struct refusal *refusal)
 {
     struct device_set devices;
 
-    lease->since = policy->now;
+    lease->since = lease->client_check.seen_at = policy->now;
     lease->expires_at = lease->idle_since = lease->reclaim_at = NEVER;
     lease->request.shared &= !lease_is_user_wide(lease); /* all of its tenant's processes share the devices anyway */
     if (lease->request.shared && request_kind(&lease->request)->brokered && request_size(&lease->request) > 1)
@@ -48,12 +57,15 @@ bool policy_request(struct policy *policy, struct policy_lease *lease, struct re
         return true;
     case NESTING_REFUSED:
         return false;
+    case NESTING_QUEUES:
+        lease->inside = true;
+        break;
     case NESTING_NONE:
         break;
     }
     if (request_kind(&lease->request)->configured)
         policy->review_due = true;
-    else if (request_outlook(policy, &lease->request, refusal) != OUTLOOK_GOOD)
+    else if (!lease->inside && request_outlook(policy, &lease->request, refusal) != OUTLOOK_GOOD)
         return false;
     if (!waitlist_join(policy, lease, false))
         return refuse(refusal, REFUSED_UNAVAILABLE, "the daemon is out of memory: try again");
@@ -61,10 +73,10 @@ bool policy_request(struct policy *policy, struct policy_lease *lease, struct re
     reservations_reconsider(policy);
     /* Schedule at once, so that a lease which need not wait is never stored as waiting. */
     if (policy->running && !policy->review_due && device_set_empty(&policy->due_devices) &&
-        TAILQ_FIRST(&policy->due_leases) == lease) {
-        policy->schedule_due = false;
-        offer_devices(policy);
-    }
+        TAILQ_FIRST(&policy->due_leases) == lease)
+        schedule(policy);
+    if (lease->state == LEASE_WAITING && !lease->inside)
+        holders_reconsider(policy);
     return true;
 }
 
@@ -79,6 +91,19 @@ static void review(struct policy *policy, struct policy_lease *lease)
         lease_admit(policy, lease, &devices);
         return;
     }
+    if (lease->inside != (nesting == NESTING_QUEUES)) {
+        if (!waitlist_move(policy, lease, !lease->inside)) {
+            lease_fail(policy, lease, "the daemon is out of memory: try again");
+            return;
+        }
+        if (!lease->inside)
+            lease_due(policy, lease, LEASE_WARN_OUTSIDE);
+    }
+    if (lease->inside) {
+        lease->stalled = false;
+        return;
+    }
+
     enum outlook outlook = request_outlook(policy, &lease->request, &refusal);
     if (outlook == OUTLOOK_HOPELESS && !request_kind(&lease->request)->configured &&
         !(refusal.kind == REFUSED_DENIED && lease->request.limits_unsure)) {
@@ -92,17 +117,24 @@ static void review(struct policy *policy, struct policy_lease *lease)
     lease->stalled = outlook != OUTLOOK_GOOD;
 }
 
-/* A waiting request outlasts a drain or a quarantine, and is refused only when nothing could serve it. */
-static void review_waiters(struct policy *policy)
+static void review_all(struct policy *policy, struct waitlist_list *waitlists)
 {
-    for (struct waitlist *waitlist = TAILQ_FIRST(&policy->waitlists), *next_waitlist; waitlist;
-         waitlist = next_waitlist) {
+    for (struct waitlist *waitlist = TAILQ_FIRST(waitlists), *next_waitlist; waitlist; waitlist = next_waitlist) {
         next_waitlist = TAILQ_NEXT(waitlist, link);
         for (struct policy_lease *lease = TAILQ_FIRST(&waitlist->waiting), *next; lease; lease = next) {
             next = TAILQ_NEXT(lease, link);
             review(policy, lease);
         }
     }
+}
+
+/* A waiting request outlasts a drain or a quarantine, and is refused only when nothing could serve it. */
+static void review_waiters(struct policy *policy)
+{
+    review_all(policy, &policy->inner_waitlists);
+    review_all(policy, &policy->waitlists);
+    reservations_reconsider(policy);
+    holders_reconsider(policy);
     policy->schedule_due = true;
 }
 
@@ -113,8 +145,7 @@ bool policy_next_action(struct policy *policy, struct action *action)
             policy->review_due = false;
             review_waiters(policy);
         } else if (policy->schedule_due) {
-            policy->schedule_due = false;
-            offer_devices(policy);
+            schedule(policy);
         } else {
             return false;
         }

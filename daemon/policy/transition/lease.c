@@ -16,6 +16,7 @@
 #include "daemon/policy/transition/reservation.h"
 #include "daemon/policy/transition/sharing.h"
 #include "daemon/policy/transition/timeslice.h"
+#include "daemon/policy/transition/waiting.h"
 
 #include <assert.h>
 #include <stddef.h>
@@ -40,6 +41,7 @@ void lease_admit(struct policy *policy, struct policy_lease *lease, const struct
         assert(lease->outer_id || device_is_free(&policy->devices[slot]) ||
                (lease->request.shared && device_is_shared(&policy->devices[slot])));
     lease->state = LEASE_ADMITTING;
+    lease->inside = lease->stopped = false;
     lease->devices = *devices;
     take_devices(policy, lease);
     if (lease->request.power_level)
@@ -116,6 +118,7 @@ void policy_device_unfit(struct policy *policy, struct policy_lease *lease, stru
         }
         lease->devices = (struct device_set){0};
         lease->timeslice = (struct timeslice){0};
+        lease->backfill = (struct backfill){0};
         lease_due(policy, lease, LEASE_SAVE);
         if (!waitlist_join(policy, lease, true)) {
             TAILQ_INSERT_TAIL(&policy->granted, lease, link);
@@ -161,6 +164,10 @@ void policy_opened(struct policy *policy, struct policy_lease *lease, const char
     lease->was_active = true;
     lease->since = policy->now;
     lease->expires_at = time_after(policy->now, lease->request.duration);
+    if (lease->backfill.ends_by && lease->expires_at > lease->backfill.ends_by) /* its admission was slow */
+        lease->expires_at = lease->backfill.ends_by > policy->now ? lease->backfill.ends_by : policy->now;
+    policy->schedule_due |= lease->expires_at != NEVER && !device_set_empty(&policy->held); /* a gap may have opened */
+    holder_reconsider(policy, lease);
     if (lease_is_user_wide(lease)) {
         lease->idle_since = policy->now;
         policy->review_due = true;
@@ -203,6 +210,7 @@ static void start_ending(struct policy *policy, struct policy_lease *lease)
     if (!lease->operation_under_way)
         lease_operate(policy, lease, LEASE_EVICT);
     policy->schedule_due = true;
+    policy->review_due |= lease_is_user_wide(lease) && !TAILQ_EMPTY(&policy->inner_waitlists);
 }
 
 static void end_one(struct policy *policy, struct policy_lease *lease, enum end_cause cause, const char *reason)
@@ -249,6 +257,7 @@ void policy_evicted(struct policy *policy, struct policy_lease *lease, const cha
         release_device(policy, device);
     }
     reservation_inner_changed(policy, lease);
+    policy->schedule_due |= lease->outer_id != 0;
     forget(policy, lease);
 }
 
@@ -256,6 +265,7 @@ void policy_extend(struct policy *policy, struct policy_lease *lease, uint64_t b
 {
     lease->expires_at = time_after(lease->expires_at, by);
     lease->expiry_warned = false;
+    policy->schedule_due |= !device_set_empty(&policy->held); /* a gap may have grown */
     lease_due(policy, lease, LEASE_SAVE);
     if (lease->idle_since != NEVER) {
         lease->idle_since = policy->now;
@@ -269,7 +279,7 @@ void policy_limits_changed(struct policy *policy, struct policy_lease *lease)
         return;
     if (lease->state == LEASE_WAITING && !lease->request.limits_unsure &&
         lease->request.duration > lease->request.max_duration)
-        lease->request.duration = lease->request.max_duration;
+        waitlist_set_duration(policy, lease, lease->request.max_duration);
     lease_due(policy, lease, LEASE_SAVE);
     policy->review_due = true;
 }
@@ -279,6 +289,8 @@ void policy_lease_timer(struct policy *policy, struct policy_lease *lease)
     lease_due(policy, lease, LEASE_SAVE);
     if (lease->state == LEASE_WAITING && policy->now >= lease->request.give_up_at) {
         lease_refuse_as_busy(policy, lease);
+    } else if (lease->state == LEASE_WAITING) {
+        waiter_timer(policy, lease);
     } else if (lease->state == LEASE_ACTIVE && policy->now >= lease->expires_at) {
         policy_end(policy, lease, END_EXPIRED, "its time ran out");
     } else if (lease->state == LEASE_ACTIVE) {
@@ -286,6 +298,7 @@ void policy_lease_timer(struct policy *policy, struct policy_lease *lease)
             lease->expiry_warned = true;
             lease_due(policy, lease, LEASE_WARN_EXPIRY);
         }
+        holder_timer(policy, lease);
         reservation_timer(policy, lease);
     }
 }
@@ -323,6 +336,7 @@ bool policy_restore_lease(struct policy *policy, struct policy_lease *lease)
         lease->state = LEASE_WAITING;
         lease->devices = (struct device_set){0};
         lease->timeslice = (struct timeslice){0};
+        lease->backfill = (struct backfill){0};
     }
     if (lease->state == LEASE_WAITING) {
         lease_due(policy, lease, LEASE_SAVE);

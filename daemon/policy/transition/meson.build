@@ -8,4 +8,5 @@ policy_transition = declare_dependency(dependencies: policy_container, link_with
   'reservation.c',
   'sharing.c',
   'timeslice.c',
+  'waiting.c',
   c_args: strict, dependencies: policy_container))

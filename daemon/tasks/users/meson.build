@@ -3,5 +3,6 @@ tasks_users = declare_dependency(dependencies: uses, link_with: static_library('
   'ancestry.c',
   'nss_lookup.c',
   'pid_check.c',
+  'stop_check.c',
   'terminals.c',
   c_args: strict, dependencies: uses))

@@ -172,6 +172,8 @@ static void finish_for_lease(enum action_kind kind, struct policy_lease *lease)
         policy_unlocked(policy, lease, undo_lock(lease));
     else if (kind == LEASE_OPEN)
         policy_opened(policy, lease, fails(100) ? "no worker" : NULL);
+    else if (kind == LEASE_CHECK_CLIENT)
+        finish_client_check((struct job *)lease);
     else if (kind == LEASE_CHECK_USAGE)
         policy_usage(policy, lease, fails(2));
     else
@@ -191,7 +193,8 @@ void finish_operation(size_t index)
     else if (lease_lasts)
         finish_for_lease(operation.action.kind, &job->lease);
     else if (job)
-        REQUIRE(operation.action.kind == LEASE_CHECK_USAGE || operation.action.kind == LEASE_TIMESLICE,
+        REQUIRE(operation.action.kind == LEASE_CHECK_USAGE || operation.action.kind == LEASE_CHECK_CLIENT ||
+                    operation.action.kind == LEASE_TIMESLICE,
                 "a lease outlasts its helpers");
     else if (operation.action.kind == DEVICE_ISOLATE)
         finish_isolating(device);

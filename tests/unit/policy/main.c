@@ -55,6 +55,7 @@ static void request(void)
         if (device_set_has(&policy->listed, slot))
             device_set_add(&asked->named, slot);
     }
+    add_waiting_terms(asked);
     job->in_use = policy_request(policy, &job->lease, &refusal);
 }
 
@@ -195,7 +196,9 @@ static void configuration_changes(void)
                                                           .warn_before = below(200),
                                                           .reclaim_idle = below(4) ? 1 + below(600) : NEVER,
                                                           .slice_length = 1 + below(120),
-                                                          .slice_grace = 200 + below(400)});
+                                                          .slice_grace = 200 + below(400),
+                                                          .kill_grace = below(50),
+                                                          .handover_time = 1 + below(20)});
     list_devices();
     if (lease) {
         lease->request.max_devices = 1 + below(4);
@@ -233,9 +236,10 @@ static const struct {
     unsigned weight;
     void (*happen)(void);
 } events[] = {
-    {440, helper_finishes}, {160, request},        {110, tenant_dies},   {70, tenant_acts},
-    {60, time_passes},      {70, holder_leaves},   {60, admin_acts},     {5, root_intrudes},
-    {8, cable_moves},       {7, daemon_is_killed}, {6, canary_finishes}, {4, configuration_changes},
+    {420, helper_finishes},     {20, waiter_acts}, {160, request},        {110, tenant_dies},
+    {70, tenant_acts},          {60, time_passes}, {70, holder_leaves},   {60, admin_acts},
+    {5, root_intrudes},         {8, cable_moves},  {7, daemon_is_killed}, {6, canary_finishes},
+    {4, configuration_changes},
 };
 
 static void random_event(void)
@@ -268,8 +272,10 @@ static void come_to_rest(void)
         plug(gpu, true);
     for (unsigned round = 0; round < ROUNDS_TO_REST; round++) {
         for (struct job *job = world.jobs; job < world.jobs + LEASES_MAX; job++)
-            if (job->in_use && job->lease.state == LEASE_ACTIVE)
+            if (job->in_use && job->lease.state == LEASE_ACTIVE && !waits_for_child(job))
                 policy_end(policy, &job->lease, END_EXITED, "it is done");
+            else if (job->in_use)
+                continue_client(job);
         FOR_EACH_DEVICE(slot, &policy->listed)
             mend_device(&policy->devices[slot]);
         settle(UINT_MAX);
@@ -324,17 +330,23 @@ int main(int argc, char **argv)
         return 2;
     world.random = strtoull(argv[1], NULL, 10);
     policy_init(policy);
-    for (uint64_t count = strtoull(argv[2], NULL, 10); world.step < count; come_to_rest()) {
+    for (uint64_t count = strtoull(argv[2], NULL, 10); world.step < count;) {
         boot();
         do {
             random_event();
             settle(UINT_MAX);
             check_promises();
+            check_waiting();
         } while (++world.step % EVENTS_PER_BOOT);
+        come_to_rest();
+        crowd_the_line();
+        come_to_rest();
     }
     policy_free(policy);
     printf("%llu events: %lu grants, %lu cleans, %lu quarantines, %lu restarts, %lu neighbours, %lu slices\n",
            (unsigned long long)world.step, world.grants, world.cleans, world.quarantines, world.restarts, world.mixings,
            world.slices);
+    printf("%lu backfills, %lu waits inside reservations, %lu stopped waiters\n", world.backfills, world.inner_waits,
+           world.stops);
     return 0;
 }

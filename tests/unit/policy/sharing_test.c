@@ -71,7 +71,12 @@ static void start(size_t gpus, enum cleaning_level cleaning, enum slicing_rule s
     job_count = cleans = cleaned_at = halted_until = data_of = 0;
     seed = 1;
     policy_init(&policy);
-    policy.settings = (struct policy_settings){true, 1000, 100, NEVER, SLICE, GRACE};
+    policy.settings = (struct policy_settings){.enforce = true,
+                                               .holder_timeout = 1000,
+                                               .warn_before = 100,
+                                               .reclaim_idle = NEVER,
+                                               .slice_length = SLICE,
+                                               .slice_grace = GRACE};
     for (unsigned i = 0; i < gpus; i++)
         listings[i] = (struct device_listing){
             i * PARTITIONS_PER_GPU,

@@ -123,6 +123,13 @@ static void carry_out(struct action action)
         job->is_stored |= job->lease.state != LEASE_GONE;
         job->stored = job->lease.state != LEASE_GONE ? job->lease : job->stored;
         break;
+    case LEASE_WARN_WANTED:
+        check_told_wanted(job);
+        break;
+    case LEASE_ADMIT:
+        check_admission(job);
+        begin_operation(action);
+        break;
     case LEASE_CLOSE:
         job->gate_open = false;
         break;
@@ -173,6 +180,9 @@ static void load_lease(struct job *job)
     job->lease.operation_under_way = job->lease.stalled = job->lease.relocking = job->lease.unlock_due = false;
     job->lease.due_actions = 0;
     job->lease.waitlist = NULL;
+    job->lease.inside = job->lease.stopped = job->known_stopped = false;
+    job->lease.client_check = (struct client_check){0};
+    job->lease.tell_wanted_at = job->lease.backfill.lender_id = 0;
     job->lease.timeslice = (struct timeslice){0};
     job->lease.reclaim_at = NEVER;
     REQUIRE(policy_restore_lease(&world.policy, &job->lease), "jobs outlive the daemon");
@@ -199,7 +209,14 @@ void start_daemon(bool gate_was_down)
     memset(&world.policy, 0, sizeof(world.policy));
     policy_init(&world.policy);
     policy_set_time(&world.policy, now);
-    policy_set_settings(&world.policy, &(struct policy_settings){true, 500, 100, 300, 60, 400});
+    policy_set_settings(&world.policy, &(struct policy_settings){.enforce = true,
+                                                                 .holder_timeout = 500,
+                                                                 .warn_before = 100,
+                                                                 .reclaim_idle = 300,
+                                                                 .slice_length = 60,
+                                                                 .slice_grace = 400,
+                                                                 .kill_grace = 20,
+                                                                 .handover_time = 10});
     world.operation_count = 0;
     for (struct true_device *known = world.devices; known < world.devices + DEVICES; known++) {
         policy_device_added(&world.policy, &world.policy.devices[known->slot]);

@@ -37,8 +37,10 @@ struct true_gpu {
 struct job {
     struct policy_lease lease; /* first, so that the policy's pointer is ours */
     bool in_use, gate_open, is_stored;
-    bool running;      /* a sliced lease's queues are on the GPU */
-    uint64_t commands; /* how many its worker has been sent */
+    bool running;                       /* a sliced lease's queues are on the GPU */
+    bool client_stopped, known_stopped; /* the second once this daemon has seen it */
+    unsigned times_told;                /* that somebody waits */
+    uint64_t commands;                  /* how many its worker has been sent */
     struct policy_lease stored;
 };
 
@@ -74,7 +76,7 @@ struct world {
     struct operation operations[OPERATIONS_MAX];
     size_t operation_count;
     uint64_t next_id;
-    unsigned long grants, cleans, quarantines, restarts, mixings, slices;
+    unsigned long grants, cleans, quarantines, restarts, mixings, slices, backfills, inner_waits, stops;
 };
 
 extern struct world world;
@@ -88,6 +90,17 @@ void list_devices(void);
 void start_daemon(bool gate_was_down);
 void settle(unsigned at_most);
 void check_promises(void);
+
+/* waiting.c */
+void check_admission(const struct job *job);
+void check_told_wanted(struct job *job);
+void check_waiting(void);
+bool waits_for_child(const struct job *job);
+void add_waiting_terms(struct request *request);
+void waiter_acts(void);
+void continue_client(struct job *job);
+void finish_client_check(struct job *job);
+void crowd_the_line(void);
 
 /* helpers.c */
 void begin_operation(struct action action);
