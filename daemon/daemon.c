@@ -71,8 +71,10 @@ static void after_event(void *context)
 {
     struct daemon *daemon = context;
 
-    if (!daemon->serving)
+    if (!daemon->serving) {
+        loop_end_round(&daemon->loop); /* no event may come between the first discovery and start_serving */
         return;
+    }
     if (discovery_take_news(&daemon->engine))
         services_reconcile(&daemon->engine);
     dispatch_actions(&daemon->engine);

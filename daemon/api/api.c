@@ -25,8 +25,8 @@ static bool has_room(const struct client *client)
 
     if (connection->quota->connections > state->config.connections_per_user)
         connection_break(connection, WIRE__ERROR__CODE__BUSY,
-                         "%s already has %u connections to the daemon (MaxConnections=): close some", client->user->name,
-                         state->config.connections_per_user);
+                         "%s already has %u connections to the daemon (MaxConnections=): close some",
+                         client->user->name, state->config.connections_per_user);
     else if (client->user->uid != 0 && descriptors > client->api->descriptor_limit)
         connection_break(connection, WIRE__ERROR__CODE__BUSY,
                          "the daemon has all the clients that its LimitNOFILE= allows: try later");
@@ -76,23 +76,23 @@ static void on_connected(void *context, struct connection *connection)
     join_user(client);
     if (connection->broken)
         return;
-    client->is_unnamed = user_awaits_lookup(api->state, client->user);
-    if (client->is_unnamed)
-        LIST_INSERT_HEAD(&api->unnamed, client, unnamed_link);
+    client->awaits_lookup = user_awaits_lookup(api->state, client->user);
+    if (client->awaits_lookup)
+        LIST_INSERT_HEAD(&api->awaiting_lookup, client, lookup_link);
     else
         connection_resume(connection);
 }
 
-static void resume_named_clients(struct api *api)
+static void resume_after_lookups(struct api *api)
 {
-    for (struct client *client = LIST_FIRST(&api->unnamed), *next; client; client = next) {
-        next = LIST_NEXT(client, unnamed_link);
+    for (struct client *client = LIST_FIRST(&api->awaiting_lookup), *next; client; client = next) {
+        next = LIST_NEXT(client, lookup_link);
         if (!client->connection->broken && client->user->range_owner)
             join_user(client);
         if (client->connection->broken || user_awaits_lookup(api->state, client->user))
             continue;
-        LIST_REMOVE(client, unnamed_link);
-        client->is_unnamed = false;
+        LIST_REMOVE(client, lookup_link);
+        client->awaits_lookup = false;
         connection_resume(client->connection);
     }
 }
@@ -115,8 +115,8 @@ static void on_disconnected(void *context)
     client_end_request(client);
     if (client->follows_status)
         LIST_REMOVE(client, follower_link);
-    if (client->is_unnamed)
-        LIST_REMOVE(client, unnamed_link);
+    if (client->awaits_lookup)
+        LIST_REMOVE(client, lookup_link);
     LIST_REMOVE(client, link);
     leave_user(client);
     free(client);
@@ -140,7 +140,7 @@ void api_close(struct api *api)
 void api_flush(struct api *api)
 {
     if (directory_take_news(api->engine))
-        resume_named_clients(api);
+        resume_after_lookups(api);
     for (struct client *client = TAILQ_FIRST(&api->deferred), *next; client; client = next) {
         next = TAILQ_NEXT(client, deferred_link);
         client->request.try_reply(client);

@@ -1,7 +1,8 @@
 /* A client is a connection as the API sees it: a user, at most one lease, and the request under way.
  *
- * A request's handler ends in one of three ways: it replies, it defers the reply until some condition holds, or it starts
- * a task whose result replies. A client can go at any time, so a task finds it again by the request's sequence number. */
+ * A request's handler ends in one of three ways: it replies, it defers the reply until some condition holds, or it
+ * starts a task whose result replies. A client can go at any time, so a task finds it again by the request's sequence
+ * number. */
 #pragma once
 
 #include "daemon/engine/core/task_runner.h"
@@ -14,9 +15,9 @@ struct api {
     uint64_t descriptor_limit;
 
     LIST_HEAD(, client) clients;
-    LIST_HEAD(, client) unnamed;   /* they are not read until the directory service has answered, or is late */
-    TAILQ_HEAD(, client) deferred; /* they await a reply */
-    LIST_HEAD(, client) followers; /* of status */
+    LIST_HEAD(, client) awaiting_lookup; /* they are not read until the directory service has answered, or is late */
+    TAILQ_HEAD(, client) deferred;       /* they await a reply */
+    LIST_HEAD(, client) followers;       /* of status */
     struct timer status_timer;
 };
 
@@ -25,11 +26,11 @@ struct client {
     struct api *api;
     struct state *state;
     struct connection *connection;
-    struct caller *caller;    /* the connection's */
-    struct credentials *who;  /* the caller's */
-    struct user *user;        /* against whom it counts */
+    struct caller *caller;   /* the connection's */
+    struct credentials *who; /* the caller's */
+    struct user *user;       /* against whom it counts */
     bool has_had_lease;
-    bool is_unnamed, follows_status, missed_status;
+    bool awaits_lookup, follows_status, missed_status;
 
     /* Zeroed at each request. All but the first two are for its handler. */
     struct pending_request {
@@ -44,7 +45,7 @@ struct client {
         struct timer timer; /* stopped with it */
     } request;
 
-    LIST_ENTRY(client) link, unnamed_link, follower_link;
+    LIST_ENTRY(client) link, lookup_link, follower_link;
     TAILQ_ENTRY(client) deferred_link;
 };
 
@@ -63,8 +64,8 @@ void client_defer(struct client *client, void (*try_reply)(struct client *client
 /* Forgets the request under way. */
 void client_end_request(struct client *client);
 
-/* A task that counts against the client's user. Its owner is the API, and its tag the request's sequence number. With NULL
- * there is nothing more to do. */
+/* A task that counts against the client's user. Its owner is the API, and its tag the request's sequence number. With
+ * NULL there is nothing more to do. */
 struct task *client_new_task(struct client *client, const struct task_kind *kind, task_done *done);
 
 /* The client that still awaits the reply to that request, or NULL. */
@@ -89,7 +90,7 @@ bool client_text_fits(struct client *client, const char *what, const char *text)
 /* The ordered cleans of the request's devices have ended, or wait for a holder. */
 bool client_cleans_have_settled(const struct client *client);
 
-/* For client_defer: sends the held reply once the request's lease is gone, and every lease that is ending on its devices.
- * The second adds the jobs inside a reservation, which end with it, to those. */
+/* For client_defer: sends the held reply once the request's lease is gone, and every lease that is ending on its
+ * devices. The second adds the jobs inside a reservation, which end with it, to those. */
 void client_reply_once_leases_are_gone(struct client *client);
 void client_await_inner_leases(struct client *client, const struct policy_lease *lease);

@@ -11,7 +11,8 @@
 #include <unistd.h>
 
 enum {
-    /* Less than any message is charged. sock_wfree wakes us before it has taken the last byte off. */
+    /* SIOCOUTQ counts more than this for even the smallest message. It need not be 0 when all is read, because
+     * sock_wfree wakes us before it has taken the last byte off. */
     SOCKET_DRAINED_BYTES = 128
 };
 

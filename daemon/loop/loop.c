@@ -44,10 +44,15 @@ void loop_run_once(struct loop *loop)
     event_base_loop(loop->events, EVLOOP_ONCE);
 }
 
+void loop_end_round(struct loop *loop)
+{
+    event_base_loopbreak(loop->events);
+}
+
 void loop_stop(struct loop *loop)
 {
     loop->stopping = true;
-    event_base_loopbreak(loop->events);
+    loop_end_round(loop);
 }
 
 void loop_fail(struct loop *loop, int exit_status, const char *message)

@@ -35,6 +35,9 @@ void loop_close(struct loop *loop);
 void loop_run(struct loop *loop);
 void loop_run_once(struct loop *loop);
 
+/* Ends loop_run_once after the present event. */
+void loop_end_round(struct loop *loop);
+
 void loop_stop(struct loop *loop);
 
 /* Logs the message and stops the daemon. Leases and the gate stay, and the next daemon takes them up. */
@@ -65,8 +68,8 @@ struct timer {
     struct loop_source source;
 };
 
-/* `deadline` is on the loop's clock, and UINT64_MAX stops the timer. libevent's own clock is coarse, so a timer can fire
- * a few milliseconds early: a callback that compares with the time must set its timer again. */
+/* `deadline` is on the loop's clock, and UINT64_MAX stops the timer. libevent's own clock is coarse, so a timer can
+ * fire a few milliseconds early: a callback that compares with the time must set its timer again. */
 void timer_set(struct loop *loop, struct timer *timer, uint64_t deadline, loop_callback *callback, void *context);
 void timer_set_in(struct loop *loop, struct timer *timer, uint64_t delay_ms, loop_callback *callback, void *context);
 void timer_stop(struct timer *timer);

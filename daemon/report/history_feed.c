@@ -27,10 +27,15 @@ static void complain(const struct history_feed *feed, int r)
     log_message(LOG_ERR, "cannot write the history in %s: %s", feed->directory, strerror(-r));
 }
 
+static void start_writer(void *context);
+
 static void send_queued(struct history_feed *feed)
 {
     struct evbuffer_iovec piece;
 
+    /* Only for lines that wait, so that a writer that keeps dying costs an idle daemon nothing. */
+    if (fd_watch_fd(&feed->writer) < 0 && evbuffer_get_length(feed->queue) > 0 && !timer_is_set(&feed->restart))
+        timer_set_in(feed->loop, &feed->restart, RESTART_MS, start_writer, feed);
     while (fd_watch_fd(&feed->writer) >= 0 && evbuffer_get_length(feed->queue) > 0) {
         evbuffer_peek(feed->queue, -1, NULL, &piece, 1);
 
@@ -49,17 +54,15 @@ static void on_writable(void *feed)
     send_queued(feed);
 }
 
-static void start_writer(void *context);
-
 static void lose_writer(struct history_feed *feed)
 {
-    log_message(LOG_WARNING, "the process that writes the history has ended, and is started again");
+    log_message(LOG_WARNING, "the process that writes the history has ended; the next record starts another");
     loop_source_stop(&feed->writable);
     fd_watch_stop(&feed->writer);
     if (feed->mid_line)
         free(evbuffer_readln(feed->queue, NULL, EVBUFFER_EOL_LF));
     feed->mid_line = false;
-    timer_set_in(feed->loop, &feed->restart, RESTART_MS, start_writer, feed);
+    send_queued(feed);
 }
 
 static void on_report(void *context)
@@ -85,16 +88,15 @@ static void start_writer(void *context)
     struct history_feed *feed = context;
     const char *const arguments[] = {HISTORY_WRITER_NAME, feed->directory, NULL};
     int ends[2] = {-1, -1};
-    bool started = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0 && spawn_self(-1, arguments, &ends[1], 1) > 0;
+    bool started =
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0 && spawn_self(-1, arguments, &ends[1], 1) > 0;
     AUTO_CLOSE int ours = ends[0];
 
     scope_close(&ends[1]);
-    if (!started) {
-        timer_set_in(feed->loop, &feed->restart, RESTART_MS, start_writer, feed);
-        return;
+    if (started) {
+        loop_source_assign(feed->loop, &feed->writable, ours, EV_WRITE, on_writable, feed);
+        fd_watch_start(feed->loop, &feed->writer, fd_take(&ours), on_report, feed);
     }
-    loop_source_assign(feed->loop, &feed->writable, ours, EV_WRITE, on_writable, feed);
-    fd_watch_start(feed->loop, &feed->writer, fd_take(&ours), on_report, feed);
     send_queued(feed);
 }
 
@@ -152,7 +154,8 @@ static void await_writer(struct history_feed *feed, int socket)
         bool all_sent = evbuffer_get_length(feed->queue) == 0;
         if (all_sent)
             shutdown(socket, SHUT_WR);
-        poll(&(struct pollfd){.fd = socket, .events = all_sent ? POLLIN : POLLIN | POLLOUT}, 1, deadline_left(deadline));
+        poll(&(struct pollfd){.fd = socket, .events = all_sent ? POLLIN : POLLIN | POLLOUT}, 1,
+             deadline_left(deadline));
     } while (recv(socket, reports, sizeof(reports), MSG_DONTWAIT) != 0 && deadline_left(deadline) > 0);
 }
 

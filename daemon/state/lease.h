@@ -63,6 +63,7 @@ struct lease {
         struct timer deadline;
         bool gate_open;
         bool awaits_discovery, awaits_wipe;
+        unsigned power_tries;
 
         struct fd_watch worker_report;
         struct timer worker_deadline;

@@ -113,7 +113,7 @@ int record_device(struct state *state, struct device *device)
     stored.drained = model->drained;
     stored.drain_reason = model->drain_reason;
     stored.isolation_by_hand = model->isolation_by_hand;
-    /* Ahead of the deed, or the next daemon would take it for an admin's and leave it on. */
+    /* Stored before isolation is turned on, or the next daemon would take that for an admin's and leave it on. */
     stored.isolated_by_us =
         model->isolated_by_us || (!model->isolated && device_isolation_target(&state->policy, model) == TARGET_ON);
     stored.clean_mark = device->exempt_opens_at_clean;

@@ -17,7 +17,8 @@ struct engine {
     struct host host;
     LIST_HEAD(, task) tasks;
 
-    /* Tells a lease's clients of it at once, for the two cases that cannot wait until after the event. */
+    /* Tells a lease's clients of it at once, so that a grant comes before the journal is written, and the reason for an
+     * end before any signal. */
     void (*flush_lease)(struct lease *lease);
 
     struct engine_due {

@@ -129,7 +129,7 @@ static pid_t launch(struct task *task)
     AUTO_CLOSE int reader = ends[0];
     AUTO_CLOSE int writer = ends[1];
     pid_t pid =
-        task_spawn(task->kind, &task->engine->host, task->page, task->page_fd >= 0 ? task->page_fd : task->fd, writer);
+        task_spawn(task->kind, &task->engine->host, task->page, task->kind->program ? task->page_fd : task->fd, writer);
     if (pid < 0)
         return pid;
     task->pidfd = process_open(pid); /* children are reaped only from the loop, so the pid is still this child's */

@@ -54,8 +54,10 @@ static bool waits_for_wipe(const struct lease *lease, const struct device_set *t
 {
     FOR_EACH_DEVICE(slot, &lease->model.devices) {
         const struct device *device = lease->engine->state->devices[slot];
+        bool wipes = device_set_has(to_wipe, slot);
 
-        if (!device->model->awaiting_release && vram_holds_up(device, device_set_has(to_wipe, slot)))
+        /* A device that its tenant has been let into already is no wipe's concern, unless it is to have one. */
+        if ((wipes || !device->model->awaiting_release) && vram_holds_up(device, wipes))
             return true;
     }
     return false;

@@ -30,8 +30,8 @@ void handover_announce(struct lease *lease)
     char gpus[REASON_SIZE / 2];
 
     audit_end(lease->engine->reporter, lease);
-    if (model->was_active && lease_is_user_wide(model) && LIST_EMPTY(&lease->followers) && model->cause != END_RELEASED &&
-        model->cause != END_LOGGED_OUT) {
+    if (model->was_active && lease_is_user_wide(model) && LIST_EMPTY(&lease->followers) &&
+        model->cause != END_RELEASED && model->cause != END_LOGGED_OUT) {
         devices_describe(lease->engine->policy, &model->devices, gpus, sizeof(gpus));
         lease_notify(lease, "your reservation of %s has ended: %s", gpus, model->ending.text);
     }
@@ -214,7 +214,7 @@ void handover_scan(struct device *device)
         input->filter = holder_filter_of_tenant(&model->last_tenant, device->newest_client);
     input->last_tenant = model->last_tenant.id;
     input->settles = model->holders == HOLDERS_NONE;
-    input->was_fenced = model->dirty_state == DIRTY_TENANT;
+    input->only_tenant_had_it = model->dirty_state == DIRTY_TENANT;
     input->awaits_work = model->dirty_state != DIRTY_NONE || model->clean_ordered;
     input->grace_ms = config->kill_grace_ms;
     input->work_timeout_ms = config->holder_timeout_ms;
@@ -251,8 +251,8 @@ static bool needs_wipe(struct device *device, bool with_canary)
 
     if (!vram_may_be_wiped(device) || (!with_canary && !model->clean_ordered))
         return false;
-    return vram_needs_wipe(device, NULL) ||
-           (with_canary && (model->facts.verify == VERIFY_ALWAYS || device->canary_ordered || device_failed_canary(device)));
+    return vram_needs_wipe(device, NULL) || (with_canary && (model->facts.verify == VERIFY_ALWAYS ||
+                                                             device->canary_ordered || device_failed_canary(device)));
 }
 
 /* The policy needs the probes' answers before it puts a second user on a partitioned GPU. */
@@ -268,8 +268,8 @@ static struct clean_input choose_steps(const struct device *device)
     const struct engine *engine = device->engine;
     const struct policy_device *model = device->model;
     const struct verification *known = &device->gpu->verification;
-    bool probes_handles =
-        is_worth_probing(device) && known->handles == HANDLES_UNKNOWN && neighbours_are_idle(engine->policy, device->slot);
+    bool probes_handles = is_worth_probing(device) && known->handles == HANDLES_UNKNOWN &&
+                          neighbours_are_idle(engine->policy, device->slot);
 
     return (struct clean_input){
         .restores_power = model->restores_power,
@@ -284,11 +284,13 @@ static struct clean_input choose_steps(const struct device *device)
         .scrub_is_unproven = known->report.result == VERIFY_UNTRIED || known->report.result == VERIFY_NO_SCRUB};
 }
 
-/* Two scrubs on a device would be in each other's way, and one partition's first canary or probe speaks for the rest. */
+/* Two scrubs on a device would be in each other's way, and one partition's first canary or probe speaks for the rest.
+ */
 static bool must_wait(const struct device *device, const struct clean_input *steps)
 {
     const struct verification *known = &device->gpu->verification;
-    bool is_first = steps->probes_allocation || (steps->with_canary && (known->report.result == VERIFY_UNTRIED || known->stale));
+    bool is_first =
+        steps->probes_allocation || (steps->with_canary && (known->report.result == VERIFY_UNTRIED || known->stale));
 
     for (unsigned i = 0; is_first && i < PARTITIONS_PER_GPU; i++)
         if (sibling(device, i) && sibling(device, i)->work.verifying)

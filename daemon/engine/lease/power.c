@@ -12,6 +12,10 @@
 #include <signal.h>
 #include <string.h>
 
+enum {
+    TRIES = 10 /* for a keeper that cannot start, which may be for good after an upgrade of its libraries */
+};
+
 /* The lease's first device on each GPU stands for that GPU: the first that the driver still has, if any. */
 static struct device_set first_devices(const struct lease *lease)
 {
@@ -49,7 +53,7 @@ void power_plan(const struct lease *lease, struct power_input *input)
 
         device_copy_for_task(device, &gpu->device);
         gpu->native = lease_has_gpu_natively(engine->policy, model, slot);
-        /* There a tenant can still change the level. */
+        /* A tenant who has a whole GPU open can change its level after the lock has gone. */
         gpu->keeps_saved_level = !device->model->facts.partitioned &&
                                  (model->outer_id || lease_remembers_power(engine->policy, model, slot));
     }
@@ -104,10 +108,11 @@ static void on_lock_failed(struct lease *lease, const struct task *task)
 {
     struct policy_lease *model = &lease->model;
 
-    if (task->interrupted && model->state < LEASE_ENDING) {
+    if (task->interrupted && model->state < LEASE_ENDING && ++lease->work.power_tries < TRIES) {
         power_take(lease);
         return;
     }
+    lease->work.power_tries = 0;
     if (!model->unlock_due)
         note_failure(lease, task->failure);
     if (model->relocking && model->state == LEASE_ACTIVE)
@@ -121,10 +126,14 @@ static void on_locked(void *owner, const struct task *task)
 {
     struct lease *lease = owner;
 
+    /* The new keeper may have died before it had ended the earlier one. */
+    if (task->interrupted)
+        lease->power_keeper.pidref = ((const struct power_input *)task->input)->keeper;
     if (task->failure) {
         on_lock_failed(lease, task);
         return;
     }
+    lease->work.power_tries = 0;
     lease->power = *(const struct power_report *)task->result;
     lease->locked_sequence = loop_next_sequence(lease->engine->loop);
     lease->power_overridden = false;
@@ -149,8 +158,8 @@ static void start_keeper(struct lease *lease, uint64_t left_alone)
     for (struct power_gpu *gpu = input->gpus; gpu < input->gpus + input->count; gpu++)
         gpu->left_alone = left_alone >> gpu_slot_of(gpu->device.slot) & 1;
 
-    /* The task ends an earlier keeper too, but the record is about to forget that one. Where only /proc can tell it
-     * from a later process with its pid, that has to do. */
+    /* The task ends an earlier keeper, but the record is about to forget it. So it is signalled here too, where the
+     * kernel can tell it from a later process with its pid without /proc. */
     AUTO_CLOSE int earlier = pidref_open_quickly(&lease->power_keeper.pidref);
     if (earlier >= 0 && pidrefs_are_exact())
         process_signal(earlier, SIGKILL);

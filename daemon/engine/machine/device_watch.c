@@ -23,6 +23,7 @@ struct device_watch {
     sd_device_monitor *monitor;
     sd_event *monitor_loop; /* sd-device delivers only through a loop of its own, which ours polls */
     struct loop_source uevents;
+    bool got_uevent;
     struct timer discovery;
 
     struct fd_watch inotify;
@@ -39,13 +40,15 @@ void discovery_request_in(struct engine *engine, uint64_t delay_ms)
     timer_set_in(engine->loop, &engine->device_watch->discovery, delay_ms, on_delay_over, engine);
 }
 
-static int on_uevent(sd_device_monitor *monitor, sd_device *device, void *engine)
+static int on_uevent(sd_device_monitor *monitor, sd_device *device, void *context)
 {
+    struct engine *engine = context;
     sd_device_action_t action = SD_DEVICE_ADD;
     const char *pci_id = "1002:";
     const char *uuid;
 
     (void)monitor;
+    engine->device_watch->got_uevent = true;
     sd_device_get_action(device, &action);
     sd_device_get_property_value(device, "PCI_ID", &pci_id);
     /* Events that udevadm makes up, for us among others, say nothing new. */
@@ -55,9 +58,15 @@ static int on_uevent(sd_device_monitor *monitor, sd_device *device, void *engine
     return 0;
 }
 
-static void on_uevents(void *monitor_loop)
+static void on_uevents(void *context)
 {
-    sd_event_run(monitor_loop, 0);
+    struct engine *engine = context;
+    struct device_watch *watch = engine->device_watch;
+
+    watch->got_uevent = false;
+    /* sd-device says nothing of a socket that has overflowed, and an event that was lost may have mattered. */
+    if (sd_event_run(watch->monitor_loop, 0) > 0 && !watch->got_uevent)
+        discovery_request_in(engine, UEVENT_BURST_MS);
 }
 
 static int watch_uevents(struct engine *engine)
@@ -77,7 +86,7 @@ static int watch_uevents(struct engine *engine)
     if (r < 0)
         return r;
     loop_source_assign(engine->loop, &watch->uevents, sd_event_get_fd(watch->monitor_loop), EV_READ | EV_PERSIST,
-                       on_uevents, watch->monitor_loop);
+                       on_uevents, engine);
     event_add(&watch->uevents.event, NULL);
     return 0;
 }
@@ -165,7 +174,8 @@ int device_watch_open(struct engine *engine)
 
     int inotify = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
     if (inotify < 0)
-        log_message(LOG_WARNING, "idle time is brought up to date only by `gpuvalet status`, as there is no inotify: %s",
+        log_message(LOG_WARNING,
+                    "idle time is brought up to date only by `gpuvalet status`, as there is no inotify: %s",
                     strerror(errno));
     else
         fd_watch_start(engine->loop, &watch->inotify, inotify, on_opens, engine);

@@ -1,4 +1,5 @@
-/* Hears from the kernel, so that nothing polls: of devices that come and go, and of opens and closes of their nodes. */
+/* Hears, so that nothing polls, from udev of devices that come and go, and from inotify of opens and closes of their
+ * nodes. */
 #pragma once
 
 #include "daemon/engine/core/engine.h"

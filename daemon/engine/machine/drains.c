@@ -23,7 +23,7 @@ struct drains {
     /* A checksum, and a Drains message. Only a sound one is kept here. */
     uint8_t *file;
     size_t size;
-    bool damaged; /* the file was, and there was nothing else to go by */
+    bool damaged; /* the file is unreadable, and the state file does not have the drains either */
     bool due, writing;
 };
 
@@ -169,7 +169,8 @@ void drains_note(struct engine *engine)
     }
     sum = store_checksum(file + sizeof(sum), (uint32_t)stored__drains__pack(&list, file + sizeof(sum)));
     memcpy(file, &sum, sizeof(sum));
-    drains->due |= engine->state->problems.drains.text[0] || size != drains->size || memcmp(file, drains->file, size) != 0;
+    drains->due |=
+        engine->state->problems.drains.text[0] || size != drains->size || memcmp(file, drains->file, size) != 0;
     drains->damaged = false;
     drains->size = size;
     memcpy(drains->file, file, size);

@@ -77,8 +77,8 @@ static int list_gpu(struct engine *engine, uint32_t index, const struct gpu_find
     slot->display = findings->display;
     verification_check_subject(&slot->verification, gpu);
     if (gpu->usable && is_bound_anew(engine->state->devices[(size_t)gpu_slot * PARTITIONS_PER_GPU], findings)) {
-        slot->verification.runs +=
-            slot->verification.runs > 0; /* or a former partition's stored copy could be taken for as new */
+        /* The stored copy with the most runs wins at a restart, and a former partition's must not. */
+        slot->verification.runs += slot->verification.runs > 0;
         slot->verification.stale = true;
         slot->verification.switch_cleans = false;
         slot->verification.allocation = ALLOCATION_UNKNOWN; /* it may be another build of the module */

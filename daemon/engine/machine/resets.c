@@ -22,7 +22,7 @@ struct resets {
     struct reset_log log;
     struct loop_source readable;
     bool past_unknown; /* the last daemon did not store how far it had read */
-    bool heard;        /* something, since that was last stored */
+    bool heard;        /* of a reset or a resume, since the position was last stored */
     uint64_t quiet_until[GPU_SLOTS];
 };
 

@@ -48,10 +48,12 @@ static struct task_page *map_page(const struct task_kind *kind, int fd)
 
 struct task_page *task_page_new(const struct task_kind *kind, int *fd)
 {
-    *fd = kind->program ? memfd_create(kind->program, MFD_CLOEXEC) : -1;
-    if (kind->program && (*fd < 0 || ftruncate(*fd, (off_t)page_size(kind)) < 0))
-        return NULL;
-    return map_page(kind, *fd);
+    AUTO_CLOSE int file = kind->program ? memfd_create(kind->program, MFD_CLOEXEC) : -1;
+
+    *fd = -1;
+    if (kind->program)
+        *fd = file < 0 || ftruncate(file, (off_t)page_size(kind)) < 0 ? -errno : fd_take(&file);
+    return map_page(kind, MAX(*fd, -1));
 }
 
 void task_page_free(const struct task_kind *kind, struct task_page *page)
@@ -101,6 +103,8 @@ pid_t task_spawn(const struct task_kind *kind, const struct host *host, struct t
     const char *const arguments[] = {kind->program, host->options.root, host->options.power_directory, NULL};
 
     assert(!kind->stay == !kind->program);
+    if (kind->program && fd < 0)
+        return fd;
     page->parent = getpid();
     pid_t pid = kind->program ? spawn_self(host->tasks_cgroup, arguments, (const int[]){fd, report}, 2)
                               : spawn(host->tasks_cgroup, keep, COUNT_OF(keep));

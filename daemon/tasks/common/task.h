@@ -44,8 +44,9 @@ struct task_page {
     bool heard; /* the daemon has taken a result of success */
 };
 
-/* NULL when out of memory. `fd` is set to a descriptor for task_spawn, or -1. Pages that nobody touches cost nothing,
- * so an input or a result may have room for the largest host. */
+/* NULL when out of memory. For a kind with a `program`, `fd` is set to what task_spawn needs: a descriptor, or the
+ * error with which it is to fail. Pages that nobody touches cost nothing, so an input or a result may have room for the
+ * largest host. */
 struct task_page *task_page_new(const struct task_kind *kind, int *fd);
 void task_page_free(const struct task_kind *kind, struct task_page *page);
 void *task_page_input(const struct task_kind *kind, struct task_page *page);

@@ -10,7 +10,7 @@ enum {
 
 static bool tenant_is_to_blame(const struct holder_scan_input *input, const struct holders *holders)
 {
-    bool passed_on = input->was_fenced && holders->of_kind[HOLDER_OTHER];
+    bool passed_on = input->only_tenant_had_it && holders->of_kind[HOLDER_OTHER];
     /* Of the tenants who shared the device, the last to come is not to blame for the others' buffers. */
     bool keeps_vram = holders->vram.buffers.count > 0 && holders->vram.tenant == input->last_tenant;
 

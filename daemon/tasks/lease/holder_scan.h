@@ -10,8 +10,8 @@ struct holder_scan_input {
     struct task_device device;
     struct holder_filter filter; /* all zero when the last tenant has been seen to let go */
     uint64_t last_tenant;
-    bool settles;         /* it waits a moment for what the kernel is still tearing down */
-    bool was_fenced;      /* ever since it was last cleaned, so only the tenant can have passed it on */
+    bool settles;            /* it waits a moment for what the kernel is still tearing down */
+    bool only_tenant_had_it; /* since its last clean, so any other holder got it from the tenant */
     bool awaits_work;
     uint64_t grace_ms, work_timeout_ms;
 };

@@ -1,6 +1,6 @@
 /* Detects a queue that has work and makes no progress. It polls only while a queue has work; the relay wakes it at the
- * first ring. A client can forge the pointers that it reads, but that only keeps the client's own hung queues
- * running. */
+ * first ring. A direct doorbell wakes nobody, so its queue is checked at least once a second. A client can forge the
+ * pointers that it reads, but that only keeps the client's own hung queues running. */
 #pragma once
 
 #include "daemon/worker/kfd/queue.h"

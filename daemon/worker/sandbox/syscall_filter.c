@@ -100,6 +100,7 @@ static void add_rules(struct filter *filter, const struct syscall_filter *syscal
     allow_masked(filter, CALL(mmap), 2, PROT_EXEC, 0);
     allow_masked(filter, CALL(mprotect), 2, PROT_EXEC, 0);
     /* The C library's fstat and abort. */
+    /* The C library's fstat is this call, so a worker can still read the metadata of a path. */
     allow_masked(filter, CALL(newfstatat), 3, AT_EMPTY_PATH, AT_EMPTY_PATH);
     allow_masked(filter, CALL(tgkill), 0, UINT32_MAX, (uint64_t)getpid());
     /* Threads, but no processes. A filter cannot read clone3's flags, and ENOSYS makes the C library use clone. */
