@@ -1,6 +1,6 @@
 /* Which GPU each DRM node belongs to. The nodes of partitions 1 to 7 hang on platform devices that sysfs does not
- * link to their GPU, and KFD names only those that are active. */
-/* If two GPUs are rebound while their old nodes are still open, their inactive nodes can be mixed up. Active nodes
+ * link to their GPU, and KFD names only those that are active.
+ * If two GPUs are rebound while their old nodes are still open, their inactive nodes can be mixed up. Active nodes
  * never are, and gpuvalet opens no other. */
 #pragma once
 
