@@ -10,6 +10,7 @@
 #include "daemon/engine/setup.h"
 #include "daemon/loop/log.h"
 #include "daemon/loop/service_manager.h"
+#include "daemon/providers/jobs/jobs.h"
 #include "daemon/providers/login.h"
 #include "daemon/providers/services.h"
 #include "daemon/state/device.h"
@@ -39,6 +40,7 @@ struct daemon {
 
     struct ipc ipc;
     struct api api;
+    struct jobs jobs;
     struct engine engine;
     struct reporter reporter;
     struct state state;
@@ -81,6 +83,7 @@ static void after_event(void *context)
     if (daemon->loop.stopping)
         return;
     logins_announce(&daemon->engine);
+    jobs_advance(&daemon->jobs);
     api_flush(&daemon->api);
     discovery_start_if_due(&daemon->engine);
     announce_once_ready(daemon);
@@ -177,6 +180,7 @@ static void start_serving(void *context)
     struct daemon *daemon = context;
 
     logins_restore(&daemon->engine);
+    jobs_open(&daemon->jobs, &daemon->engine);
     engine_start(&daemon->engine);
     if (daemon->loop.stopping)
         return;
@@ -206,6 +210,7 @@ static void take_down(struct daemon *daemon)
     engine_close(&daemon->engine);
     ipc_close(&daemon->ipc);
     api_close(&daemon->api);
+    jobs_close(&daemon->jobs);
     leases_free(state);
     logins_free(state);
     users_free(state);

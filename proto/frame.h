@@ -17,6 +17,9 @@ enum {
     FRAME_REQUEST_MAX = 4096, /* a request is always one frame */
     FRAME_FDS_MAX = 8,
     FRAME_KERNEL_FDS_MAX = 253,
+
+    WIRE_JOB_COMMAND_MAX = 1 << 20, /* a detached job's command and environment */
+    WIRE_JOB_TEXT_MAX = 1000,       /* each string of a Submit */
 };
 
 struct frame_fds {

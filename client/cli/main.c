@@ -5,6 +5,10 @@
 #include "client/cli/doctor/doctor.h"
 #include "client/cli/history/history.h"
 #include "client/cli/history/receipt.h"
+#include "client/cli/jobs/cancel.h"
+#include "client/cli/jobs/list.h"
+#include "client/cli/jobs/logs.h"
+#include "client/cli/jobs/wait.h"
 #include "client/cli/lease/env.h"
 #include "client/cli/lease/reserve.h"
 #include "client/cli/lease/run.h"
@@ -21,6 +25,10 @@
 static const struct command *const tenant_commands[] = {
     &status_command,
     &run_command,
+    &jobs_command,
+    &logs_command,
+    &wait_command,
+    &cancel_command,
     &reserve_command,
     &extend_command,
     &release_command,

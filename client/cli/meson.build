@@ -1,12 +1,13 @@
 subdir('options')
 subdir('doctor')
+subdir('jobs')
 subdir('lease')
 subdir('status')
 subdir('history')
 subdir('selftest')
 subdir('admin')
 
-cli = [cli_admin, cli_doctor, cli_history, cli_lease, cli_selftest, cli_status]
+cli = [cli_admin, cli_doctor, cli_history, cli_jobs, cli_lease, cli_selftest, cli_status]
 
 # The run path is where `run --align-2m` finds its library. A sanitizer's dlopen() heeds DT_RPATH, and not DT_RUNPATH.
 gpuvalet = executable('gpuvalet', 'main.c',

@@ -185,7 +185,7 @@ static int await_reply(struct connection *connection, uint64_t deadline, struct 
     }
 }
 
-static int call(struct connection *connection, Wire__Request *request, uint64_t deadline, struct reply *reply)
+int connection_call(struct connection *connection, Wire__Request *request, uint64_t deadline, struct reply *reply)
 {
     int r = connection_send(connection, request);
 
@@ -229,7 +229,7 @@ static bool prepare_repeat(Wire__Request *request)
         request->acquire->has_repeated = request->acquire->repeated = true;
         return true;
     }
-    return request->body_case == WIRE__REQUEST__BODY_STATUS ||
+    return request->body_case == WIRE__REQUEST__BODY_STATUS || request->body_case == WIRE__REQUEST__BODY_JOBS ||
            (request->body_case == WIRE__REQUEST__BODY_RELEASE && request->release->key);
 }
 
@@ -243,7 +243,7 @@ int connection_open(struct connection *connection, const char *path, Wire__Reque
         int r = handshake(connection, path, handshake_deadline);
         bool sent = r == 0;
 
-        if (sent && (r = call(connection, request, deadline, reply)) == 0)
+        if (sent && (r = connection_call(connection, request, deadline, reply)) == 0)
             return 0;
         connection_close(connection);
         if (r == -ECONNRESET && attempt < ATTEMPTS && (!sent || prepare_repeat(request)))

@@ -39,6 +39,9 @@ int connection_open(struct connection *connection, const char *path, Wire__Reque
                     struct reply *reply);
 void connection_close(struct connection *connection);
 
+/* A further request on an open connection. */
+int connection_call(struct connection *connection, Wire__Request *request, uint64_t deadline, struct reply *reply);
+
 /* connection_open(), then connection_close(). */
 int connection_ask(const char *path, Wire__Request *request, uint64_t deadline, struct reply *reply);
 

@@ -165,6 +165,8 @@ const char *describe_lease(const Wire__Lease *lease)
         text = format("%s, weight %u, %s", text, lease->weight, lease->paused ? "paused" : "its turn");
     if (lease->has_inside)
         text = format("%s inside %" PRIu64, text, lease->inside);
+    if (lease->has_job)
+        text = format("%s, detached job %" PRIu64, text, lease->job);
     if (lease->has_pid)
         text = format("%s, pid %u", text, lease->pid);
     if (lease->state != WIRE__LEASE__STATE__ACTIVE)

@@ -31,6 +31,7 @@ void report_lease(json_object *parent, const char *key, const Wire__Lease *lease
     REPORT_OPTIONAL(object, lease, idle_since_at);
     REPORT_OPTIONAL(object, lease, used_ms);
     REPORT_OPTIONAL(object, lease, inside);
+    REPORT_OPTIONAL(object, lease, job);
     report_flag(object, "shared", lease->shared);
     REPORT_OPTIONAL(object, lease, weight);
     report_flag(object, "paused", lease->paused);

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 __attribute__((format(printf, 2, 0))) static int format_path(char path[PATH_MAX], const char *format, va_list arguments)
@@ -76,4 +77,20 @@ bool name_number(const char *name, const char *prefix, uint32_t *number)
         return false;
     *number = (uint32_t)value;
     return true;
+}
+
+int directory_make_private(const char *path)
+{
+    char part[PATH_MAX];
+    size_t length = 0;
+
+    if (strlen(path) >= sizeof(part))
+        return -ENAMETOOLONG;
+    while (path[length]) {
+        length += 1 + strcspn(path + length + 1, "/");
+        TEXT_FORMAT(part, "%.*s", (int)length, path);
+        if (access(part, F_OK) < 0 && mkdir(part, 0700) < 0 && errno != EEXIST)
+            return -errno;
+    }
+    return 0;
 }

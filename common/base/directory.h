@@ -17,3 +17,6 @@ int link_name(char *name, size_t size, const char *path_format, ...) __attribute
 
 /* Whether `name` is `prefix` and a decimal number, as in "renderD128". */
 bool name_number(const char *name, const char *prefix, uint32_t *number);
+
+/* Makes the directory and its missing parents, for their owner alone. It may be there already. */
+int directory_make_private(const char *path);

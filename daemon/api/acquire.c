@@ -4,6 +4,8 @@
 #include "daemon/api/notify.h"
 #include "daemon/engine/core/leases.h"
 #include "daemon/providers/external.h"
+#include "daemon/providers/jobs/queue.h"
+#include "daemon/providers/jobs/start.h"
 #include "daemon/report/audit.h"
 #include "daemon/report/describe.h"
 
@@ -35,7 +37,7 @@ static const char *external_mistake(const Wire__Behalf *behalf, const struct lea
     return NULL;
 }
 
-static const char *acquire_mistake(const Wire__Acquire *acquire, enum lease_kind kind)
+const char *acquire_mistake(const Wire__Acquire *acquire, enum lease_kind kind)
 {
     if (acquire->has_count && acquire->n_gpus)
         return "ask for a number of GPUs or name them, not both";
@@ -87,6 +89,8 @@ static bool may_acquire(struct client *client, struct lease *lease)
     unsigned others = lease->user->leases - 1;
     struct refusal refusal = {REFUSED_DENIED, ""};
 
+    if (others >= client->state->config.requests_per_user)
+        others -= jobs_count_leases(client->api->engine->jobs, lease->user->uid);
     if (others >= client->state->config.requests_per_user && lease_kind_of(lease)->limited) {
         refusal.kind = REFUSED_BUSY;
         TEXT_FORMAT(refusal.text, "%s already has %u leases and requests (MaxRequests=): let some end",
@@ -198,6 +202,24 @@ static bool attach_if_repeated(struct client *client, const Wire__Acquire *acqui
     return false;
 }
 
+/* A detached job's own `gpuvalet run` is given the lease that has waited in its place. */
+static bool attach_if_detached(struct client *client, const Wire__Acquire *acquire)
+{
+    struct job *job = job_starting_in(client->api->engine->jobs, client->caller->pid);
+
+    if (!job)
+        return false;
+    if (acquire->token.len == TOKEN_SIZE &&
+        job_take_client(job, client->who->uid, client->caller->pid, client->caller->pidfd)) {
+        memcpy(job->lease->token, acquire->token.data, TOKEN_SIZE);
+        lease_save(job->lease);
+        client_attach(client, job->lease);
+    } else {
+        client_refuse(client, WIRE__ERROR__CODE__UNAVAILABLE, "the job's lease ended before its command began");
+    }
+    return true;
+}
+
 /* A prolog or a hook that runs twice gets the lease that it has asked for already. */
 static void answer_with_earlier(struct client *client, const Wire__Acquire *acquire, struct lease *earlier)
 {
@@ -269,7 +291,7 @@ void on_acquire(struct client *client, const Wire__Request *request)
     struct external_owner owner = {.who = *client->who};
     struct refusal refusal;
 
-    if (!is_first_lease(client) || attach_if_repeated(client, acquire))
+    if (!is_first_lease(client) || attach_if_repeated(client, acquire) || attach_if_detached(client, acquire))
         return;
     if (mistake) {
         client_refuse(client, WIRE__ERROR__CODE__INVALID, "%s", mistake);

@@ -6,3 +6,6 @@
 void on_acquire(struct client *client, const Wire__Request *request);
 void on_attach(struct client *client, const Wire__Request *request);
 void on_set_power(struct client *client, const Wire__Request *request);
+
+/* What is wrong with the request in itself, or NULL. */
+const char *acquire_mistake(const Wire__Acquire *acquire, enum lease_kind kind);

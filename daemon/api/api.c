@@ -119,6 +119,7 @@ static void on_disconnected(void *context)
         LIST_REMOVE(client, lookup_link);
     LIST_REMOVE(client, link);
     leave_user(client);
+    free(client->upload);
     free(client);
 }
 

@@ -13,8 +13,7 @@
 #include <unistd.h>
 
 enum {
-    ERROR_SIZE = 2048,
-    TASKS_PER_USER = 8
+    ERROR_SIZE = 2048
 };
 
 void client_end_request(struct client *client)
@@ -104,7 +103,8 @@ bool client_is_admin(const struct client *client)
 
 bool client_owns(const struct client *client, const struct lease *lease)
 {
-    return client->follower.lease == lease || (!client->who->stranger && lease->model.request.tenant.id == client->who->uid);
+    return client->follower.lease == lease ||
+           (!client->who->stranger && lease->model.request.tenant.id == client->who->uid);
 }
 
 bool client_has_role(struct client *client, enum role role)

@@ -8,6 +8,10 @@
 #include "daemon/engine/core/task_runner.h"
 #include "daemon/ipc/connection.h"
 
+enum {
+    TASKS_PER_USER = 8
+};
+
 struct api {
     struct state *state;
     struct engine *engine;
@@ -31,6 +35,8 @@ struct client {
     struct user *user;       /* against whom it counts */
     bool has_had_lease;
     bool awaits_lookup, follows_status, missed_status;
+    uint8_t *upload; /* the command of a detached job that is yet to be submitted */
+    size_t upload_size;
 
     /* Zeroed at each request. All but the first two are for its handler. */
     struct pending_request {

@@ -4,6 +4,7 @@
 #include "daemon/api/acquire.h"
 #include "daemon/api/admin.h"
 #include "daemon/api/history.h"
+#include "daemon/api/jobs.h"
 #include "daemon/api/partition.h"
 #include "daemon/api/receipt.h"
 #include "daemon/api/release.h"
@@ -46,6 +47,10 @@ static const struct {
     [WIRE__REQUEST__BODY_ENVIRONMENT] = {on_environment, ROLE_ANYONE},
     [WIRE__REQUEST__BODY_HISTORY] = {on_history, ROLE_ANYONE},
     [WIRE__REQUEST__BODY_RECEIPT] = {on_receipt, ROLE_ANYONE},
+    [WIRE__REQUEST__BODY_UPLOAD] = {on_upload, ROLE_ANYONE},
+    [WIRE__REQUEST__BODY_SUBMIT] = {on_submit, ROLE_ANYONE},
+    [WIRE__REQUEST__BODY_JOBS] = {on_jobs, ROLE_ANYONE},
+    [WIRE__REQUEST__BODY_CANCEL] = {on_cancel, ROLE_ANYONE},
 };
 
 void request_dispatch(struct client *client, const Wire__Request *request)

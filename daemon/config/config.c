@@ -26,6 +26,7 @@ void config_defaults(struct config *config)
     config->history_bytes = 1 << 30;
     config->connections_per_user = 1024;
     config->requests_per_user = 512;
+    config->jobs_per_user = 5000;
     config->brokered_queues = 8;
     config->direct_doorbells = true;
     config->slice_ms = 4 * SECOND;

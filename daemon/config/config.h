@@ -102,6 +102,7 @@ struct config {
     uint64_t history_bytes;        /* HistorySize=1G */
     uint32_t connections_per_user; /* MaxConnections=1024 */
     uint32_t requests_per_user;    /* MaxRequests=512: leases, waiting or not */
+    uint32_t jobs_per_user;        /* MaxJobs=5000: detached jobs that are unfinished, and as many finished ones */
     uint64_t brokered_vram;        /* MaxBrokeredVRAM=auto, which is 0 */
     uint64_t brokered_host_memory; /* MaxBrokeredHostMemory=auto */
     uint32_t brokered_queues;      /* MaxBrokeredQueues=8 */

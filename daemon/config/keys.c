@@ -410,6 +410,7 @@ const struct config_key config_daemon_keys[] = {
     {"HistorySize", FIELD(config, history_bytes), &size_type, .least = 16 << 10},
     {"MaxConnections", FIELD(config, connections_per_user), &count_type, .least = 1},
     {"MaxRequests", FIELD(config, requests_per_user), &count_type, .least = 1},
+    {"MaxJobs", FIELD(config, jobs_per_user), &count_type, .least = 0},
     {"MaxBrokeredVRAM", FIELD(config, brokered_vram), &size_or_auto_type, .least = 1 << 20},
     {"MaxBrokeredHostMemory", FIELD(config, brokered_host_memory), &size_or_auto_type, .least = 4 << 20},
     {"MaxBrokeredQueues", FIELD(config, brokered_queues), &count_type, .least = 1},

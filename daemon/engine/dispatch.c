@@ -70,6 +70,8 @@ static void forget(struct lease *lease)
 {
     struct state *state = lease->engine->state;
 
+    if (lease->job)
+        lease->engine->lose_jobs_lease(lease);
     timeslice_remove_pipes(lease);
     record_drop(state, &lease->record);
     lease_free(state, lease);
@@ -162,6 +164,19 @@ static bool resume_wipe_waiters(struct engine *engine)
     return advanced;
 }
 
+/* True if an admission that waited for a detached job has gone ahead, which may have changed the list. */
+static bool resume_job_waiter(struct engine *engine)
+{
+    struct policy_lease *model;
+
+    TAILQ_FOREACH(model, &engine->policy->granted, link)
+        if (lease_of(model)->work.awaits_job && !grant_lacks_job(lease_of(model))) {
+            grant_admit(lease_of(model));
+            return true;
+        }
+    return false;
+}
+
 static void rescan_if_due(struct engine *engine)
 {
     if (!engine->due.rescans)
@@ -192,7 +207,8 @@ void dispatch_actions(struct engine *engine)
     assert(engine->policy->running);
     do
         act(engine);
-    while (!engine->loop->stopping && (resume_wipe_waiters(engine) || repartition_advance(engine)));
+    while (!engine->loop->stopping &&
+           (resume_wipe_waiters(engine) || resume_job_waiter(engine) || repartition_advance(engine)));
     if (engine->loop->stopping)
         return;
 

@@ -1,4 +1,6 @@
-uses = engine
+subdir('jobs')
+
+uses = [engine, providers_jobs]
 providers = declare_dependency(dependencies: uses, link_with: static_library('providers',
   'external.c',
   'login.c',

@@ -160,6 +160,8 @@ Wire__Lease *describe_lease(struct arena *arena, const struct state *state, cons
         WIRE_SET(message, idle_since_at, wall_time(model->idle_since));
     if (lease->used_ms != NEVER)
         WIRE_SET(message, used_ms, lease->used_ms);
+    if (lease->job_id)
+        WIRE_SET(message, job, lease->job_id);
     if (model->request.shared)
         WIRE_SET(message, shared, true);
     if (model->timeslice.sliced) {

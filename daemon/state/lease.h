@@ -19,6 +19,7 @@ enum {
 };
 
 struct engine;
+struct job;
 
 /* The part of a client that follows a lease. `lease` becomes NULL when the lease is freed. */
 struct lease_follower {
@@ -40,6 +41,10 @@ struct lease {
     bool joined_others; /* it came to a GPU that other users had */
     unsigned record;    /* its number in the state file */
     bool unsaved;
+
+    /* Of a detached job, whose lease has no client until it has devices. */
+    uint64_t job_id;
+    struct job *job;
 
     struct pid_watch client, worker, power_keeper;
     uint64_t cgroup_id;
@@ -64,6 +69,7 @@ struct lease {
         bool gate_open;
         bool awaits_discovery, awaits_wipe;
         unsigned power_tries;
+        bool awaits_job; /* a detached job's process has yet to connect */
 
         struct fd_watch worker_report;
         struct timer worker_deadline;

@@ -217,6 +217,8 @@ int record_lease(struct state *state, struct lease *lease)
     stored.cgroup = lease->cgroup_id;
     stored.has_key = lease->key != 0;
     stored.key = lease->key;
+    stored.has_job = lease->job_id != 0;
+    stored.job = lease->job_id;
     stored.has_joined_others = stored.joined_others = lease->joined_others;
     stored.anchor = &client;
     stored.worker = &worker;

@@ -185,6 +185,7 @@ static int load_lease(struct state *state, const Stored__Lease *stored, unsigned
     lease->used_ms = stored->has_used_ms ? stored->used_ms : NEVER;
     lease->cgroup_id = stored->cgroup;
     lease->key = stored->key;
+    lease->job_id = stored->job;
     lease->joined_others = stored->joined_others;
     lease->client.pidref = pidref_from(stored->anchor);
     lease->worker.pidref = pidref_from(stored->worker);

@@ -13,5 +13,6 @@ store = declare_dependency(dependencies: uses, link_with: static_library('store'
   'history_files.c',
   'history_line.c',
   'history_trim.c',
+  'job_files.c',
   'store.c',
   c_args: strict, dependencies: uses))

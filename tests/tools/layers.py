@@ -44,11 +44,13 @@ daemon/host/holders         common/probe proto daemon/host/*
 daemon/host/gpu             common/probe proto daemon/host/* +drm
 daemon/config               common/probe daemon/policy* +inih
 daemon/store                proto +protobuf
+daemon/launcher             proto daemon/store +protobuf
 daemon/tasks/common         common/probe proto daemon/host/* daemon/config
 daemon/tasks/clean          common/probe proto daemon/policy* daemon/host/* daemon/tasks/common
 daemon/tasks/lease          common/probe daemon/policy* daemon/host/* daemon/tasks/*
 daemon/tasks/users          daemon/host/process daemon/config daemon/tasks/common
 daemon/tasks/disk           daemon/policy* daemon/host/process daemon/store daemon/tasks/common
+daemon/tasks/jobs           proto daemon/host/process daemon/store daemon/tasks/common +protobuf +systemd
 daemon/tasks/machine        common/probe daemon/policy* daemon/host/* daemon/config daemon/tasks/* +json
 
 # gpuvaletd: the code that runs on the event loop
@@ -63,9 +65,11 @@ daemon/engine/lease         proto daemon/policy* daemon/host/* daemon/tasks/* da
 daemon/engine/machine       common/probe proto daemon/policy* daemon/host/* daemon/config daemon/store daemon/tasks/*
                             daemon/loop daemon/state daemon/report daemon/engine/* +event +systemd
 daemon/engine               daemon/policy* daemon/host/gate daemon/loop daemon/state daemon/report daemon/engine/*
+daemon/providers/jobs       proto daemon/policy* daemon/host/process daemon/config daemon/store daemon/tasks/jobs daemon/loop
+                            daemon/state daemon/engine/core +protobuf
 daemon/providers            daemon/policy* daemon/host/process daemon/config daemon/loop daemon/state daemon/engine/core
 daemon/api                  common/probe proto daemon/policy* daemon/host/* daemon/config daemon/store daemon/tasks/*
-                            daemon/loop daemon/ipc daemon/state daemon/report daemon/engine* daemon/providers +protobuf
+                            daemon/loop daemon/ipc daemon/state daemon/report daemon/engine* daemon/providers* +protobuf
 daemon                      proto daemon/[!w]* +event
 
 # libgpuvalet. Others reach it through client/lib/include alone.
@@ -88,7 +92,9 @@ client/cli/history          proto client/ipc client/output client/cli/options
 client/cli/doctor           proto client/ipc client/output client/cli/options common/probe
 client/cli/admin            proto client/ipc client/output client/cli/options client/slurm
 client/cli/selftest         proto client/ipc client/output client/cli/options client/lib/include
+client/cli/jobs             proto client/ipc client/output client/cli/options +protobuf
 client/cli/lease            proto client/ipc client/output client/cli/options client/lib/include client/cli/doctor
+                            client/cli/jobs
 client/cli                  client/output client/cli/*
 """
 

@@ -81,7 +81,9 @@ static int apply_option(struct lease_options *options, int key)
         gpuvalet_request_set_min_vram(request, options->min_vram_bytes);
         return 0;
     case OPTION_WAIT:
-        gpuvalet_request_set_wait(request, option_duration("--wait", optarg));
+        options->wait_ms = option_duration("--wait", optarg);
+        options->has_wait = options->wait_ms != GPUVALET_FOREVER;
+        gpuvalet_request_set_wait(request, options->wait_ms);
         return 0;
     case OPTION_FOR:
         options->duration_ms = option_length("--for", optarg);
@@ -90,6 +92,7 @@ static int apply_option(struct lease_options *options, int key)
     case OPTION_STABLE_POWER:
         return set_power(options, optarg);
     case OPTION_SHARED:
+        options->shared = true;
         gpuvalet_request_set_shared(request, true);
         return 0;
     case OPTION_SHARED_MEMORY:
@@ -99,6 +102,9 @@ static int apply_option(struct lease_options *options, int key)
     case OPTION_NOTE:
         options->note = optarg;
         return library_result(gpuvalet_request_set_note(request, optarg));
+    case OPTION_DETACH:
+        options->detach = true;
+        return 0;
     case OPTION_ALIGN:
         options->align = true;
         options->align_threshold = optarg ? option_size("--align-2m", optarg) : ALIGN_THRESHOLD_DEFAULT;

@@ -12,6 +12,7 @@ enum {
     OPTION_SHARED,
     OPTION_SHARED_MEMORY,
     OPTION_NOTE,
+    OPTION_DETACH,
     OPTION_ALIGN
 };
 
@@ -39,12 +40,16 @@ struct lease_options {
     uint64_t duration_ms; /* 0 without --for */
     enum gpuvalet_power power;
     const char *note;
+    bool has_wait;
+    uint64_t wait_ms;
+    bool shared;
     bool shared_memory;
     bool gpus_look_like_count; /* --gpus 2 */
     bool has_terms;            /* anything beyond the choice of GPUs */
 
     /* The daemon is not told of these. */
     bool json;
+    bool detach;
     bool align;
     uint64_t align_threshold;
 };

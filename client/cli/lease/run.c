@@ -2,6 +2,7 @@
 
 #include "client/cli/doctor/node_access.h"
 #include "client/cli/lease/acquire.h"
+#include "client/cli/lease/detach.h"
 #include "client/cli/lease/engine.h"
 #include "client/cli/lease/masks.h"
 #include "client/cli/lease/preload.h"
@@ -146,6 +147,8 @@ static int run(int argc, char **argv)
     const char *aligner = wanted->align_threshold ? preload_find_aligner() : NULL;
     if (wanted->align_threshold && !aligner)
         return EX_UNAVAILABLE;
+    if (wanted->detach)
+        return run_detached(wanted, command);
 
     r = library_result(gpuvalet_request_set_command(wanted->request, command_line_of(command).text));
     if (r < 0)
@@ -177,6 +180,7 @@ static int run(int argc, char **argv)
 
 static const struct command_option options[] = {
     ACQUIRE_OPTIONS("no limit"),
+    {"detach", OPTION_DETACH, NULL, "queue it as a job that outlives your login, print its id, and return"},
     {"shared-memory", OPTION_SHARED_MEMORY, NULL, "take GPUs whose kernels can use malloc memory, and turn that on"},
     {"align-2m", OPTION_ALIGN, "[=SIZE]",
      "put allocations of that size or more in huge pages (default: 2M; 0 for off)"},

@@ -21,6 +21,9 @@ struct engine {
      * end before any signal. */
     void (*flush_lease)(struct lease *lease);
 
+    /* Tells a detached job that its lease is about to be freed. */
+    void (*lose_jobs_lease)(struct lease *lease);
+
     struct engine_due {
         bool discovery;
         bool kfd_check, reload; /* as part of that discovery */
@@ -40,6 +43,7 @@ struct engine {
     struct history_trim *history_trim;
     struct kept_memory *kept_memory;
     struct directory *directory;
+    struct jobs *jobs;
 };
 
 /* The machine may have changed. */

@@ -124,9 +124,18 @@ static uint64_t plan_admission(const struct lease *lease, const struct device_se
 static void conclude_admission(struct lease *lease, const char *failure);
 static void on_admitted(void *owner, const struct task *task);
 
+bool grant_lacks_job(const struct lease *lease)
+{
+    return lease->job_id && lease->model.state == LEASE_ADMITTING &&
+           (!lease->client.pidref.pid || LIST_EMPTY(&lease->followers));
+}
+
 void grant_admit(struct lease *lease)
 {
     lease->work.awaits_discovery = lease->work.awaits_wipe = false;
+    lease->work.awaits_job = grant_lacks_job(lease);
+    if (lease->work.awaits_job)
+        return;
     if (lease->model.state != LEASE_ADMITTING || !needs_task(lease)) {
         conclude_admission(lease, NULL);
         return;

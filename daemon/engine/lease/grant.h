@@ -12,3 +12,6 @@
 void grant_admit(struct lease *lease);
 void grant_open(struct lease *lease);
 void grant_announce(struct lease *lease);
+
+/* A detached job's admission waits for the job's process. dispatch.c starts it again once this is false. */
+bool grant_lacks_job(const struct lease *lease);
