@@ -10,6 +10,7 @@
 #pragma once
 
 #include "daemon/policy/model/action.h"
+#include "daemon/policy/model/booking.h"
 #include "daemon/policy/model/deadline.h"
 #include "daemon/policy/model/describe.h"
 #include "daemon/policy/model/device.h"
@@ -90,6 +91,10 @@ void policy_client_seen(struct policy *policy, struct policy_lease *lease, bool 
 
 /* Moves a waiting request ahead of all others. */
 bool policy_promote(struct policy *policy, struct policy_lease *lease, struct refusal *refusal);
+
+/* The date has been set, or a GPU has been split anew, so a pending booking stands for other times or devices. */
+void policy_booking_moved(struct policy *policy, struct policy_lease *lease, const struct device_set *devices,
+                          uint64_t starts_at, uint64_t ends_at);
 
 /* The configuration changed: call for each lease, with the limits in request as they now stand. */
 void policy_limits_changed(struct policy *policy, struct policy_lease *lease);

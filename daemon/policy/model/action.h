@@ -8,12 +8,14 @@
 enum action_kind {
     DEVICE_SAVE, /* the device changed: store it, and rearm its timer */
     DEVICE_QUARANTINED,
-    DEVICE_SCAN,        /* end the last tenant's holders, find the rest, wait for work → policy_scanned */
-    DEVICE_CLEAN,       /* restore power if restores_power, clean if device_needs_clean → policy_cleaned */
-    DEVICE_ISOLATE,     /* → policy_isolated */
-    DEVICE_CLEAN_SLICE, /* all of its leases' queues are paused → policy_slice_cleaned or _device_failed */
-    LEASE_CLOSE,        /* close the gate */
-    LEASE_SAVE,         /* the lease changed: store it, rearm its timer, notify its client */
+    DEVICE_SCAN,          /* end the last tenant's holders, find the rest, wait for work → policy_scanned */
+    DEVICE_CLEAN,         /* restore power if restores_power, clean if device_needs_clean → policy_cleaned */
+    DEVICE_ISOLATE,       /* → policy_isolated */
+    DEVICE_CLEAN_SLICE,   /* all of its leases' queues are paused → policy_slice_cleaned or _device_failed */
+    LEASE_CLOSE,          /* close the gate */
+    LEASE_SAVE,           /* the lease changed: store it, rearm its timer, notify its client */
+    LEASE_WARN_BOOKING,   /* its booking has begun or is held up, or another's cuts it short */
+    LEASE_WARN_TIME_BACK, /* the booking that cut it short no longer does */
     LEASE_BEGAN,
     LEASE_ENDED,
     LEASE_WARN_STALLED,

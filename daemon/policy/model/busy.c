@@ -1,6 +1,7 @@
 #include "daemon/policy/model/busy.h"
 
 #include "common/base/text.h"
+#include "daemon/policy/model/booking.h"
 #include "daemon/policy/model/fit.h"
 #include "daemon/policy/model/lease.h"
 #include "daemon/policy/model/limits.h"
@@ -14,6 +15,9 @@ static void explain_busy_device(const struct policy *policy, unsigned slot, cons
 {
     const struct policy_device *device = &policy->devices[slot];
     const struct policy_lease *power_holder = policy->power[gpu_slot_of(slot)].holder;
+    struct device_set alone = {0};
+    device_set_add(&alone, slot);
+    const struct policy_lease *booking = booking_next(policy, &alone, 0, NO_TENANT);
     char *text = refusal->text;
     size_t size = sizeof(refusal->text);
 
@@ -22,6 +26,8 @@ static void explain_busy_device(const struct policy *policy, unsigned slot, cons
         text_append(text, size, "is leased to %s", name_told_to(request, &device->lease->request.tenant));
     else if (device->holders != HOLDERS_NONE)
         text_append(text, size, "is not free (%s)", reason_told_to(request, device->reason));
+    else if (booking && booking->request.starts_at <= policy->now && &booking->request != request)
+        text_append(text, size, "is booked by %s", name_told_to(request, &booking->request.tenant));
     else if (device->held)
         text_append(text, size, "is to be repartitioned");
     else if (device->step != STEP_IDLE)
@@ -69,8 +75,9 @@ struct refusal busy_refusal(const struct policy *policy, const struct policy_lea
         FOR_EACH_DEVICE(slot, &taken)
             if (explained++ < DEVICES_EXPLAINED)
                 explain_busy_device(policy, slot, &lease->request, &refusal);
-        text_append(refusal.text, sizeof(refusal.text), "try later%s",
-                    lease_is_external(lease) ? "" : ", or give it longer with --wait");
+        text_append(refusal.text, sizeof(refusal.text), "%s%s",
+                    lease->request.booked ? "it begins once they are free" : "try later",
+                    lease_is_external(lease) || lease->request.booked ? "" : ", or give it longer with --wait");
     }
     return refusal;
 }

@@ -1,5 +1,6 @@
 #include "daemon/policy/model/deadline.h"
 
+#include "daemon/policy/model/booking.h"
 #include "daemon/policy/model/reservation.h"
 
 uint64_t lease_warning_time(const struct policy *policy, const struct policy_lease *lease)
@@ -19,10 +20,14 @@ static uint64_t sooner(uint64_t deadline, uint64_t time)
 
 uint64_t lease_deadline(const struct policy *policy, const struct policy_lease *lease)
 {
+    if (booking_is_pending(lease))
+        return lease->booking.due_at;
     if (lease->state != LEASE_ACTIVE)
         return lease->state == LEASE_WAITING ? sooner(lease->request.give_up_at, lease->client_check.due_at) : NEVER;
     uint64_t expiry =
         lease_warning_time(policy, lease) < lease->expires_at ? lease_warning_time(policy, lease) : lease->expires_at;
+    if (!lease->booking.lapsing)
+        expiry = sooner(expiry, booking_lapses_at(policy, lease));
     uint64_t reclaim = reservation_deadline(policy, lease);
     return sooner(expiry < reclaim ? expiry : reclaim, lease->tell_wanted_at);
 }

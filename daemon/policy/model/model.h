@@ -92,9 +92,13 @@ struct request {
     bool shared_memory;
     bool shared; /* other shared leases may have its devices meanwhile */
     uint64_t give_up_at;
-    bool impatient;        /* waits for a hand-over under way, but for no other tenant */
-    uint64_t duration;     /* or NEVER */
-    int power_level;       /* 0 for none; the policy only compares other values */
+    bool impatient;    /* waits for a hand-over under way, but for no other tenant */
+    uint64_t duration; /* or NEVER */
+    int power_level;   /* 0 for none; the policy only compares other values */
+    uint64_t ends_at;  /* the latest expiry, however late it begins; 0 for none */
+    bool booked;       /* a reservation from starts_at until ends_at: see booking.h */
+    uint64_t starts_at;
+    bool movable;          /* the policy has chosen the booking's named devices, and may choose others */
     uint64_t allowed_gpus; /* a bit for each GPU slot */
     unsigned max_devices;  /* for all of the tenant's leases together */
     uint64_t max_duration;
@@ -133,6 +137,15 @@ struct client_check {
     uint64_t due_at; /* or 0 */
 };
 
+/* A lease's part in bookings. */
+struct booking {
+    uint64_t due_at;      /* a pending booking's next deadline */
+    bool taken_up;        /* an active booking has been used */
+    bool lapsing;         /* its time to be used is over, and a last check is under way */
+    uint64_t cut_by;      /* the booking at whose start this lease expires, or 0 */
+    uint64_t full_expiry; /* without that booking */
+};
+
 struct policy_lease {
     uint64_t id;
     struct request request;
@@ -158,6 +171,7 @@ struct policy_lease {
     bool told_wanted;        /* its tenant has been told that somebody waits */
     uint64_t tell_wanted_at; /* or 0 */
     struct backfill backfill;
+    struct booking booking;
     struct client_check client_check;
     bool stalled; /* waits for a device that needs an admin; `ending.text` says which */
     enum end_cause cause;
@@ -167,7 +181,7 @@ struct policy_lease {
     bool operation_under_way;
     uint32_t due_actions;
     struct waitlist *waitlist;
-    TAILQ_ENTRY(policy_lease) link; /* in its waitlist, or among the granted */
+    TAILQ_ENTRY(policy_lease) link; /* in its waitlist, or among the bookings or the granted */
     TAILQ_ENTRY(policy_lease) due_link;
 };
 TAILQ_HEAD(lease_list, policy_lease);
@@ -338,6 +352,8 @@ struct policy_settings {
     uint64_t warn_before;
     uint64_t reclaim_idle; /* or NEVER */
     uint64_t slice_length, slice_grace;
+    unsigned max_bookings;              /* pending, for each owner */
+    uint64_t book_ahead, booking_lapse; /* or NEVER */
     uint64_t kill_grace;
     uint64_t handover_time; /* the least that backfill allows for one */
 };
@@ -365,6 +381,7 @@ struct policy {
     bool schedule_due;
     bool review_due;
     struct lease_list granted;
+    struct lease_list bookings; /* the pending ones, by their start */
 
     struct lease_list due_leases;
     struct device_set due_devices;

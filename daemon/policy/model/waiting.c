@@ -1,5 +1,6 @@
 #include "daemon/policy/model/waiting.h"
 
+#include "daemon/policy/model/booking.h"
 #include "daemon/policy/model/fit.h"
 #include "daemon/policy/model/limits.h"
 
@@ -34,7 +35,7 @@ static uint64_t kept_until(const struct policy *policy, const struct policy_leas
     bool reclaimable = lease->idle_since != NEVER && policy->settings.reclaim_idle != NEVER;
 
     if (lease->state != LEASE_ACTIVE || lease->outer_id || lease->expires_at == NEVER || lease->closing ||
-        reclaimable || (lease->request.shared && request->shared))
+        booking_lapses_at(policy, lease) != NEVER || reclaimable || (lease->request.shared && request->shared))
         return 0;
     return lease->expires_at;
 }

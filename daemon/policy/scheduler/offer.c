@@ -1,6 +1,7 @@
 #include "daemon/policy/scheduler/offer.h"
 
 #include "daemon/policy/container/waitlist.h"
+#include "daemon/policy/model/booking.h"
 #include "daemon/policy/model/device.h"
 #include "daemon/policy/model/fit.h"
 #include "daemon/policy/model/lease.h"
@@ -128,6 +129,56 @@ static bool grant(struct policy *policy, struct policy_lease *lease, struct offe
     return true;
 }
 
+/* The devices that a request could have at once. */
+struct choice {
+    struct device_set free, free_or_lent, joinable;
+    bool may_grow;
+};
+
+static bool pick_without(const struct policy *policy, const struct request *request, const struct choice *choice,
+                         const struct device_set *avoided, struct device_set *picked)
+{
+    struct device_set free = device_set_without(&choice->free, avoided);
+    struct device_set free_or_lent = device_set_without(&choice->free_or_lent, avoided);
+    struct device_set joinable = device_set_without(&choice->joinable, avoided);
+
+    if (request->shared)
+        return sharing_pick(policy, request, &joinable, choice->may_grow ? &free : NULL, picked);
+    return request_pick(policy, request, &free, picked) || request_pick(policy, request, &free_or_lent, picked);
+}
+
+/* Picks the devices on which the request runs longest before a booking. Returns false if there are none, and also if
+ * a hand-over under way will give it devices with no booking in the way: `suitable` then keeps only such devices. */
+static bool pick_around_bookings(const struct policy *policy, const struct request *request,
+                                 const struct choice *choice, const struct offer *offer, struct device_set *suitable,
+                                 struct device_set *picked)
+{
+    uint64_t expiry = request_expiry(request, policy->now);
+    const struct policy_lease *booking;
+    struct device_set avoided = {0};
+    struct device_set better;
+
+    if (!pick_without(policy, request, choice, &avoided, picked))
+        return false;
+    for (;; *picked = better) {
+        booking = booking_next(policy, picked, 0, NO_TENANT);
+        if (!booking || booking->request.starts_at >= expiry)
+            return true;
+        avoided = devices_booked_by(policy, booking->request.starts_at);
+        if (!pick_without(policy, request, choice, &avoided, &better))
+            break;
+    }
+    avoided = devices_booked_by(policy, expiry - 1);
+
+    struct device_set soon = with_power(policy, request, device_set_both(suitable, &offer->nearly_free), false);
+    soon = device_set_either(&soon, &choice->free);
+    soon = device_set_without(&soon, &avoided);
+    if (request->shared || !request_pick(policy, request, &soon, &better))
+        return true;
+    *suitable = soon;
+    return false;
+}
+
 /* Admits the lease, refuses it, or takes out of the offer what it waits for. True when the lease has left its
  * waitlist, which may have been freed. */
 static bool consider(struct policy *policy, struct policy_lease *lease, struct offer *offer)
@@ -147,13 +198,12 @@ static bool consider(struct policy *policy, struct policy_lease *lease, struct o
     struct device_set soon = device_set_without(&suitable, &offer->shared);
     struct device_set barred = drop_barred(policy, request, &suitable, true);
     drop_barred(policy, request, &joinable, true);
-    struct device_set free = with_power(policy, request, device_set_both(&suitable, &offer->free), true);
-    struct device_set joinable_now = with_power(policy, request, joinable, true);
-    struct device_set free_or_lent = with_power(policy, request, device_set_both(&suitable, &gaps), true);
-    free_or_lent = device_set_either(&free_or_lent, &free);
-    if ((request->shared ? sharing_pick(policy, request, &joinable_now, may_grow ? &free : NULL, &picked)
-                         : request_pick(policy, request, &free, &picked) ||
-                               request_pick(policy, request, &free_or_lent, &picked)) &&
+    struct choice choice = {.free = with_power(policy, request, device_set_both(&suitable, &offer->free), true),
+                            .free_or_lent = with_power(policy, request, device_set_both(&suitable, &gaps), true),
+                            .joinable = with_power(policy, request, joinable, true),
+                            .may_grow = may_grow};
+    choice.free_or_lent = device_set_either(&choice.free_or_lent, &choice.free);
+    if (pick_around_bookings(policy, request, &choice, offer, &suitable, &picked) &&
         !tenant_is_leaving(policy, request))
         return grant(policy, lease, offer, &picked);
     if (request->impatient)
@@ -219,7 +269,9 @@ void offer_devices(struct policy *policy)
         return;
     gaps.devices = (struct device_set){0};
     gaps.longest = 0;
-    struct device_set devices = device_set_without(&policy->listed, &policy->exclusive);
+    struct device_set devices = devices_booked_by(policy, policy->now);
+    devices = device_set_either(&devices, &policy->exclusive);
+    devices = device_set_without(&policy->listed, &devices);
     FOR_EACH_DEVICE(slot, &devices) {
         if (device_is_free(&policy->devices[slot]))
             device_set_add(&offer.free, slot);

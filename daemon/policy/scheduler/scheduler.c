@@ -8,6 +8,7 @@
 #include "daemon/policy/policy.h"
 #include "daemon/policy/scheduler/nesting.h"
 #include "daemon/policy/scheduler/offer.h"
+#include "daemon/policy/transition/booking.h"
 #include "daemon/policy/transition/lease.h"
 #include "daemon/policy/transition/reservation.h"
 #include "daemon/policy/transition/waiting.h"
@@ -19,6 +20,7 @@ void policy_init(struct policy *policy)
     TAILQ_INIT(&policy->waitlists);
     TAILQ_INIT(&policy->inner_waitlists);
     TAILQ_INIT(&policy->granted);
+    TAILQ_INIT(&policy->bookings);
     TAILQ_INIT(&policy->due_leases);
 }
 
@@ -34,6 +36,7 @@ void policy_set_settings(struct policy *policy, const struct policy_settings *se
 
 static void schedule(struct policy *policy)
 {
+    bookings_begin(policy);
     policy->schedule_due = false;
     if (!offer_reserved_devices(policy))
         offer_devices(policy);
@@ -49,6 +52,8 @@ bool policy_request(struct policy *policy, struct policy_lease *lease, struct re
     if (lease->request.shared && request_kind(&lease->request)->brokered && request_size(&lease->request) > 1)
         return refuse(refusal, REFUSED_UNAVAILABLE,
                       "a shared brokered lease has one GPU or partition: take one for each");
+    if (lease->request.booked)
+        return booking_request(policy, lease, refusal);
     if (tenant_is_blocked(policy, &lease->request, refusal) && refusal->kind == REFUSED_DENIED)
         return false;
     switch (reservation_nest(policy, lease, &devices, refusal)) {

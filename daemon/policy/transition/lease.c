@@ -10,6 +10,7 @@
 #include "daemon/policy/model/refusal.h"
 #include "daemon/policy/model/vram.h"
 #include "daemon/policy/policy.h"
+#include "daemon/policy/transition/booking.h"
 #include "daemon/policy/transition/handover.h"
 #include "daemon/policy/transition/isolation.h"
 #include "daemon/policy/transition/power.h"
@@ -120,7 +121,9 @@ void policy_device_unfit(struct policy *policy, struct policy_lease *lease, stru
         lease->timeslice = (struct timeslice){0};
         lease->backfill = (struct backfill){0};
         lease_due(policy, lease, LEASE_SAVE);
-        if (!waitlist_join(policy, lease, true)) {
+        if (lease->request.booked) {
+            booking_join(policy, lease);
+        } else if (!waitlist_join(policy, lease, true)) {
             TAILQ_INSERT_TAIL(&policy->granted, lease, link);
             lease_fail(policy, lease, "the daemon is out of memory: try again");
         }
@@ -163,9 +166,10 @@ void policy_opened(struct policy *policy, struct policy_lease *lease, const char
     lease->state = LEASE_ACTIVE;
     lease->was_active = true;
     lease->since = policy->now;
-    lease->expires_at = time_after(policy->now, lease->request.duration);
+    lease->expires_at = request_expiry(&lease->request, policy->now);
     if (lease->backfill.ends_by && lease->expires_at > lease->backfill.ends_by) /* its admission was slow */
         lease->expires_at = lease->backfill.ends_by > policy->now ? lease->backfill.ends_by : policy->now;
+    booking_cut_short(policy, lease);
     policy->schedule_due |= lease->expires_at != NEVER && !device_set_empty(&policy->held); /* a gap may have opened */
     holder_reconsider(policy, lease);
     if (lease_is_user_wide(lease)) {
@@ -222,7 +226,10 @@ static void end_one(struct policy *policy, struct policy_lease *lease, enum end_
     lease_due(policy, lease, LEASE_SAVE);
     lease_due(policy, lease, LEASE_ENDED);
     if (lease->state == LEASE_WAITING) {
-        waitlist_leave(policy, lease);
+        if (lease->request.booked)
+            booking_leave(policy, lease);
+        else
+            waitlist_leave(policy, lease);
         forget(policy, lease);
     } else {
         start_ending(policy, lease);
@@ -265,6 +272,7 @@ void policy_extend(struct policy *policy, struct policy_lease *lease, uint64_t b
 {
     lease->expires_at = time_after(lease->expires_at, by);
     lease->expiry_warned = false;
+    lease->booking.cut_by = 0;
     policy->schedule_due |= !device_set_empty(&policy->held); /* a gap may have grown */
     lease_due(policy, lease, LEASE_SAVE);
     if (lease->idle_since != NEVER) {
@@ -277,8 +285,10 @@ void policy_limits_changed(struct policy *policy, struct policy_lease *lease)
 {
     if (lease->state == LEASE_GONE)
         return;
-    if (lease->state == LEASE_WAITING && !lease->request.limits_unsure &&
-        lease->request.duration > lease->request.max_duration)
+    if (booking_is_pending(lease))
+        booking_review(policy, lease);
+    else if (lease->state == LEASE_WAITING && !lease->request.limits_unsure &&
+             lease->request.duration > lease->request.max_duration)
         waitlist_set_duration(policy, lease, lease->request.max_duration);
     lease_due(policy, lease, LEASE_SAVE);
     policy->review_due = true;
@@ -287,12 +297,17 @@ void policy_limits_changed(struct policy *policy, struct policy_lease *lease)
 void policy_lease_timer(struct policy *policy, struct policy_lease *lease)
 {
     lease_due(policy, lease, LEASE_SAVE);
+    if (booking_is_pending(lease) || lease->state == LEASE_ACTIVE)
+        booking_timer(policy, lease);
+    if (booking_is_pending(lease))
+        return;
     if (lease->state == LEASE_WAITING && policy->now >= lease->request.give_up_at) {
         lease_refuse_as_busy(policy, lease);
     } else if (lease->state == LEASE_WAITING) {
         waiter_timer(policy, lease);
     } else if (lease->state == LEASE_ACTIVE && policy->now >= lease->expires_at) {
-        policy_end(policy, lease, END_EXPIRED, "its time ran out");
+        policy_end(policy, lease, END_EXPIRED,
+                   lease->booking.cut_by ? "a booking of its GPU has begun" : "its time ran out");
     } else if (lease->state == LEASE_ACTIVE) {
         if (policy->now >= lease_warning_time(policy, lease)) {
             lease->expiry_warned = true;
@@ -337,6 +352,10 @@ bool policy_restore_lease(struct policy *policy, struct policy_lease *lease)
         lease->devices = (struct device_set){0};
         lease->timeslice = (struct timeslice){0};
         lease->backfill = (struct backfill){0};
+    }
+    if (booking_is_pending(lease)) {
+        booking_join(policy, lease);
+        return true;
     }
     if (lease->state == LEASE_WAITING) {
         lease_due(policy, lease, LEASE_SAVE);

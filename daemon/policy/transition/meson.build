@@ -1,5 +1,6 @@
 # These files call each other: see policy.h.
 policy_transition = declare_dependency(dependencies: policy_container, link_with: static_library('transition',
+  'booking.c',
   'handover.c',
   'inventory.c',
   'isolation.c',

@@ -4,6 +4,7 @@
 #include "daemon/policy/model/lease.h"
 #include "daemon/policy/model/reservation.h"
 #include "daemon/policy/policy.h"
+#include "daemon/policy/transition/booking.h"
 
 void reservation_inner_changed(struct policy *policy, const struct policy_lease *inner)
 {
@@ -21,6 +22,8 @@ void reservation_inner_changed(struct policy *policy, const struct policy_lease 
 void policy_usage(struct policy *policy, struct policy_lease *lease, bool in_use)
 {
     if (lease->state != LEASE_ACTIVE || !lease_is_user_wide(lease))
+        return;
+    if (booking_usage(policy, lease, in_use || reservation_has_inner_lease(policy, lease)))
         return;
     if (in_use || reservation_has_inner_lease(policy, lease)) {
         if (lease->idle_since != NEVER)

@@ -66,7 +66,7 @@ void policy_client_seen(struct policy *policy, struct policy_lease *lease, bool 
 
 bool policy_promote(struct policy *policy, struct policy_lease *lease, struct refusal *refusal)
 {
-    if (lease->state != LEASE_WAITING)
+    if (!lease->waitlist)
         return refuse(refusal, REFUSED_UNAVAILABLE, "lease %" PRIu64 " is not waiting, so it has no place in line",
                       lease->id);
 

@@ -56,7 +56,10 @@ static void request(void)
             device_set_add(&asked->named, slot);
     }
     add_waiting_terms(asked);
-    job->in_use = policy_request(policy, &job->lease, &refusal);
+    if (below(6) == 0)
+        book(job);
+    else
+        job->in_use = policy_request(policy, &job->lease, &refusal);
 }
 
 static void helper_finishes(void)
@@ -89,7 +92,7 @@ static void tenant_acts(void)
     else if (lease->request.kind == LEASE_LOGIN)
         policy_logged_in(policy, lease, below(2));
     else if (policy_may_extend(lease, 100, &refusal))
-        policy_extend(policy, lease, 100);
+        extend(lease, 100);
     FOR_EACH_DEVICE(slot, &lease->devices)
         if (lease_remembers_power(policy, lease, slot))
             world.gpus[gpu_slot_of(slot)].level = 7; /* the tenant's own profiler */
@@ -98,6 +101,8 @@ static void tenant_acts(void)
 static void time_passes(void)
 {
     policy_set_time(policy, policy->now + below(100));
+    if (below(20) == 0)
+        date_is_set();
     for (struct job *job = world.jobs; job < world.jobs + LEASES_MAX; job++)
         if (job->in_use && lease_deadline(policy, &job->lease) <= policy->now)
             policy_lease_timer(policy, &job->lease);
@@ -193,6 +198,9 @@ static void configuration_changes(void)
 
     policy_set_settings(policy, &(struct policy_settings){.enforce = true,
                                                           .holder_timeout = below(1000),
+                                                          .max_bookings = below(5),
+                                                          .book_ahead = 300 + below(400),
+                                                          .booking_lapse = below(4) ? 1 + below(300) : NEVER,
                                                           .warn_before = below(200),
                                                           .reclaim_idle = below(4) ? 1 + below(600) : NEVER,
                                                           .slice_length = 1 + below(120),
@@ -276,6 +284,7 @@ static void come_to_rest(void)
                 policy_end(policy, &job->lease, END_EXITED, "it is done");
             else if (job->in_use)
                 continue_client(job);
+        cancel_bookings_not_due();
         FOR_EACH_DEVICE(slot, &policy->listed)
             mend_device(&policy->devices[slot]);
         settle(UINT_MAX);
@@ -348,5 +357,6 @@ int main(int argc, char **argv)
            world.slices);
     printf("%lu backfills, %lu waits inside reservations, %lu stopped waiters\n", world.backfills, world.inner_waits,
            world.stops);
+    printf("%lu bookings begun, %lu leases cut short\n", world.bookings, world.cuts);
     return 0;
 }

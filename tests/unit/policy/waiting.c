@@ -12,9 +12,6 @@ enum {
 
 static struct policy *const policy = &world.policy;
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): `each` is a name being declared
-#define FOR_EACH_JOB(each) for (struct job *each = world.jobs; each < world.jobs + LEASES_MAX; each++)
-
 static struct job *job_with_id(uint64_t id)
 {
     FOR_EACH_JOB(job)
@@ -86,7 +83,7 @@ void waiter_acts(void)
     if (job->client_stopped) {
         continue_client(job);
     } else if (job->lease.request.stoppable && below(2)) {
-        job->client_stopped = job->lease.state == LEASE_WAITING;
+        job->client_stopped = job->lease.state == LEASE_WAITING && !job->lease.request.booked;
     } else if (policy_promote(policy, &job->lease, &refusal)) {
         policy_number_waitlists(policy, ignore_move, NULL);
         REQUIRE(job->lease.position == 1, "a promoted request is next");
@@ -161,7 +158,7 @@ void check_waiting(void)
     FOR_EACH_JOB(job) {
         const struct policy_lease *lease = &job->lease;
 
-        if (job->in_use && lease->state == LEASE_WAITING)
+        if (job->in_use && lease->state == LEASE_WAITING && !lease->request.booked)
             check_waiter(job, &indexes);
         else if (job->in_use && lease->state == LEASE_ACTIVE && lease->backfill.ends_by)
             REQUIRE(lease->expires_at <= lease->backfill.ends_by || lease->expires_at == lease->since,

@@ -111,6 +111,7 @@ static void carry_out(struct action action)
 {
     struct job *job = (struct job *)action.lease;
 
+    check_booking_action(action);
     switch (action.kind) {
     case DEVICE_SAVE:
         truth(device_slot(&world.policy, action.device))->stored = *action.device;
@@ -180,6 +181,8 @@ static void load_lease(struct job *job)
     job->lease.operation_under_way = job->lease.stalled = job->lease.relocking = job->lease.unlock_due = false;
     job->lease.due_actions = 0;
     job->lease.waitlist = NULL;
+    job->lease.booking.lapsing = false;
+    job->placed = true;
     job->lease.inside = job->lease.stopped = job->known_stopped = false;
     job->lease.client_check = (struct client_check){0};
     job->lease.tell_wanted_at = job->lease.backfill.lender_id = 0;
@@ -217,6 +220,9 @@ void start_daemon(bool gate_was_down)
                                                                  .slice_grace = 400,
                                                                  .kill_grace = 20,
                                                                  .handover_time = 10});
+    world.policy.settings.max_bookings = 2;
+    world.policy.settings.book_ahead = 550;
+    world.policy.settings.booking_lapse = 150;
     world.operation_count = 0;
     for (struct true_device *known = world.devices; known < world.devices + DEVICES; known++) {
         policy_device_added(&world.policy, &world.policy.devices[known->slot]);
@@ -266,6 +272,7 @@ static void check_device(const struct true_device *known)
 
 void check_promises(void)
 {
+    check_bookings();
     for (unsigned i = 0; i < DEVICES; i++)
         check_device(&world.devices[i]);
     for (const struct job *job = world.jobs; job < world.jobs + LEASES_MAX; job++)

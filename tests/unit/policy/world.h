@@ -18,6 +18,9 @@ enum {
 
 #define REQUIRE(condition, promise) require(condition, promise, #condition)
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `each` is a name being declared
+#define FOR_EACH_JOB(each) for (struct job *each = world.jobs; each < world.jobs + LEASES_MAX; each++)
+
 struct true_device {
     unsigned slot;
     uint64_t data_of; /* a tenant, CLEAN or ANYBODY */
@@ -42,6 +45,8 @@ struct job {
     unsigned times_told;                /* that somebody waits */
     uint64_t commands;                  /* how many its worker has been sent */
     struct policy_lease stored;
+    bool placed, told_of_booking;
+    uint64_t told_expiry; /* at its start */
 };
 
 /* What a helper process would be doing. */
@@ -76,6 +81,7 @@ struct world {
     struct operation operations[OPERATIONS_MAX];
     size_t operation_count;
     uint64_t next_id;
+    unsigned long bookings, cuts;
     unsigned long grants, cleans, quarantines, restarts, mixings, slices, backfills, inner_waits, stops;
 };
 
@@ -105,3 +111,11 @@ void crowd_the_line(void);
 /* helpers.c */
 void begin_operation(struct action action);
 void finish_operation(size_t index);
+
+/* bookings.c */
+void book(struct job *job);
+void date_is_set(void);
+void extend(struct policy_lease *lease, uint64_t by);
+void check_booking_action(struct action action);
+void check_bookings(void);
+void cancel_bookings_not_due(void);
