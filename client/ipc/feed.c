@@ -27,13 +27,14 @@ int status_ask(bool fresh, struct reply *reply)
     return r < 0 ? r : require_status(reply);
 }
 
-int feed_open(struct feed *feed, bool follow)
+int feed_open(struct feed *feed, bool follow, bool take_ended)
 {
     Wire__StatusQuery query;
     Wire__Request request;
 
     *feed = (struct feed){.follow = follow};
     make_query(true, follow, &request, &query);
+    query.has_take_ended = query.take_ended = take_ended;
     int r = reconnect_init(&feed->daemon);
     if (r == 0)
         r = connection_open(&feed->daemon.connection, NULL, &request, deadline_after(ANSWER_TIMEOUT_MS), &feed->latest);

@@ -16,8 +16,9 @@ struct feed {
     bool away;   /* from the loss of the connection until the next status */
 };
 
-/* Waits for the first status. Close the feed even after a failure. */
-int feed_open(struct feed *feed, bool follow);
+/* Waits for the first status. Close the feed even after a failure. With `take_ended`, no later status has the
+ * endings of the first. */
+int feed_open(struct feed *feed, bool follow, bool take_ended);
 void feed_close(struct feed *feed);
 
 /* Readable when feed_advance() has work to do. */

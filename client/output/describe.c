@@ -149,6 +149,18 @@ static const char *with_note(const char *text, const Wire__Lease *lease)
     return lease->note && *lease->note ? format("%s: \"%s\"", text, lease->note) : text;
 }
 
+/* Most jobs pause now and then, as when they load their data. */
+static bool is_notably_idle(const Wire__Lease *lease)
+{
+    enum {
+        PAUSE_MS = 60000
+    };
+    bool is_job = lease->kind != WIRE__LEASE_KIND__KIND_RESERVATION && lease->kind != WIRE__LEASE_KIND__KIND_LOGIN &&
+                  lease->kind != WIRE__LEASE_KIND__KIND_SERVICE;
+
+    return lease->has_idle_since_at && (!is_job || lease->idle_since_at + PAUSE_MS <= realtime_ms());
+}
+
 const char *describe_lease(const Wire__Lease *lease)
 {
     const char *text = lease_user(lease);
@@ -157,7 +169,7 @@ const char *describe_lease(const Wire__Lease *lease)
         text = format("%s since %s (%s)", text, clock_time(lease->since_at), time_since(lease->since_at));
     if (lease->has_expires_at)
         text = format("%s, %s", text, describe_expiry(lease));
-    if (lease->has_idle_since_at)
+    if (is_notably_idle(lease))
         text = format("%s, idle %s", text, time_since(lease->idle_since_at));
     text = format("%s, %s%s lease %" PRIu64, text, lease->shared ? "shared " : "", lease_kind_word(lease->kind),
                   lease->id);

@@ -86,6 +86,50 @@ void report_wipe(json_object *parent, const Wire__Wipe *wipe)
     report_number(object, "bytes_per_second", wipe_rate(wipe));
 }
 
+static void report_sensors(json_object *device, const Wire__Sensors *given)
+{
+    const Wire__Sensors none = WIRE__SENSORS__INIT;
+    const Wire__Sensors *sensors = given ? given : &none;
+    json_object *object = report_object(device, "sensors");
+
+    report_flag(object, "asleep", sensors->asleep);
+    REPORT_OPTIONAL(object, sensors, celsius);
+    REPORT_OPTIONAL(object, sensors, watts);
+    REPORT_OPTIONAL(object, sensors, watts_cap);
+    REPORT_OPTIONAL(object, sensors, shader_mhz);
+    REPORT_OPTIONAL(object, sensors, memory_mhz);
+    REPORT_OPTIONAL(object, sensors, fan_rpm);
+}
+
+static void report_processes(json_object *parent, const Wire__Unit *device)
+{
+    json_object *list = report_list(parent, "processes");
+
+    for (size_t i = 0; i < device->n_processes; i++) {
+        const Wire__Process *process = device->processes[i];
+        json_object *object = report_object(list, NULL);
+
+        report_number(object, "pid", process->pid);
+        report_text(object, "user", process->user);
+        report_number(object, "uid", process->uid);
+        report_text(object, "command", process->command);
+        report_number(object, "vram_bytes", process->vram_bytes);
+    }
+    report_number(parent, "other_processes", device->other_processes);
+}
+
+static void report_ending(json_object *list, const Wire__Ending *ending)
+{
+    json_object *object = report_object(list, NULL);
+
+    report_number(object, "lease", ending->lease);
+    report_text(object, "kind", lease_kind_word(ending->kind));
+    report_text(object, "gpus", ending->gpus);
+    report_number(object, "ended_at", ending->ended_at);
+    report_text(object, "reason", ending->reason);
+    report_text(object, "note", unless_empty(ending->note));
+}
+
 static void report_device(json_object *list, const Wire__Unit *device)
 {
     json_object *object = report_object(list, NULL);
@@ -115,6 +159,8 @@ static void report_device(json_object *list, const Wire__Unit *device)
     REPORT_OPTIONAL(object, device, vram_used_bytes);
     REPORT_OPTIONAL(object, device, busy_percent);
     REPORT_OPTIONAL(object, device, numa_node);
+    report_sensors(object, device->sensors);
+    report_processes(object, device);
     report_leases(object, "leases", device->leases, device->n_leases);
 }
 
@@ -147,5 +193,8 @@ json_object *report_status(const Wire__Status *status)
     json_object *refusals = report_list(report, "refusals");
     for (size_t i = 0; i < status->n_refusals; i++)
         report_refusal(refusals, status->refusals[i]);
+    json_object *ended = report_list(report, "ended");
+    for (size_t i = 0; i < status->n_ended; i++)
+        report_ending(ended, status->ended[i]);
     return report;
 }

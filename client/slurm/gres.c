@@ -166,7 +166,7 @@ static void print_list(const struct gres *list, size_t count, const char *prefix
 int slurm_print_gres(const char *node, const char *root)
 {
     struct feed feed;
-    int r = feed_open(&feed, false);
+    int r = feed_open(&feed, false, false);
 
     if (r == 0) {
         struct gres *list = must(calloc(feed.status->n_gpus + 1, sizeof(*list)));

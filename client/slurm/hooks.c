@@ -173,7 +173,7 @@ static bool await_change(struct feed *feed, uint64_t deadline)
 static int await_handovers(const struct strings *ids, uint64_t deadline, uint64_t wait_ms)
 {
     struct feed feed;
-    int r = feed_open(&feed, true);
+    int r = feed_open(&feed, true, false);
 
     if (r == 0) {
         do

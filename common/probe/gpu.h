@@ -79,11 +79,25 @@ bool gpu_is_mi300_class(const struct gpu *gpu);
 bool gpu_is_asleep(const char *root, const struct gpu *gpu);
 bool gpu_can_sleep(const char *root, const struct gpu *gpu);
 
+enum gpu_sensor {
+    SENSOR_CELSIUS,
+    SENSOR_WATTS,
+    SENSOR_WATTS_CAP,
+    SENSOR_SHADER_MHZ,
+    SENSOR_MEMORY_MHZ,
+    SENSOR_FAN_RPM,
+    SENSOR_COUNT
+};
+
 struct gpu_usage {
     bool asleep;
     int64_t vram_used_bytes; /* -1 when unknown */
     int busy_percent;        /* -1 when unknown or asleep */
     char power_level[32];    /* "" when unknown or asleep */
+    struct sensor_reading {
+        bool known;
+        uint32_t value;
+    } sensors[SENSOR_COUNT];
 };
 
 /* Wakes nothing. Reading a sensor puts sleep off, so a GPU that can sleep has them read only when `busy_anyway`. */

@@ -90,6 +90,10 @@ struct limits_section {
     struct user_limits limits;
 };
 
+enum {
+    CONFIG_PATH_SIZE = 256
+};
+
 struct config {
     bool enforce;                  /* Enforce=yes */
     struct exempt exempt;          /* Exempt=root */
@@ -110,6 +114,8 @@ struct config {
     bool direct_doorbells;         /* DirectDoorbells=yes */
     uint64_t slice_ms;             /* SliceLength=4s */
     uint64_t slice_grace_ms;       /* SliceGrace=20s */
+
+    char notify_command[CONFIG_PATH_SIZE]; /* NotifyCommand= */
 
     /* Read these through the functions below. */
     int clean;

@@ -321,12 +321,21 @@ static int parse_service(const struct config_value *value, void *field, struct e
     return result;
 }
 
-static void print_service(const struct config_key *key __attribute__((unused)), const void *field, FILE *out)
+static int parse_program(const struct config_value *value, void *field, struct error *error)
+{
+    if (value->text[0] &&
+        (value->text[0] != '/' || strlen(value->text) >= CONFIG_PATH_SIZE || strpbrk(value->text, " \t\"'\\$#;")))
+        return refuse(value, "the full path of a program, with no arguments: put those in a script", error);
+    text_format(field, CONFIG_PATH_SIZE, "%s", value->text);
+    return 0;
+}
+
+static void print_text(const struct config_key *key __attribute__((unused)), const void *field, FILE *out)
 {
     (void)fputs(field, out);
 }
 
-static bool service_is_unset(const void *field)
+static bool text_is_unset(const void *field)
 {
     return !*(const char *)field;
 }
@@ -372,7 +381,8 @@ static const struct config_type size_or_auto_type = {parse_size_or_auto, print_s
 static const struct config_type count_type = {parse_count, print_count, count_is_unset, NULL};
 static const struct config_type names_type = {parse_names, NULL, names_are_unset, print_names};
 static const struct config_type partition_type = {parse_partition, print_partition, partition_is_unset, NULL};
-static const struct config_type service_type = {parse_service, print_service, service_is_unset, NULL};
+static const struct config_type service_type = {parse_service, print_text, text_is_unset, NULL};
+static const struct config_type program_type = {parse_program, print_text, text_is_unset, NULL};
 static const struct config_type exempt_type = {parse_exempt, NULL, NULL, print_exempt};
 
 static const char *const switches[] = {"no", "yes", NULL};
@@ -404,6 +414,7 @@ const struct config_key config_daemon_keys[] = {
     {"ReserveFor", FIELD(config, reserve_ms), &duration_type, .least = 1, .may_be_unlimited = true},
     {"WarnBefore", FIELD(config, warn_ms), .type = &duration_type},
     {"ReclaimIdle", FIELD(config, reclaim_idle_ms), &duration_type, .least = 1, .may_be_unlimited = true},
+    {"NotifyCommand", FIELD(config, notify_command), .type = &program_type},
     {"KillGrace", FIELD(config, kill_grace_ms), .type = &duration_type},
     {"HolderTimeout", FIELD(config, holder_timeout_ms), &duration_type, .least = 1},
     {"CleanTimeout", FIELD(config, clean_timeout_ms), &duration_type, .least = 1},

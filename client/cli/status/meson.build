@@ -2,6 +2,7 @@ cli_status_uses = [cli_options]
 cli_status_lib = static_library('cli_status',
   'exposition.c',
   'metrics.c',
+  'process_text.c',
   'screen.c',
   'status.c',
   'status_text.c',

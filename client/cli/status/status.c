@@ -49,7 +49,7 @@ static int run(int argc, char **argv)
         follow |= key == 'f';
     }
 
-    int r = feed_open(&feed, follow);
+    int r = feed_open(&feed, follow, !json);
     if (r == 0 && follow)
         follow_status(&feed, json);
     else if (r == 0 && json)
@@ -69,7 +69,8 @@ static const struct command_option options[] = {
 const struct command status_command = {
     .name = "status",
     .summary = "show who has which GPU, and who waits",
-    .description = "Show who has which GPU and since when, who waits, how each GPU is cleaned, and why an open of a "
+    .description = "Show who has which GPU and since when, which processes are on each GPU, who waits, which of your "
+                   "leases have been ended, how each GPU is cleaned, and why an open of a "
                    "device was refused.",
     .options = options,
     .run = run,

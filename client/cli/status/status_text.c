@@ -1,5 +1,6 @@
 #include "client/cli/status/status_text.h"
 
+#include "client/cli/status/process_text.h"
 #include "client/ipc/words.h"
 #include "client/output/describe.h"
 
@@ -21,12 +22,15 @@ enum column {
 enum {
     GAP = 2,
     NAME_COLUMNS_MIN = 8,
+    PROCESSES_SHOWN = 8,
     LIST_INDENT = 5
 };
 
 /* One device, or neighbouring partitions whose rows would be the same. */
 struct row {
     const Wire__Unit *device;
+    Wire__Unit *const *devices; /* from that one on */
+    size_t count;
     const char *cells[COLUMN_COUNT];
 };
 
@@ -58,7 +62,8 @@ static bool shares_row(const Wire__Unit *previous, const Wire__Unit *device)
     return same_text(previous->pci, device->pci) && previous->partition + 1 == device->partition &&
            previous->state == device->state && same_text(previous->reason, device->reason) &&
            previous->cleaning == device->cleaning && previous->dirty == device->dirty &&
-           previous->isolation == device->isolation && same_leases(previous, device);
+           previous->isolation == device->isolation && same_leases(previous, device) &&
+           same_processes(previous, device);
 }
 
 static const char *short_pci(const char *pci)
@@ -82,7 +87,7 @@ static struct row make_row(const Wire__Status *status, size_t first, size_t last
 {
     const Wire__Unit *device = status->gpus[first];
     bool begins_gpu = first == 0 || !same_text(status->gpus[first - 1]->pci, device->pci);
-    struct row row = {.device = device};
+    struct row row = {.device = device, .devices = &status->gpus[first], .count = last - first + 1};
 
     row.cells[COLUMN_GPU] = first == last ? device->id : format("%s-%s", device->id, status->gpus[last]->id);
     row.cells[COLUMN_NAME] = begins_gpu ? describe_name(device) : "";
@@ -166,6 +171,19 @@ static const char *describe_power(const Wire__Power *power)
     return text;
 }
 
+static void print_processes(const struct row *row, const char *bullet)
+{
+    const Wire__Unit *device = row->device;
+    size_t shown = device->n_processes < PROCESSES_SHOWN ? device->n_processes : PROCESSES_SHOWN;
+    const char *others = describe_other_processes(device, shown);
+
+    for (size_t i = 0; i < shown; i++)
+        print_labelled(COLOUR_PLAIN, bullet, describe_process(row->devices, row->count, device->processes[i]),
+                       strlen(bullet));
+    if (others)
+        print_labelled(COLOUR_PLAIN, bullet, others, strlen(bullet));
+}
+
 static void print_details(const struct row *row, size_t indent)
 {
     const Wire__Unit *device = row->device;
@@ -179,6 +197,7 @@ static void print_details(const struct row *row, size_t indent)
         print_labelled(COLOUR_PLAIN, bullet, device->reason, strlen(bullet));
     if (device->power && *row->cells[COLUMN_PCI])
         print_labelled(COLOUR_PLAIN, bullet, describe_power(device->power), strlen(bullet));
+    print_processes(row, format("%*s", (int)strlen(bullet), ""));
 }
 
 static void print_table(const Wire__Status *status)
@@ -201,6 +220,21 @@ static void print_waiting(const Wire__Status *status)
         const Wire__Lease *lease = status->waiting[i];
 
         print_labelled(COLOUR_PLAIN, format("%3zu. ", lease->has_place ? lease->place : i + 1), describe_waiting(lease),
+                       LIST_INDENT);
+    }
+}
+
+static void print_endings(const Wire__Status *status)
+{
+    if (status->n_ended > 0)
+        printf("\n%s\n", paint(COLOUR_YELLOW, "Ended since you last looked"));
+    for (size_t i = 0; i < status->n_ended; i++) {
+        const Wire__Ending *ending = status->ended[i];
+
+        print_labelled(COLOUR_PLAIN, "   - ",
+                       format("your %s lease %" PRIu64 " of %s%s, at %s: %s", lease_kind_word(ending->kind),
+                              ending->lease, ending->gpus, ending->note ? format(" (\"%s\")", ending->note) : "",
+                              clock_time(ending->ended_at), ending->reason),
                        LIST_INDENT);
     }
 }
@@ -334,6 +368,7 @@ void print_status(const Wire__Status *status)
     else
         printf("This host has no AMD GPU.\n");
     print_waiting(status);
+    print_endings(status);
     print_refusals(status);
     print_remarks(status);
 }

@@ -156,7 +156,7 @@ static int run(int argc, char **argv)
             top.span_ms = clamp(option_length("--span", optarg), SHORTEST_SPAN_MS, TIMELINE_LONGEST_MS);
     }
 
-    int r = feed_open(&top.feed, !json && screen_available());
+    int r = feed_open(&top.feed, !json && screen_available(), false);
     if (r == 0 && json)
         report_print(report_status(top.feed.status), false);
     else if (r == 0)
@@ -175,8 +175,9 @@ static const struct command_option options[] = {
 
 const struct command top_command = {
     .name = "top",
-    .summary = "watch load, memory and leases live",
-    .description = "Show each GPU's load and memory and a timeline of its leases, live. q quits, + and - zoom the "
+    .summary = "watch load, processes and leases live",
+    .description = "Show each GPU's load, memory, sensors and processes, and a timeline of its leases, live. q quits, "
+                   "+ and - zoom the "
                    "timeline, and the arrow and page keys scroll. Without a terminal it prints once.",
     .options = options,
     .run = run,

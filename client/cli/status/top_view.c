@@ -1,5 +1,6 @@
 #include "client/cli/status/top_view.h"
 
+#include "client/cli/status/process_text.h"
 #include "client/output/describe.h"
 #include "common/base/clock.h"
 #include "common/base/quantity.h"
@@ -13,6 +14,7 @@ enum {
     USER_COLUMNS = 11,
     AGE_COLUMNS = 7,
     DEVICE_COLUMNS = ID_COLUMNS + STATE_COLUMNS + USER_COLUMNS + AGE_COLUMNS,
+    PROCESS_INDENT = ID_COLUMNS + 2,
     GPU_COLUMNS_MIN = 20,
     BAR_CELLS_MIN = 4,
     BAR_CELLS_MAX = 30,
@@ -52,6 +54,38 @@ static const char *gpu_line(const Wire__Status *status, const Wire__Unit *device
                   bar(device->busy_percent, 100, cells),
                   device->has_busy_percent ? format("%u%%", device->busy_percent) : "-",
                   bar(device->vram_used_bytes, gpu_vram_bytes(status, device), cells), describe_memory(status, device));
+}
+
+static const char *with_sensor(const char *text, bool known, const char *label, uint32_t value, const char *unit)
+{
+    return known ? format("%s  %s %u%s", text, label, value, unit) : text;
+}
+
+static void add_sensors(struct lines *lines, const Wire__Sensors *sensors, size_t columns)
+{
+    if (!sensors)
+        return;
+
+    const char *text = sensors->asleep ? "  asleep" : "";
+    text = with_sensor(text, sensors->has_celsius, "temp", sensors->celsius, "C");
+    text = with_sensor(text, sensors->has_watts, "power", sensors->watts,
+                       sensors->has_watts_cap ? format("/%uW", sensors->watts_cap) : "W");
+    text = with_sensor(text, sensors->has_shader_mhz, "shader", sensors->shader_mhz, "MHz");
+    text = with_sensor(text, sensors->has_memory_mhz, "memory", sensors->memory_mhz, "MHz");
+    text = with_sensor(text, sensors->has_fan_rpm, "fan", sensors->fan_rpm, "rpm");
+    if (*text)
+        lines_add(lines, paint(COLOUR_DIM, clip(format("%*s%s", ID_COLUMNS, "", text), columns)));
+}
+
+static void add_processes(struct lines *lines, Wire__Unit *const *device, size_t columns)
+{
+    const char *others = describe_other_processes(*device, (*device)->n_processes);
+
+    for (size_t i = 0; i < (*device)->n_processes; i++)
+        lines_add(lines, clip(format("%*s%s", PROCESS_INDENT, "", describe_process(device, 1, (*device)->processes[i])),
+                              columns));
+    if (others)
+        lines_add(lines, clip(format("%*s%s", PROCESS_INDENT, "", others), columns));
 }
 
 static const char *device_line(const Wire__Unit *device, const char *timeline, size_t columns)
@@ -114,9 +148,12 @@ struct lines top_view(const Wire__Status *status, const struct timeline *timelin
     for (size_t i = 0; i < status->n_gpus; i++) {
         const Wire__Unit *device = status->gpus[i];
 
-        if (i == 0 || strcmp(device->pci, status->gpus[i - 1]->pci) != 0)
+        if (i == 0 || strcmp(device->pci, status->gpus[i - 1]->pci) != 0) {
             lines_add(&lines, gpu_line(status, device, columns));
+            add_sensors(&lines, device->sensors, columns);
+        }
         lines_add(&lines, device_line(device, timeline_draw(timeline, device, now_ms, span_ms, cells), columns));
+        add_processes(&lines, &status->gpus[i], columns);
     }
     add_remarks(&lines, status, columns);
     return lines;

@@ -144,17 +144,37 @@ static const struct ring *first_unfinished(const struct rings *start, const stru
     return NULL;
 }
 
+/* The driver's own count, since KFD may list fewer partitions than there are. */
+static int count_partitions(const char *root, const struct gpu *gpu)
+{
+    int values[PARTITION_MAX];
+
+    return gpu->partitioned ? isolation_values_read(root, gpu->pci, values) : 1;
+}
+
+int fences_count(const char *root, const struct gpu *gpu, const struct partition *partition, uint64_t *count)
+{
+    struct rings rings;
+    int r = rings_read(root, gpu, &rings);
+    int partition_count = count_partitions(root, gpu);
+
+    *count = 0;
+    for (size_t i = 0; r == 0 && i < rings.count; i++)
+        if (!after(rings.list[i].name, "sdma") && !after(rings.list[i].name, "page") &&
+            concerns(&rings, i, partition, partition_count))
+            *count += rings.list[i].emitted;
+    return r;
+}
+
 int fences_wait(const char *root, const struct gpu *gpu, const struct partition *partition, uint64_t timeout_ms,
                 struct error *error)
 {
     struct rings start;
-    int values[PARTITION_MAX];
     struct backoff backoff = backoff_start(timeout_ms, LONGEST_PAUSE_MS);
     int r = rings_read(root, gpu, &start);
-
-    /* The driver's own count, since KFD may list fewer partitions than there are. */
-    int partition_count = gpu->partitioned ? isolation_values_read(root, gpu->pci, values) : 1;
+    int partition_count = count_partitions(root, gpu);
     struct rings now = start;
+
     /* The kernel offers nothing to wait on for another client's fence. */
     while (!r) {
         const struct ring *busy = first_unfinished(&start, &now, partition, partition_count);

@@ -7,3 +7,7 @@
 /* Waits for the work already sent to the partition's rings. Returns -ETIMEDOUT naming the ring. */
 int fences_wait(const char *root, const struct gpu *gpu, const struct partition *partition, uint64_t timeout_ms,
                 struct error *error);
+
+/* A sum that changes with each job on the partition's rings. It leaves out SDMA's, which the driver uses at any open.
+ */
+int fences_count(const char *root, const struct gpu *gpu, const struct partition *partition, uint64_t *count);

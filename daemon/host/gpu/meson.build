@@ -1,5 +1,6 @@
 uses = [host_holders, dependency('libdrm'), dependency('libdrm_amdgpu', version: '>= 2.4.110')]
 host_gpu = declare_dependency(dependencies: uses, link_with: static_library('gpu',
+  'activity.c',
   'awake.c',
   'cleaner.c',
   'context.c',
@@ -13,6 +14,7 @@ host_gpu = declare_dependency(dependencies: uses, link_with: static_library('gpu
   'power_state.c',
   'reset.c',
   'submit.c',
+  'user_queues.c',
   'vram_canary.c',
   'wipe.c',
   c_args: strict, dependencies: uses))

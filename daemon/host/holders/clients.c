@@ -100,8 +100,9 @@ int drm_clients_read(const char *root, const struct gpu *gpu, const struct parti
     return parse_rows(text, gpu, partition, list);
 }
 
-static bool has_queue_on(const char *process, uint32_t gpu_id)
+static unsigned count_queues_on(const char *process, uint32_t gpu_id)
 {
+    unsigned count = 0;
     char path[PATH_MAX];
 
     TEXT_FORMAT(path, "%s/queues", process);
@@ -110,19 +111,22 @@ static bool has_queue_on(const char *process, uint32_t gpu_id)
         uint64_t found;
         if (queue->d_name[0] != '.' && file_read_number(&found, "%s/%s/gpuid", path, queue->d_name) == 0 &&
             found == gpu_id)
-            return true;
+            count++;
     }
-    return false;
+    return count;
 }
 
 /* kfd_procfs_add_sysfs_files makes vram_ID for each GPU that the device filter allowed when the context was made. */
 static int context_has(const char *context, uint32_t gpu_id, struct gpu_client *client)
 {
     AUTO_CLOSE int vram = file_open(O_PATH, "%s/vram_%u", context, gpu_id);
+    uint64_t bytes;
 
     if (vram < 0)
         return vram == -ENOENT ? 0 : vram;
-    client->queues |= has_queue_on(context, gpu_id);
+    client->queues += count_queues_on(context, gpu_id);
+    if (file_read_number(&bytes, "%s/vram_%u", context, gpu_id) == 0)
+        client->vram_bytes += bytes;
     return 1;
 }
 

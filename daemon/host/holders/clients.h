@@ -8,8 +8,9 @@
 
 struct client_list {
     struct gpu_client {
-        pid_t pid;   /* for a DRM client, who last used it, and 0 once that process has gone */
-        bool queues; /* a KFD process with a queue on the partition */
+        pid_t pid;       /* for a DRM client, who last used it, and 0 once that process has gone */
+        unsigned queues; /* this and the next: a KFD process's, on the partition */
+        uint64_t vram_bytes;
     } * clients;
     size_t count;
 };

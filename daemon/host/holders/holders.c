@@ -265,6 +265,33 @@ bool holders_block(const struct holders *holders)
            0;
 }
 
+static uid_t user_of(const struct process *process)
+{
+    char slice[sizeof(process->slice)];
+    uid_t uid = (uid_t)strtoul(process->slice + strcspn(process->slice, "0123456789"), NULL, 10);
+
+    TEXT_FORMAT(slice, "user-%u.slice", uid);
+    return uid != 0 && strcmp(slice, process->slice) == 0 ? uid : process->uid;
+}
+
+bool holders_are_one_user(const struct holders *holders, uid_t *uid)
+{
+    bool found = false;
+
+    if (holders->of_kind[HOLDER_WORKING] || holders->hidden || holders->exited || holders->doorbells ||
+        holders->vram.buffers.count)
+        return false;
+    for (const struct holder *holder = holders->list; holder < holders->list + holders->count; holder++) {
+        if (holder->kind <= HOLDER_MONITOR)
+            continue;
+        if (found && *uid != user_of(&holder->process))
+            return false;
+        *uid = user_of(&holder->process);
+        found = true;
+    }
+    return found;
+}
+
 static void describe_process(const struct process *process, char *text, size_t size)
 {
     char user[USER_NAME_SIZE];

@@ -72,5 +72,8 @@ void holders_free(struct holders *holders);
 unsigned holders_named(const struct holders *holders);
 bool holders_block(const struct holders *holders);
 
+/* Whether all that stands in the way is one user's processes, by their uid or by their slice. */
+bool holders_are_one_user(const struct holders *holders, uid_t *uid);
+
 /* Such as "python (pid 412, alice) and 2 more". It asks NSS for names. */
 void holders_describe(const struct holders *holders, char *text, size_t size);

@@ -4,6 +4,7 @@ host_holders = declare_dependency(dependencies: uses, link_with: static_library(
   'dmabufs.c',
   'doorbells.c',
   'evict.c',
+  'gpu_processes.c',
   'holders.c',
   'memory_records.c',
   'proc_scan.c',

@@ -42,11 +42,21 @@ static unsigned long long fdinfo_field(const char *fdinfo, const char *name, int
     return field ? strtoull(field + strlen(name), NULL, base) : 0;
 }
 
+/* amdgpu_show_fdinfo has a line for each engine that the file has used. */
+static uint64_t engine_time(const char *fdinfo)
+{
+    uint64_t sum = 0;
+
+    for (const char *line = fdinfo; (line = strstr(line, "\ndrm-engine-")); line++)
+        sum += fdinfo_field(line, ":", 10);
+    return sum;
+}
+
 /* Anyone can get an O_PATH descriptor, which opens nothing. */
 static bool read_open_file(pid_t pid, pid_t thread, int fd, struct open_file *file)
 {
     char path[64];
-    char fdinfo[1024];
+    char fdinfo[4096];
 
     *file = (struct open_file){.pid = pid, .thread = thread, .fd = fd};
     TEXT_FORMAT(path, "/proc/%d/fd/%d", thread, fd);
@@ -54,6 +64,9 @@ static bool read_open_file(pid_t pid, pid_t thread, int fd, struct open_file *fi
         file_read(fdinfo, sizeof(fdinfo), "/proc/%d/fdinfo/%d", thread, fd) < 0)
         return false;
     file->client_id = fdinfo_field(fdinfo, "\ndrm-client-id:", 10);
+    file->pasid = (uint32_t)fdinfo_field(fdinfo, "\npasid:", 10);
+    file->vram_bytes = fdinfo_field(fdinfo, "\ndrm-memory-vram:", 10) * 1024;
+    file->engine_ns = engine_time(fdinfo);
     return !(fdinfo_field(fdinfo, "\nflags:", 8) & O_PATH);
 }
 

@@ -13,6 +13,9 @@ struct open_file {
     int fd;       /* -1 for a mapping */
     uint32_t minor;
     uint64_t client_id; /* the kernel's number for the open file, which only grows; 0 where it gives none */
+    uint32_t pasid;     /* of its address space on the GPU */
+    uint64_t vram_bytes;
+    uint64_t engine_ns; /* that its submissions have run for, those running now included; user queues do not count */
 };
 
 /* Starts zeroed. One scan can serve for many GPUs. */

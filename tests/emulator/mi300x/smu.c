@@ -5,6 +5,7 @@
 
 #include "smu_v13_0_6_pmfw.h"
 #include "smu_v13_0_6_ppsmc.h"
+#include "tests/emulator/queues/queue.h"
 
 #define FIRMWARE_FLAGS (0x3b10028 / 4) /* smu_v13_0_6_check_fw_status */
 
@@ -35,6 +36,7 @@ static void write_metrics(struct gpu *gpu)
 {
     MetricsTableX_t metrics = {.AccumulationCounter = ++gpu->smu.samples,
                                .MaxSocketPowerLimit = Q10(POWER_LIMIT_WATTS),
+                               .SocketGfxBusy = Q10(queues_have_waves(gpu) ? 100 : 0),
                                .MinGfxclkFrequency = Q10(LEAST_SHADER_MHZ),
                                .MaxGfxclkFrequency = Q10(MOST_SHADER_MHZ),
                                .UclkFrequency = Q10(levels[0]),

@@ -94,6 +94,14 @@ void queue_log_work(struct queue *queue)
     queue->unlogged_bytes = 0;
 }
 
+bool queues_have_waves(struct gpu *gpu)
+{
+    FOR_EACH_QUEUE(queue, gpu)
+        if (queue->dispatch && !queue->stopped && !queue->unmapped)
+            return true;
+    return false;
+}
+
 static void publish_read_pointer(struct queue *queue)
 {
     uint64_t value = queue->kind == QUEUE_PM4 ? queue->read % queue->size / 4 : queue->read;

@@ -55,6 +55,7 @@ void queue_ring_doorbell(struct gpu *gpu, uint32_t doorbell, uint64_t value);
 bool queue_has_work(const struct queue *queue);
 struct partition *queue_partition(const struct queue *queue);
 void queue_log_work(struct queue *queue);
+bool queues_have_waves(struct gpu *gpu); /* which the power firmware reports as load */
 
 /* hqd.c. An id says where a queue sits, as its interrupts name it (gfx_v9_4_3_eop_irq). */
 static inline unsigned hqd_id(unsigned me, unsigned pipe, unsigned queue)

@@ -13,6 +13,7 @@
 #include "smu_v13_0_0_ppsmc.h"
 /* It needs the headers above. */
 #include "smu_v13_0_0_pptable.h"
+#include "tests/emulator/queues/queue.h"
 
 #define DEBUG_MESSAGE REGISTER(gpu, MP1, 0, MP1_SMN_C2PMSG_75)
 #define DEBUG_RESET 2
@@ -59,6 +60,7 @@ static void write_metrics(struct gpu *gpu)
         .SmuMetrics = {.CurrClock = {[PPCLK_GFXCLK] = gpu->smu.most_mhz, [PPCLK_UCLK] = gpu->smu.most_memory_mhz},
                        .AverageGfxclkFrequencyPreDs = gpu->smu.most_mhz,
                        .AverageGfxclkFrequencyPostDs = gpu->smu.most_mhz,
+                       .AverageGfxActivity = queues_have_waves(gpu) ? 100 : 0,
                        .MetricsCounter = ++gpu->smu.samples,
                        .PublicSerialNumberUpper = 0xe3a97900,
                        .PublicSerialNumberLower = gpu->bus}};
