@@ -43,9 +43,8 @@ static const struct command *const tenant_commands[] = {
 };
 
 static const struct command *const admin_commands[] = {
-    &clean_command,  &drain_command,     &resume_command,
-    &revoke_command, &isolation_command, &partition_command,
-    &reload_command, &slurm_command,     NULL,
+    &clean_command,     &drain_command,     &resume_command, &revoke_command, &promote_command,
+    &isolation_command, &partition_command, &reload_command, &slurm_command,  NULL,
 };
 
 static const struct {

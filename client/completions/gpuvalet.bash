@@ -83,7 +83,7 @@ _gpuvalet() {
             return
         elif [[ $current != -* && $command == isolation ]] && ((COMP_CWORD > 2)); then
             _gpuvalet_offer "on auto off" "$current"
-        elif [[ $current != -* && $command == receipt ]]; then
+        elif [[ $current != -* && $command =~ ^(receipt|promote)$ ]]; then
             _gpuvalet_offer "$(timeout 3 "$program" status --json 2>/dev/null |
                 sed -n 's/^ *"id": \([0-9]*\),$/\1/p' | sort -un)" "$current"
         elif [[ $current != -* && $command == slurm ]]; then

@@ -175,6 +175,8 @@ const char *describe_lease(const Wire__Lease *lease)
                   lease->id);
     if (lease->has_weight)
         text = format("%s, weight %u, %s", text, lease->weight, lease->paused ? "paused" : "its turn");
+    if (lease->backfilled)
+        text = format("%s, filling a gap", text);
     if (lease->has_inside)
         text = format("%s inside %" PRIu64, text, lease->inside);
     if (lease->has_job)
@@ -192,5 +194,9 @@ const char *describe_waiting(const Wire__Lease *lease)
 
     if (lease->has_since_at)
         text = format("%s, waiting %s", text, time_since(lease->since_at));
+    if (lease->promoted)
+        text = format("%s, promoted", text);
+    if (lease->stopped)
+        text = format("%s, passed over while stopped", text);
     return with_note(format("%s, %s lease %" PRIu64, text, lease_kind_word(lease->kind), lease->id), lease);
 }

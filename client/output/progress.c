@@ -5,6 +5,7 @@
 #include "common/base/scope.h"
 
 #include <poll.h>
+#include <unistd.h>
 
 enum {
     /* A GPU whose last job has just ended is ready sooner than this, and that is no wait worth a message. */
@@ -32,29 +33,38 @@ void say_notices(struct gpuvalet_lease *lease)
         say("%s", notice);
 }
 
+/* Only somebody who is watching wants to hear of progress, and not of every step in a long line. */
+static bool is_worth_saying(uint32_t position, uint32_t said_position)
+{
+    return position <= said_position / 2 && tcgetpgrp(STDERR_FILENO) == getpgrp();
+}
+
 static void show_progress(struct gpuvalet_lease *lease, const char *wanted)
 {
     struct pollfd watched = {.fd = gpuvalet_lease_fd(lease), .events = POLLIN};
     uint32_t said_position = 0;
     bool said_away = false;
-    bool said_anything = false;
 
     while (gpuvalet_lease_dispatch(lease) == GPUVALET_WAITING) {
         uint32_t position = gpuvalet_lease_place(lease);
         bool away = !gpuvalet_lease_is_connected(lease);
 
+        if (position > 0 && said_position == 0) {
+            say("waiting for %s: place %u in line (see `gpuvalet status`)", wanted, position);
+            if (gpuvalet_lease_waits_for(lease))
+                say("%s", gpuvalet_lease_waits_for(lease));
+            said_position = position;
+        } else if (position > 0 && is_worth_saying(position, said_position)) {
+            say("waiting for %s: place %u in line", wanted, position);
+            said_position = position;
+        }
         say_notices(lease);
-        if (position > 0 && position != said_position)
-            say("waiting for %s: place %u in line%s", wanted, position,
-                said_anything ? "" : " (see `gpuvalet status`)");
         if (away && !said_away)
             say("gpuvaletd has gone away; waiting for it to come back");
-        said_anything |= position > 0;
-        said_position = position;
         said_away = away;
         (void)poll(&watched, 1, -1);
     }
-    if (said_anything && gpuvalet_lease_cause(lease) == GPUVALET_CAUSE_NONE)
+    if (said_position > 0 && gpuvalet_lease_cause(lease) == GPUVALET_CAUSE_NONE)
         say("got %s", describe_granted_gpus(lease));
 }
 

@@ -38,6 +38,11 @@ void report_lease(json_object *parent, const char *key, const Wire__Lease *lease
     report_text(object, "power", has_power ? power_level_word(lease->power) : NULL);
     report_text(object, "wants", unless_empty(lease->wants));
     REPORT_OPTIONAL(object, lease, place);
+    report_flag(object, "waits_inside", lease->waits_inside);
+    report_flag(object, "stopped", lease->stopped);
+    report_flag(object, "promoted", lease->promoted);
+    report_flag(object, "backfilled", lease->backfilled);
+    report_text(object, "obstacle", unless_empty(lease->obstacle));
     report_text(object, "cause", lease->has_cause ? lease_cause_word(lease->cause) : NULL);
     report_text(object, "reason", unless_empty(lease->reason));
 }
@@ -145,6 +150,7 @@ static void report_device(json_object *list, const Wire__Unit *device)
     report_text(object, "state", device_state_word(device->state));
     report_text(object, "reason", unless_empty(device->reason));
     REPORT_OPTIONAL(object, device, since_at);
+    REPORT_OPTIONAL(object, device, held_for);
     report_text(object, "cleaning", device_cleaning_word(device->cleaning));
     report_text(object, "cleaning_reason", unless_empty(device->cleaning_reason));
     report_text(object, "verification", device_verification_word(device));

@@ -124,15 +124,35 @@ static bool set_duration(struct client *client, const Wire__Acquire *acquire, st
     return false;
 }
 
-static bool would_wait_for_its_own_job(struct client *client, const struct request *request)
+/* The lease of the job in whose cgroup the caller is, or NULL. */
+static const struct lease *callers_job(const struct client *client)
 {
-    const struct state *state = client->state;
     struct process caller = {0};
     char path[PATH_MAX];
 
-    if (state->has_gate && thread_cgroup_path(client->caller->pid, path, sizeof(path)) == 0)
+    if (client->state->has_gate && thread_cgroup_path(client->caller->pid, path, sizeof(path)) == 0)
         process_parse_cgroup(path, &caller);
-    const struct lease *job = caller.job ? lease_find(state, caller.job) : NULL;
+    return caller.job ? lease_find(client->state, caller.job) : NULL;
+}
+
+/* Without the gate a job has no cgroup. The caller's word will do, as a parent counts only in its own reservation. */
+static uint64_t parent_id(const struct client *client, const Wire__Acquire *acquire, const struct lease *job)
+{
+    const struct policy_lease *inner;
+
+    if (job)
+        return job->model.id;
+    TAILQ_FOREACH(inner, &client->state->policy.granted, link)
+        if (inner->outer_id && inner->state < LEASE_ENDING && request_is_job(&inner->request) &&
+            lease_of(inner)->client.pidref.pid == client->caller->pid)
+            return inner->id;
+    return acquire->inherited;
+}
+
+static bool would_wait_for_its_own_job(struct client *client, const struct request *request, const struct lease *job)
+{
+    const struct state *state = client->state;
+
     if (!job || job->model.outer_id || job->model.state != LEASE_ACTIVE ||
         !request_depends_on(&state->policy, request, &job->model.devices))
         return false;
@@ -147,7 +167,9 @@ static bool fill_request(struct client *client, const Wire__Acquire *acquire, st
 {
     struct state *state = client->state;
     struct request *request = &lease->model.request;
+    const struct lease *job = callers_job(client);
 
+    request->parent_id = parent_id(client, acquire, job);
     if (acquire->has_token)
         memcpy(lease->token, acquire->token.data, TOKEN_SIZE);
     lease_set_limits(client->state, lease);
@@ -159,7 +181,7 @@ static bool fill_request(struct client *client, const Wire__Acquire *acquire, st
     if (acquire->has_wait_ms)
         lease_set_wait(state, lease, acquire->wait_ms);
     if (!client_names_devices(client, acquire->gpus, acquire->n_gpus, &request->named) ||
-        !set_duration(client, acquire, lease) || would_wait_for_its_own_job(client, request))
+        !set_duration(client, acquire, lease) || would_wait_for_its_own_job(client, request, job))
         return false;
     if (lease->client.pidref.pid ||
         lease_watch_caller(client->api->engine, lease, client->caller->pid, client->caller->pidfd))

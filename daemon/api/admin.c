@@ -1,6 +1,7 @@
 #include "daemon/api/admin.h"
 
 #include "daemon/api/lines.h"
+#include "daemon/engine/core/leases.h"
 #include "daemon/engine/machine/discovery.h"
 #include "daemon/engine/machine/drains.h"
 #include "daemon/loop/log.h"
@@ -153,7 +154,31 @@ static void revoke_leases(struct client *client, const Wire__Admin *admin)
         return;
     }
     lines_discard(&lines);
-    client_refuse(client, WIRE__ERROR__CODE__NOT_FOUND, "there is no such lease to revoke: `gpuvalet status` lists them");
+    client_refuse(client, WIRE__ERROR__CODE__NOT_FOUND,
+                  "there is no such lease to revoke: `gpuvalet status` lists them");
+}
+
+static void promote(struct client *client, const Wire__Admin *admin)
+{
+    struct lease *lease = lease_find(client->state, admin->lease);
+    struct refusal refusal;
+    struct lines lines;
+
+    if (!lease) {
+        client_refuse(client, WIRE__ERROR__CODE__NOT_FOUND,
+                      "there is no lease %" PRIu64 ": `gpuvalet status --all` lists the line", admin->lease);
+        return;
+    }
+    if (!policy_promote(&client->state->policy, &lease->model, &refusal)) {
+        client_pass_refusal(client, &refusal);
+        return;
+    }
+    lease_notify(lease, "%s has moved this request to the front of the line",
+                 lease->model.request.contained ? "an admin" : client->user->name);
+    lines_start(&lines);
+    lines_add(&lines, "lease %" PRIu64 " of %s: first in line%s", lease->model.id, lease->model.request.tenant.name,
+              lease->model.inside ? " inside its reservation" : "");
+    lines_defer(&lines, client, client_send_held_reply); /* once it is stored */
 }
 
 static void reply_once_isolated(struct client *client)
@@ -190,14 +215,14 @@ static void isolate(struct client *client, const Wire__Admin *admin)
         bool ours = device->facts.usable && device->facts.mode != MODE_IGNORE;
         if (admin->isolation != WIRE__ISOLATION_RULE__ISOLATION_AUTO && (!ours || !device->facts.has_isolation)) {
             client_refuse(client, WIRE__ERROR__CODE__UNAVAILABLE, "cannot set the isolation of GPU %s: %s",
-                        device->facts.id,
-                        ours ? "its driver has no enforce_isolation; a newer kernel may" : device_reason(device));
+                          device->facts.id,
+                          ours ? "its driver has no enforce_isolation; a newer kernel may" : device_reason(device));
             return;
         }
         if (admin->isolation == WIRE__ISOLATION_RULE__ISOLATION_OFF && device_needs_kernel_isolation(device)) {
             client_refuse(client, WIRE__ERROR__CODE__BUSY,
-                        "different users share GPU %s, and its isolation keeps them apart: drain or revoke it first",
-                        device->facts.id);
+                          "different users share GPU %s, and its isolation keeps them apart: drain or revoke it first",
+                          device->facts.id);
             return;
         }
     }
@@ -223,7 +248,7 @@ static void reply_once_reloaded(struct client *client)
         return;
     if (outcome->failure.text[0]) {
         client_refuse(client, WIRE__ERROR__CODE__CONFIGURATION, "%s. The old settings stay in force",
-                    outcome->failure.text);
+                      outcome->failure.text);
         return;
     }
     lines_start(&lines);
@@ -247,12 +272,13 @@ void on_admin(struct client *client, const Wire__Request *request)
         [WIRE__ADMIN__VERB__CLEAN] = order_clean,      [WIRE__ADMIN__VERB__DRAIN] = drain_or_resume,
         [WIRE__ADMIN__VERB__RESUME] = drain_or_resume, [WIRE__ADMIN__VERB__REVOKE] = revoke_leases,
         [WIRE__ADMIN__VERB__ISOLATE] = isolate,        [WIRE__ADMIN__VERB__RELOAD] = reload,
+        [WIRE__ADMIN__VERB__PROMOTE] = promote,
     };
     const Wire__Admin *admin = request->admin;
-    bool needs_gpus =
-        admin->verb != WIRE__ADMIN__VERB__RELOAD && !(admin->verb == WIRE__ADMIN__VERB__REVOKE && admin->has_lease);
+    bool needs_gpus = admin->verb != WIRE__ADMIN__VERB__RELOAD && admin->verb != WIRE__ADMIN__VERB__PROMOTE &&
+                      !(admin->verb == WIRE__ADMIN__VERB__REVOKE && admin->has_lease);
 
-    if (admin->verb < WIRE__ADMIN__VERB__CLEAN || admin->verb > WIRE__ADMIN__VERB__RELOAD)
+    if (admin->verb < WIRE__ADMIN__VERB__CLEAN || admin->verb > WIRE__ADMIN__VERB__PROMOTE)
         client_refuse(client, WIRE__ERROR__CODE__INVALID, "this daemon does not know that admin command: upgrade it");
     else if (needs_gpus && admin->n_gpus == 0)
         client_refuse(client, WIRE__ERROR__CODE__INVALID, "name a GPU: `gpuvalet status` lists them");

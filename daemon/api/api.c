@@ -107,6 +107,16 @@ static void on_drained(void *client)
     status_catch_up(client);
 }
 
+/* A process that reads is no longer stopped. This spares polling /proc, and needs nothing of the client's library. */
+static void on_caught_up(void *context)
+{
+    const struct client *client = context;
+    struct lease *lease = client->follower.lease;
+
+    if (lease && lease->model.stopped)
+        policy_client_seen(&client->state->policy, &lease->model, false);
+}
+
 static void on_disconnected(void *context)
 {
     struct client *client = context;
@@ -125,7 +135,7 @@ static void on_disconnected(void *context)
 
 void api_start(struct api *api, struct engine *engine, struct ipc *ipc, uint64_t descriptor_limit)
 {
-    static const struct ipc_handlers handlers = {on_connected, on_request, on_drained, on_disconnected};
+    static const struct ipc_handlers handlers = {on_connected, on_request, on_drained, on_caught_up, on_disconnected};
 
     *api = (struct api){.state = engine->state, .engine = engine, .ipc = ipc, .descriptor_limit = descriptor_limit};
     TAILQ_INIT(&api->deferred);

@@ -56,6 +56,8 @@ static void send_lease(struct client *client, struct lease *lease, Wire__Lease *
         client_reply(client, &reply, &fds);
     else
         connection_send_event(client->connection, &reply, &fds);
+    if (lease->model.stopped)
+        connection_await_reader(client->connection);
     if (with_socket)
         record_lease(client->state, lease);
 }

@@ -14,6 +14,7 @@ static void redact_leases(const struct client *client, Wire__Lease **leases, siz
 {
     for (size_t i = 0; i < count; i++) {
         Wire__Lease *lease = leases[i];
+        lease->obstacle = NULL; /* it can name anybody */
         if (is_own(client, lease->id, lease->has_uid, lease->uid))
             continue;
         lease->user = (char *)ANOTHER_TENANT;

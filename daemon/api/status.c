@@ -6,6 +6,7 @@
 #include "daemon/engine/dispatch.h"
 #include "daemon/engine/machine/status_scan.h"
 #include "daemon/report/describe.h"
+#include "daemon/report/describe_wait.h"
 #include "daemon/report/warnings.h"
 #include "daemon/store/protobuf.h"
 
@@ -102,6 +103,17 @@ static void describe_refusals(struct arena *arena, const struct client *client, 
     }
 }
 
+static Wire__Lease *describe_waiter(struct arena *arena, const struct state *state, const struct lease *lease)
+{
+    Wire__Lease *message = describe_lease(arena, state, lease);
+
+    if (message && lease->model.index < FEW_LEASES) {
+        struct wait_text obstacle = describe_wait_obstacle(&state->policy, &lease->model);
+        message->obstacle = obstacle.text[0] ? arena_copy_text(arena, obstacle.text) : NULL;
+    }
+    return message;
+}
+
 static void describe_waiting(struct arena *arena, struct state *state, Wire__Status *status)
 {
     const struct lease *lease;
@@ -109,7 +121,7 @@ static void describe_waiting(struct arena *arena, struct state *state, Wire__Sta
     status->waiting = arena_alloc(arena, state->lease_count * sizeof(void *));
     TAILQ_FOREACH(lease, &state->leases, link) {
         if (status->waiting && lease->model.state == LEASE_WAITING) {
-            status->waiting[lease->model.index] = describe_lease(arena, state, lease);
+            status->waiting[lease->model.index] = describe_waiter(arena, state, lease);
             status->n_waiting++;
         }
     }

@@ -45,9 +45,19 @@ static void warn_of_stall(struct lease *lease)
         lease_notify(lease, "still waiting, but %s", lease->model.ending.text);
 }
 
+static void announce_grant(struct lease *lease)
+{
+    if (lease->model.backfill.ends_by)
+        lease_notify(lease, "this lease fills a gap before an earlier request can start, so it cannot be extended");
+    grant_announce(lease);
+}
+
 static void warn_of_expiry(struct lease *lease)
 {
-    if (lease->model.state == LEASE_ACTIVE)
+    if (lease->model.state == LEASE_ACTIVE && lease->model.backfill.ends_by)
+        lease_notify(lease, "your lease of %s ends in %s, and its processes with it", gpus_of(lease).text,
+                     duration_format(lease->model.expires_at - lease->engine->loop->now).text);
+    else if (lease->model.state == LEASE_ACTIVE)
         lease_notify(lease,
                      "your lease of %s ends in %s, and its processes with it; `gpuvalet extend --lease %" PRIu64
                      " 1h` keeps it longer",
@@ -93,7 +103,7 @@ static const struct {
     ACTION(LEASE_ADMIT, grant_admit),
     ACTION(LEASE_LOCK, power_take),
     ACTION(LEASE_OPEN, grant_open),
-    ACTION(LEASE_BEGAN, grant_announce),
+    ACTION(LEASE_BEGAN, announce_grant),
     ACTION(LEASE_UNLOCK, power_drop),
     ACTION(LEASE_TIMESLICE, timeslice_send_command),
     ACTION(LEASE_CHECK_USAGE, usage_check),

@@ -5,11 +5,13 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 enum {
     HELLO_SECONDS = 30,
@@ -43,11 +45,13 @@ static void flush(struct connection *connection)
 static struct outgoing *pack(struct connection *connection, const Wire__Reply *reply, struct frame_fds *fds)
 {
     bool over_limit = connection->quota && connection->quota->unread_bytes > UNREAD_BYTES_PER_USER;
-    bool lagging = !send_queue_is_empty(&connection->send_queue) && (over_limit || (fds && fds->count && reply->serial));
+    bool lagging =
+        !send_queue_is_empty(&connection->send_queue) && (over_limit || (fds && fds->count && reply->serial));
 
     if (over_limit && wire__reply__get_packed_size(reply) > FRAME_PAYLOAD_MAX)
-        connection_break(connection, WIRE__ERROR__CODE__BUSY, "%s has left %d MiB of replies unread: read or close those",
-                         connection->user_name, UNREAD_BYTES_PER_USER >> 20);
+        connection_break(connection, WIRE__ERROR__CODE__BUSY,
+                         "%s has left %d MiB of replies unread: read or close those", connection->user_name,
+                         UNREAD_BYTES_PER_USER >> 20);
 
     struct outgoing *message = connection->broken || lagging ? NULL : outgoing_new(reply, fds, connection->quota);
     if (!message && fds)
@@ -129,6 +133,54 @@ static void on_writable(evutil_socket_t fd, short what, void *context)
     loop_call(connection->ipc->loop, send_more, connection);
 }
 
+static void stop_reader_watch(struct connection *connection)
+{
+    if (!connection->reader_watch)
+        return;
+
+    int fd = event_get_fd(connection->reader_watch);
+    event_free(connection->reader_watch);
+    connection->reader_watch = NULL;
+    close(fd);
+}
+
+static void check_reader(void *context)
+{
+    struct connection *connection = context;
+
+    if (!send_queue_has_been_read(&connection->send_queue, connection->fd))
+        return;
+    stop_reader_watch(connection);
+    connection->ipc->handlers->caught_up(connection->client);
+}
+
+static void on_read_by_client(evutil_socket_t fd, short what, void *context)
+{
+    struct connection *connection = context;
+
+    (void)fd;
+    (void)what;
+    loop_call(connection->ipc->loop, check_reader, connection);
+}
+
+/* The kernel wakes an edge-triggered writer whenever the peer takes a message. The watch needs a descriptor of its own,
+ * because the socket's other watches are level-triggered. */
+void connection_await_reader(struct connection *connection)
+{
+    if (connection->reader_watch || connection->broken)
+        return;
+
+    int fd = fcntl(connection->fd, F_DUPFD_CLOEXEC, 0);
+    if (fd >= 0)
+        connection->reader_watch =
+            event_new(connection->ipc->loop->events, fd, EV_WRITE | EV_ET | EV_PERSIST, on_read_by_client, connection);
+    if (fd >= 0 && !connection->reader_watch)
+        close(fd);
+    if (!connection->reader_watch || event_add(connection->reader_watch, NULL) < 0)
+        connection_break(connection, WIRE__ERROR__CODE__BUSY,
+                         "the daemon is short of descriptors or memory: try again");
+}
+
 /* --- Closing --- */
 
 /* After this nothing can send to the connection. */
@@ -140,6 +192,7 @@ static void disconnect(struct connection *connection)
     fair_queue_remove(&connection->ipc->fair_queue, &connection->turn);
     event_del(&connection->readable);
     event_del(&connection->writable);
+    stop_reader_watch(connection);
     send_queue_clear(&connection->send_queue);
     outgoing_free(connection->held_reply);
     connection->held_reply = NULL;
@@ -227,7 +280,8 @@ static void read_request(struct connection *connection)
     if (size == -EAGAIN)
         return;
     if (size == -EMSGSIZE || more)
-        connection_break(connection, WIRE__ERROR__CODE__INVALID, "a request may be %d bytes at most", FRAME_REQUEST_MAX);
+        connection_break(connection, WIRE__ERROR__CODE__INVALID, "a request may be %d bytes at most",
+                         FRAME_REQUEST_MAX);
     else if (size == -EBADMSG)
         connection_break(connection, WIRE__ERROR__CODE__INVALID, "the message has unknown flags");
     else if (size < 0)

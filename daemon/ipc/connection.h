@@ -15,11 +15,13 @@
 struct connection;
 
 struct ipc_handlers {
-    /* It sets `client` and calls connection_charge, and then or later connection_resume; or it breaks the connection. */
+    /* It sets `client` and calls connection_charge, and then or later connection_resume; or it breaks the connection.
+     */
     void (*connected)(void *context, struct connection *connection);
 
     void (*request)(void *client, const Wire__Request *request);
-    void (*drained)(void *client); /* a full socket has room again */
+    void (*drained)(void *client);   /* a full socket has room again */
+    void (*caught_up)(void *client); /* see connection_await_reader */
     void (*disconnected)(void *client);
 };
 
@@ -46,6 +48,7 @@ struct connection {
     void *client;
 
     struct event readable, writable;
+    struct event *reader_watch; /* see connection_await_reader */
     struct send_queue send_queue;
     struct outgoing *held_reply;
     uint32_t serial; /* of the request that awaits its reply, or 0 */
@@ -73,6 +76,9 @@ void connection_greet(struct connection *connection);
  * be NULL. */
 void connection_reply(struct connection *connection, Wire__Reply *reply, struct frame_fds *fds);
 void connection_send_event(struct connection *connection, Wire__Reply *event, struct frame_fds *fds);
+
+/* Has `caught_up` called once, in a later event, when the client has read all that it has been sent. */
+void connection_await_reader(struct connection *connection);
 
 /* For a reply that is written now and sent later. */
 void connection_hold_reply(struct connection *connection, Wire__Reply *reply);

@@ -114,11 +114,21 @@ int send_queue_flush(struct send_queue *queue, int socket)
     return r;
 }
 
-bool send_queue_has_fds_in_flight(struct send_queue *queue, int socket)
+static bool socket_is_drained(int socket)
 {
     int unread = 0;
 
-    if (queue->has_sent_fds && ioctl(socket, SIOCOUTQ, &unread) == 0 && unread <= SOCKET_DRAINED_BYTES)
+    return ioctl(socket, SIOCOUTQ, &unread) == 0 && unread <= SOCKET_DRAINED_BYTES;
+}
+
+bool send_queue_has_been_read(const struct send_queue *queue, int socket)
+{
+    return send_queue_is_empty(queue) && socket_is_drained(socket);
+}
+
+bool send_queue_has_fds_in_flight(struct send_queue *queue, int socket)
+{
+    if (queue->has_sent_fds && socket_is_drained(socket))
         queue->has_sent_fds = false;
     return queue->has_sent_fds;
 }

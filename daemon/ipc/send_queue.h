@@ -32,3 +32,6 @@ static inline bool send_queue_is_empty(const struct send_queue *queue)
 {
     return STAILQ_EMPTY(&queue->messages);
 }
+
+/* The peer has taken every message. */
+bool send_queue_has_been_read(const struct send_queue *queue, int socket);

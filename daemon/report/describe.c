@@ -3,6 +3,7 @@
 #include "common/base/scope.h"
 #include "daemon/loop/wall_clock.h"
 #include "daemon/report/describe_receipt.h"
+#include "daemon/report/describe_wait.h"
 #include "daemon/state/device.h"
 #include "daemon/store/protobuf.h"
 
@@ -113,7 +114,11 @@ static void describe_progress(struct arena *arena, const struct state *state, co
         message->wants = arena_copy_text(arena, wants);
         if (model->position)
             WIRE_SET(message, place, model->position);
+        message->has_waits_inside = message->waits_inside = model->inside;
+        message->has_stopped = message->stopped = model->stopped;
+        message->has_promoted = message->promoted = model->promotion != 0;
     }
+    message->has_backfilled = message->backfilled = model->backfill.ends_by != 0;
     if (model->state < LEASE_ENDING)
         return;
     WIRE_SET(message, cause, causes[model->cause]);
@@ -185,6 +190,8 @@ Wire__Lease *describe_own_lease(struct arena *arena, const struct state *state, 
     if (!message)
         return NULL;
     WIRE_SET(message, token, ((ProtobufCBinaryData){sizeof(lease->token), lease->token}));
+    if (model->waitlist && !lease->notified_digest)
+        message->waits_for = arena_copy_text(arena, describe_wait(&state->policy, model).text);
     message->n_notices = lease->notice_count;
     message->notices = lease->notices;
     if (model->state == LEASE_ACTIVE && !lease_kind_of(lease)->brokered &&
@@ -329,6 +336,8 @@ Wire__Unit *describe_device(struct arena *arena, const struct state *state, unsi
     if (facts->scheduler)
         WIRE_SET(message, scheduler, true);
     message->state = device_states[device_state(device)];
+    if (device->held_for)
+        WIRE_SET(message, held_for, device->held_for->id);
     message->reason =
         text_or_none(device_reason(device)[0] ? device_reason(device) : state->gpus[gpu_slot_of(slot)].probed->remark);
     WIRE_SET(message, since_at, wall_time(device->since));

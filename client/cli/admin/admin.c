@@ -40,16 +40,13 @@ static void read_arguments(const struct command *command, int argc, char **argv,
                     isolate ? " on" : "");
 }
 
-static int administer(const struct command *command, Wire__Admin__Verb verb, int argc, char **argv)
+static int send_order(Wire__Admin *admin)
 {
-    Wire__Admin admin = WIRE__ADMIN__INIT;
     Wire__Request request = WIRE__REQUEST__INIT;
     struct reply reply = REPLY_INIT;
 
-    admin.verb = verb;
-    read_arguments(command, argc, argv, &admin);
     request.body_case = WIRE__REQUEST__BODY_ADMIN;
-    request.admin = &admin;
+    request.admin = admin;
     /* The daemon has deadlines of its own for a hand-over, which can take minutes. */
     int r = connection_ask(NULL, &request, DEADLINE_NEVER, &reply);
     for (size_t i = 0; reply.message && i < reply.message->n_lines; i++)
@@ -57,6 +54,31 @@ static int administer(const struct command *command, Wire__Admin__Verb verb, int
     reply_free(&reply);
     (void)fflush(stdout);
     return r < 0 ? report_failure(r) : EX_OK;
+}
+
+static int administer(const struct command *command, Wire__Admin__Verb verb, int argc, char **argv)
+{
+    Wire__Admin admin = WIRE__ADMIN__INIT;
+
+    admin.verb = verb;
+    read_arguments(command, argc, argv, &admin);
+    return send_order(&admin);
+}
+
+static int promote(int argc, char **argv)
+{
+    Wire__Admin admin = WIRE__ADMIN__INIT;
+    const char *id = NULL;
+    int count = 0;
+
+    for (; command_next_option(&promote_command, argc, argv) != -1; count++)
+        id = optarg;
+    if (count + argc - optind != 1)
+        usage_error("promote needs one waiting lease, as in `gpuvalet promote 12`; `gpuvalet status --all` lists them");
+    admin.verb = WIRE__ADMIN__VERB__PROMOTE;
+    admin.has_lease = true;
+    admin.lease = option_number("the lease", id ? id : argv[optind], 1, UINT64_MAX);
+    return send_order(&admin);
 }
 
 static int clean(int argc, char **argv)
@@ -143,6 +165,18 @@ const struct command revoke_command = {
                    "SIGKILL after a grace period.",
     .options = revoke_options,
     .run = revoke_leases,
+};
+
+static const struct command_option promote_options[] = {LEASE_OPTION("another way to name the lease"), {0}};
+
+const struct command promote_command = {
+    .name = "promote",
+    .summary = "move a waiting request to the front of the line",
+    .operands = "LEASE",
+    .description = "Make a waiting lease the next to be served. Give the lease's id, not its place. It ends no other "
+                   "lease, and its user's limits still apply.",
+    .options = promote_options,
+    .run = promote,
 };
 
 const struct command isolation_command = {

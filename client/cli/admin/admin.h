@@ -7,5 +7,6 @@ extern const struct command clean_command;
 extern const struct command drain_command;
 extern const struct command resume_command;
 extern const struct command revoke_command;
+extern const struct command promote_command;
 extern const struct command isolation_command;
 extern const struct command reload_command;

@@ -9,5 +9,6 @@ cli_status_lib = static_library('cli_status',
   'timeline.c',
   'top.c',
   'top_view.c',
+  'waiting_text.c',
   c_args: strict, dependencies: cli_status_uses)
 cli_status = declare_dependency(link_with: cli_status_lib, dependencies: cli_status_uses)

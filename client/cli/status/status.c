@@ -22,13 +22,13 @@ static void await_change(struct feed *feed)
 }
 
 /* Returns only when the output is lost. */
-static void follow_status(struct feed *feed, bool json)
+static void follow_status(struct feed *feed, bool json, bool all)
 {
     for (;;) {
         if (json) {
             report_print(report_status(feed->status), true);
         } else {
-            print_status(feed->status);
+            print_status(feed->status, all);
             putchar('\n');
         }
         if (fflush(stdout) != 0 || ferror(stdout))
@@ -42,25 +42,28 @@ static int run(int argc, char **argv)
 {
     bool json = false;
     bool follow = false;
+    bool all = false;
     struct feed feed;
 
     for (int key; (key = command_next_option(&status_command, argc, argv)) != -1;) {
         json |= key == OPTION_JSON;
         follow |= key == 'f';
+        all |= key == 'a';
     }
 
     int r = feed_open(&feed, follow, !json);
     if (r == 0 && follow)
-        follow_status(&feed, json);
+        follow_status(&feed, json, all);
     else if (r == 0 && json)
         report_print(report_status(feed.status), false);
     else if (r == 0)
-        print_status(feed.status);
+        print_status(feed.status, all);
     feed_close(&feed);
     return r < 0 ? report_failure(r) : EX_OK;
 }
 
 static const struct command_option options[] = {
+    {"all", 'a', NULL, "list every waiting request, however long the line"},
     {"follow", 'f', NULL, "print it again at each change; with --json, one line each"},
     JSON_OPTION,
     {0},

@@ -1,6 +1,7 @@
 #include "client/cli/status/status_text.h"
 
 #include "client/cli/status/process_text.h"
+#include "client/cli/status/waiting_text.h"
 #include "client/ipc/words.h"
 #include "client/output/describe.h"
 
@@ -60,10 +61,10 @@ static bool same_leases(const Wire__Unit *a, const Wire__Unit *b)
 static bool shares_row(const Wire__Unit *previous, const Wire__Unit *device)
 {
     return same_text(previous->pci, device->pci) && previous->partition + 1 == device->partition &&
-           previous->state == device->state && same_text(previous->reason, device->reason) &&
-           previous->cleaning == device->cleaning && previous->dirty == device->dirty &&
-           previous->isolation == device->isolation && same_leases(previous, device) &&
-           same_processes(previous, device);
+           previous->state == device->state && previous->held_for == device->held_for &&
+           same_text(previous->reason, device->reason) && previous->cleaning == device->cleaning &&
+           previous->dirty == device->dirty && previous->isolation == device->isolation &&
+           same_leases(previous, device) && same_processes(previous, device);
 }
 
 static const char *short_pci(const char *pci)
@@ -184,13 +185,15 @@ static void print_processes(const struct row *row, const char *bullet)
         print_labelled(COLOUR_PLAIN, bullet, others, strlen(bullet));
 }
 
-static void print_details(const struct row *row, size_t indent)
+static void print_details(const Wire__Status *status, const struct row *row, size_t indent)
 {
     const Wire__Unit *device = row->device;
     const char *bullet = format("%*s- ", (int)indent, "");
 
     for (size_t i = 0; i < device->n_leases; i++)
         print_labelled(COLOUR_PLAIN, bullet, describe_lease(device->leases[i]), strlen(bullet));
+    if (describe_hold(status, device))
+        print_labelled(COLOUR_PLAIN, bullet, describe_hold(status, device), strlen(bullet));
     if (is_open(device) && device->state == WIRE__UNIT__STATE__LEASED)
         print_labelled(COLOUR_PLAIN, bullet, "it is open, so the lease keeps nobody out", strlen(bullet));
     if (device->reason && *device->reason)
@@ -207,21 +210,9 @@ static void print_table(const Wire__Status *status)
     print_cells(&table, &heading);
     for (size_t i = 0; i < table.count; i++) {
         print_cells(&table, &table.rows[i]);
-        print_details(&table.rows[i], table.widths[COLUMN_GPU] + GAP);
+        print_details(status, &table.rows[i], table.widths[COLUMN_GPU] + GAP);
     }
     free(table.rows);
-}
-
-static void print_waiting(const Wire__Status *status)
-{
-    if (status->n_waiting > 0)
-        printf("\n%s\n", paint(COLOUR_BOLD, "Waiting"));
-    for (size_t i = 0; i < status->n_waiting; i++) {
-        const Wire__Lease *lease = status->waiting[i];
-
-        print_labelled(COLOUR_PLAIN, format("%3zu. ", lease->has_place ? lease->place : i + 1), describe_waiting(lease),
-                       LIST_INDENT);
-    }
 }
 
 static void print_endings(const Wire__Status *status)
@@ -361,13 +352,13 @@ static void print_remarks(const Wire__Status *status)
         print_remark(&any, COLOUR_YELLOW, "Warning: ", status->warnings[i]);
 }
 
-void print_status(const Wire__Status *status)
+void print_status(const Wire__Status *status, bool all)
 {
     if (status->n_gpus > 0)
         print_table(status);
     else
         printf("This host has no AMD GPU.\n");
-    print_waiting(status);
+    print_waiting(status, all);
     print_endings(status);
     print_refusals(status);
     print_remarks(status);

@@ -4,4 +4,7 @@
 
 #include "proto/gpuvalet.pb-c.h"
 
-void print_status(const Wire__Status *status);
+#include <stdbool.h>
+
+/* Without `all`, a long waitlist is summarised. */
+void print_status(const Wire__Status *status, bool all);

@@ -130,7 +130,8 @@ static void add_remarks(struct lines *lines, const Wire__Status *status, size_t 
     if (status->n_waiting + status->n_warnings > 0)
         lines_add(lines, "");
     for (size_t i = 0; i < status->n_waiting; i++)
-        lines_add(lines, clip(format("%3zu. %s", i + 1, describe_waiting(status->waiting[i])), columns));
+        lines_add(lines,
+                  clip(format("%3u. %s", status->waiting[i]->place, describe_waiting(status->waiting[i])), columns));
     for (size_t i = 0; i < status->n_warnings; i++)
         lines_add(lines, paint(COLOUR_YELLOW, clip(status->warnings[i], columns)));
 }

@@ -145,7 +145,12 @@ int gpuvalet_lease_dispatch(struct gpuvalet_lease *lease);
 
 /* These give the state as of the last event. Their strings last as long as the lease. */
 uint64_t gpuvalet_lease_id(struct gpuvalet_lease *lease);
-uint32_t gpuvalet_lease_place(struct gpuvalet_lease *lease);      /* 1 is next; 0 when not waiting */
+uint32_t gpuvalet_lease_place(struct gpuvalet_lease *lease); /* 1 is next; 0 when not waiting */
+
+/* For people: who had the GPUs when the wait began, and until when. NULL if that is not known. It lasts as long as the
+ * lease. */
+const char *gpuvalet_lease_waits_for(struct gpuvalet_lease *lease);
+
 uint64_t gpuvalet_lease_expires_at(struct gpuvalet_lease *lease); /* milliseconds since 1970, or GPUVALET_FOREVER */
 size_t gpuvalet_lease_gpu_count(struct gpuvalet_lease *lease);    /* 0 before the grant */
 const char *gpuvalet_lease_gpu_id(struct gpuvalet_lease *lease, size_t index);   /* NULL past the last */

@@ -36,6 +36,7 @@ void gpuvalet_lease_detach(struct gpuvalet_lease *lease)
     scope_close(&lease->worker_socket);
     for (size_t i = 0; i < lease->notice_count; i++)
         free(lease->notices[i]);
+    free(lease->waits_for);
     arena_free(&lease->grant_arena);
     free(lease);
 }
@@ -178,6 +179,10 @@ int gpuvalet_lease_start(enum gpuvalet_kind kind, const struct gpuvalet_request 
     if (request)
         acquire = request->acquire;
     acquire.kind = kinds[kind];
+
+    const char *inherited = getenv("GPUVALET_LEASE");
+    acquire.inherited = inherited ? strtoull(inherited, NULL, 10) : 0;
+    acquire.has_inherited = acquire.inherited != 0;
     int r = lease_new(-1, lease);
     if (r == 0 && *lease)
         r = join_waitlist(*lease, &acquire);

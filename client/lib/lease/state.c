@@ -121,6 +121,8 @@ void state_apply(struct gpuvalet_lease *lease, struct reply *reply)
             continue;
         lease->position = message->state == WIRE__LEASE__STATE__WAITING ? message->place : 0;
         lease->expires_at = message->has_expires_at ? message->expires_at : GPUVALET_FOREVER;
+        if (!lease->waits_for && message->waits_for && *message->waits_for)
+            lease->waits_for = text_escaped(message->waits_for);
         take_notices(lease, message);
         if (message->state == WIRE__LEASE__STATE__ACTIVE)
             take_grant(lease, message, reply);
@@ -141,6 +143,14 @@ uint32_t gpuvalet_lease_place(struct gpuvalet_lease *lease)
     uint32_t position = lease->position;
     pthread_mutex_unlock(&lease->lock);
     return position;
+}
+
+const char *gpuvalet_lease_waits_for(struct gpuvalet_lease *lease)
+{
+    pthread_mutex_lock(&lease->lock);
+    const char *text = lease->waits_for;
+    pthread_mutex_unlock(&lease->lock);
+    return text;
 }
 
 uint64_t gpuvalet_lease_expires_at(struct gpuvalet_lease *lease)

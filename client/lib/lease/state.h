@@ -79,6 +79,7 @@ struct gpuvalet_lease {
 
     enum gpuvalet_state state;
     uint32_t position;
+    char *waits_for; /* set once */
     uint64_t expires_at;
     const Wire__Lease *grant; /* the first message that said ACTIVE, in grant_arena */
     struct arena grant_arena;

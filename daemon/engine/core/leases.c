@@ -53,6 +53,11 @@ static void on_process_exit(void *context)
         policy_end(policy, &lease->model, END_WORKER_LOST, "its worker process ended");
 }
 
+bool lease_is_stoppable(const struct lease *lease)
+{
+    return lease->client.pidref.pid != 0 && !lease_is_external(&lease->model);
+}
+
 void lease_watch_client(struct lease *lease)
 {
     pid_watch_start(lease->engine->loop, &lease->client, on_process_exit, lease);
@@ -75,6 +80,7 @@ bool lease_submit(struct engine *engine, struct lease *lease, struct refusal *re
 {
     lease->engine = engine;
     lease->model.id = engine->state->next_lease_id++;
+    lease->model.request.stoppable = lease_is_stoppable(lease);
     if (!policy_request(engine->policy, &lease->model, refusal)) {
         audit_refusal(engine->reporter, lease, refusal);
         lease_free(engine->state, lease);

@@ -28,3 +28,6 @@ void lease_note_exit(struct lease *lease, int status);
 
 /* The same with the status of a job's first process, if that has exited and the kernel still has the status. */
 void lease_look_for_exit(struct lease *lease);
+
+/* The process that has asked for the lease waits for it, and would leave the GPU unused if it were stopped. */
+bool lease_is_stoppable(const struct lease *lease);

@@ -37,6 +37,7 @@ static int restore_lease(struct lease *lease, struct error *error)
     bool has_gate = engine->state->has_gate;
 
     lease_set_limits(engine->state, lease);
+    model->request.stoppable = lease_is_stoppable(lease);
     if (!policy_restore_lease(engine->policy, model))
         return error_set(error, -ENOMEM, "out of memory while taking up the stored leases");
     lease_watch_client(lease);
@@ -52,8 +53,9 @@ static int restore_lease(struct lease *lease, struct error *error)
     if (model->timeslice.sliced)
         timeslice_resume(lease);
     if (!has_subject && has_gate)
-        lease_notify(lease,
-                     "this lease began with Enforce=no, so it keeps the GPU where that is open and can open it nowhere else");
+        lease_notify(
+            lease,
+            "this lease began with Enforce=no, so it keeps the GPU where that is open and can open it nowhere else");
     if (model->power_level)
         restore_power(lease);
     return has_subject ? access_allow(lease, error) : 0;
