@@ -124,15 +124,23 @@ static bool set_duration(struct client *client, const Wire__Acquire *acquire, st
     return false;
 }
 
-/* The lease of the job in whose cgroup the caller is, or NULL. */
+/* The lease of the job in whose cgroup the caller is, or else whose mark it has, or NULL. */
 static const struct lease *callers_job(const struct client *client)
 {
-    struct process caller = {0};
+    struct process caller = {.pid = client->caller->pid};
+    const struct policy_lease *model;
     char path[PATH_MAX];
 
     if (client->state->has_gate && thread_cgroup_path(client->caller->pid, path, sizeof(path)) == 0)
         process_parse_cgroup(path, &caller);
-    return caller.job ? lease_find(client->state, caller.job) : NULL;
+    if (caller.job)
+        return lease_find(client->state, caller.job);
+
+    uint64_t marked = gate_job_of(&client->api->engine->host.gate, &caller);
+    TAILQ_FOREACH(model, &client->state->policy.granted, link)
+        if (marked && lease_of(model)->cgroup_id == marked)
+            return lease_of(model);
+    return NULL;
 }
 
 /* Without the gate a job has no cgroup. The caller's word will do, as a parent counts only in its own reservation. */

@@ -18,8 +18,8 @@ enum {
     /* They take the places of standard input and output, which the watcher must not keep open. */
     CHANNEL_FD = STDIN_FILENO,
     JOB_FD = STDOUT_FILENO,
-    /* The signal that ends a job can overtake the event that says why, so the watcher stays this much longer. */
-    LAST_EVENT_MS = 250
+    /* The last event says why the job ended and what it left behind. The watcher waits this long for a busy daemon. */
+    LAST_EVENT_MS = 2000
 };
 
 static void watch(struct gpuvalet_lease *lease)

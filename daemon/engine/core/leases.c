@@ -2,6 +2,7 @@
 
 #include "daemon/engine/core/directory.h"
 #include "daemon/engine/core/task_runner.h"
+#include "daemon/host/gate/job_marks.h"
 #include "daemon/host/process/exit_status.h"
 #include "daemon/host/process/pidref.h"
 #include "daemon/loop/log.h"
@@ -32,7 +33,11 @@ void lease_look_for_exit(struct lease *lease)
 {
     if (lease_kind_of(lease)->kills != KILL_CGROUP || lease->exit_status >= 0)
         return;
-    lease_note_exit(lease, process_exit_status(lease->client.pidref.pid, fd_watch_fd(&lease->client.pidfd)));
+
+    int status = job_exit_status(&lease->engine->host.gate, lease->cgroup_id);
+    if (status < 0) /* there is no gate, or the job is older than its marks */
+        status = process_exit_status(lease->client.pidref.pid, fd_watch_fd(&lease->client.pidfd));
+    lease_note_exit(lease, status);
 }
 
 static void on_process_exit(void *context)

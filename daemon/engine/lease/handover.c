@@ -4,9 +4,11 @@
 #include "daemon/engine/core/leases.h"
 #include "daemon/engine/core/task_runner.h"
 #include "daemon/engine/lease/kept_memory.h"
+#include "daemon/engine/lease/leftovers.h"
 #include "daemon/engine/lease/power.h"
 #include "daemon/engine/lease/verification.h"
 #include "daemon/engine/lease/vram.h"
+#include "daemon/host/gate/job_marks.h"
 #include "daemon/report/audit.h"
 #include "daemon/tasks/clean/clean.h"
 #include "daemon/tasks/lease/end_lease.h"
@@ -35,6 +37,7 @@ void handover_announce(struct lease *lease)
         devices_describe(lease->engine->policy, &model->devices, gpus, sizeof(gpus));
         lease_notify(lease, "your reservation of %s has ended: %s", gpus, model->ending.text);
     }
+    leftovers_announce(lease);
     /* Now, so that the reason reaches the tenant before any signal. */
     lease->engine->flush_lease(lease);
 }
@@ -112,6 +115,8 @@ static void conclude_end(struct lease *lease, const char *failure, bool cgroup_l
 {
     struct engine *engine = lease->engine;
 
+    lease_look_for_exit(lease);
+    job_forget_exit(&engine->host.gate, lease->cgroup_id);
     if (lease->cgroup_id && engine->state->has_gate && !failure && !cgroup_left && !cgroup_has_another_lease(lease))
         gate_revoke(&engine->host.gate, gate_cgroup(lease->cgroup_id), GATE_RULE_CONFINED);
     if (lease_kind_of(lease)->brokered)

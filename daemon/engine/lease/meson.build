@@ -6,6 +6,7 @@ engine_lease = declare_dependency(dependencies: uses, link_with: static_library(
   'handover.c',
   'isolation.c',
   'kept_memory.c',
+  'leftovers.c',
   'power.c',
   'timeslice.c',
   'usage.c',

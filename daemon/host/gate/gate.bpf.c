@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 /* Decides every open of a GPU's nodes, and through the same hook which GPUs KFD shows to a process. It reads the task
- * itself, because before Linux 6.1 a device program has no helper for a cgroup's ancestors. */
+ * itself, because before Linux 6.1 a device program has no helper for a cgroup's ancestors. Two more
+ * programs follow the forks and exits of jobs' processes. */
 #include "daemon/host/gate/gate_maps.h"
 
 #include <linux/bpf.h>
@@ -12,7 +13,9 @@
 enum {
     REFUSE = 0,
     PASS = 1,
-    DRM_CHAR_MAJOR = 226
+    DRM_CHAR_MAJOR = 226,
+    SIGNAL_GROUP_EXIT = 4,
+    NS_PER_TICK = 10000000
 };
 
 /* Only the fields that we use; libbpf finds them in the running kernel. */
@@ -53,8 +56,19 @@ struct nsproxy {
 struct cred {
     struct user_namespace *user_ns;
 };
+typedef struct {
+    int counter;
+} atomic_t;
+struct signal_struct {
+    atomic_t live;
+    int group_exit_code;
+    unsigned int flags;
+};
 struct task_struct {
+    int pid;
     int tgid;
+    int exit_code;
+    struct signal_struct *signal;
     struct task_struct *group_leader;
     struct pid *thread_pid;
     __u64 start_boottime;
@@ -82,6 +96,8 @@ MAP(nodes, BPF_MAP_TYPE_HASH, __u32, struct gate_node, 2048, BPF_F_NO_PREALLOC);
 MAP(rights, BPF_MAP_TYPE_HASH, struct gate_rule, __u64, 65536, BPF_F_NO_PREALLOC);
 MAP(openers, BPF_MAP_TYPE_LRU_HASH, __u32, __u64, 16384, 0); /* exempt processes' start times, by pid */
 MAP(refusals, BPF_MAP_TYPE_LRU_HASH, struct gate_refusal_key, struct gate_refusal, 1024, 0);
+MAP(marks, BPF_MAP_TYPE_HASH, __u32, struct gate_mark, 65536, BPF_F_NO_PREALLOC);
+MAP(exits, BPF_MAP_TYPE_HASH, __u64, __s32, 16384, BPF_F_NO_PREALLOC); /* jobs' exit statuses, by cgroup id */
 
 /* Where the caller is in the cgroup tree. */
 struct position {
@@ -132,6 +148,33 @@ static __always_inline void find_position(struct task_struct *task, struct gate_
         position->top = name;
         cgroup = parent;
     }
+}
+
+static __always_inline __u64 start_ticks(struct task_struct *task)
+{
+    return BPF_CORE_READ(task, group_leader, start_boottime) / NS_PER_TICK;
+}
+
+static __always_inline const struct gate_mark *mark_of(struct task_struct *task)
+{
+    __u32 pid = (__u32)BPF_CORE_READ(task, tgid);
+    const struct gate_mark *mark = bpf_map_lookup_elem(&marks, &pid);
+
+    return mark && mark->start_ticks == start_ticks(task) ? mark : 0;
+}
+
+/* For a process that has been moved out of its job's cgroup. Gives that cgroup's id, also in `subject`, or 0. */
+static __always_inline __u64 marked_job(struct task_struct *task, struct gate_rule *subject)
+{
+    const struct gate_mark *mark = mark_of(task);
+
+    if (!mark)
+        return 0;
+    subject->id = mark->job;
+    if (has(subject, GATE_RULE_CONFINED))
+        return subject->id;
+    subject->id = mark->outer;
+    return has(subject, GATE_RULE_CONFINED) ? subject->id : 0;
 }
 
 /* Services have mount namespaces of their own, so it is the root directory that tells a container from them. */
@@ -203,6 +246,8 @@ static __always_inline int decide(const struct gate_settings *set, struct gate_n
     find_position(task, &subject, &position);
     if (!position.complete)
         return refuse(task, permission, GATE_TOO_DEEP);
+    if (!position.confined)
+        position.confined = marked_job(task, &subject);
     /* ROCm asks about every GPU, so a tenant's refusals at other GPUs are not recorded. */
     if (position.confined && has(&subject, permission))
         return PASS;
@@ -255,6 +300,46 @@ int gpuvalet_gate(struct bpf_cgroup_dev_ctx *request)
         return PASS;
     }
     return decide(set, node, permission);
+}
+
+/* The kernel calls this before the child first runs. */
+SEC("raw_tp/sched_process_fork")
+int gpuvalet_fork(struct bpf_raw_tracepoint_args *event)
+{
+    struct task_struct *parent = (struct task_struct *)event->args[0]; // NOLINT(performance-no-int-to-ptr)
+    struct task_struct *child = (struct task_struct *)event->args[1];  // NOLINT(performance-no-int-to-ptr)
+    __u32 pid = (__u32)BPF_CORE_READ(child, tgid);
+
+    if (pid != (__u32)BPF_CORE_READ(child, pid))
+        return 0; /* a thread */
+    const struct gate_mark *mark = mark_of(parent);
+    if (mark) {
+        struct gate_mark copy = {mark->job, mark->outer, start_ticks(child), false, 0};
+        bpf_map_update_elem(&marks, &pid, &copy, BPF_ANY);
+    } else if (bpf_map_lookup_elem(&marks, &pid)) { /* the daemon marked the pid's last owner as that was exiting */
+        bpf_map_delete_elem(&marks, &pid);
+    }
+    return 0;
+}
+
+/* The kernel calls this for each thread, and before a pidfd shows the exit. The status is the one that wait gives. */
+SEC("raw_tp/sched_process_exit")
+int gpuvalet_exit(struct bpf_raw_tracepoint_args *event)
+{
+    struct task_struct *task = (struct task_struct *)event->args[0]; // NOLINT(performance-no-int-to-ptr)
+    const struct gate_mark *mark = mark_of(task);
+
+    if (!mark || BPF_CORE_READ(task, signal, live.counter) != 0)
+        return 0;
+    __u32 pid = (__u32)BPF_CORE_READ(task, tgid);
+    __u64 job = mark->job;
+    __s32 status = BPF_CORE_READ(task, signal, flags) & SIGNAL_GROUP_EXIT
+                       ? BPF_CORE_READ(task, signal, group_exit_code)
+                       : BPF_CORE_READ(task, group_leader, exit_code);
+    if (mark->first)
+        bpf_map_update_elem(&exits, &job, &status, BPF_NOEXIST);
+    bpf_map_delete_elem(&marks, &pid);
+    return 0;
 }
 
 /* The kernel keeps the helpers that read a task for programs that may also be used under the GPL. */

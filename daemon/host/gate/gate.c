@@ -19,7 +19,8 @@ int gate_open(struct gate *gate, struct error *error)
     } maps[] = {
         {&gate->settings, GATE_PIN_DIRECTORY "/settings"}, {&gate->nodes, GATE_PIN_DIRECTORY "/nodes"},
         {&gate->rules, GATE_PIN_DIRECTORY "/rights"},      {&gate->openers, GATE_PIN_DIRECTORY "/openers"},
-        {&gate->refusals, GATE_PIN_DIRECTORY "/refusals"},
+        {&gate->refusals, GATE_PIN_DIRECTORY "/refusals"}, {&gate->marks, GATE_PIN_DIRECTORY "/marks"},
+        {&gate->exits, GATE_PIN_DIRECTORY "/exits"},
     };
 
     *gate = GATE_ABSENT;
@@ -42,6 +43,8 @@ void gate_close(struct gate *gate)
     scope_close(&gate->rules);
     scope_close(&gate->openers);
     scope_close(&gate->refusals);
+    scope_close(&gate->marks);
+    scope_close(&gate->exits);
 }
 
 static bool machine_has_minor(const struct machine *machine, uint32_t minor)
@@ -165,12 +168,26 @@ int gate_end_update(const struct gate *gate, bool exemptions)
     return r == -ENOENT ? 0 : r;
 }
 
+uint64_t gate_job_of(const struct gate *gate, const struct process *process)
+{
+    uint32_t pid = (uint32_t)process->pid;
+    struct gate_mark mark;
+
+    if (gate->marks < 0 || bpf_map_lookup_elem(gate->marks, &pid, &mark) < 0 ||
+        (process->start_ticks && process->start_ticks != mark.start_ticks))
+        return 0;
+    if (gate_has(gate, gate_cgroup(mark.job), GATE_RULE_CONFINED))
+        return mark.job;
+    return gate_has(gate, gate_cgroup(mark.outer), GATE_RULE_CONFINED) ? mark.outer : 0;
+}
+
 bool gate_exempts(const struct gate *gate, const struct process *process)
 {
     struct gate_settings settings;
     uint32_t zero = 0;
 
-    if (gate->settings < 0 || process->confined || bpf_map_lookup_elem(gate->settings, &zero, &settings) < 0)
+    if (gate->settings < 0 || process->confined || gate_job_of(gate, process) ||
+        bpf_map_lookup_elem(gate->settings, &zero, &settings) < 0)
         return false;
     if (process->uid == 0 && settings.host_root_exempt && !process_in_container(process->pid))
         return true;

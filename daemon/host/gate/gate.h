@@ -11,11 +11,11 @@
 
 /* The maps' descriptors. All are -1 where there is no gate, which makes nobody exempt. */
 struct gate {
-    int settings, nodes, rules, openers, refusals;
+    int settings, nodes, rules, openers, refusals, marks, exits;
     uint64_t stamp; /* of the update under way */
 };
 
-#define GATE_ABSENT ((struct gate){-1, -1, -1, -1, -1, 0})
+#define GATE_ABSENT ((struct gate){-1, -1, -1, -1, -1, -1, -1, 0})
 
 int gate_open(struct gate *gate, struct error *error);
 void gate_close(struct gate *gate);
@@ -34,6 +34,10 @@ int gate_revoke(const struct gate *gate, struct gate_rule subject, uint32_t perm
 /* Rules that are not allowed again between these two calls are revoked: the exemptions, or else all other rules. */
 void gate_begin_update(struct gate *gate);
 int gate_end_update(const struct gate *gate, bool exemptions);
+
+/* The id of the cgroup of the job whose mark the process has, or 0. The process may have been moved out of that cgroup.
+ * Where `start_ticks` is 0, the pid alone names the process. */
+uint64_t gate_job_of(const struct gate *gate, const struct process *process);
 
 /* Whether the process is exempt, decided as the gate's program would. */
 bool gate_exempts(const struct gate *gate, const struct process *process);

@@ -19,6 +19,13 @@
 #define LINK_PATH GATE_PIN_DIRECTORY "/link"
 #define LABEL_PATH GATE_PIN_DIRECTORY "/label" /* a symbolic link, the only text that this file system holds */
 
+static const struct tracepoint {
+    const char *name, *program, *path;
+} tracepoints[] = {
+    {"sched_process_exit", "gpuvalet_exit", GATE_PIN_DIRECTORY "/exit_link"},
+    {"sched_process_fork", "gpuvalet_fork", GATE_PIN_DIRECTORY "/fork_link"},
+};
+
 /* The program is embedded in the daemon, so that the two cannot be of different versions. */
 extern const unsigned char gate_object[];
 extern const unsigned long gate_object_size;
@@ -71,6 +78,32 @@ static int attach_program(int program, int cgroup_root, bool *was_attached, stru
     return 0;
 }
 
+/* Such a link cannot be updated. The new one replaces the old once it is attached, so that no event is missed. */
+static int attach_tracepoint(const struct bpf_object *object, const struct tracepoint *tracepoint, struct error *error)
+{
+    static const char draft[] = GATE_PIN_DIRECTORY "/new_link";
+    int program = bpf_program__fd(bpf_object__find_program_by_name(object, tracepoint->program));
+
+    unlink(draft);
+    AUTO_CLOSE int link = bpf_raw_tracepoint_open(tracepoint->name, program);
+    if (link < 0 || bpf_obj_pin(link, draft) < 0 || rename(draft, tracepoint->path) < 0)
+        return error_set(error, -errno,
+                         "cannot attach the gate to the tracepoint %s: %m. Check that no security module forbids "
+                         "tracing, or set Enforce=no",
+                         tracepoint->name);
+    return 0;
+}
+
+static int attach_programs(const struct bpf_object *object, int cgroup_root, bool *was_attached, struct error *error)
+{
+    int filter = bpf_program__fd(bpf_object__find_program_by_name(object, "gpuvalet_gate"));
+    int r = 0;
+
+    for (size_t i = 0; r == 0 && i < COUNT_OF(tracepoints); i++)
+        r = attach_tracepoint(object, &tracepoints[i], error);
+    return r < 0 ? r : attach_program(filter, cgroup_root, was_attached, error);
+}
+
 struct label {
     char text[48];
 };
@@ -99,6 +132,9 @@ static bool is_up_to_date(void)
         gate_open(&gate, &(struct error){0}) < 0)
         return false;
     gate_close(&gate);
+    for (size_t i = 0; i < COUNT_OF(tracepoints); i++)
+        if (access(tracepoints[i].path, F_OK) < 0)
+            return false;
     return true;
 }
 
@@ -148,7 +184,7 @@ int gate_attach(int cgroup_root, bool *was_attached, struct error *error)
     if (r < 0)
         error_set(error, r, "the gate cannot be loaded (%m): %s", cause_of_refusal(r));
     else
-        r = attach_program(bpf_program__fd(bpf_object__next_program(object, NULL)), cgroup_root, was_attached, error);
+        r = attach_programs(object, cgroup_root, was_attached, error);
     bpf_object__close(object);
     if (r == 0 && symlink(make_label().text, LABEL_PATH) < 0)
         return 0; /* the next start just loads it again */

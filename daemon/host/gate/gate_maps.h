@@ -50,6 +50,15 @@ struct gate_rule {
     char unit[GATE_UNIT_NAME_SIZE]; /* by name, as a unit's cgroup is new at each start */
 };
 
+/* By pid: the job of a process, as job_marks.h explains. A mark counts while its job has GATE_RULE_CONFINED. */
+struct gate_mark {
+    __u64 job;         /* the id of its cgroup */
+    __u64 outer;       /* likewise of the job from which that one was started, or 0 */
+    __u64 start_ticks; /* as in /proc/PID/stat, so that a later process with the pid has no mark */
+    __u32 first;       /* its exit status is the job's */
+    __u32 reserved;
+};
+
 enum gate_refusal_cause {
     GATE_NO_LEASE,
     GATE_ROOT_IN_CONTAINER,

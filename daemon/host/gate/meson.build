@@ -23,4 +23,5 @@ uses = [host_process, host_udev, libbpf]
 host_gate = declare_dependency(dependencies: uses, link_with: static_library('gate', gate_object,
   'gate.c',
   'gate_load.c',
+  'job_marks.c',
   c_args: strict, dependencies: uses))

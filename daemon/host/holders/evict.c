@@ -2,6 +2,7 @@
 
 #include "common/base/deadline.h"
 #include "common/base/scope.h"
+#include "daemon/host/gate/job_marks.h"
 #include "daemon/host/process/cgroup.h"
 #include "daemon/host/process/pidfd.h"
 
@@ -28,9 +29,30 @@ static void add_victim(struct victims *victims, const struct process *process)
     victims->list[victims->count++] = *process;
 }
 
+/* Such a process must not get a second SIGTERM, which many programs take for an order to skip their checkpoint. */
+static bool is_signalled_with_cgroup(const struct eviction *eviction, pid_t pid)
+{
+    return eviction->cgroup >= 0 && cgroup_holds(eviction->cgroup_root, cgroup_id(eviction->cgroup), pid);
+}
+
+/* The job's processes that have been moved out of its cgroup. */
+static struct victims find_moved(const struct eviction *eviction)
+{
+    struct job_processes marked = {0};
+
+    if (eviction->job)
+        job_list_processes(eviction->gate, eviction->job, &marked);
+
+    struct victims moved = {marked.list, 0};
+    for (size_t i = 0; i < marked.count; i++)
+        if (!is_signalled_with_cgroup(eviction, marked.list[i].pid))
+            moved.list[moved.count++] = marked.list[i];
+    return moved;
+}
+
 static struct victims find_victims(const struct eviction *eviction)
 {
-    struct victims victims = {0};
+    struct victims victims = find_moved(eviction);
     struct proc_scan proc_scan = {0};
 
     for (size_t i = 0; i < eviction->search_count; i++) {
@@ -39,16 +61,61 @@ static struct victims find_victims(const struct eviction *eviction)
         holders_find(&eviction->searches[i], &proc_scan, &holders, &error);
         for (size_t h = 0; h < holders.count; h++) {
             const struct holder *holder = &holders.list[h];
-            bool signalled_with_cgroup =
-                eviction->cgroup >= 0 &&
-                cgroup_holds(eviction->cgroup_root, cgroup_id(eviction->cgroup), holder->process.pid);
-            if (holder->kind == HOLDER_TENANTS && !signalled_with_cgroup)
+            if (holder->kind == HOLDER_TENANTS && !is_signalled_with_cgroup(eviction, holder->process.pid))
                 add_victim(&victims, &holder->process);
         }
         holders_free(&holders);
     }
     proc_scan_free(&proc_scan);
     return victims;
+}
+
+/* Waits for the processes that moved ones have started meanwhile, and with `kills` ends them. True when none is left.
+ */
+static bool await_moved(const struct eviction *eviction, bool kills, uint64_t deadline)
+{
+    for (;;) {
+        struct victims moved = find_moved(eviction);
+        AUTO_CLOSE int last = -1;
+
+        for (size_t i = 0; i < moved.count && (kills || last < 0); i++) {
+            int pidfd = process_pin(&moved.list[i]);
+
+            if (pidfd < 0)
+                continue;
+            if (kills)
+                process_signal(pidfd, SIGKILL);
+            scope_close(&last);
+            last = pidfd;
+        }
+        free(moved.list);
+        if (last < 0)
+            return true;
+        if (deadline_left(deadline) == 0 || !process_wait(last, deadline_left(deadline)))
+            return false;
+    }
+}
+
+void evict_marked_at_once(const struct gate *gate, uint64_t job)
+{
+    uint64_t deadline = deadline_after(AFTER_KILL_MS);
+
+    for (bool found = true; found && deadline_left(deadline) > 0;) {
+        struct job_processes marked;
+        AUTO_CLOSE int last = -1;
+
+        job_list_processes(gate, job, &marked);
+        for (size_t i = 0; i < marked.count; i++) {
+            AUTO_CLOSE int pidfd = job_pin_quickly(gate, job, marked.list[i].pid);
+
+            if (pidfd >= 0 && process_signal(pidfd, SIGKILL) == 0) {
+                scope_close(&last);
+                last = fd_take(&pidfd);
+            }
+        }
+        free(marked.list);
+        found = last >= 0 && process_wait(last, deadline_left(deadline));
+    }
 }
 
 /* True when all have exited. A stopped process sees SIGTERM only after SIGCONT. */
@@ -71,7 +138,7 @@ static bool signal_and_wait(const struct eviction *eviction, int signal, uint64_
         gone = pidfd < 0 || process_wait(pidfd, deadline_left(deadline));
     }
     free(victims.list);
-    return gone;
+    return (gone || signal == SIGKILL) && await_moved(eviction, signal == SIGKILL, deadline) && gone;
 }
 
 /* The second round searches again, and so spares a process that has let go of the GPU. */

@@ -10,7 +10,12 @@ struct eviction {
     const struct holder_search *searches; /* the tenant's holders that these find end too */
     size_t search_count;
     uint64_t grace_ms;
+    const struct gate *gate;
+    uint64_t job; /* or 0: all that has its mark ends too */
 };
+
+/* Kills all that has the job's mark. It reads nothing in /proc, so no process can stall it. */
+void evict_marked_at_once(const struct gate *gate, uint64_t job);
 
 /* A process that will not die is left for the search for holders to name. */
 void evict(const struct eviction *eviction);

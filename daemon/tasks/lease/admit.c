@@ -1,9 +1,11 @@
 #include "daemon/tasks/lease/admit.h"
 
 #include "common/base/scope.h"
+#include "daemon/host/gate/job_marks.h"
 #include "daemon/host/gpu/power.h"
 #include "daemon/host/process/cgroup_limits.h"
 #include "daemon/host/process/child.h"
+#include "daemon/host/process/pidfd.h"
 #include "daemon/host/process/pidref.h"
 #include "daemon/tasks/clean/canary.h"
 #include "daemon/tasks/clean/isolate.h"
@@ -189,6 +191,16 @@ static int make_cgroup(const struct host *host, const struct admit_input *input,
     return 0;
 }
 
+/* When the map of marks is full, the job still has its cgroup: one user's processes must not stop others' jobs. */
+static void mark_client(const struct host *host, const struct admit_input *input, uint64_t job)
+{
+    AUTO_CLOSE int client = pidref_open(&input->client);
+    struct process process = {.pid = input->client.pid};
+
+    if (client >= 0 && process_read_stat(process.pid, &process) == 0 && !process_wait(client, 0))
+        job_mark(&host->gate, job, &process, input->client_is_command);
+}
+
 static int work(const struct host *host, const void *in, void *out, struct error *error)
 {
     const struct admit_input *input = in;
@@ -208,7 +220,11 @@ static int work(const struct host *host, const void *in, void *out, struct error
     result->at_device = false;
 
     int r = wipe_gpus(host, input, result, error);
-    return r == 0 && input->cgroup != ADMIT_NO_CGROUP ? make_cgroup(host, input, result, error) : r;
+    if (r == 0 && input->cgroup != ADMIT_NO_CGROUP)
+        r = make_cgroup(host, input, result, error);
+    if (r == 0 && input->cgroup == ADMIT_CLIENT_CGROUP)
+        mark_client(host, input, result->cgroup_id ? result->cgroup_id : input->cgroup_id);
+    return r;
 }
 
 const struct task_kind admit_task = {.what = "preparing the GPU",

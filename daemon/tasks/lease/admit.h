@@ -35,7 +35,8 @@ struct admit_input {
     } cgroup;
     uint64_t cgroup_id; /* that an earlier daemon has made, or 0 */
     struct pidref client;
-    unsigned count; /* 0 inside a reservation, which has prepared the devices */
+    bool client_is_command; /* its exit status is the job's */
+    unsigned count;         /* 0 inside a reservation, which has prepared the devices */
     struct admit_device devices[DEVICE_SLOTS];
 };
 

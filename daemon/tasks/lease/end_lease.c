@@ -1,6 +1,7 @@
 #include "daemon/tasks/lease/end_lease.h"
 
 #include "common/base/scope.h"
+#include "daemon/host/gate/job_marks.h"
 #include "daemon/host/holders/clients.h"
 #include "daemon/host/holders/evict.h"
 #include "daemon/host/process/pidfd.h"
@@ -16,7 +17,8 @@ enum {
 static void end_holders(const struct host *host, const struct end_lease_input *input, int cgroup)
 {
     struct holder_search searches[DEVICE_SLOTS];
-    struct eviction eviction = {host->cgroup_root, cgroup, searches, 0, input->grace_ms};
+    uint64_t job = input->cgroup_fate == CGROUP_TERMINATED ? input->cgroup_id : 0;
+    struct eviction eviction = {host->cgroup_root, cgroup, searches, 0, input->grace_ms, &host->gate, job};
 
     for (unsigned i = 0; i < input->count; i++) {
         struct target target;
@@ -44,6 +46,19 @@ static int await_queues(const struct host *host, const struct end_lease_input *i
     return 0;
 }
 
+/* A process that will not die keeps its mark, and so stays confined. Returns whether there is one. */
+static bool unmark(const struct host *host, const struct end_lease_input *input)
+{
+    struct job_processes left = {0};
+
+    if (input->cgroup_fate == CGROUP_DISSOLVED)
+        job_unmark_all(&host->gate, input->cgroup_id);
+    else
+        job_list_processes(&host->gate, input->cgroup_id, &left);
+    free(left.list);
+    return left.count > 0;
+}
+
 static int work(const struct host *host, const void *in, void *out, struct error *error)
 {
     const struct end_lease_input *input = in;
@@ -57,6 +72,8 @@ static int work(const struct host *host, const void *in, void *out, struct error
         cgroup_signal(host->cgroup_root, cgroup, SIGKILL);
         cgroup_wait_empty(cgroup, EXIT_MS);
     }
+    if (input->cgroup_id && input->cgroup_fate == CGROUP_KILLED)
+        evict_marked_at_once(&host->gate, input->cgroup_id);
     if (cgroup >= 0 && input->cgroup_fate == CGROUP_DISSOLVED)
         cgroup_dissolve(host->cgroup_root, cgroup);
 
@@ -66,6 +83,8 @@ static int work(const struct host *host, const void *in, void *out, struct error
     result->searching = false;
     if (cgroup >= 0)
         result->cgroup_left = cgroup_remove_job(cgroup, input->lease_id) < 0 && input->cgroup_fate != CGROUP_DISSOLVED;
+    if (input->cgroup_id)
+        result->cgroup_left |= unmark(host, input);
 
     int r = input->unlocks_power ? power_unlock(host, &input->power, error) : 0;
     return r == 0 && input->awaits_queues ? await_queues(host, input, error) : r;

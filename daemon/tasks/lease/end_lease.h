@@ -1,5 +1,6 @@
-/* The task that ends a lease's processes, once its gate is closed: its worker, its cgroup, and whatever else of the
- * tenant's holds its devices. Then it puts the power level back. What will not die is left for the holder scan. */
+/* The task that ends a lease's processes, once its gate is closed: its worker, its cgroup, what has moved out of that,
+ * and whatever else of the tenant's holds its devices. Then it puts the power level back. What will not die is left for
+ * the holder scan. */
 #pragma once
 
 #include "daemon/host/process/cgroup.h"
@@ -33,8 +34,8 @@ struct end_lease_input {
 };
 
 struct end_lease_result {
-    bool searching; /* a failure or a timeout came during the search */
-    bool cgroup_left;
+    bool searching;   /* a failure or a timeout came during the search */
+    bool cgroup_left; /* or a process with its mark */
 };
 
 extern const struct task_kind end_lease_task;

@@ -32,7 +32,7 @@ static int work(const struct host *host, const void *in, void *out, struct error
     target.search.filter = &input->filter;
     r = holders_find_settled(&target.search, settle_ms, &holders, error);
     if (r == 0 && holders.of_kind[HOLDER_TENANTS]) {
-        evict(&(struct eviction){-1, -1, &target.search, 1, input->grace_ms});
+        evict(&(struct eviction){-1, -1, &target.search, 1, input->grace_ms, NULL, 0});
         holders_free(&holders);
         r = holders_find_settled(&target.search, settle_ms, &holders, error);
     }
