@@ -9,7 +9,7 @@ LEASES_AT_ONCE = GPUS - 1
 
 START = '{{"version":1,"event":"{event}","at":{at},"boot":"{boot:036}","uptime_ms":{uptime},"lease":{lease},'
 TENANT = '"uid":{uid},"user":"user{uid}",'
-LEASE = TENANT + '"kind":"job","note":"training run {lease}",'
+LEASE = TENANT + '"kind":"job","note":"training run {lease}","command":"python3 train.py --seed {lease}",'
 GPU = '"gpus":[{{"pci":"0000:0{bus}:00.0","id":"{gpu}"'
 RECEIPT = (',"receipt":{{"id":"{gpu}","pci":"0000:0{bus}:00.0","cleaning":"firmware","left_at":{at},"cleaned_at":{at},'
            '"verified_at":{at},"vram_bytes":206141652992,"wipe":{{"vram_bytes":206141652992,"wiped_bytes":205843857408,'
@@ -17,7 +17,8 @@ RECEIPT = (',"receipt":{{"id":"{gpu}","pci":"0000:0{bus}:00.0","cleaning":"firmw
            '"took_ms":412}},"vram_own":false,"kernel":"6.12.90+deb12-amd64","firmware":"MEC 177","serial":"692412000117"}}')
 FORMATS = {
     "grant": START + '"since_at":{since},' + LEASE + GPU + RECEIPT + "}}]}}\n",
-    "end": START + '"since_at":{since},"held_ms":{held},' + LEASE + '"result":"exited","reason":"its process exited",' +
+    "end": START + '"since_at":{since},"held_ms":{held},"used_ms":{held},' + LEASE +
+           '"exit_status":0,"result":"exited","reason":"its process exited",' +
            GPU + "}}]}}\n",
     "clean": START + TENANT + '"result":"firmware",' + GPU + "}}]}}\n",
 }

@@ -9,7 +9,8 @@ void text_check(const char *text)
 {
     for (uint32_t character; text && *text;) {
         text += text_decode(text, &character);
-        CHECK(character == '\n' || (character != TEXT_INVALID && !text_is_control(character)));
+        CHECK(character == '\n' || (character == '\r' && *text == '\n') ||
+              (character != TEXT_INVALID && !text_is_control(character)));
     }
 }
 

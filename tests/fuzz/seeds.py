@@ -251,6 +251,7 @@ def history(_):
         line("quarantine", 0, part, reason="it hung") + line("end", 4, whole + part, uid=None, user="a.service"),
         line("grant", 5, [{**whole[0], "receipt": RECEIPT}, {**part[0], "receipt": {**RECEIPT, "wipe": 1}}]) +
         line("end", 5, whole + part),
+        line("end", 6, whole, command='=x "\r"', held_ms=9, used_ms=3) + line("exit", 6, [], exit_status=143, signal=15),
     )]
 
 

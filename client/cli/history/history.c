@@ -1,10 +1,12 @@
 #include "client/cli/history/history.h"
 
+#include "client/cli/history/print_csv.h"
 #include "client/cli/history/print_json.h"
 #include "client/cli/history/print_text.h"
 #include "client/ipc/feed.h"
 #include "client/ipc/gpu_names.h"
 #include "client/output/output.h"
+#include "common/base/calendar.h"
 #include "common/base/clock.h"
 #include "common/base/quantity.h"
 
@@ -13,15 +15,47 @@
 #include <unistd.h>
 
 enum {
-    OPTION_SINCE = OPTION_FIRST_FREE
+    OPTION_SINCE = OPTION_FIRST_FREE,
+    OPTION_UNTIL,
+    OPTION_CSV
 };
 
 struct history_options {
     struct selection selection;
     char **gpus;
     size_t gpu_count;
-    bool json;
+    bool json, csv;
 };
+
+/* A date or a time, or a duration that says how long ago. Only "forever" gives 0, which is no bound. */
+static uint64_t option_moment(const char *option, const char *text, bool day_end)
+{
+    uint64_t now = realtime_ms();
+    uint64_t value;
+    struct error as_time = {""};
+
+    if (duration_parse(text, &value) == 0)
+        return value < now ? now - value : value != DURATION_FOREVER;
+    if (time_parse_past(text, now, day_end, &value, &as_time) == -EINVAL)
+        usage_error(
+            "%s takes a date or a time, such as 2027-01-15, yesterday or 14:00, or how long ago, such as 12h or "
+            "30d, not '%s'",
+            option, text);
+    if (as_time.text[0])
+        usage_error("%s: %s", option, as_time.text);
+    return value ? value : 1;
+}
+
+static void check_options(const struct history_options *options)
+{
+    const struct selection *selection = &options->selection;
+
+    if (options->json && options->csv)
+        usage_error("--json and --csv are two formats; give only one of them");
+    if (selection->until_at && selection->until_at <= selection->from_at)
+        usage_error("--until (%s) must be later than --since (%s)", clock_time(selection->until_at),
+                    clock_time(selection->from_at));
+}
 
 static int read_options(struct history_options *options, int argc, char **argv)
 {
@@ -33,14 +67,16 @@ static int read_options(struct history_options *options, int argc, char **argv)
         } else if (key == 'g') {
             result = gpu_names_add(&options->gpus, &options->gpu_count, optarg);
         } else if (key == OPTION_SINCE) {
-            uint64_t length = option_duration("--since", optarg);
-            uint64_t now = realtime_ms();
-
-            options->selection.from_at = length < now ? now - length : length != DURATION_FOREVER;
+            options->selection.from_at = option_moment("--since", optarg, false);
+        } else if (key == OPTION_UNTIL) {
+            options->selection.until_at = option_moment("--until", optarg, true);
+        } else if (key == OPTION_CSV) {
+            options->csv = true;
         } else {
             options->json = true;
         }
     }
+    check_options(options);
     return result;
 }
 
@@ -108,7 +144,7 @@ static int show(struct history_options *options, struct past *past)
     if (!isatty(STDOUT_FILENO))
         (void)setvbuf(stdout, buffer, _IOFBF, sizeof(buffer));
     selection->wants_cleans = options->json;
-    selection->print = options->json ? past_report_lease : past_print_lease;
+    selection->print = options->json ? past_report_lease : options->csv ? past_csv_lease : past_print_lease;
     selection_start(selection, options->gpus, options->gpu_count, past->status);
     int result = check_names(past, selection);
     if (result == 0)
@@ -116,7 +152,7 @@ static int show(struct history_options *options, struct past *past)
     if (result < 0)
         return result;
     selection_sort_users(selection);
-    (options->json ? past_report_rest : past_print_rest)(selection, past);
+    (options->json ? past_report_rest : options->csv ? past_csv_rest : past_print_rest)(selection, past);
     say_what_is_missing(selection, past);
     return 0;
 }
@@ -141,7 +177,9 @@ static int run(int argc, char **argv)
 static const struct command_option option_table[] = {
     {"user", 'u', "USER", "only this user's, uid's or service's leases"},
     {"gpus", 'g', "GPU,...", "only these GPUs"},
-    {"since", OPTION_SINCE, "DUR", "only the last DUR, such as 12h or 30d"},
+    {"since", OPTION_SINCE, "TIME", "from a date or time, or so long ago: 2027-01-15, yesterday, 12h, 30d"},
+    {"until", OPTION_UNTIL, "TIME", "up to then; a date includes that day"},
+    {"csv", OPTION_CSV, NULL, "print CSV, a row for each lease"},
     JSON_OPTION,
     {0},
 };
@@ -149,8 +187,9 @@ static const struct command_option option_table[] = {
 const struct command history_command = {
     .name = "history",
     .summary = "show who had which GPU, and each user's GPU-hours",
-    .description = "Lists past and running leases with how their GPUs were cleaned afterwards, then GPU-hours per "
-                   "user. A partition counts as its share of a GPU, and a job inside a reservation adds nothing. "
+    .description = "Lists past and running leases with each job's command and exit status and how the GPUs were "
+                   "cleaned afterwards, then the GPU-hours that each user held and used. A partition counts as its "
+                   "share of a GPU, and a job inside a reservation adds nothing. "
                    "Only admins see other users' leases.",
     .options = option_table,
     .run = run,

@@ -1,6 +1,7 @@
 cli_history_uses = [cli_options]
 cli_history_lib = static_library('cli_history',
   'history.c',
+  'print_csv.c',
   'print_json.c',
   'print_text.c',
   'reader.c',

@@ -89,12 +89,13 @@ static void put_number(const char *key, bool present, uint64_t number)
     put_bytes(first, (size_t)(digits + sizeof(digits) - first));
 }
 
-static void put_hours(double hours)
+static void put_hours(const char *key, bool present, double hours)
 {
-    char text[32];
+    char text[32] = "null";
 
-    (void)snprintf(text, sizeof(text), "%.6f", hours);
-    put_word("gpu_hours", text);
+    if (present)
+        (void)snprintf(text, sizeof(text), "%.6f", hours);
+    put_word(key, text);
 }
 
 /* Whatever a terminal would act on is escaped, and bad UTF-8 becomes U+FFFD. */
@@ -183,14 +184,19 @@ void past_report_lease(const struct selection *selection, const struct past_leas
     put_text("user", user);
     put_number("uid", lease->uid >= 0, (uint64_t)lease->uid);
     put_text("note", lease->note);
+    put_text("command", lease->command);
     put_number("inside", lease->inside != 0, lease->inside);
     put_text("state", past_state_word(lease->state));
     put_number("since_at", true, lease->since_at);
     put_number("ended_at", lease->state == PAST_ENDED, lease->until_at);
     put_number("held_ms", true, lease->held_ms);
+    put_number("used_ms", lease->has_used_ms, lease->used_ms);
+    put_number("exit_status", lease->has_exit_status, lease->exit_status);
+    put_number("signal", lease->signal != 0, lease->signal);
     put_text("cause", lease->cause);
     put_text("reason", lease->reason);
-    put_hours(past_gpu_hours(lease, selection->from_at));
+    put_hours("gpu_hours", true, past_gpu_hours(lease, selection));
+    put_hours("used_gpu_hours", lease->has_used_ms, past_used_gpu_hours(lease, selection));
     put_open("gpus", "[");
     for (size_t i = 0; i < lease->gpu_count; i++)
         put_gpu("{", &lease->gpus[i], lease->gpus[i].handled_at);
@@ -213,7 +219,9 @@ void past_report_rest(const struct selection *selection, const struct past *past
         put_text("user", usage->user);
         put_number("uid", usage->uid >= 0, (uint64_t)usage->uid);
         put_number("leases", true, usage->leases);
-        put_hours(usage->gpu_hours);
+        put_hours("gpu_hours", true, usage->gpu_hours);
+        put_hours("used_gpu_hours", usage->measured, usage->used_gpu_hours);
+        put_flag("used_at_least", usage->unmeasured || usage->trimmed_at);
         put_flag("at_least", usage->end_unknown || usage->trimmed_at);
         put_number("trimmed_at", usage->trimmed_at != 0, usage->trimmed_at);
         put_close("}");

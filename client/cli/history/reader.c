@@ -199,6 +199,15 @@ static void take_gpus(struct reader *reader, struct tracked *entry)
     }
 }
 
+static void take_exit(struct tracked *entry, const struct record *record)
+{
+    if (!entry || !record->has_exit_status)
+        return;
+    entry->lease.has_exit_status = true;
+    entry->lease.exit_status = record->exit_status;
+    entry->lease.signal = record->signal;
+}
+
 /* An end repeats all that its grant said, since the grant may have been dropped. */
 static void take_lease(struct reader *reader)
 {
@@ -213,6 +222,7 @@ static void take_lease(struct reader *reader)
         entry->lease.user = text(&entry->arena, record->user);
         entry->lease.kind = text(&entry->arena, record->kind);
         entry->lease.note = text(&entry->arena, record->note);
+        entry->lease.command = text(&entry->arena, record->command);
         entry->granted_uptime_ms = record->uptime_ms;
         take_gpus(reader, entry);
     }
@@ -226,6 +236,9 @@ static void take_lease(struct reader *reader)
         return;
     lease->state = PAST_ENDED;
     lease->held_ms = record->has_held_ms ? record->held_ms : since(lease->since_at, lease->until_at);
+    lease->has_used_ms = record->has_used_ms;
+    lease->used_ms = record->used_ms;
+    take_exit(entry, record);
     lease->cause = text(&entry->arena, record->result);
     lease->reason = text(&entry->arena, record->reason);
 }
@@ -319,6 +332,8 @@ static int take_record(struct reader *reader)
         note_time(reader);
     if (record->event == RECORD_GRANT || record->event == RECORD_END)
         take_lease(reader);
+    if (record->event == RECORD_EXIT)
+        take_exit(find_entry(reader, record->boot, record->lease), record);
     if (record->event == RECORD_CLEAN || record->event == RECORD_QUARANTINE)
         for (size_t i = 0; i < record->gpu_count; i++)
             take_outcome(reader, &record->gpus[i]);
@@ -356,6 +371,8 @@ static void take_running(struct reader *reader, const Wire__Lease *now, const Wi
     if (lease->state == PAST_ENDED)
         return;
     lease->state = PAST_RUNNING;
+    lease->has_used_ms = now->has_used_ms;
+    lease->used_ms = now->used_ms;
     lease->until_at = realtime_ms();
     lease->held_ms = since(now->since_at, lease->until_at); /* the daemon gives that by the clock as it is set now */
     for (size_t i = 0; i < lease->gpu_count; i++)
@@ -414,15 +431,15 @@ static void settle_end(const struct reader *reader, struct tracked *entry)
 /* Whether the lease can be printed: no more of its records will come, and older leases have had a round to end in. */
 static bool may_leave(const struct reader *reader, const struct tracked *entry)
 {
-    bool cleaned = true;
+    bool complete = !entry->lease.command || entry->lease.has_exit_status;
 
     if (entry->first_round == reader->round)
         return false;
     if (entry->lease.state != PAST_ENDED)
         return entry->boot_end_at && !json_is(entry->boot, reader->this_boot) && !json_is(entry->boot, reader->boot);
     for (size_t i = 0; i < entry->use_count; i++)
-        cleaned &= !entry->uses[i].entry;
-    return cleaned || entry->last_round < reader->round;
+        complete &= !entry->uses[i].entry;
+    return complete || entry->last_round < reader->round;
 }
 
 static int by_beginning(const void *first, const void *second)

@@ -31,10 +31,15 @@ struct past_lease {
     uint64_t since_at;
     uint64_t until_at; /* without a recorded end, the last time that it can be taken to have run */
     uint64_t held_ms;  /* not the difference of those two, if the clock was set in between */
-    int64_t uid;       /* -1 for a service */
+    uint64_t used_ms;
+    uint64_t exit_status; /* as a shell gives it */
+    uint64_t signal;      /* that killed the command, or 0 */
+    bool has_used_ms, has_exit_status;
+    int64_t uid; /* -1 for a service */
     const char *user;
     const char *kind;
     const char *note;
+    const char *command;
     const char *cause;
     const char *reason;
     const char *boot;

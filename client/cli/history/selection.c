@@ -8,6 +8,7 @@
 #include <pwd.h>
 #include <search.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #define DIGITS "0123456789"
 
@@ -130,19 +131,35 @@ int selection_fail_unknown(const struct selection *selection, const Wire__Status
                        *valid ? valid : "none");
 }
 
-double past_gpu_hours(const struct past_lease *lease, uint64_t from_at)
+/* Counted back from the lease's end, since its length is measured and the clock may have been set meanwhile. */
+static uint64_t held_since(const struct past_lease *lease, uint64_t at)
 {
-    uint64_t held_ms = lease->held_ms;
+    return at < lease->until_at ? MIN(lease->until_at - at, lease->held_ms) : 0;
+}
+
+static bool is_after_period(const struct selection *selection, uint64_t at)
+{
+    return selection->until_at && at >= selection->until_at;
+}
+
+double past_gpu_hours(const struct past_lease *lease, const struct selection *selection)
+{
+    uint64_t held_ms = selection->from_at ? held_since(lease, selection->from_at) : lease->held_ms;
     double gpus = 0;
 
     /* A job inside a reservation is counted in the reservation's hours. */
     if (lease->inside)
         return 0;
-    if (from_at && lease->until_at - from_at < held_ms)
-        held_ms = lease->until_at - from_at;
+    if (selection->until_at)
+        held_ms -= held_since(lease, selection->until_at);
     for (size_t i = 0; i < lease->gpu_count; i++)
         gpus += lease->gpus[i].share;
     return gpus * (double)held_ms / 3600000;
+}
+
+double past_used_gpu_hours(const struct past_lease *lease, const struct selection *selection)
+{
+    return lease->held_ms ? past_gpu_hours(lease, selection) * (double)lease->used_ms / (double)lease->held_ms : 0;
 }
 
 bool past_end_is_unknown(const struct past_lease *lease)
@@ -202,13 +219,18 @@ static void print_lease(void *context, const struct past_lease *whole)
     for (size_t i = 0; i < whole->gpu_count && lease.gpu_count < RECORD_GPUS_MAX; i++)
         if (is_wanted(selection, &whole->gpus[i]))
             gpus[lease.gpu_count++] = whole->gpus[i];
-    if (lease.gpu_count == 0 || lease.until_at < selection->from_at || !is_users(selection, lease.uid, lease.user))
+    if (lease.gpu_count == 0 || lease.until_at < selection->from_at ||
+        is_after_period(selection, lease.until_at - MIN(lease.held_ms, lease.until_at)) ||
+        !is_users(selection, lease.uid, lease.user))
         return;
 
     struct past_usage *usage = usage_of(selection, lease.uid, lease.user);
     usage->listed = true;
     usage->leases += !lease.inside;
-    usage->gpu_hours += past_gpu_hours(&lease, selection->from_at);
+    usage->gpu_hours += past_gpu_hours(&lease, selection);
+    usage->used_gpu_hours += past_used_gpu_hours(&lease, selection);
+    usage->measured |= !lease.inside && lease.has_used_ms;
+    usage->unmeasured |= !lease.inside && !lease.has_used_ms;
     usage->end_unknown |= !lease.inside && past_end_is_unknown(&lease);
     selection->print(selection, &lease, usage->user);
     selection->lease_count++;
@@ -244,8 +266,8 @@ static void keep_upkeep(void *context, const struct past_gpu *gpu)
 {
     struct selection *selection = context;
 
-    if (selection->user || gpu->handled_at < selection->from_at || !is_wanted(selection, gpu) ||
-        (gpu->cleaned && !selection->wants_cleans))
+    if (selection->user || gpu->handled_at < selection->from_at || is_after_period(selection, gpu->handled_at) ||
+        !is_wanted(selection, gpu) || (gpu->cleaned && !selection->wants_cleans))
         return;
 
     struct past_gpu **found = tfind(gpu, &selection->upkeep_tree, by_outcome);

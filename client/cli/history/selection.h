@@ -9,7 +9,9 @@ struct past_usage {
     const char *user;
     struct past_usage *named; /* where the record had only a uid: the entry under its name */
     size_t leases;
-    double gpu_hours;
+    double gpu_hours, used_gpu_hours;
+    bool measured;       /* has a lease whose use is on record */
+    bool unmeasured;     /* and one whose use is not */
     bool listed;         /* has a lease in the output */
     bool end_unknown;    /* has a lease whose end is not on record */
     uint64_t trimmed_at; /* records up to then were dropped for room; 0 if none in the period was */
@@ -30,9 +32,9 @@ struct wanted_gpu {
 
 struct selection {
     /* The caller's to set. */
-    const char *user; /* NULL for everybody */
-    uint64_t from_at;
-    bool wants_cleans; /* among the upkeep, beside quarantines */
+    const char *user;           /* NULL for everybody */
+    uint64_t from_at, until_at; /* the period; each is 0 for no bound */
+    bool wants_cleans;          /* among the upkeep, beside quarantines */
     void (*print)(const struct selection *selection, const struct past_lease *lease, const char *user);
 
     int64_t uid; /* -1 when the user is known by name alone */
@@ -67,5 +69,7 @@ bool selection_reaches_too_far(const struct selection *selection, const struct p
 void selection_sort_users(struct selection *selection);
 void selection_free(struct selection *selection);
 
-double past_gpu_hours(const struct past_lease *lease, uint64_t from_at);
+/* Both count only the part within the period. A lease's use is taken to be spread evenly over its time. */
+double past_gpu_hours(const struct past_lease *lease, const struct selection *selection);
+double past_used_gpu_hours(const struct past_lease *lease, const struct selection *selection);
 bool past_end_is_unknown(const struct past_lease *lease);

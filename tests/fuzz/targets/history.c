@@ -1,5 +1,6 @@
 /* The input is a history file. The daemon trims it, digests it and answers from it, and `gpuvalet history` reads,
  * filters and prints the answer. */
+#include "client/cli/history/print_csv.h"
 #include "client/cli/history/print_json.h"
 #include "client/cli/history/print_text.h"
 #include "client/cli/history/receipt_print.h"
@@ -17,7 +18,7 @@
 
 static const char *directory;
 
-static void print_both_ways(const struct selection *selection, const struct past_lease *lease, const char *user)
+static void print_each_way(const struct selection *selection, const struct past_lease *lease, const char *user)
 {
     struct arena arena = ARENA(SIZE_MAX);
 
@@ -29,13 +30,15 @@ static void print_both_ways(const struct selection *selection, const struct past
     arena_free(&arena);
     past_print_lease(selection, lease, user);
     past_report_lease(selection, lease, user);
+    past_csv_lease(selection, lease, user);
 }
 
 static void show(struct history_question question, const char *user, size_t gpu_count)
 {
     Wire__Unit unit = WIRE__UNIT__INIT;
     Wire__Status status = WIRE__STATUS__INIT;
-    struct selection selection = {.user = user, .from_at = question.from_at, .print = print_both_ways};
+    struct selection selection = {
+        .user = user, .from_at = question.from_at, .until_at = gpu_count ? LATER : 0, .print = print_each_way};
     struct past past = {.status = &status};
     AUTO_FREE char *answer = NULL;
     size_t size;

@@ -1,5 +1,7 @@
 """`gpuvalet history`, on what the daemon records and on files from earlier boots."""
 
+import csv
+import io
 import json
 import os
 import shutil
@@ -160,6 +162,77 @@ class History(HistoryTest):
         self.assertIn("broke off", reader.output)
 
 
+class Accounts(HistoryTest):
+    def rows(self, *options):
+        text = self.gpuvalet("history", "--csv", *options).stdout
+        self.assertNotRegex(text.replace("\r\n", ""), "[\0-\x1f\u202e]")
+        return list(csv.DictReader(io.StringIO(text, newline=""), strict=True))
+
+    def test_a_job_s_command_and_exit_status_are_in_the_history_alone(self):
+        self.start_daemon()
+        job = self.spawn(["gpuvalet", "run", "sh", "-c", "echo job; read _; exit 7", "it's secret", ""])
+        job.expect("job")
+        self.restart_daemon()
+        self.assertNotIn("secret", self.gpuvalet("status", "--json").stdout)
+        job.stdin.close()
+        self.wait_state(0, "ready")  # before the wait, so that every kernel still has the status
+        killed = self.hold()
+        killed.kill()
+        self.wait_status(lambda status: not any(unit["leases"] for unit in status["gpus"]))
+
+        first, second = self.history()["leases"]
+        self.assertEqual((first["command"], first["exit_status"], first["signal"]),
+                         ("sh -c 'echo job; read _; exit 7' 'it'\\''s secret' ''", 7, None))
+        self.assertEqual((second["exit_status"], second["signal"]), (137, 9))
+        self.assertRegex(self.gpuvalet("history").stdout, r"(?s)command: sh -c .*exit status: 7\n.*137 \(SIGKILL\)")
+        self.assertNotIn("secret", self.daemon_log())
+
+    def test_a_status_that_the_daemon_missed_is_unknown_and_a_long_command_is_cut(self):
+        self.start_daemon()
+        job = self.spawn(["gpuvalet", "run", "--note", "n" * 200, "sh", "-c", "echo job; exec cat", "\xe9" * 50000])
+        job.expect("job")
+        command = self.history()["leases"][0]["command"]
+        self.stop_daemon()
+        job.finish()
+        (self.state / "history.jsonl").unlink()
+        self.start_daemon()
+        self.wait_state(0, "ready")
+        lease, = self.history()["leases"]
+        self.assertEqual((lease["command"], lease["exit_status"]), (command, None))
+        self.assertTrue(command.endswith("\xe9...") and 999 <= len(command.encode()) <= 1000, command)
+        self.assertIn("exit status: unknown", self.gpuvalet("history").stdout)
+
+    def test_dates_bound_the_time_held_and_the_time_used(self):
+        gpu = [{"id": "0", "pci": "0000:01:00.0"}]
+        self.now = int(time.mktime((2020, 1, 16, 0, 0, 0, 0, 0, -1))) * 1000
+        (self.state / "history.jsonl").write_text("".join([
+            self.record("end", 1, "ada", 28, 20, gpu, used_ms=4 * HOUR),
+            self.record("end", 2, "ada", 3, 1, gpu),
+            self.record("end", 3, "brian", 1, -2, gpu, used_ms=3 * HOUR),
+            self.record("end", 4, "cleo", -3, -4, gpu, command="x"),
+            self.record("exit", 4, "cleo", -3, -4, [], exit_status=143, signal=15)]))
+        self.start_daemon()
+        day = ("--since", "2020-01-15", "--until", "2020-01-15")
+        self.assertEqual([(user["user"], user["gpu_hours"], user["used_gpu_hours"], user["used_at_least"])
+                          for user in self.history(*day)["users"]], [("ada", 6, 2, True), ("brian", 1, 1, False)])
+        self.assertRegex(self.gpuvalet("history", *day).stdout, r"(?s) 8h +4h .* 2h +- .*ada +2 +6\.00 +2\.00\+")
+        self.assertEqual([(row["id"], row["used_ms"], row["exit_status"]) for row in self.rows("--since", "2020-01-16 01:00")],
+                         [("3", str(3 * HOUR), ""), ("4", "", "143")])
+        self.assertEqual(self.rows("--until", "2019-12-31"), [])
+        for options, cause in ((["--since", "30"], "such as"), (["--until", "2020-02-30"], "no such day"),
+                               (["--since", "1d", "--until", "2d"], "later than"), (["--csv", "--json"], "only one")):
+            self.assertIn(cause, self.gpuvalet("history", *options, status=os.EX_USAGE).stderr)
+
+    def test_text_in_csv_stays_text(self):
+        notes = {"=1+1": "'=1+1", " @SUM(A1)": "' @SUM(A1)", "-2": "'-2", "+2": "'+2", "\t=1": r"\t=1",
+                 'a,"b";\xe9': 'a,"b";\xe9', NOTE: r'a "b"\n\x1b[2J\u202e'}
+        (self.state / "history.jsonl").write_text("".join(
+            self.record("end", lease, "ada", 2, 1, [{"id": "0", "pci": "0000:01:00.0"}], note=note, command=note)
+            for lease, note in enumerate(notes, 1)))
+        self.start_daemon()
+        self.assertEqual([(row["note"], row["command"]) for row in self.rows()], [(cell, cell) for cell in notes.values()])
+
+
 @needs_root
 class Users(HistoryTest):
     def lease(self, uid, **options):
@@ -184,7 +257,7 @@ class Users(HistoryTest):
     def test_a_user_is_sent_only_their_own(self):
         self.start_with_old_records()
         own = self.lease(ADA, note="mine")
-        others = self.lease(BRIAN, note="secret")
+        others = self.lease(BRIAN, note="secret", command="secret")
         self.wait_state(0, "ready")
         self.connect(BRIAN).acquire(note="secret")
 
