@@ -67,9 +67,9 @@ static int read_options(struct history_options *options, int argc, char **argv)
         } else if (key == 'g') {
             result = gpu_names_add(&options->gpus, &options->gpu_count, optarg);
         } else if (key == OPTION_SINCE) {
-            options->selection.from_at = option_moment("--since", optarg, false);
+            options->selection.from_at = option_moment("--since", option_time_words(argc, argv), false);
         } else if (key == OPTION_UNTIL) {
-            options->selection.until_at = option_moment("--until", optarg, true);
+            options->selection.until_at = option_moment("--until", option_time_words(argc, argv), true);
         } else if (key == OPTION_CSV) {
             options->csv = true;
         } else {

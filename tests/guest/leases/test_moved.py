@@ -12,9 +12,7 @@ SESSION = {"XDG_RUNTIME_DIR": "/run/user/1001"}
 PROBE = 'echo "pid $$"; while read -r _; do for node; do (: <$node) 2>&- && printf y || printf n; done; echo .; done'
 
 
-class Moved(harness.GuestTest):
-    machines = ("mi300x", "mi300x@newest", "workstation@6.1")
-
+class MovedTest(harness.GuestTest):
     def setUp(self):
         super().setUp()
         units = [unit for unit in self.status()["gpus"] if unit["mode"] == "managed"]
@@ -34,6 +32,8 @@ class Moved(harness.GuestTest):
     def last_leases(self, count):
         return json.loads(self.gpuvalet("history", "--json").stdout)["leases"][-count:]
 
+
+class UserScope(MovedTest):
     def test_a_job_keeps_its_own_gpu_in_its_user_s_scope_until_it_ends(self):
         self.execute("systemctl unmask user@.service && systemctl start user@1001.service")
         self.addCleanup(self.execute, "systemctl mask user@.service && systemctl stop user@1001.service")
@@ -59,6 +59,10 @@ class Moved(harness.GuestTest):
         self.assertEqual(self.opens(outsider), "nn")
         self.assertEqual([(lease["cause"], lease["exit_status"], lease["signal"]) for lease in self.last_leases(2)],
                          [("revoked", 128 + signal.SIGTERM, signal.SIGTERM), ("exited", 3, None)])
+
+
+class SystemScope(MovedTest):
+    machines = ("mi300x", "mi300x@newest", "workstation@6.1")
 
     def test_root_stays_confined_and_its_exit_is_learned_while_no_daemon_runs(self):
         job = self.start_probe("gpuvalet", "run", "-g", self.gpus[1], "--", "systemd-run", "--scope", "--quiet")
