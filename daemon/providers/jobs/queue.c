@@ -44,7 +44,9 @@ bool jobs_have_room(const struct jobs *jobs, const struct user *user, size_t siz
             bytes += job->record->size;
         }
     refusal->kind = REFUSED_BUSY;
-    if (count >= jobs->engine->state->config.jobs_per_user)
+    if (!jobs->engine->state->config.jobs_per_user)
+        *refusal = (struct refusal){REFUSED_DENIED, "this host takes no detached jobs (MaxJobs=0): leave out --detach"};
+    else if (count >= jobs->engine->state->config.jobs_per_user)
         TEXT_FORMAT(refusal->text, "%s already has %u unfinished jobs (MaxJobs=): let some end, or cancel some",
                     user->name, count);
     else if (bytes > BYTES_PER_USER)
