@@ -221,7 +221,8 @@ def history():
             time.sleep(0.1)
         size = sum(file.stat().st_size for file in files)
         for what, options, uid in ((f"`history` of a million records, {size >> 20} MiB", [], 0),
-                                   ("With `--json`", ["--json"], 0), ("With `--since 30d`", ["--since", "30d"], 0),
+                                   ("With `--json`", ["--json"], 0), ("With `--csv`", ["--csv"], 0),
+                                   ("With `--since 30d`", ["--since", "30d"], 0),
                                    ("With `--since 1d`", ["--since", "1d"], 0),
                                    ("As one of its 20 users", [], busy_year.FIRST_UID)):
             times, peaks = zip(*(run_history(daemon, options, uid) for _ in range(5)))

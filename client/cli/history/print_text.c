@@ -25,6 +25,7 @@ static void print_row(uint64_t lease, const char *user, const char *gpus, const 
            length, used, pad(ended, 11), clip(cleaned, 14));
 }
 
+/* The label is safe text. */
 static void print_detail(const char *label, const char *text)
 {
     static size_t columns; /* asking takes a system call */
@@ -33,7 +34,15 @@ static void print_detail(const char *label, const char *text)
         return;
     if (!columns)
         columns = output_columns();
-    print_wrapped(stdout, format("%s: %s", label, text), 0, DETAIL_INDENT, columns);
+
+    /* Most details are short and plain, and wrapping each would slow down a long history. */
+    size_t plain = 0;
+    while (text[plain] >= ' ' && text[plain] <= '~')
+        plain++;
+    if (!text[plain] && DETAIL_INDENT + strlen(label) + strlen(": ") + plain <= columns)
+        printf("%*s%s: %s\n", DETAIL_INDENT, "", label, text);
+    else
+        print_wrapped(stdout, format("%s: %s", label, text), 0, DETAIL_INDENT, columns);
 }
 
 static void print_outcomes(const struct past_lease *lease)
@@ -85,10 +94,10 @@ void past_print_lease(const struct selection *selection, const struct past_lease
         const struct past_gpu *gpu = &lease->gpus[i];
 
         if (gpu->quarantine)
-            print_detail(format("GPU %s was quarantined", gpu->id), gpu->quarantine);
+            print_detail(format("GPU %s was quarantined", safe(gpu->id)), gpu->quarantine);
         /* "none" and "off" speak for themselves. */
         if (gpu->remark && strcmp(outcome(gpu), "none") != 0 && strcmp(outcome(gpu), "off") != 0)
-            print_detail(format("when GPU %s was cleaned", gpu->id), gpu->remark);
+            print_detail(format("when GPU %s was cleaned", safe(gpu->id)), gpu->remark);
     }
 }
 
