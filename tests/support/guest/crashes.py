@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import pathlib
+import re
 import signal
 
 from tests.guest import harness
@@ -45,8 +46,12 @@ class CrashTest(TenantTest):
         self.users = itertools.cycle(("tenant1", "tenant2", "tenant3"))
 
     def daemon_pid(self):
-        """Quicker than systemctl. Its helpers are in other cgroups."""
-        return int(SERVICE_PROCESSES.read_text())
+        """Quicker than systemctl. The history's writer is in the service's cgroup too."""
+        for pid in SERVICE_PROCESSES.read_text().split():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                if re.match(r"\d+ \(gpuvaletd\) \S 1 ", pathlib.Path(f"/proc/{pid}/stat").read_text()):
+                    return int(pid)
+        self.fail("The daemon is not running")
 
     def kill_daemon(self):
         """Returns the next one's first status."""
