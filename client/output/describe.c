@@ -1,6 +1,7 @@
 #include "client/output/describe.h"
 
 #include "client/ipc/words.h"
+#include "common/base/calendar.h"
 #include "common/base/clock.h"
 #include "common/base/quantity.h"
 #include "common/base/scope.h"
@@ -199,4 +200,19 @@ const char *describe_waiting(const Wire__Lease *lease)
     if (lease->stopped)
         text = format("%s, passed over while stopped", text);
     return with_note(format("%s, %s lease %" PRIu64, text, lease_kind_word(lease->kind), lease->id), lease);
+}
+
+const char *describe_period(const Wire__Lease *booking)
+{
+    return format("from %s until %s (%s)", clock_time(booking->starts_at),
+                  time_format(booking->expires_at, booking->starts_at).text,
+                  time_between(booking->starts_at, booking->expires_at));
+}
+
+const char *describe_booking(const Wire__Lease *booking)
+{
+    return with_note(format("%s for %s %s, lease %" PRIu64 "%s", describe_gpus(booking), lease_user(booking),
+                            describe_period(booking), booking->id,
+                            booking->starts_at <= realtime_ms() ? ", waiting to begin" : ""),
+                     booking);
 }

@@ -24,3 +24,7 @@ const char *describe_expiry(const Wire__Lease *lease); /* "until 17:00 (8h left)
 const char *describe_until(uint64_t expires_at);       /* likewise; UINT64_MAX for no expiry */
 
 const char *time_since(uint64_t at_ms);
+
+/* Of a booking: "from 14:00 until 16:00 (2h)", and that with its user, GPUs and note. */
+const char *describe_period(const Wire__Lease *booking);
+const char *describe_booking(const Wire__Lease *booking);

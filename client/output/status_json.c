@@ -27,6 +27,7 @@ void report_lease(json_object *parent, const char *key, const Wire__Lease *lease
     for (size_t i = 0; i < lease->n_gpus; i++)
         report_text(gpus, NULL, lease->gpus[i]->id);
     REPORT_OPTIONAL(object, lease, since_at);
+    REPORT_OPTIONAL(object, lease, starts_at);
     REPORT_OPTIONAL(object, lease, expires_at);
     REPORT_OPTIONAL(object, lease, idle_since_at);
     REPORT_OPTIONAL(object, lease, used_ms);
@@ -193,6 +194,7 @@ json_object *report_status(const Wire__Status *status)
     for (size_t i = 0; i < status->n_gpus; i++)
         report_device(gpus, status->gpus[i]);
     report_leases(report, "waiting", status->waiting, status->n_waiting);
+    report_leases(report, "bookings", status->bookings, status->n_bookings);
     json_object *warnings = report_list(report, "warnings");
     for (size_t i = 0; i < status->n_warnings; i++)
         report_text(warnings, NULL, status->warnings[i]);

@@ -240,3 +240,23 @@ int gpu_probe(const char *root, const char *pci, struct gpu *gpu, struct error *
     free(machine);
     return r;
 }
+
+/* Addresses can change with a boot, and not every GPU has a serial number of its own. */
+const struct gpu *machine_find_gpu_again(const struct machine *machine, const char *pci, const char *serial)
+{
+    const struct gpu *best = NULL;
+    int best_likeness = 0;
+
+    for (const struct gpu *gpu = machine->gpus; gpu < machine->gpus + machine->gpu_count; gpu++) {
+        bool same_serial = serial[0] && strcmp(serial, gpu->serial) == 0;
+        /* It is another one, or shows no serial number until the driver has it. */
+        if (serial[0] && !same_serial && (gpu->serial[0] || !gpu->usable))
+            continue;
+        int likeness = 2 * same_serial + (strcmp(pci, gpu->pci) == 0);
+        if (likeness > best_likeness) {
+            best = gpu;
+            best_likeness = likeness;
+        }
+    }
+    return best;
+}

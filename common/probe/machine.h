@@ -20,3 +20,6 @@ int machine_probe_outside_gate(const char *root, struct machine *machine, struct
 
 /* One GPU by its address; -ENODEV when that is no AMD GPU. */
 int gpu_probe(const char *root, const char *pci, struct gpu *gpu, struct error *error);
+
+/* The GPU that had this address and serial number in an earlier boot, or NULL. */
+const struct gpu *machine_find_gpu_again(const struct machine *machine, const char *pci, const char *serial);

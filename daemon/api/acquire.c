@@ -1,5 +1,6 @@
 #include "daemon/api/acquire.h"
 
+#include "common/base/clock.h"
 #include "common/base/quantity.h"
 #include "daemon/api/notify.h"
 #include "daemon/engine/core/leases.h"
@@ -14,6 +15,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 /* False for a kind that no client may ask for. */
 static bool kind_from_wire(Wire__LeaseKind wire, enum lease_kind *kind)
@@ -45,6 +47,8 @@ const char *acquire_mistake(const Wire__Acquire *acquire, enum lease_kind kind)
         return "a token has 16 bytes";
     if (acquire->has_count && acquire->count == 0)
         return "a lease needs at least one GPU";
+    if (acquire->has_ends_at && acquire->ends_at <= realtime_ms())
+        return "the lease's end has passed: give a later time";
     if (acquire->has_duration_ms && acquire->duration_ms == 0)
         return "a lease cannot last for no time: give a duration such as 2h";
     if ((unsigned)acquire->power > WIRE__POWER_LEVEL__POWER_PEAK)
@@ -113,9 +117,11 @@ static bool set_duration(struct client *client, const Wire__Acquire *acquire, st
     uint64_t usual = request_kind(request)->default_duration ? client->state->config.reserve_ms : NEVER;
 
     request->duration = usual < request->max_duration ? usual : request->max_duration;
-    if (!acquire->has_duration_ms)
+    if (!acquire->has_duration_ms && !request->ends_at)
         return true;
-    request->duration = acquire->duration_ms;
+    request->duration = acquire->has_duration_ms
+                            ? acquire->duration_ms
+                            : MAX(request->ends_at, client->state->policy.now + 1) - client->state->policy.now;
     if (request->duration <= request->max_duration)
         return true;
     TEXT_FORMAT(refusal.text, "%s may lease for %s at most (MaxDuration=), and asked for %s", request->tenant.name,
@@ -186,8 +192,11 @@ static bool fill_request(struct client *client, const Wire__Acquire *acquire, st
     request->shared_memory = acquire->shared_memory;
     request->shared |= acquire->shared;
     request->power_level = (int)acquire->power;
+    request->ends_at = acquire->has_ends_at ? MAX(loop_time(acquire->ends_at), 1) : 0;
     if (acquire->has_wait_ms)
         lease_set_wait(state, lease, acquire->wait_ms);
+    if (request->ends_at)
+        request->give_up_at = MIN(request->give_up_at, request->ends_at);
     if (!client_names_devices(client, acquire->gpus, acquire->n_gpus, &request->named) ||
         !set_duration(client, acquire, lease) || would_wait_for_its_own_job(client, request, job))
         return false;

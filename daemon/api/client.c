@@ -1,6 +1,7 @@
 #include "daemon/api/client.h"
 
 #include "daemon/engine/lease/handover.h"
+#include "daemon/engine/machine/bookings.h"
 #include "daemon/loop/log.h"
 #include "daemon/report/describe.h"
 #include "daemon/state/device_names.h"
@@ -155,11 +156,14 @@ void client_reply_once_leases_are_gone(struct client *client)
         if (lease->state == LEASE_ENDING &&
             (lease->id == client->request.lease_id || device_set_overlaps(&lease->devices, &client->request.devices)))
             return;
-    client_send_held_reply(client);
+    if (bookings_are_written(client->api->engine, client->request.bookings_ticket))
+        client_send_held_reply(client);
 }
 
 void client_await_inner_leases(struct client *client, const struct policy_lease *lease)
 {
+    if (lease->request.booked)
+        client->request.bookings_ticket = bookings_ticket(client->api->engine);
     if (lease_is_user_wide(lease))
         client->request.devices = device_set_either(&client->request.devices, &lease->devices);
 }

@@ -44,7 +44,7 @@ struct client {
         void (*try_reply)(struct client *client);
         struct device_set devices;
         uint64_t lease_id, inherited_lease_id;
-        uint64_t give_up_at, from_at, history_ticket;
+        uint64_t give_up_at, from_at, history_ticket, bookings_ticket;
         bool wants_lease; /* the lease's next description is the reply */
         bool wants_counters;
         void *data;         /* freed with the request */
@@ -97,6 +97,7 @@ bool client_text_fits(struct client *client, const char *what, const char *text)
 bool client_cleans_have_settled(const struct client *client);
 
 /* For client_defer: sends the held reply once the request's lease is gone, and every lease that is ending on its
- * devices. The second adds the jobs inside a reservation, which end with it, to those. */
+ * devices. The second adds the jobs inside a reservation, which end with it, to those, and for a booking waits until
+ * its end is stored. */
 void client_reply_once_leases_are_gone(struct client *client);
 void client_await_inner_leases(struct client *client, const struct policy_lease *lease);

@@ -40,5 +40,6 @@ void redact_status(const struct client *client, Wire__Status *status)
         }
     }
     redact_leases(client, status->waiting, status->n_waiting);
+    redact_leases(client, status->bookings, status->n_bookings);
     status->n_warnings = 0;
 }

@@ -53,6 +53,23 @@ static bool select_by_key(struct client *client, const char *key, struct selecti
     return selection->count > 0;
 }
 
+/* A script that releases a reservation which has just expired must not cancel tomorrow's booking instead. */
+static bool refuse_for_booking(struct client *client, const struct device_set *devices)
+{
+    const struct policy_lease *booking;
+
+    TAILQ_FOREACH(booking, &client->state->policy.bookings, link) {
+        if (client_owns(client, lease_of(booking)) && device_set_overlaps(&booking->request.named, devices)) {
+            client_refuse(client, WIRE__ERROR__CODE__NOT_FOUND,
+                          "%s has a booking, but no reservation in force: `gpuvalet release --lease %" PRIu64
+                          "` cancels the booking",
+                          client->user->name, booking->id);
+            return true;
+        }
+    }
+    return false;
+}
+
 /* Replies with the error when it gives false. */
 static bool select_leases(struct client *client, const uint64_t *id, char *const *names, size_t name_count,
                           struct selection *selection)
@@ -69,7 +86,7 @@ static bool select_leases(struct client *client, const uint64_t *id, char *const
         if (!client->has_had_lease && model->state == LEASE_ACTIVE && lease_is_user_wide(model) &&
             client_owns(client, lease_of(model)) && (!name_count || device_set_overlaps(&named, &model->devices)))
             selection->ids[selection->count++] = model->id;
-    if (selection->count == 0)
+    if (selection->count == 0 && !refuse_for_booking(client, name_count ? &named : &client->state->policy.listed))
         client_refuse(client, WIRE__ERROR__CODE__NOT_FOUND, "%s has no reservation%s: `gpuvalet reserve` makes one",
                       client->user->name, name_count ? " there" : "");
     return selection->count > 0;
@@ -234,7 +251,10 @@ void on_extend(struct client *client, const Wire__Request *request)
     if (!select_leases(client, extend->has_lease ? &extend->lease : NULL, extend->gpus, extend->n_gpus, &selection))
         return;
     for (size_t i = 0; i < selection.count; i++) {
-        if (!policy_may_extend(&lease_find(client->state, selection.ids[i])->model, extend->by_ms, &refusal)) {
+        const struct policy_lease *lease = &lease_find(client->state, selection.ids[i])->model;
+
+        if (!policy_may_extend(lease, extend->by_ms, &refusal) ||
+            !bookings_allow_extension(policy, lease, extend->by_ms, &refusal)) {
             client_pass_refusal(client, &refusal);
             return;
         }

@@ -3,6 +3,7 @@
 #include "common/base/scope.h"
 #include "daemon/api/acquire.h"
 #include "daemon/api/admin.h"
+#include "daemon/api/book.h"
 #include "daemon/api/history.h"
 #include "daemon/api/jobs.h"
 #include "daemon/api/partition.h"
@@ -37,6 +38,7 @@ static const struct {
     [WIRE__REQUEST__BODY_HELLO] = {on_hello, ROLE_ANYONE},
     [WIRE__REQUEST__BODY_STATUS] = {on_status, ROLE_ANYONE},
     [WIRE__REQUEST__BODY_ACQUIRE] = {on_acquire, ROLE_ANYONE},
+    [WIRE__REQUEST__BODY_BOOK] = {on_book, ROLE_ANYONE},
     [WIRE__REQUEST__BODY_ATTACH] = {on_attach, ROLE_ANYONE},
     [WIRE__REQUEST__BODY_RELEASE] = {on_release, ROLE_ANYONE},
     [WIRE__REQUEST__BODY_EXTEND] = {on_extend, ROLE_ANYONE},

@@ -120,11 +120,21 @@ static void describe_waiting(struct arena *arena, struct state *state, Wire__Sta
 
     status->waiting = arena_alloc(arena, state->lease_count * sizeof(void *));
     TAILQ_FOREACH(lease, &state->leases, link) {
-        if (status->waiting && lease->model.state == LEASE_WAITING) {
+        if (status->waiting && lease->model.waitlist) {
             status->waiting[lease->model.index] = describe_waiter(arena, state, lease);
             status->n_waiting++;
         }
     }
+}
+
+static void describe_bookings(struct arena *arena, struct state *state, Wire__Status *status)
+{
+    const struct policy_lease *booking;
+
+    status->bookings = arena_alloc(arena, state->lease_count * sizeof(void *));
+    TAILQ_FOREACH(booking, &state->policy.bookings, link)
+        if (status->bookings)
+            status->bookings[status->n_bookings++] = describe_lease(arena, state, lease_of(booking));
 }
 
 struct warning_list {
@@ -152,6 +162,7 @@ static void send_status(struct client *client, bool as_reply)
         status.gpus[status.n_gpus++] = describe_device(&arena, state, state->policy.order[i]);
     dispatch_positions(client->api->engine);
     describe_waiting(&arena, state, &status);
+    describe_bookings(&arena, state, &status);
     describe_refusals(&arena, client, &status);
     status.warnings = arena_alloc(&arena, WARNINGS_MAX * sizeof(void *));
     warnings_list(state, add_warning, &(struct warning_list){&arena, &status});

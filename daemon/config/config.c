@@ -21,6 +21,9 @@ void config_defaults(struct config *config)
     config->holder_timeout_ms = 2 * MINUTE;
     config->clean_timeout_ms = 30 * SECOND;
     config->reserve_ms = 8 * HOUR;
+    config->max_bookings = 10;
+    config->book_ahead_ms = HOUR * 24 * 30;
+    config->booking_lapse_ms = HOUR / 2;
     config->warn_ms = 10 * MINUTE;
     config->reclaim_idle_ms = DURATION_FOREVER;
     config->history_bytes = 1 << 30;

@@ -101,6 +101,9 @@ struct config {
     uint64_t holder_timeout_ms;    /* HolderTimeout=2min */
     uint64_t clean_timeout_ms;     /* CleanTimeout=30s */
     uint64_t reserve_ms;           /* ReserveFor=8h */
+    uint32_t max_bookings;         /* MaxBookings=10 */
+    uint64_t book_ahead_ms;        /* BookAhead=30d */
+    uint64_t booking_lapse_ms;     /* BookingLapse=30min */
     uint64_t warn_ms;              /* WarnBefore=10min */
     uint64_t reclaim_idle_ms;      /* ReclaimIdle=forever */
     uint64_t history_bytes;        /* HistorySize=1G */

@@ -4,7 +4,7 @@
 #include "daemon/config/config.h"
 
 enum {
-    CONFIG_KEYS_MAX = 32 /* in one section */
+    CONFIG_KEYS_MAX = 48 /* in one section */
 };
 
 struct config_key;

@@ -4,6 +4,7 @@
 #include "daemon/engine/core/devices.h"
 #include "daemon/engine/core/leases.h"
 #include "daemon/engine/lease/access.h"
+#include "daemon/engine/lease/booking_notices.h"
 #include "daemon/engine/lease/grant.h"
 #include "daemon/engine/lease/handover.h"
 #include "daemon/engine/lease/isolation.h"
@@ -11,6 +12,7 @@
 #include "daemon/engine/lease/timeslice.h"
 #include "daemon/engine/lease/usage.h"
 #include "daemon/engine/lease/waiting.h"
+#include "daemon/engine/machine/bookings.h"
 #include "daemon/engine/machine/device_watch.h"
 #include "daemon/engine/machine/drains.h"
 #include "daemon/engine/machine/history_trim.h"
@@ -54,7 +56,11 @@ static void announce_grant(struct lease *lease)
 
 static void warn_of_expiry(struct lease *lease)
 {
-    if (lease->model.state == LEASE_ACTIVE && lease->model.backfill.ends_by)
+    if (lease->model.state == LEASE_ACTIVE &&
+        !bookings_allow_extension(lease->engine->policy, &lease->model, 1000, NULL))
+        lease_notify(lease, "your lease of %s ends in %s, and its processes with it, because a booking follows",
+                     gpus_of(lease).text, duration_format(lease->model.expires_at - lease->engine->loop->now).text);
+    else if (lease->model.state == LEASE_ACTIVE && lease->model.backfill.ends_by)
         lease_notify(lease, "your lease of %s ends in %s, and its processes with it", gpus_of(lease).text,
                      duration_format(lease->model.expires_at - lease->engine->loop->now).text);
     else if (lease->model.state == LEASE_ACTIVE)
@@ -113,6 +119,8 @@ static const struct {
     ACTION(LEASE_WARN_STALLED, warn_of_stall),
     ACTION(LEASE_WARN_EXPIRY, warn_of_expiry),
     ACTION(LEASE_WARN_IDLE, warn_of_idleness),
+    ACTION(LEASE_WARN_BOOKING, booking_tell),
+    ACTION(LEASE_WARN_TIME_BACK, booking_tell_time_back),
     ACTION(LEASE_CLOSE, access_revoke),
     ACTION(LEASE_ENDED, handover_announce),
     ACTION(LEASE_EVICT, handover_end_lease),
@@ -229,6 +237,7 @@ void dispatch_actions(struct engine *engine)
     resets_store_position(engine);
     rescan_if_due(engine);
     drains_write_if_due(engine);
+    bookings_write_if_due(engine);
     history_trim_if_due(engine);
     device_watch_update(engine);
 }

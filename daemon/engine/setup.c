@@ -5,6 +5,7 @@
 #include "daemon/engine/core/leases.h"
 #include "daemon/engine/core/task_runner.h"
 #include "daemon/engine/lease/kept_memory.h"
+#include "daemon/engine/machine/bookings.h"
 #include "daemon/engine/machine/device_watch.h"
 #include "daemon/engine/machine/discovery.h"
 #include "daemon/engine/machine/drains.h"
@@ -31,15 +32,17 @@ static void on_clock_jump(void *context)
 {
     struct engine *engine = context;
 
-    if (engine->policy->running)
-        leases_reset_timers(engine);
+    if (!engine->policy->running)
+        return;
+    bookings_apply(engine);
+    leases_reset_timers(engine);
 }
 
 int engine_open(struct engine *engine)
 {
     static int (*const parts[])(struct engine *) = {
-        discovery_open,   device_watch_open, resets_open,      status_scan_open,
-        drains_open,      history_trim_open, kept_memory_open, directory_service_open,
+        discovery_open, device_watch_open, resets_open,      status_scan_open,       drains_open,
+        bookings_open,  history_trim_open, kept_memory_open, directory_service_open,
     };
     int r = wall_clock_watch_start(engine->loop, &engine->wall_clock, on_clock_jump, engine);
 
@@ -67,6 +70,7 @@ void engine_close(struct engine *engine)
     directory_service_close(engine);
     kept_memory_close(engine);
     history_trim_close(engine);
+    bookings_close(engine);
     drains_close(engine);
     status_scan_close(engine);
     repartition_close(engine);

@@ -21,6 +21,13 @@ uint64_t wall_time(uint64_t boottime)
     return boottime > UINT64_MAX - offset ? UINT64_MAX : boottime + offset;
 }
 
+uint64_t loop_time(uint64_t wall)
+{
+    uint64_t boot = wall_time(0);
+
+    return wall > boot ? wall - boot : 0;
+}
+
 /* The timer never expires. The kernel cancels it at a resume, as when the date is set. */
 static int arm(int timerfd)
 {

@@ -6,6 +6,9 @@
 /* From the loop's clock to milliseconds since 1970. UINT64_MAX stays as it is. */
 uint64_t wall_time(uint64_t boottime);
 
+/* The other way. A time before the boot gives 0. */
+uint64_t loop_time(uint64_t wall);
+
 struct wall_clock_watch {
     struct fd_watch timerfd;
     loop_callback *on_jump;

@@ -108,7 +108,11 @@ static void describe_progress(struct arena *arena, const struct state *state, co
 {
     const struct policy_lease *model = &lease->model;
 
-    if (model->state == LEASE_WAITING) {
+    if (model->request.booked)
+        WIRE_SET(message, starts_at, wall_time(model->request.starts_at));
+    if (model->request.booked && !model->was_active) {
+        WIRE_SET(message, expires_at, wall_time(model->request.ends_at));
+    } else if (model->state == LEASE_WAITING) {
         char wants[REASON_SIZE];
         request_describe(&state->policy, &model->request, wants, sizeof(wants));
         message->wants = arena_copy_text(arena, wants);
@@ -177,7 +181,7 @@ Wire__Lease *describe_lease(struct arena *arena, const struct state *state, cons
         WIRE_SET(message, inside, model->outer_id);
     if (lease->power.level[0])
         WIRE_SET(message, power, (Wire__PowerLevel)model->power_level);
-    describe_gpus(arena, state, &model->devices, message);
+    describe_gpus(arena, state, model->request.booked ? &model->request.named : &model->devices, message);
     describe_progress(arena, state, lease, message);
     return message;
 }

@@ -67,6 +67,8 @@ void warnings_list(const struct state *state, void (*say)(const char *text, void
     }
     if (state->problems.drains.text[0])
         say(state->problems.drains.text, context);
+    if (state->problems.bookings.text[0])
+        say(state->problems.bookings.text, context);
     if (state->problems.tasks.text[0])
         say(state->problems.tasks.text, context);
     for (size_t i = 0; i < state->config.names.count; i++) {

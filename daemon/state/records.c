@@ -152,6 +152,11 @@ static void store_request(struct request *request, Stored__Lease *stored)
     stored->impatient = request->impatient;
     stored->duration = request->duration;
     stored->requested_power = request->power_level;
+    stored->has_ends_at = request->ends_at != 0;
+    stored->ends_at = request->ends_at;
+    stored->has_booked_from = request->booked;
+    stored->booked_from = request->starts_at;
+    stored->has_movable = stored->movable = request->movable;
     stored->has_parent = request->parent_id != 0;
     stored->parent = request->parent_id;
 }
@@ -168,6 +173,10 @@ static void store_lease(struct policy_lease *lease, Stored__Lease *stored)
     stored->was_active = lease->was_active;
     stored->expiry_warned = lease->expiry_warned;
     stored->closing = lease->closing;
+    stored->has_taken_up = stored->taken_up = lease->booking.taken_up;
+    stored->has_cut_by = stored->has_full_expiry = lease->booking.cut_by != 0;
+    stored->cut_by = lease->booking.cut_by;
+    stored->full_expiry = lease->booking.full_expiry;
     stored->idle_since = lease->idle_since;
     stored->cause = lease->cause;
     stored->refusal = lease->ending.kind;

@@ -138,6 +138,10 @@ static void load_lease_fields(const Stored__Lease *stored, struct policy_lease *
     request->impatient = stored->impatient;
     request->duration = stored->duration;
     request->power_level = stored->requested_power;
+    request->ends_at = stored->ends_at;
+    request->booked = stored->has_booked_from && stored->kind == LEASE_RESERVATION;
+    request->starts_at = stored->booked_from;
+    request->movable = stored->movable;
     request->parent_id = stored->parent;
 
     lease->id = stored->id;
@@ -149,6 +153,8 @@ static void load_lease_fields(const Stored__Lease *stored, struct policy_lease *
     lease->was_active = stored->was_active;
     lease->expiry_warned = stored->expiry_warned;
     lease->closing = stored->closing;
+    lease->booking =
+        (struct booking){.taken_up = stored->taken_up, .cut_by = stored->cut_by, .full_expiry = stored->full_expiry};
     lease->idle_since = stored->idle_since;
     lease->reclaim_at = NEVER;
     lease->cause = (enum end_cause)stored->cause;

@@ -75,7 +75,7 @@ struct state {
 
     /* The latest failure of each kind, or "", for status. */
     struct problems {
-        struct error drains, tasks, partition, discovery;
+        struct error drains, bookings, tasks, partition, discovery;
     } problems;
 
     /* Last, as most of their pages stay untouched. */

@@ -137,3 +137,28 @@ void store_recycle(struct store *store, unsigned record)
     }
     store->spare[store->spare_count++] = record;
 }
+
+size_t store_pack_file(const ProtobufCMessage *message, uint8_t *file, size_t room)
+{
+    size_t size = protobuf_c_message_get_packed_size(message);
+    uint32_t sum;
+
+    if (sizeof(sum) + size > room)
+        return 0;
+    sum = store_checksum(file + sizeof(sum), (uint32_t)protobuf_c_message_pack(message, file + sizeof(sum)));
+    memcpy(file, &sum, sizeof(sum));
+    return sizeof(sum) + size;
+}
+
+void *store_unpack_file(struct arena *arena, const ProtobufCMessageDescriptor *descriptor, const uint8_t *file,
+                        size_t size)
+{
+    uint32_t sum;
+
+    if (size < sizeof(sum))
+        return NULL;
+    memcpy(&sum, file, sizeof(sum));
+    file += sizeof(sum);
+    size -= sizeof(sum);
+    return sum == store_checksum(file, (uint32_t)size) ? arena_unpack(arena, descriptor, file, size) : NULL;
+}

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/base/error.h"
+#include "proto/arena.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -36,3 +37,9 @@ int store_write(struct store *store, unsigned *record, const uint8_t *payload, s
 void store_recycle(struct store *store, unsigned record);
 
 uint32_t store_checksum(const uint8_t *payload, uint32_t size);
+
+/* A file that is replaced whole: a checksum, and one message. The first gives its size, or 0 if `room` is too little.
+ * The second gives NULL for a damaged file. */
+size_t store_pack_file(const ProtobufCMessage *message, uint8_t *file, size_t room);
+void *store_unpack_file(struct arena *arena, const ProtobufCMessageDescriptor *descriptor, const uint8_t *file,
+                        size_t size);

@@ -80,6 +80,9 @@ static int apply_option(struct lease_options *options, int key)
         options->min_vram_bytes = option_size("--min-vram", optarg);
         gpuvalet_request_set_min_vram(request, options->min_vram_bytes);
         return 0;
+    case OPTION_AT:
+    case OPTION_UNTIL:
+        return 0;
     case OPTION_WAIT:
         options->wait_ms = option_duration("--wait", optarg);
         options->has_wait = options->wait_ms != GPUVALET_FOREVER;
@@ -127,6 +130,8 @@ const struct lease_options *lease_options_read(const struct command *command, in
 
         if (key == OPTION_STABLE_POWER || key == OPTION_ALIGN)
             option_take_next_word(end, argv, key == OPTION_ALIGN ? is_size : is_power_level);
+        if (key == OPTION_AT || key == OPTION_UNTIL)
+            *(key == OPTION_AT ? &options.at : &options.until) = option_time_words(argc, argv);
         r = apply_option(&options, key);
     }
     if (r < 0)

@@ -13,6 +13,8 @@ enum {
     OPTION_SHARED_MEMORY,
     OPTION_NOTE,
     OPTION_DETACH,
+    OPTION_AT,
+    OPTION_UNTIL,
     OPTION_ALIGN
 };
 
@@ -40,6 +42,7 @@ struct lease_options {
     uint64_t duration_ms; /* 0 without --for */
     enum gpuvalet_power power;
     const char *note;
+    const char *at, *until; /* as typed, or NULL */
     bool has_wait;
     uint64_t wait_ms;
     bool shared;

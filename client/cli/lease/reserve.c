@@ -12,6 +12,7 @@
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -61,6 +62,14 @@ static int print_reservation_json(uint64_t id)
     return r;
 }
 
+static void print_leases_json(const Wire__Reply *reply)
+{
+    json_object *report = report_new();
+
+    report_leases(report, "leases", reply->leases, reply->n_leases);
+    report_print(report, false);
+}
+
 static void print_reservation(struct gpuvalet_lease *lease)
 {
     print_line(format("Reserved %s (lease %" PRIu64 ") %s.", describe_granted_gpus(lease), gpuvalet_lease_id(lease),
@@ -90,13 +99,83 @@ static uint64_t read_length(const char *words, const struct lease_options *optio
                 words);
 }
 
+struct period {
+    uint64_t starts_at, ends_at; /* 0 without --at, and without --until */
+    uint64_t duration_ms;        /* 0 for the host's default */
+};
+
+static struct period read_period(const struct lease_options *options, int argc, char **argv)
+{
+    struct period period = {.duration_ms =
+                                optind < argc ? read_length(operand_words(argc, argv), options) : options->duration_ms};
+    uint64_t now = realtime_ms();
+    struct error error;
+
+    if (options->until && period.duration_ms)
+        usage_error("--until gives the end and --for the length; give only one of them");
+    if (options->at && time_parse_start(options->at, now, &period.starts_at, &error) < 0)
+        usage_error("--at: %s", error.text);
+    if (options->until &&
+        time_parse_end(options->until, now, options->at ? period.starts_at : now, &period.ends_at, &error) < 0)
+        usage_error("--until: %s", error.text);
+    /* What is wanted now takes its turn in line. */
+    if (period.starts_at == now)
+        period.starts_at = 0;
+    if (period.starts_at && options->has_wait)
+        usage_error("a booking does not wait in line, so --at takes no --wait");
+    return period;
+}
+
+static int book(const struct lease_options *options, struct period period)
+{
+    Wire__Book body = WIRE__BOOK__INIT;
+    Wire__Request request = WIRE__REQUEST__INIT;
+    struct reply reply = REPLY_INIT;
+
+    body.starts_at = period.starts_at;
+    body.duration_ms = period.ends_at ? period.ends_at - period.starts_at : period.duration_ms;
+    body.has_duration_ms = body.duration_ms != 0;
+    body.has_count = options->count != 0;
+    body.count = options->count;
+    body.gpus = options->gpus;
+    body.n_gpus = options->gpu_count;
+    body.has_min_vram_bytes = body.has_power = true;
+    body.min_vram_bytes = options->min_vram_bytes;
+    body.power = (Wire__PowerLevel)options->power;
+    body.note = (char *)options->note;
+    request.body_case = WIRE__REQUEST__BODY_BOOK;
+    request.book = &body;
+
+    int r = connection_ask(NULL, &request, DEADLINE_NEVER, &reply);
+    if (r == 0 && options->json)
+        print_leases_json(reply.message);
+    for (size_t i = 0; r == 0 && !options->json && i < reply.message->n_leases; i++)
+        print_line(
+            format("Booked %s %s.", name_lease(reply.message->leases[i]), describe_period(reply.message->leases[i])));
+    (void)fflush(stdout);
+    for (size_t i = 0; r == 0 && i < reply.message->n_lines; i++)
+        say("%s", reply.message->lines[i]);
+    reply_free(&reply);
+
+    int status = r < 0 ? report_failure(r) : EX_OK;
+    if (status == EX_TEMPFAIL && getenv("TZ"))
+        say("times in that message are in the host's time zone, which your TZ may not be");
+    return status;
+}
+
 static int reserve(int argc, char **argv)
 {
     const struct lease_options *options = lease_options_read(&reserve_command, argc, argv);
+    struct period period = read_period(options, argc, argv);
     struct gpuvalet_lease *lease;
 
-    if (optind < argc)
-        gpuvalet_request_set_duration(options->request, read_length(operand_words(argc, argv), options));
+    if (period.starts_at)
+        return book(options, period);
+    if (period.duration_ms)
+        gpuvalet_request_set_duration(options->request, period.duration_ms);
+    if (period.ends_at)
+        gpuvalet_request_set_until(options->request, period.ends_at);
+
     int r = acquire_lease(GPUVALET_RESERVATION, options, &lease);
 
     if (r < 0)
@@ -113,17 +192,17 @@ static int reserve(int argc, char **argv)
 static void print_changed(const Wire__Reply *reply, bool released, bool json)
 {
     if (json) {
-        json_object *report = report_new();
-
-        report_leases(report, "leases", reply->leases, reply->n_leases);
-        report_print(report, false);
+        print_leases_json(reply);
         return;
     }
     for (size_t i = 0; i < reply->n_leases; i++) {
         const Wire__Lease *lease = reply->leases[i];
 
-        print_line(released ? format("Released %s.", name_lease(lease))
-                            : format("Extended %s %s.", name_lease(lease), describe_expiry(lease)));
+        if (lease->has_starts_at && lease->starts_at > realtime_ms())
+            print_line(format("Cancelled the booking of %s from %s.", name_lease(lease), clock_time(lease->starts_at)));
+        else
+            print_line(released ? format("Released %s.", name_lease(lease))
+                                : format("Extended %s %s.", name_lease(lease), describe_expiry(lease)));
     }
     for (size_t i = 0; i < reply->n_lines; i++)
         print_line(reply->lines[i]);
@@ -193,14 +272,20 @@ static int release(int argc, char **argv)
 }
 
 static const struct command_option reserve_options[] = {
-    ACQUIRE_OPTIONS("8h, unless the host says otherwise"), JSON_OPTION, {0}};
+    ACQUIRE_OPTIONS("8h, unless the host says otherwise"),
+    {"at", OPTION_AT, "TIME", "book it from then on, such as 14:00, tomorrow 9:00 or 2027-01-15 09:00"},
+    {"until", OPTION_UNTIL, "TIME", "end it then, in place of --for"},
+    JSON_OPTION,
+    {0},
+};
 
 const struct command reserve_command = {
     .name = "reserve",
     .summary = "lease a GPU for all of your processes",
     .operands = "[DUR]",
     .description = "Wait for a GPU, then keep it for all of your processes: ssh, tmux, notebooks and editors. The "
-                   "reservation outlives this command and your login, until it expires or you release it.",
+                   "reservation outlives this command and your login, until it expires or you release it. With --at it "
+                   "books the GPU for later, and returns at once.",
     .options = reserve_options,
     .run = reserve,
 };
@@ -224,8 +309,8 @@ const struct command extend_command = {
 
 static const struct command_option release_options[] = {
     GPUS_OPTION("another way to name the GPUs"),
-    LEASE_OPTION("this lease, which may also be a job's or a place in line"),
-    {"all", OPTION_ALL, NULL, "all of your reservations, also those that have yet to begin"},
+    LEASE_OPTION("this lease, which may also be a booking, a job's or a place in line"),
+    {"all", OPTION_ALL, NULL, "all of your reservations, also bookings and those in line"},
     {"force", OPTION_FORCE, NULL, "end the processes that are still on the GPUs"},
     JSON_OPTION,
     {0},

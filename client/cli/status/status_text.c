@@ -230,6 +230,14 @@ static void print_endings(const Wire__Status *status)
     }
 }
 
+static void print_bookings(const Wire__Status *status)
+{
+    if (status->n_bookings > 0)
+        printf("\n%s\n", paint(COLOUR_BOLD, "Booked"));
+    for (size_t i = 0; i < status->n_bookings; i++)
+        print_labelled(COLOUR_PLAIN, "   - ", describe_booking(status->bookings[i]), LIST_INDENT);
+}
+
 static void print_refusals(const Wire__Status *status)
 {
     if (status->n_refusals > 0)
@@ -360,6 +368,7 @@ void print_status(const Wire__Status *status, bool all)
         printf("This host has no AMD GPU.\n");
     print_waiting(status, all);
     print_endings(status);
+    print_bookings(status);
     print_refusals(status);
     print_remarks(status);
 }

@@ -127,11 +127,13 @@ static const char *column_titles(uint64_t span_ms, size_t cells)
 
 static void add_remarks(struct lines *lines, const Wire__Status *status, size_t columns)
 {
-    if (status->n_waiting + status->n_warnings > 0)
+    if (status->n_waiting + status->n_bookings + status->n_warnings > 0)
         lines_add(lines, "");
     for (size_t i = 0; i < status->n_waiting; i++)
         lines_add(lines,
                   clip(format("%3u. %s", status->waiting[i]->place, describe_waiting(status->waiting[i])), columns));
+    for (size_t i = 0; i < status->n_bookings; i++)
+        lines_add(lines, clip(format("Booked: %s", describe_booking(status->bookings[i])), columns));
     for (size_t i = 0; i < status->n_warnings; i++)
         lines_add(lines, paint(COLOUR_YELLOW, clip(status->warnings[i], columns)));
 }

@@ -64,6 +64,8 @@ int gpuvalet_request_set_gpus(struct gpuvalet_request *request, const char *name
 void gpuvalet_request_set_min_vram(struct gpuvalet_request *request, uint64_t bytes);
 void gpuvalet_request_set_wait(struct gpuvalet_request *request, uint64_t milliseconds); /* then -EBUSY */
 void gpuvalet_request_set_duration(struct gpuvalet_request *request, uint64_t milliseconds);
+/* The lease ends by that time, in milliseconds since 1970, however long it has waited. */
+void gpuvalet_request_set_until(struct gpuvalet_request *request, uint64_t at);
 int gpuvalet_request_set_power(struct gpuvalet_request *request, enum gpuvalet_power level);
 /* With the user's other shared leases and, for a brokered lease where that is safe, with other users'. */
 void gpuvalet_request_set_shared(struct gpuvalet_request *request, int shared);

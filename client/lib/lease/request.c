@@ -74,6 +74,12 @@ void gpuvalet_request_set_duration(struct gpuvalet_request *request, uint64_t mi
     request->acquire.duration_ms = milliseconds;
 }
 
+void gpuvalet_request_set_until(struct gpuvalet_request *request, uint64_t at)
+{
+    request->acquire.has_ends_at = at != GPUVALET_FOREVER;
+    request->acquire.ends_at = at;
+}
+
 int gpuvalet_request_set_power(struct gpuvalet_request *request, enum gpuvalet_power level)
 {
     int r = power_level_to_wire(level, &request->acquire.power);

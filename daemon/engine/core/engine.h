@@ -26,6 +26,7 @@ struct engine {
 
     struct engine_due {
         bool discovery;
+        bool bookings;          /* one has changed */
         bool kfd_check, reload; /* as part of that discovery */
         bool wipe_waiters;      /* a grant or a clean waits for a wipe */
         bool rescans;           /* buffers that held up a hand-over may have gone */
@@ -40,6 +41,7 @@ struct engine {
     struct repartition *repartition;
     struct status_scan *status_scan;
     struct drains *drains;
+    struct bookings *bookings;
     struct history_trim *history_trim;
     struct kept_memory *kept_memory;
     struct directory *directory;

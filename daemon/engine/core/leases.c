@@ -116,8 +116,12 @@ static void refresh(struct lease *lease)
 void lease_save(struct lease *lease)
 {
     struct engine *engine = lease->engine;
-    int r = lease->model.state == LEASE_GONE ? 0 : record_lease(engine->state, lease);
+    bool pending = booking_is_pending(&lease->model); /* the list of bookings has it */
+    int r = lease->model.state == LEASE_GONE || pending ? 0 : record_lease(engine->state, lease);
 
+    if (pending)
+        record_drop(engine->state, &lease->record);
+    engine->due.bookings |= lease->model.request.booked;
     if (r < 0 && !lease->unsaved)
         log_message(LOG_ERR, "cannot store lease %" PRIu64 " in %s: %s. Free some space there", lease->model.id,
                     engine->host.options.state_directory, strerror(-r));
@@ -164,7 +168,8 @@ void lease_notify(struct lease *lease, const char *format, ...)
     (void)vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
     log_message(LOG_NOTICE, "to %s, lease %" PRIu64 ": %s", lease->model.request.tenant.name, lease->model.id, text);
-    if (LIST_EMPTY(&lease->followers) && lease->model.was_active && lease_is_user_wide(&lease->model)) {
+    if (LIST_EMPTY(&lease->followers) && (lease->model.was_active || lease->model.request.booked) &&
+        lease_is_user_wide(&lease->model)) {
         if (lease->user)
             write_to_terminals(lease->engine, lease->who.uid, text);
         return;

@@ -14,6 +14,7 @@
 #include "daemon/tasks/lease/end_lease.h"
 #include "daemon/tasks/lease/holder_scan.h"
 
+#include <inttypes.h>
 #include <sys/param.h>
 
 enum {
@@ -32,6 +33,8 @@ void handover_announce(struct lease *lease)
     char gpus[REASON_SIZE / 2];
 
     audit_end(lease->engine->reporter, lease);
+    if (model->request.booked && !model->was_active && model->cause != END_RELEASED)
+        lease_notify(lease, "your booking %" PRIu64 " has ended before it began: %s", model->id, model->ending.text);
     if (model->was_active && lease_is_user_wide(model) && LIST_EMPTY(&lease->followers) &&
         model->cause != END_RELEASED && model->cause != END_LOGGED_OUT) {
         devices_describe(lease->engine->policy, &model->devices, gpus, sizeof(gpus));

@@ -1,6 +1,7 @@
 uses = engine_core
 engine_lease = declare_dependency(dependencies: uses, link_with: static_library('engine_lease',
   'access.c',
+  'booking_notices.c',
   'broker.c',
   'grant.c',
   'handover.c',

@@ -5,6 +5,7 @@
 #include "daemon/engine/core/leases.h"
 #include "daemon/engine/core/task_runner.h"
 #include "daemon/engine/lease/grant.h"
+#include "daemon/engine/machine/bookings.h"
 #include "daemon/engine/machine/device_watch.h"
 #include "daemon/engine/machine/drains.h"
 #include "daemon/engine/machine/inventory.h"
@@ -104,6 +105,9 @@ static void take_configuration(struct engine *engine, const struct discover_resu
                                                                   .reclaim_idle = config->reclaim_idle_ms,
                                                                   .slice_length = config->slice_ms,
                                                                   .slice_grace = config->slice_grace_ms,
+                                                                  .max_bookings = config->max_bookings,
+                                                                  .book_ahead = config->book_ahead_ms,
+                                                                  .booking_lapse = config->booking_lapse_ms,
                                                                   .kill_grace = config->kill_grace_ms,
                                                                   .handover_time = HANDOVER_ALLOWANCE_MS});
 }
@@ -203,6 +207,7 @@ static void on_discovered(void *owner, const struct task *task)
     }
     if (input->reloads)
         report_reload(engine, task);
+    bookings_apply(engine);
     revisit_leases(engine, task->failure);
     state->changed = true;
 }

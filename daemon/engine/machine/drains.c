@@ -6,7 +6,7 @@
 #include "daemon/loop/log.h"
 #include "daemon/state/records_load.h"
 #include "daemon/store/state.pb-c.h"
-#include "daemon/tasks/disk/save_drains.h"
+#include "daemon/tasks/disk/save_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,9 +15,15 @@
 #include <sysexits.h>
 #include <unistd.h>
 
+#define DRAINS_FILE "drains"
+
 enum {
-    WRITE_TIMEOUT_MS = 30000
+    WRITE_TIMEOUT_MS = 30000,
+    DRAINS_MAX = 2 * DEVICE_SLOTS, /* with room for those of GPUs that have gone */
+    DRAINS_FILE_MAX = DRAINS_MAX * 2 * REASON_SIZE
 };
+
+_Static_assert((size_t)DRAINS_FILE_MAX <= SAVED_FILE_MAX, "the list fits its task");
 
 struct drains {
     /* A checksum, and a Drains message. Only a sound one is kept here. */
@@ -31,15 +37,7 @@ struct drains {
 
 static Stored__Drains *unpack(struct arena *arena, const uint8_t *file, size_t size)
 {
-    uint32_t sum;
-
-    if (size < sizeof(sum))
-        return NULL;
-    memcpy(&sum, file, sizeof(sum));
-    file += sizeof(sum);
-    size -= sizeof(sum);
-    return sum == store_checksum(file, (uint32_t)size) ? arena_unpack(arena, &stored__drains__descriptor, file, size)
-                                                       : NULL;
+    return store_unpack_file(arena, &stored__drains__descriptor, file, size);
 }
 
 static bool has_devices(const struct engine *engine)
@@ -80,30 +78,10 @@ void drains_close(struct engine *engine)
     free(engine->drains);
 }
 
-/* Addresses can change with a boot, and not every GPU has a serial number of its own. */
-static const struct gpu *gpu_named(const struct machine *machine, const Stored__Drain *drain)
-{
-    const struct gpu *best = NULL;
-    int best_likeness = 0;
-
-    for (const struct gpu *gpu = machine->gpus; gpu < machine->gpus + machine->gpu_count; gpu++) {
-        bool same_serial = drain->serial[0] && strcmp(drain->serial, gpu->serial) == 0;
-        /* It is another one, or shows no serial number until the driver has it. */
-        if (drain->serial[0] && !same_serial && (gpu->serial[0] || !gpu->usable))
-            continue;
-        int likeness = 2 * same_serial + (strcmp(drain->pci, gpu->pci) == 0);
-        if (likeness > best_likeness) {
-            best = gpu;
-            best_likeness = likeness;
-        }
-    }
-    return best;
-}
-
 /* A GPU that is split in another way now has the drained partition's share somewhere, so all of it stays out. */
 static void apply(struct engine *engine, const Stored__Drain *drain)
 {
-    const struct gpu *gpu = gpu_named(&engine->state->machine, drain);
+    const struct gpu *gpu = machine_find_gpu_again(&engine->state->machine, drain->pci, drain->serial);
 
     FOR_EACH_DEVICE(slot, &engine->policy->listed)
         if (gpu && engine->state->gpus[gpu_slot_of(slot)].probed == gpu && !engine->policy->devices[slot].drained &&
@@ -158,17 +136,15 @@ void drains_note(struct engine *engine)
         if (engine->policy->devices[slot].drained)
             entries[list.n_drains++] = describe(&arena, engine, slot);
     for (size_t i = 0; old && i < old->n_drains && list.n_drains < DRAINS_MAX; i++)
-        if (!gpu_named(&engine->state->machine, old->drains[i]))
+        if (!machine_find_gpu_again(&engine->state->machine, old->drains[i]->pci, old->drains[i]->serial))
             entries[list.n_drains++] = old->drains[i];
-    uint32_t sum;
-    size_t size = arena.exhausted ? 0 : sizeof(sum) + stored__drains__get_packed_size(&list);
-    uint8_t *file = arena_alloc(&arena, size);
-    if (arena.exhausted || size > DRAINS_FILE_MAX) {
+    size_t room = arena.exhausted ? 0 : sizeof(uint32_t) + stored__drains__get_packed_size(&list);
+    uint8_t *file = arena_alloc(&arena, room);
+    if (arena.exhausted || room > DRAINS_FILE_MAX) {
         loop_fail(engine->loop, EX_OSERR, "out of memory while listing the drained GPUs");
         return;
     }
-    sum = store_checksum(file + sizeof(sum), (uint32_t)stored__drains__pack(&list, file + sizeof(sum)));
-    memcpy(file, &sum, sizeof(sum));
+    size_t size = store_pack_file(&list.base, file, room);
     drains->due |=
         engine->state->problems.drains.text[0] || size != drains->size || memcmp(file, drains->file, size) != 0;
     drains->damaged = false;
@@ -197,12 +173,13 @@ static void on_saved(void *owner, const struct task *task)
 void drains_write_if_due(struct engine *engine)
 {
     struct drains *drains = engine->drains;
-    struct task *task = drains->due && !drains->writing ? task_new(engine, &save_drains_task, on_saved, engine) : NULL;
+    struct task *task = drains->due && !drains->writing ? task_new(engine, &save_file_task, on_saved, engine) : NULL;
 
     if (!task)
         return;
 
-    struct save_drains_input *input = task->input;
+    struct save_file_input *input = task->input;
+    TEXT_FORMAT(input->name, DRAINS_FILE);
     input->size = drains->size;
     memcpy(input->bytes, drains->file, drains->size);
     drains->due = false;

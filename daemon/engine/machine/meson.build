@@ -1,5 +1,6 @@
 uses = engine_lease
 engine_machine = declare_dependency(dependencies: uses, link_with: static_library('engine_machine',
+  'bookings.c',
   'device_watch.c',
   'discovery.c',
   'drains.c',
