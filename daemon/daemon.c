@@ -14,6 +14,7 @@
 #include "daemon/providers/login.h"
 #include "daemon/providers/services.h"
 #include "daemon/state/device.h"
+#include "daemon/state/ending.h"
 #include "daemon/state/login.h"
 #include "daemon/state/records_load.h"
 
@@ -213,6 +214,7 @@ static void take_down(struct daemon *daemon)
     jobs_close(&daemon->jobs);
     leases_free(state);
     logins_free(state);
+    endings_free(state);
     users_free(state);
     devices_free(state);
     policy_free(&state->policy);

@@ -46,7 +46,7 @@ struct client {
         uint64_t lease_id, inherited_lease_id;
         uint64_t give_up_at, from_at, history_ticket, bookings_ticket;
         bool wants_lease; /* the lease's next description is the reply */
-        bool wants_counters;
+        bool wants_counters, takes_endings;
         void *data;         /* freed with the request */
         struct timer timer; /* stopped with it */
     } request;

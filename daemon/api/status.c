@@ -1,13 +1,16 @@
 #include "daemon/api/status.h"
 
 #include "common/base/scope.h"
+#include "daemon/api/processes.h"
 #include "daemon/api/redact.h"
-#include "daemon/engine/core/directory.h"
+#include "daemon/api/user_names.h"
+#include "daemon/engine/core/endings.h"
 #include "daemon/engine/dispatch.h"
 #include "daemon/engine/machine/status_scan.h"
 #include "daemon/report/describe.h"
 #include "daemon/report/describe_wait.h"
 #include "daemon/report/warnings.h"
+#include "daemon/state/ending.h"
 #include "daemon/store/protobuf.h"
 
 enum {
@@ -48,24 +51,6 @@ static size_t find_refusals(const struct client *client, struct gate_refusal_rec
                          since_ms * 1000000, records, REFUSALS_MAX);
 }
 
-/* True while the directory's answer is worth waiting for. */
-static bool name_user(const struct api *api, uid_t uid, char name[USER_NAME_SIZE])
-{
-    struct user *user = user_get(api->state, uid);
-
-    if (!user) {
-        text_format(name, USER_NAME_SIZE, "uid %u", uid);
-        return false;
-    }
-    if (!user->local && !user->lookup.ended_at)
-        directory_ask_about(api->engine, user);
-
-    bool awaited = user_awaits_lookup(api->state, user);
-    text_format(name, USER_NAME_SIZE, "%s", user->name);
-    user_drop_if_unused(user);
-    return awaited;
-}
-
 static bool refusals_await_names(const struct client *client)
 {
     struct gate_refusal_record records[REFUSALS_MAX];
@@ -73,7 +58,7 @@ static bool refusals_await_names(const struct client *client)
     bool awaited = false;
 
     for (size_t i = find_refusals(client, records); i > 0; i--)
-        awaited |= name_user(client->api, records[i - 1].key.uid, name);
+        awaited |= user_name_known(client->api, records[i - 1].key.uid, name);
     return awaited;
 }
 
@@ -90,7 +75,7 @@ static void describe_refusals(struct arena *arena, const struct client *client, 
         char name[USER_NAME_SIZE];
         if (arena->exhausted)
             return;
-        name_user(client->api, records[i].key.uid, name);
+        user_name_known(client->api, records[i].key.uid, name);
         refusal->uid = records[i].key.uid;
         refusal->user = arena_printf(arena, "%s", name);
         refusal->pid = last->pid;
@@ -137,6 +122,28 @@ static void describe_bookings(struct arena *arena, struct state *state, Wire__St
             status->bookings[status->n_bookings++] = describe_lease(arena, state, lease_of(booking));
 }
 
+/* A reason may name other users. */
+static void describe_endings(struct arena *arena, const struct client *client, Wire__Status *status)
+{
+    struct ending *ending;
+
+    status->ended = client->who->contained ? NULL : arena_alloc(arena, ENDINGS_PER_USER * sizeof(void *));
+    TAILQ_FOREACH(ending, &client->state->endings, link) {
+        bool shown = status->ended && status->n_ended < ENDINGS_PER_USER && ending->uid == client->who->uid;
+        Wire__Ending *message = shown ? arena_new_message(arena, &wire__ending__descriptor) : NULL;
+
+        if (!message)
+            continue;
+        message->lease = ending->lease_id;
+        message->kind = describe_lease_kind(ending->kind);
+        message->gpus = ending->gpus;
+        message->ended_at = ending->ended_at;
+        message->reason = ending->reason;
+        message->note = ending->note[0] ? ending->note : NULL;
+        status->ended[status->n_ended++] = message;
+    }
+}
+
 struct warning_list {
     struct arena *arena;
     Wire__Status *status;
@@ -156,6 +163,7 @@ static void send_status(struct client *client, bool as_reply)
     struct arena arena = ARENA(DESCRIPTION_BYTES_MAX);
     Wire__Status status = WIRE__STATUS__INIT;
     Wire__Reply reply = WIRE__REPLY__INIT;
+    bool takes_endings = as_reply && client->request.takes_endings;
 
     status.gpus = arena_alloc(&arena, state->policy.device_count * sizeof(void *));
     for (unsigned i = 0; status.gpus && i < state->policy.device_count; i++)
@@ -164,6 +172,8 @@ static void send_status(struct client *client, bool as_reply)
     describe_waiting(&arena, state, &status);
     describe_bookings(&arena, state, &status);
     describe_refusals(&arena, client, &status);
+    describe_endings(&arena, client, &status);
+    processes_describe(&arena, client, &status);
     status.warnings = arena_alloc(&arena, WARNINGS_MAX * sizeof(void *));
     warnings_list(state, add_warning, &(struct warning_list){&arena, &status});
     if (as_reply && client->request.wants_counters)
@@ -181,18 +191,22 @@ static void send_status(struct client *client, bool as_reply)
         client_reply(client, &reply, NULL);
     else
         connection_send_event(client->connection, &reply, NULL);
+    if (takes_endings && status.n_ended && !arena.exhausted)
+        endings_forget(state, client->who->uid);
     arena_free(&arena);
 }
 
 static void reply_once_scanned(struct client *client)
 {
-    if (status_scan_is_over(client->api->engine, client->request.sequence) && !refusals_await_names(client))
+    if (status_scan_is_over(client->api->engine, client->request.sequence) && !refusals_await_names(client) &&
+        !processes_await_names(client))
         send_status(client, true);
 }
 
 void on_status(struct client *client, const Wire__Request *request)
 {
     client->request.wants_counters = request->status->counters;
+    client->request.takes_endings = request->status->take_ended;
     if (request->status->follow && !client->follows_status) {
         client->follows_status = true;
         LIST_INSERT_HEAD(&client->api->followers, client, follower_link);

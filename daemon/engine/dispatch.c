@@ -58,17 +58,18 @@ static void warn_of_expiry(struct lease *lease)
 {
     if (lease->model.state == LEASE_ACTIVE &&
         !bookings_allow_extension(lease->engine->policy, &lease->model, 1000, NULL))
-        lease_notify(lease, "your lease of %s ends in %s, and its processes with it, because a booking follows",
-                     gpus_of(lease).text, duration_format(lease->model.expires_at - lease->engine->loop->now).text);
+        lease_warn(lease, "expiring",
+                   "your lease of %s ends in %s, and its processes with it, because a booking follows",
+                   gpus_of(lease).text, duration_format(lease->model.expires_at - lease->engine->loop->now).text);
     else if (lease->model.state == LEASE_ACTIVE && lease->model.backfill.ends_by)
-        lease_notify(lease, "your lease of %s ends in %s, and its processes with it", gpus_of(lease).text,
-                     duration_format(lease->model.expires_at - lease->engine->loop->now).text);
+        lease_warn(lease, "expiring", "your lease of %s ends in %s, and its processes with it", gpus_of(lease).text,
+                   duration_format(lease->model.expires_at - lease->engine->loop->now).text);
     else if (lease->model.state == LEASE_ACTIVE)
-        lease_notify(lease,
-                     "your lease of %s ends in %s, and its processes with it; `gpuvalet extend --lease %" PRIu64
-                     " 1h` keeps it longer",
-                     gpus_of(lease).text, duration_format(lease->model.expires_at - lease->engine->loop->now).text,
-                     lease->model.id);
+        lease_warn(lease, "expiring",
+                   "your lease of %s ends in %s, and its processes with it; `gpuvalet extend --lease %" PRIu64
+                   " 1h` keeps it longer",
+                   gpus_of(lease).text, duration_format(lease->model.expires_at - lease->engine->loop->now).text,
+                   lease->model.id);
 }
 
 static void warn_of_idleness(struct lease *lease)
@@ -76,10 +77,10 @@ static void warn_of_idleness(struct lease *lease)
     uint64_t now = lease->engine->loop->now;
 
     if (lease->model.reclaim_at != NEVER)
-        lease_notify(lease,
-                     "your reservation of %s has been idle for %s and another user waits; use it within %s or it ends",
-                     gpus_of(lease).text, duration_format(now - lease->model.idle_since).text,
-                     duration_format(lease->model.reclaim_at - now).text);
+        lease_warn(
+            lease, "idle", "your %s of %s has been idle for %s and another user waits; use it within %s or it ends",
+            lease_is_user_wide(&lease->model) ? "reservation" : "lease", gpus_of(lease).text,
+            duration_format(now - lease->model.idle_since).text, duration_format(lease->model.reclaim_at - now).text);
 }
 
 static void forget(struct lease *lease)

@@ -3,8 +3,10 @@
 #include "common/base/scope.h"
 #include "daemon/engine/core/directory.h"
 #include "daemon/engine/core/leases.h"
+#include "daemon/engine/core/notify_command.h"
 #include "daemon/engine/core/task_runner.h"
 #include "daemon/engine/lease/kept_memory.h"
+#include "daemon/engine/lease/usage.h"
 #include "daemon/engine/machine/bookings.h"
 #include "daemon/engine/machine/device_watch.h"
 #include "daemon/engine/machine/discovery.h"
@@ -42,7 +44,7 @@ int engine_open(struct engine *engine)
 {
     static int (*const parts[])(struct engine *) = {
         discovery_open, device_watch_open, resets_open,      status_scan_open,       drains_open,
-        bookings_open,  history_trim_open, kept_memory_open, directory_service_open,
+        bookings_open,  history_trim_open, kept_memory_open, directory_service_open, usage_open,
     };
     int r = wall_clock_watch_start(engine->loop, &engine->wall_clock, on_clock_jump, engine);
 
@@ -67,6 +69,8 @@ void engine_start(struct engine *engine)
 void engine_close(struct engine *engine)
 {
     tasks_abandon(engine);
+    usage_close(engine);
+    notify_command_close(engine);
     directory_service_close(engine);
     kept_memory_close(engine);
     history_trim_close(engine);

@@ -111,7 +111,9 @@ void policy_locked(struct policy *policy, struct policy_lease *lease, const char
 void policy_unlocked(struct policy *policy, struct policy_lease *lease, const char *failure);
 void policy_opened(struct policy *policy, struct policy_lease *lease, const char *failure);
 void policy_evicted(struct policy *policy, struct policy_lease *lease, const char *failure);
-void policy_usage(struct policy *policy, struct policy_lease *lease, bool in_use);
+
+/* Call when asked, and every few seconds for each active lease. */
+void policy_usage(struct policy *policy, struct policy_lease *lease, enum usage usage);
 
 /* A sliced lease's worker says whether it has obeyed its latest command, and whether its queues have work. */
 void policy_timeslice_reported(struct policy *policy, struct policy_lease *lease, bool obeyed, bool busy);
@@ -137,6 +139,10 @@ void policy_number_waitlists(struct policy *policy, void (*moved)(struct policy_
  * have gone. */
 void policy_scanned(struct policy *policy, struct policy_device *device, enum holders_seen holders,
                     const char *description);
+
+/* After a scan that found holders: the user whose they all are, or NO_TENANT. */
+void policy_occupant_seen(struct policy *policy, struct policy_device *device, uint64_t tenant_id);
+
 void policy_cleaned(struct policy *policy, struct policy_device *device, bool cleaned);
 void policy_clean_interrupted(struct policy *policy, struct policy_device *device);
 void policy_slice_cleaned(struct policy *policy, struct policy_device *device);

@@ -323,6 +323,29 @@ static Wire__Canary *describe_canary(struct arena *arena, const struct state *st
     return canary;
 }
 
+static Wire__Sensors *describe_sensors(struct arena *arena, const struct gpu_usage *usage)
+{
+    Wire__Sensors *message = arena_new_message(arena, &wire__sensors__descriptor);
+    const struct sensor_reading *sensors = usage->sensors;
+
+    if (!message)
+        return NULL;
+    message->asleep = usage->asleep;
+    if (sensors[SENSOR_CELSIUS].known)
+        WIRE_SET(message, celsius, sensors[SENSOR_CELSIUS].value);
+    if (sensors[SENSOR_WATTS].known)
+        WIRE_SET(message, watts, sensors[SENSOR_WATTS].value);
+    if (sensors[SENSOR_WATTS_CAP].known)
+        WIRE_SET(message, watts_cap, sensors[SENSOR_WATTS_CAP].value);
+    if (sensors[SENSOR_SHADER_MHZ].known)
+        WIRE_SET(message, shader_mhz, sensors[SENSOR_SHADER_MHZ].value);
+    if (sensors[SENSOR_MEMORY_MHZ].known)
+        WIRE_SET(message, memory_mhz, sensors[SENSOR_MEMORY_MHZ].value);
+    if (sensors[SENSOR_FAN_RPM].known)
+        WIRE_SET(message, fan_rpm, sensors[SENSOR_FAN_RPM].value);
+    return message;
+}
+
 Wire__Unit *describe_device(struct arena *arena, const struct state *state, unsigned slot)
 {
     const struct policy_device *device = &state->policy.devices[slot];
@@ -357,6 +380,7 @@ Wire__Unit *describe_device(struct arena *arena, const struct state *state, unsi
         message->isolation = WIRE__UNIT__ISOLATION__UNSUPPORTED;
     WIRE_SET(message, isolation_rule, (Wire__IsolationRule)device_isolation_rule(device));
     message->power = describe_power(arena, state, gpu_slot_of(slot));
+    message->sensors = facts->usable ? describe_sensors(arena, &state->gpus[gpu_slot_of(slot)].usage) : NULL;
     describe_device_leases(arena, state, slot, message);
     return message;
 }

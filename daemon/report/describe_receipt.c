@@ -34,6 +34,9 @@ static char *describe_shortfall(struct arena *arena, const struct receipt *recei
 {
     const char *const parts[] = {
         receipt->taken ? NULL : "the lease began under a release that kept no receipt",
+        receipt->shortfalls & SHORT_OF_HANDOVER
+            ? "its user was running there already, so nothing was cleaned under them"
+            : NULL,
         receipt->cleaning_off ? "it has Clean=off" : NULL,
         receipt->shortfalls & SHORT_OF_FENCE ? "it is not fenced, so anyone may have used it since" : NULL,
         receipt->shortfalls & SHORT_OF_CLEAN ? "LDS and registers were not cleaned" : NULL,

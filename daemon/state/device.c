@@ -35,6 +35,7 @@ void devices_free(struct state *state)
         timer_stop(&device->work.deadline);
         timer_stop(&device->work.rescan);
         free(device->isolation_failure);
+        free(device->processes);
         free(device);
     }
 }
@@ -123,24 +124,25 @@ const char *device_uncleaned_reason(const struct device *device)
     return device->clean_failure[0] ? device->clean_failure : "it changed meanwhile; try again";
 }
 
-void device_take_receipt(const struct state *state, struct device *device, const struct tenant *tenant)
+void device_take_receipt(const struct state *state, struct device *device, const struct policy_lease *lease)
 {
     const struct policy_device *model = device->model;
     const struct verification *verification = &device->gpu->verification;
-    bool wiped = !vram_holds_anothers_data(&state->policy, device->slot, tenant->id);
-    bool cleaned = device_may_clean(model) && device->cleaned_at && !device->clean_failure[0];
+    bool wiped = !lease->adopts && !vram_holds_anothers_data(&state->policy, device->slot, lease->request.tenant.id);
+    bool cleaned = !lease->adopts && device_may_clean(model) && device->cleaned_at && !device->clean_failure[0];
     bool verified = verification->report.result == VERIFY_PASSED && !device_failed_canary(device);
 
     device->receipt = (struct receipt){
         .taken = true,
         .cleaning = cleaned ? model->facts.cleaning : CLEANING_NONE,
         .cleaning_off = model->facts.clean == CLEAN_OFF,
-        .left_at = model->left_at ? wall_time(model->left_at) : 0,
+        .left_at = model->left_at && !lease->adopts ? wall_time(model->left_at) : 0,
         .cleaned_at = cleaned ? device->cleaned_at : 0,
         .verified_at = verification->verified_at,
         .wipe = device->gpu->last_wipe,
         .vram_own = wiped && model->vram == DIRTY_TENANT,
-        .shortfalls = (device_is_fenced(&state->policy, model) ? 0U : SHORT_OF_FENCE) | (cleaned ? 0U : SHORT_OF_CLEAN) |
-                      (verified ? 0U : SHORT_OF_CANARY) | (wiped ? 0U : SHORT_OF_WIPE),
+        .shortfalls = (device_is_fenced(&state->policy, model) ? 0U : SHORT_OF_FENCE) |
+                      (cleaned ? 0U : SHORT_OF_CLEAN) | (verified ? 0U : SHORT_OF_CANARY) |
+                      (wiped ? 0U : SHORT_OF_WIPE) | (lease->adopts ? SHORT_OF_HANDOVER : 0U),
     };
 }

@@ -1,5 +1,5 @@
-/* A device is what can be leased: a GPU, or one partition of a partitioned GPU. Once it has been seen or stored, it lasts
- * as long as the daemon. */
+/* A device is what can be leased: a GPU, or one partition of a partitioned GPU. Once it has been seen or stored, it
+ * lasts as long as the daemon. */
 #pragma once
 
 #include "daemon/state/state.h"
@@ -30,6 +30,9 @@ struct device {
     struct receipt receipt;
     char *isolation_failure;
 
+    struct gpu_processes *processes; /* as the last scan for status found them; NULL for none */
+    uint64_t processes_generation;   /* the model's, then */
+
     /* The engine's alone. */
     struct engine *engine;
     struct device_work {
@@ -39,6 +42,12 @@ struct device {
         bool cleaning, clean_waits;
         bool verifying;               /* the clean under way has a canary or a probe */
         uint64_t admitted_generation; /* the model's, when an admission last began on the device */
+
+        struct activity_seen {
+            uint64_t generation; /* the model's, at that check */
+            uint64_t counters, jobs;
+            bool has_jobs;
+        } activity;
     } work;
 };
 
@@ -64,4 +73,4 @@ const char *device_unverified_reason(const struct state *state, const struct dev
 const char *device_uncleaned_reason(const struct device *device);
 
 /* At the end of an admission. Leases that join this one, or run inside it, have the same receipt. */
-void device_take_receipt(const struct state *state, struct device *device, const struct tenant *tenant);
+void device_take_receipt(const struct state *state, struct device *device, const struct policy_lease *lease);

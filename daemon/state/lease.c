@@ -90,7 +90,6 @@ static void stop_work(struct lease_work *work)
 {
     timer_stop(&work->deadline);
     timer_stop(&work->worker_deadline);
-    timer_stop(&work->usage_timer);
     fd_watch_stop(&work->worker_report);
     fd_watch_stop(&work->timeslice_reports);
     scope_close(&work->timeslice_commands);

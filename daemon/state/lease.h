@@ -79,9 +79,9 @@ struct lease {
         struct fd_watch timeslice_reports;
         uint64_t timeslice_serial; /* of the latest command */
 
-        struct timer usage_timer;
-        bool checking_usage, check_usage_again;
-        uint64_t usage_checked_at;
+        uint64_t usage_round; /* the last check that has covered it */
+        uint64_t counted_to;  /* used_ms goes up to this time; 0 after a restart */
+        bool was_working;
     } work;
 
     TAILQ_ENTRY(lease) link, changed_link;
@@ -95,6 +95,12 @@ static inline struct lease *lease_of(const struct policy_lease *model)
 static inline const struct lease_kind_info *lease_kind_of(const struct lease *lease)
 {
     return request_kind(&lease->model.request);
+}
+
+/* Its uid is that of somebody on the host, who can be told things. */
+static inline bool lease_has_person(const struct lease *lease)
+{
+    return lease->user && !lease->who.stranger && lease->who.uid != CONTAINED_ROOT;
 }
 
 /* NULL when out of memory. The caller fills in the request, and then submits or frees the lease. */

@@ -2,6 +2,7 @@ uses = [config, host, loop, policy, store]
 state = declare_dependency(dependencies: uses, link_with: static_library('state',
   'device.c',
   'device_names.c',
+  'ending.c',
   'lease.c',
   'login.c',
   'records.c',

@@ -16,6 +16,7 @@ enum shortfall {
     SHORT_OF_CLEAN = 2,
     SHORT_OF_CANARY = 4,
     SHORT_OF_WIPE = 8,
+    SHORT_OF_HANDOVER = 16, /* the device was adopted */
 };
 
 struct receipt {

@@ -173,6 +173,7 @@ static void store_lease(struct policy_lease *lease, Stored__Lease *stored)
     stored->was_active = lease->was_active;
     stored->expiry_warned = lease->expiry_warned;
     stored->closing = lease->closing;
+    stored->has_adopts = stored->adopts = lease->adopts;
     stored->has_taken_up = stored->taken_up = lease->booking.taken_up;
     stored->has_cut_by = stored->has_full_expiry = lease->booking.cut_by != 0;
     stored->cut_by = lease->booking.cut_by;
@@ -253,6 +254,22 @@ int record_login(struct state *state, struct login *login)
     stored.anchor = &leader;
     record.session = &stored;
     return write_record(state, &login->record, &record);
+}
+
+int record_ending(struct state *state, struct ending *ending)
+{
+    Stored__Record record = STORED__RECORD__INIT;
+    Stored__Ending stored = STORED__ENDING__INIT;
+
+    stored.uid = ending->uid;
+    stored.lease = ending->lease_id;
+    stored.kind = ending->kind;
+    stored.ended_at = ending->ended_at;
+    stored.gpus = ending->gpus;
+    stored.note = ending->note;
+    stored.reason = ending->reason;
+    record.ending = &stored;
+    return write_record(state, &ending->record, &record);
 }
 
 void record_drop(struct state *state, unsigned *record)

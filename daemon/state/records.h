@@ -3,10 +3,12 @@
 #pragma once
 
 #include "daemon/state/device.h"
+#include "daemon/state/ending.h"
 #include "daemon/state/lease.h"
 #include "daemon/state/login.h"
 
 int record_device(struct state *state, struct device *device);
 int record_lease(struct state *state, struct lease *lease);
 int record_login(struct state *state, struct login *login);
+int record_ending(struct state *state, struct ending *ending);
 void record_drop(struct state *state, unsigned *record);

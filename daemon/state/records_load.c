@@ -153,6 +153,7 @@ static void load_lease_fields(const Stored__Lease *stored, struct policy_lease *
     lease->was_active = stored->was_active;
     lease->expiry_warned = stored->expiry_warned;
     lease->closing = stored->closing;
+    lease->adopts = stored->adopts;
     lease->booking =
         (struct booking){.taken_up = stored->taken_up, .cut_by = stored->cut_by, .full_expiry = stored->full_expiry};
     lease->idle_since = stored->idle_since;
@@ -213,6 +214,22 @@ static int load_login(struct state *state, const Stored__Session *stored, unsign
     return 0;
 }
 
+static int load_ending(struct state *state, const Stored__Ending *stored, unsigned number)
+{
+    struct ending fields = {.uid = stored->uid,
+                            .lease_id = stored->lease,
+                            .kind = (enum lease_kind)stored->kind,
+                            .ended_at = stored->ended_at,
+                            .record = number};
+
+    if (stored->kind >= LEASE_KINDS)
+        return -EBADMSG;
+    TEXT_FORMAT(fields.gpus, "%s", stored->gpus);
+    TEXT_FORMAT(fields.note, "%s", stored->note);
+    TEXT_FORMAT(fields.reason, "%s", stored->reason);
+    return ending_new(state, &fields) ? 0 : -ENOMEM;
+}
+
 /* A record without `boottime` has its times on CLOCK_MONOTONIC. */
 static void move_to_boottime(Stored__Record *record)
 {
@@ -252,8 +269,10 @@ static int load_record(struct state *state, unsigned number)
         r = load_lease(state, record->lease, number);
     else if (record && record->session)
         r = load_login(state, record->session, number);
+    else if (record && record->ending)
+        r = load_ending(state, record->ending, number);
     if (r == 0)
-        r = record->unit || record->lease || record->session;
+        r = record->unit || record->lease || record->ending || record->session;
     arena_free(&arena);
     return r;
 }

@@ -9,6 +9,7 @@
 #include "common/probe/topology.h"
 #include "daemon/config/config.h"
 #include "daemon/config/options.h"
+#include "daemon/host/holders/gpu_processes.h"
 #include "daemon/loop/loop.h"
 #include "daemon/state/receipt.h"
 #include "daemon/state/verification.h"
@@ -60,6 +61,7 @@ struct state {
 
     uint64_t topology_generation;
     bool kfd_locked;
+    struct process_hiding process_hiding;
     struct gpu_slot gpus[GPU_SLOTS];
     struct device *devices[DEVICE_SLOTS];
 
@@ -67,7 +69,8 @@ struct state {
     size_t lease_count;
     LIST_HEAD(, user) users[USER_BUCKETS];
     LIST_HEAD(, login) logins;
-    struct fd_watch terminals; /* inotify, once a login waits for a terminal */
+    TAILQ_HEAD(, ending) endings; /* oldest first */
+    struct fd_watch terminals;    /* inotify, once a login waits for a terminal */
     bool terminals_to_tell;
 
     TAILQ_HEAD(, lease) changed_leases; /* whose clients have yet to hear of it */
@@ -89,6 +92,7 @@ static inline void state_init(struct state *state, const struct options *options
     state->options = options;
     state->store.fd = -1;
     TAILQ_INIT(&state->leases);
+    TAILQ_INIT(&state->endings);
     TAILQ_INIT(&state->changed_leases);
     policy_init(&state->policy);
 }

@@ -45,6 +45,8 @@ struct engine {
     struct history_trim *history_trim;
     struct kept_memory *kept_memory;
     struct directory *directory;
+    struct usage_watch *usage_watch;
+    struct notice_allowance *notice_allowances; /* notify_command.c */
     struct jobs *jobs;
 };
 

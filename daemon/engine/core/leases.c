@@ -1,6 +1,7 @@
 #include "daemon/engine/core/leases.h"
 
 #include "daemon/engine/core/directory.h"
+#include "daemon/engine/core/notify_command.h"
 #include "daemon/engine/core/task_runner.h"
 #include "daemon/host/gate/job_marks.h"
 #include "daemon/host/process/exit_status.h"
@@ -159,17 +160,19 @@ static void write_to_terminals(struct engine *engine, uid_t uid, const char *tex
     task_start(task, TERMINALS_TIMEOUT_MS);
 }
 
-void lease_notify(struct lease *lease, const char *format, ...)
+/* `event` is NULL for a notice that needs NotifyCommand= only if no client can show it. */
+static void __attribute__((format(printf, 3, 0)))
+notify(struct lease *lease, const char *event, const char *format, va_list arguments)
 {
     char text[2 * REASON_SIZE];
-    va_list arguments;
+    bool has_no_client = LIST_EMPTY(&lease->followers) && (lease->model.was_active || lease->model.request.booked) &&
+                         lease_is_user_wide(&lease->model);
 
-    va_start(arguments, format);
     (void)vsnprintf(text, sizeof(text), format, arguments);
-    va_end(arguments);
     log_message(LOG_NOTICE, "to %s, lease %" PRIu64 ": %s", lease->model.request.tenant.name, lease->model.id, text);
-    if (LIST_EMPTY(&lease->followers) && (lease->model.was_active || lease->model.request.booked) &&
-        lease_is_user_wide(&lease->model)) {
+    if (event || has_no_client)
+        notify_command_run(lease, event ? event : "notice", text);
+    if (has_no_client) {
         if (lease->user)
             write_to_terminals(lease->engine, lease->who.uid, text);
         return;
@@ -179,4 +182,22 @@ void lease_notify(struct lease *lease, const char *format, ...)
     if (notice)
         lease->notices[lease->notice_count++] = notice;
     lease_changed(lease->engine->state, lease);
+}
+
+void lease_notify(struct lease *lease, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    notify(lease, NULL, format, arguments);
+    va_end(arguments);
+}
+
+void lease_warn(struct lease *lease, const char *event, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    notify(lease, event, format, arguments);
+    va_end(arguments);
 }

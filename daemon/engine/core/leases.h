@@ -20,8 +20,11 @@ void lease_watch_worker(struct lease *lease);
 /* Makes that process the client of a lease that is yet to be submitted. False when it has exited. */
 bool lease_watch_caller(struct engine *engine, struct lease *lease, pid_t pid, int pidfd);
 
-/* A notice goes to the journal, and to the lease's clients or else its user's terminals. */
+/* A notice goes to the journal, and to the lease's clients or else its user's terminals and NotifyCommand=. */
 void lease_notify(struct lease *lease, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* The same, but NotifyCommand= always runs, with `event` as GPUVALET_EVENT: nobody may be reading a job's output. */
+void lease_warn(struct lease *lease, const char *event, const char *format, ...) __attribute__((format(printf, 3, 4)));
 
 /* Gives the history the command's status, as wait(2) has it. Only the first that is not negative counts. */
 void lease_note_exit(struct lease *lease, int status);

@@ -2,6 +2,8 @@ uses = [report, tasks]
 engine_core = declare_dependency(dependencies: uses, link_with: static_library('engine_core',
   'devices.c',
   'directory.c',
+  'endings.c',
   'leases.c',
+  'notify_command.c',
   'task_runner.c',
   c_args: strict, dependencies: uses))

@@ -5,6 +5,7 @@
 #include "daemon/engine/core/task_runner.h"
 #include "daemon/engine/lease/access.h"
 #include "daemon/engine/lease/broker.h"
+#include "daemon/engine/lease/usage.h"
 #include "daemon/engine/lease/verification.h"
 #include "daemon/engine/lease/vram.h"
 #include "daemon/report/audit.h"
@@ -27,7 +28,7 @@ static struct device_set devices_to_wipe(const struct lease *lease, uint64_t gpu
     FOR_EACH_DEVICE(slot, &model->devices) {
         struct device *device = lease->engine->state->devices[slot];
 
-        if (model->outer_id || lease_joins(model, device->model) || gpus >> gpu_slot_of(slot) & 1 ||
+        if (model->outer_id || model->adopts || lease_joins(model, device->model) || gpus >> gpu_slot_of(slot) & 1 ||
             !vram_may_be_wiped(device) || !vram_needs_wipe(device, &model->request.tenant))
             continue;
         gpus |= UINT64_C(1) << gpu_slot_of(slot);
@@ -80,6 +81,8 @@ static void plan_device(const struct lease *lease, const struct device *device, 
 
     device_copy_for_task(device, &plan->device);
     plan->joins = lease_joins(&lease->model, model);
+    plan->adopts = lease->model.adopts;
+    plan->adopter = lease->who.uid;
     plan->cleans_to_join = device_needs_kernel_isolation(model) && !device_has_had_strangers(model);
     plan->may_clean = device_may_clean(model);
     plan->needs_clean = device_needs_clean(model);
@@ -282,11 +285,17 @@ static void conclude_admission(struct lease *lease, const char *failure)
         FOR_EACH_DEVICE(slot, &lease->model.devices) {
             struct device *device = state->devices[slot];
 
-            warn_if_uncleaned(lease, device);
+            if (lease->model.adopts)
+                lease_notify(lease,
+                             "you were on GPU %s already, so it was not cleaned; your processes there go on, and end "
+                             "with this lease",
+                             device->model->facts.id);
+            else
+                warn_if_uncleaned(lease, device);
             if (lease_joins(&lease->model, device->model))
                 lease->joined_others |= device->model->tenants_mixed;
             else
-                device_take_receipt(state, device, &lease->model.request.tenant);
+                device_take_receipt(state, device, &lease->model);
         }
     policy_admitted(&state->policy, &lease->model, failure);
 }
@@ -336,4 +345,5 @@ void grant_announce(struct lease *lease)
     /* The lease is stored, so its tenant need not wait for the journal. */
     lease->engine->flush_lease(lease);
     audit_grant(lease->engine->reporter, lease);
+    usage_begin(lease);
 }

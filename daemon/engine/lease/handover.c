@@ -1,11 +1,14 @@
 #include "daemon/engine/lease/handover.h"
 
 #include "daemon/engine/core/devices.h"
+#include "daemon/engine/core/endings.h"
 #include "daemon/engine/core/leases.h"
+#include "daemon/engine/core/notify_command.h"
 #include "daemon/engine/core/task_runner.h"
 #include "daemon/engine/lease/kept_memory.h"
 #include "daemon/engine/lease/leftovers.h"
 #include "daemon/engine/lease/power.h"
+#include "daemon/engine/lease/usage.h"
 #include "daemon/engine/lease/verification.h"
 #include "daemon/engine/lease/vram.h"
 #include "daemon/host/gate/job_marks.h"
@@ -27,19 +30,33 @@ enum {
 
 /* --- 2. Announcing --- */
 
-void handover_announce(struct lease *lease)
+static void tell_of_end(struct lease *lease)
 {
     const struct policy_lease *model = &lease->model;
     char gpus[REASON_SIZE / 2];
+    char text[2 * REASON_SIZE];
 
+    ending_keep(lease);
+    devices_describe(lease->engine->policy, &model->devices, gpus, sizeof(gpus));
+    if (model->was_active)
+        TEXT_FORMAT(text, "your %s of %s has ended: %s", lease_is_user_wide(model) ? "reservation" : "lease", gpus,
+                    model->ending.text);
+    else
+        TEXT_FORMAT(text, "your %s %" PRIu64 " has ended before it began: %s",
+                    model->request.booked ? "booking" : "request", model->id, model->ending.text);
+    /* A client says it in its own words. */
+    if (lease_is_user_wide(model) && LIST_EMPTY(&lease->followers))
+        lease_warn(lease, "ended", "%s", text);
+    else
+        notify_command_run(lease, "ended", text);
+}
+
+void handover_announce(struct lease *lease)
+{
+    usage_end(lease);
     audit_end(lease->engine->reporter, lease);
-    if (model->request.booked && !model->was_active && model->cause != END_RELEASED)
-        lease_notify(lease, "your booking %" PRIu64 " has ended before it began: %s", model->id, model->ending.text);
-    if (model->was_active && lease_is_user_wide(model) && LIST_EMPTY(&lease->followers) &&
-        model->cause != END_RELEASED && model->cause != END_LOGGED_OUT) {
-        devices_describe(lease->engine->policy, &model->devices, gpus, sizeof(gpus));
-        lease_notify(lease, "your reservation of %s has ended: %s", gpus, model->ending.text);
-    }
+    if (lease_ended_unasked(lease))
+        tell_of_end(lease);
     leftovers_announce(lease);
     /* Now, so that the reason reaches the tenant before any signal. */
     lease->engine->flush_lease(lease);
@@ -178,6 +195,17 @@ static void rescan_in(struct device *device, uint64_t delay_ms)
     timer_set_in(device->engine->loop, &device->work.rescan, device->work.rescan_delay, on_rescan, device);
 }
 
+static void take_holders(struct device *device, const struct holder_scan_result *result)
+{
+    struct policy *policy = device->engine->policy;
+    struct error reason = result->reason;
+
+    if (result->has_occupant && !device->model->awaiting_release)
+        TEXT_APPEND(reason.text, ", or its user can keep it with `gpuvalet reserve -g %s`", device->model->facts.id);
+    policy_scanned(policy, device->model, result->seen, reason.text);
+    policy_occupant_seen(policy, device->model, result->has_occupant ? result->occupant : NO_TENANT);
+}
+
 static void on_scanned(void *owner, const struct task *task)
 {
     struct device *device = owner;
@@ -198,7 +226,7 @@ static void on_scanned(void *owner, const struct task *task)
     else if (task->failure) /* any process can make /proc slow, so the scan is tried again */
         policy_scanned(policy, device->model, HOLDERS_FOREIGN, task->failure);
     else
-        policy_scanned(policy, device->model, result->seen, result->reason.text);
+        take_holders(device, result);
 
     if (device->model->step == STEP_WATCHING)
         rescan_in(device, work->scan_again || !work->rescan_delay ? FIRST_RESCAN_MS : 2 * work->rescan_delay);

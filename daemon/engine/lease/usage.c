@@ -1,18 +1,41 @@
 #include "daemon/engine/lease/usage.h"
 
 #include "daemon/engine/core/devices.h"
+#include "daemon/engine/core/leases.h"
 #include "daemon/engine/core/task_runner.h"
+#include "daemon/tasks/lease/activity_check.h"
 
+#include <errno.h>
+#include <stdlib.h>
 #include <sys/param.h>
 
 enum {
     SOON_MS = 50,       /* a close is announced just before the kernel forgets the client */
-    INTERVAL_MS = 1000, /* between checks, however often a monitor opens the node */
-    LOGGED_OUT_MS = 30000,
+    SHORTEST_MS = 1000, /* between checks, however often a monitor opens a node */
+    LONGEST_MS = 10000,
+    CHECKS_PER_RECLAIM = 4,
     TIMEOUT_MS = 30000,
+    FIRST_GC_WITH_XCCS_AND_MES = 120100,
 };
 
-void usage_plan_device(const struct lease *lease, const struct device *device, struct filtered_device *plan)
+struct usage_watch {
+    struct timer timer;
+    uint64_t due_at; /* of the next check, or NEVER */
+    uint64_t checked_at;
+    uint64_t round; /* counts the checks */
+    bool checking;
+    struct device_set touched; /* opened or closed since the last check began */
+};
+
+/* What a check says of a device, or the most that it says of any of a lease's. */
+enum finding {
+    FOUND_NOTHING,
+    FOUND_OPEN,
+    FOUND_UNKNOWN,
+    FOUND_WORK,
+};
+
+static void plan_device(const struct lease *lease, const struct device *device, struct filtered_device *plan)
 {
     device_copy_for_task(device, &plan->device);
     plan->filter = holder_filter_of_tenant(&lease->model.request.tenant, device->newest_client);
@@ -21,58 +44,197 @@ void usage_plan_device(const struct lease *lease, const struct device *device, s
 void usage_plan(const struct lease *lease, const struct device_set *devices, struct usage_check_input *input)
 {
     FOR_EACH_DEVICE(slot, devices)
-        usage_plan_device(lease, lease->engine->state->devices[slot], &input->devices[input->count++]);
+        plan_device(lease, lease->engine->state->devices[slot], &input->devices[input->count++]);
 }
 
-static void on_timer(void *lease)
+static void start_check(void *context);
+
+static void check_by(struct engine *engine, uint64_t time)
 {
-    usage_check(lease);
+    struct usage_watch *watch = engine->usage_watch;
+
+    watch->due_at = MIN(watch->due_at, time);
+    if (!watch->checking)
+        timer_set(engine->loop, &watch->timer, watch->due_at, start_check, engine);
+}
+
+static enum finding take_reading(struct device *device, const struct activity_device_result *result)
+{
+    const struct activity *now = &result->activity;
+    struct activity_seen *seen = &device->work.activity;
+
+    if (seen->generation != device->model->generation)
+        *seen = (struct activity_seen){.generation = device->model->generation};
+    if (!result->read)
+        return FOUND_UNKNOWN;
+
+    bool worked =
+        now->loaded || now->counters != seen->counters || (now->has_jobs && seen->has_jobs && now->jobs != seen->jobs);
+    seen->counters = now->counters;
+    if (now->has_jobs) {
+        seen->has_jobs = true;
+        seen->jobs = now->jobs;
+    }
+    if (now->unknown)
+        return FOUND_UNKNOWN;
+    if (worked)
+        return FOUND_WORK;
+    /* What was opened during the check may have been missed. */
+    return result->open || device_set_has(&device->engine->usage_watch->touched, device->slot) ? FOUND_OPEN
+                                                                                               : FOUND_NOTHING;
+}
+
+/* The time between two checks counts whole, or not at all. A lease of which no check could tell has no time used. */
+static void count_time(struct lease *lease, enum finding finding)
+{
+    struct lease_work *work = &lease->work;
+    uint64_t now = lease->engine->loop->now;
+    uint64_t before = lease->used_ms;
+
+    if (before == NEVER && finding == FOUND_UNKNOWN)
+        return;
+    work->was_working = finding >= FOUND_UNKNOWN;
+    lease->used_ms =
+        (before == NEVER ? 0 : before) + (work->was_working && work->counted_to ? now - work->counted_to : 0);
+    work->counted_to = now;
+    if (lease->used_ms != before)
+        lease_save(lease);
+}
+
+static void take_findings(struct lease *lease, const enum finding *findings)
+{
+    static const enum usage usages[] = {[FOUND_NOTHING] = USAGE_NONE,
+                                        [FOUND_OPEN] = USAGE_OPEN,
+                                        [FOUND_UNKNOWN] = USAGE_WORK,
+                                        [FOUND_WORK] = USAGE_WORK};
+    enum finding finding = FOUND_NOTHING;
+
+    FOR_EACH_DEVICE(slot, &lease->model.devices)
+        finding = MAX(finding, findings[slot]);
+    count_time(lease, finding);
+    policy_usage(lease->engine->policy, &lease->model, usages[finding]);
 }
 
 static void on_checked(void *owner, const struct task *task)
 {
     struct engine *engine = owner;
-    struct lease *lease = lease_find(engine->state, task->tag);
-    const struct usage_check_result *result = task->result;
-    bool in_use = task->failure || result->in_use;
+    struct usage_watch *watch = engine->usage_watch;
+    const struct activity_check_input *input = task->input;
+    const struct activity_check_result *result = task->result;
+    uint64_t interval = MIN(MAX(engine->policy->settings.reclaim_idle / CHECKS_PER_RECLAIM, SHORTEST_MS), LONGEST_MS);
+    enum finding findings[DEVICE_SLOTS];
+    struct policy_lease *model;
 
-    if (!lease)
+    for (unsigned slot = 0; slot < DEVICE_SLOTS; slot++)
+        findings[slot] = FOUND_UNKNOWN;
+    for (const struct activity_device *plan = input->devices; plan < input->devices + input->count; plan++) {
+        struct device *device = engine->state->devices[plan->target.device.slot];
+
+        if (plan->generation == device->model->generation)
+            findings[device->slot] = take_reading(device, &result->devices[device->slot]);
+    }
+    TAILQ_FOREACH(model, &engine->policy->granted, link)
+        if (model->state == LEASE_ACTIVE && lease_of(model)->work.usage_round == watch->round)
+            take_findings(lease_of(model), findings);
+    watch->checking = false;
+    watch->checked_at = engine->loop->now;
+    if (!TAILQ_EMPTY(&engine->policy->granted))
+        check_by(engine, engine->loop->now + interval);
+}
+
+static bool has_gpu_with_xccs(const struct machine *machine)
+{
+    for (const struct gpu *gpu = machine->gpus; gpu < machine->gpus + machine->gpu_count; gpu++)
+        if (gpu_is_mi300_class(gpu) || gpu->gc_version >= FIRST_GC_WITH_XCCS_AND_MES)
+            return true;
+    return false;
+}
+
+/* Without a fence, others' work on the device is not the lease's. But a container's processes and a worker need not
+ * have their tenant's uid. */
+static bool counts_others(const struct device *device)
+{
+    const struct policy_lease *lease = device->model->lease;
+
+    return device_has_fence(device) || lease_is_external(lease) || request_kind(&lease->request)->brokered ||
+           lease->request.shared;
+}
+
+static void start_check(void *context)
+{
+    struct engine *engine = context;
+    struct usage_watch *watch = engine->usage_watch;
+    struct device_set devices = {0};
+    struct policy_lease *model;
+
+    watch->round++;
+    watch->due_at = NEVER;
+    watch->touched = (struct device_set){0};
+    TAILQ_FOREACH(model, &engine->policy->granted, link)
+        if (model->state == LEASE_ACTIVE) {
+            lease_of(model)->work.usage_round = watch->round;
+            devices = device_set_either(&devices, &model->devices);
+        }
+    struct task *task = device_set_empty(&devices) ? NULL : task_new(engine, &activity_check_task, on_checked, engine);
+    if (!task)
         return;
-    lease->work.checking_usage = false;
-    lease->work.usage_checked_at = engine->loop->now;
-    if (lease->work.check_usage_again)
-        usage_check_soon(lease);
-    else if (lease->model.closing || task->failure)
-        timer_set_in(engine->loop, &lease->work.usage_timer, LOGGED_OUT_MS, on_timer, lease);
-    /* An open or a close during the check makes "idle" unsafe to act on. */
-    if (in_use || !lease->work.check_usage_again)
-        policy_usage(engine->policy, &lease->model, in_use);
+
+    struct activity_check_input *input = task->input;
+    FOR_EACH_DEVICE(slot, &devices) {
+        const struct device *device = engine->state->devices[slot];
+
+        if (!device->model->lease)
+            continue;
+        struct activity_device *plan = &input->devices[input->count++];
+        plan_device(lease_of(device->model->lease), device, &plan->target);
+        plan->scope = (struct activity_scope){counts_others(device), !has_gpu_with_xccs(&engine->state->machine)};
+        plan->generation = device->model->generation;
+    }
+    watch->checking = true;
+    task_start(task, TIMEOUT_MS);
+}
+
+void usage_begin(struct lease *lease)
+{
+    lease->work.counted_to = lease->engine->loop->now;
+    check_by(lease->engine, lease->engine->loop->now + SHORTEST_MS);
+}
+
+/* The lease's processes may have gone, so the time since the last check counts as the time before it did. */
+void usage_end(struct lease *lease)
+{
+    if (lease->work.was_working)
+        lease->used_ms += lease->engine->loop->now - lease->work.counted_to;
+    lease->work.was_working = false;
 }
 
 void usage_check(struct lease *lease)
 {
-    lease->work.check_usage_again = lease->work.checking_usage;
-    if (lease->work.checking_usage || lease->model.state != LEASE_ACTIVE)
-        return;
-
-    struct task *task = task_new(lease->engine, &usage_check_task, on_checked, lease->engine);
-    if (!task)
-        return;
-    usage_plan(lease, &lease->model.devices, task->input);
-    timer_stop(&lease->work.usage_timer);
-    lease->work.checking_usage = true;
-    task->tag = lease->model.id;
-    task_start(task, TIMEOUT_MS);
+    check_by(lease->engine, lease->engine->loop->now);
 }
 
-void usage_check_soon(struct lease *lease)
+void usage_check_soon(struct device *device)
 {
-    struct lease_work *work = &lease->work;
-    struct loop *loop = lease->engine->loop;
-    bool timer_is_short = work->check_usage_again && timer_is_set(&work->usage_timer);
+    struct engine *engine = device->engine;
+    struct usage_watch *watch = engine->usage_watch;
+    uint64_t now = engine->loop->now;
 
-    work->check_usage_again = true;
-    if (!work->checking_usage && !timer_is_short)
-        timer_set(loop, &work->usage_timer, MAX(loop->now + SOON_MS, work->usage_checked_at + INTERVAL_MS), on_timer,
-                  lease);
+    device_set_add(&watch->touched, device->slot);
+    check_by(engine, MAX(now + SOON_MS, (watch->checking ? now : watch->checked_at) + SHORTEST_MS));
+}
+
+int usage_open(struct engine *engine)
+{
+    engine->usage_watch = calloc(1, sizeof(*engine->usage_watch));
+    if (!engine->usage_watch)
+        return -ENOMEM;
+    engine->usage_watch->due_at = NEVER;
+    return 0;
+}
+
+void usage_close(struct engine *engine)
+{
+    if (engine->usage_watch)
+        timer_stop(&engine->usage_watch->timer);
+    free(engine->usage_watch);
 }

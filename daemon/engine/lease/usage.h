@@ -1,16 +1,24 @@
-/* Finds out whether a user-wide lease is in use, so that the policy can reclaim an idle reservation and end a login's
- * lease. The answer goes to policy_usage. */
+/* Finds out whether leases are in use, and adds up their time used. While any lease is in force, one task reads all the
+ * leased devices every few seconds, and soon after a grant, an open or a close. The answers go to policy_usage. Leases
+ * that share a device share its answer. */
 #pragma once
 
+#include "daemon/engine/core/engine.h"
 #include "daemon/state/device.h"
-#include "daemon/state/lease.h"
 #include "daemon/tasks/lease/usage_check.h"
 
+int usage_open(struct engine *engine);
+void usage_close(struct engine *engine);
+
+/* These begin and end the count of the lease's time used. */
+void usage_begin(struct lease *lease);
+void usage_end(struct lease *lease);
+
+/* The policy awaits an answer. */
 void usage_check(struct lease *lease);
 
-/* One of the lease's nodes has been opened or closed. */
-void usage_check_soon(struct lease *lease);
+/* One of the leased device's nodes has been opened or closed. */
+void usage_check_soon(struct device *device);
 
-/* Describes one device, or several, to a task that looks for the lease's tenant there. */
-void usage_plan_device(const struct lease *lease, const struct device *device, struct filtered_device *plan);
+/* Describes the devices to a task that looks for the lease's tenant there. */
 void usage_plan(const struct lease *lease, const struct device_set *devices, struct usage_check_input *input);

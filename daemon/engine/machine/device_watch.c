@@ -93,7 +93,7 @@ static int watch_uevents(struct engine *engine)
 
 static bool awaits_opens(const struct policy_device *device)
 {
-    return device->step == STEP_WATCHING || (device->lease && lease_is_user_wide(device->lease));
+    return device->step == STEP_WATCHING || device->lease;
 }
 
 /* `name` is NULL when events were lost. */
@@ -108,7 +108,7 @@ static void node_was_used(struct engine *engine, const char *name)
         if (!awaits_opens(device->model) || (render && device->render_minor != minor))
             continue;
         if (device->model->lease)
-            usage_check_soon(lease_of(device->model->lease));
+            usage_check_soon(device);
         else
             handover_rescan_soon(device);
     }
@@ -175,7 +175,7 @@ int device_watch_open(struct engine *engine)
     int inotify = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
     if (inotify < 0)
         log_message(LOG_WARNING,
-                    "idle time is brought up to date only by `gpuvalet status`, as there is no inotify: %s",
+                    "a program that runs for only a few seconds may not count as use, as there is no inotify: %s",
                     strerror(errno));
     else
         fd_watch_start(engine->loop, &watch->inotify, inotify, on_opens, engine);

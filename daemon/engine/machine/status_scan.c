@@ -4,7 +4,6 @@
 #include "daemon/engine/core/leases.h"
 #include "daemon/engine/core/task_runner.h"
 #include "daemon/engine/lease/handover.h"
-#include "daemon/engine/lease/usage.h"
 #include "daemon/loop/log.h"
 #include "daemon/tasks/machine/read_status.h"
 
@@ -45,7 +44,8 @@ static bool gpu_is_busy(const struct policy *policy, unsigned slot)
     FOR_EACH_DEVICE(each, &devices) {
         const struct policy_device *device = &policy->devices[each];
 
-        if (device->facts.display || device->holders != HOLDERS_NONE || (device->lease && device->lease->idle_since == NEVER))
+        if (device->facts.display || device->holders != HOLDERS_NONE ||
+            (device->lease && device->lease->idle_since == NEVER))
             return true;
     }
     return policy->power[gpu_slot_of(slot)].holder;
@@ -56,11 +56,8 @@ static void plan_device(const struct device *device, struct status_device *plan)
     const struct policy *policy = device->engine->policy;
     const struct policy_device *model = device->model;
 
-    plan->checks_usage = model->lease && model->lease->state == LEASE_ACTIVE && lease_is_user_wide(model->lease);
-    if (plan->checks_usage)
-        usage_plan_device(lease_of(model->lease), device, &plan->target);
-    else
-        device_copy_for_task(device, &plan->target.device);
+    device_copy_for_task(device, &plan->device);
+    plan->engine_ns = device->processes ? device->processes->engine_ns : 0;
     plan->gpu_is_busy = gpu_is_busy(policy, device->slot);
     plan->reads_isolation = model->facts.has_isolation && isolation_is_settled(model);
     plan->finds_occupants = model->step == STEP_IDLE && device_has_fence(device);
@@ -85,18 +82,14 @@ static void take_gpu_result(struct device *device, const struct status_device *p
     device->engine->state->changed = true;
 }
 
-static void take_usage(struct policy *policy, struct policy_lease *lease, const struct read_status_result *result)
+/* Without memory, status goes without them. */
+static void take_processes(struct device *device, const struct gpu_processes *found)
 {
-    bool in_use = false;
-
-    FOR_EACH_DEVICE(slot, &lease->devices) {
-        if (!result->devices[slot].read)
-            return;
-        in_use |= result->devices[slot].in_use;
-    }
-    /* Where idleness would end the lease, its own usage check decides. */
-    if (in_use || (!lease->closing && lease->idle_since == NEVER))
-        policy_usage(policy, lease, in_use);
+    free(device->processes);
+    device->processes = found->count ? malloc(sizeof(*found)) : NULL;
+    if (device->processes)
+        *device->processes = *found;
+    device->processes_generation = device->model->generation;
 }
 
 static void take_device_result(struct device *device, const struct status_device *plan,
@@ -111,8 +104,7 @@ static void take_device_result(struct device *device, const struct status_device
             policy_isolation_seen(policy, model, result->isolation, false);
         if (result->occupied)
             policy_scanned(policy, model, HOLDERS_FOREIGN, result->occupants.text);
-        if (plan->checks_usage && device_set_next(&model->lease->devices, 0) == device->slot)
-            take_usage(policy, model->lease, all);
+        take_processes(device, &result->processes);
     }
     if (result->occupied && model->step == STEP_WATCHING)
         handover_rescan_soon(device);
@@ -127,8 +119,10 @@ static void on_read(void *owner, const struct task *task)
 
     if (task->failure)
         log_message(LOG_WARNING, "%s", task->failure);
+    if (result->read_hiding)
+        engine->state->process_hiding = result->hiding;
     for (const struct status_device *plan = input->devices; plan < input->devices + input->count; plan++) {
-        unsigned slot = plan->target.device.slot;
+        unsigned slot = plan->device.slot;
 
         if (result->gpus[gpu_slot_of(slot)].read)
             take_gpu_result(engine->state->devices[slot], plan, &result->gpus[gpu_slot_of(slot)].usage);

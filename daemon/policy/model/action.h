@@ -28,7 +28,7 @@ enum action_kind {
     LEASE_UNLOCK,       /* → policy_unlocked */
     LEASE_OPEN,         /* open the gate, start the worker → policy_opened */
     LEASE_TIMESLICE,    /* make its worker run or stop, as timeslice.may_run says → policy_timeslice_reported */
-    LEASE_CHECK_USAGE,  /* see whether any process has its devices open → policy_usage */
+    LEASE_CHECK_USAGE,  /* see whether its devices are open, and run work → policy_usage */
     LEASE_CHECK_CLIENT, /* see whether the waiting client is stopped → policy_client_seen */
     LEASE_EVICT,        /* end its processes, give back its power lock → policy_evicted */
     LEASE_FORGET,       /* the caller may free the lease */

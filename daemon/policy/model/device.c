@@ -52,6 +52,13 @@ bool device_is_nearly_free(const struct policy_device *device)
            (state == STATE_DRAINING && device->holders == HOLDERS_NONE);
 }
 
+bool device_may_be_adopted(const struct policy_device *device, const struct request *request)
+{
+    return request_kind(request)->adopts && !request->booked && device_state(device) == STATE_OCCUPIED &&
+           device->occupant == request->tenant.id && !device->awaiting_release && device->lease_count == 0 &&
+           !device->held && !device->isolating;
+}
+
 enum device_state device_state(const struct policy_device *device)
 {
     if (!device_is_online(device))

@@ -30,6 +30,9 @@ bool device_is_free(const struct policy_device *device);
 /* The device is free, or in a hand-over that nothing has been seen to hold up. */
 bool device_is_nearly_free(const struct policy_device *device);
 
+/* Only the request's own tenant occupies the device, and with no lease. */
+bool device_may_be_adopted(const struct policy_device *device, const struct request *request);
+
 bool device_has_vram(const struct policy_device *device, uint64_t bytes);
 bool device_can_begin_jobs(const struct policy_device *device, struct refusal *refusal);
 

@@ -47,7 +47,7 @@ static bool device_could_serve(const struct policy *policy, const struct request
             "GPU %s has Isolation=on, but its driver has no enforce_isolation: an admin can set Isolation=auto",
             facts->id);
     if (device_must_be_clean(policy, device) && !device_has_cleaner(device) &&
-        device_holds_anothers_data(device, request->tenant.id))
+        device_holds_anothers_data(device, request->tenant.id) && !device_may_be_adopted(device, request))
         return refuse(
             refusal, REFUSED_UNAVAILABLE,
             "GPU %s may still hold %s's data and cannot be cleaned%s: %s. An admin can allow %s in "

@@ -9,7 +9,7 @@ static const struct lease_kind_info kinds[LEASE_KINDS] = {
     [LEASE_BROKERED] = {"brokered", SUBJECT_OWN_CGROUP, LIFETIME_PROCESS, KILL_WORKER, .limited = true,
                         .brokered = true},
     [LEASE_RESERVATION] = {"reservation", SUBJECT_TENANT, LIFETIME_RELEASE, KILL_HOLDERS, .limited = true,
-                           .default_duration = true},
+                           .default_duration = true, .adopts = true},
     [LEASE_LOGIN] = {"login", SUBJECT_TENANT, LIFETIME_LOGIN, KILL_HOLDERS, .limited = true, .asked_by_root = true},
     [LEASE_SERVICE] = {"service", SUBJECT_TENANT, LIFETIME_CONFIG, KILL_HOLDERS, .limited = true, .configured = true},
     [LEASE_BATCH] = {"batch", SUBJECT_EXTERNAL_CGROUP, LIFETIME_CGROUP, KILL_HOLDERS, .scheduled = true,

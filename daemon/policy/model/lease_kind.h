@@ -53,6 +53,7 @@ struct lease_kind_info {
     bool asked_by_root;           /* root asks in the user's name, so the user's groups must be looked up */
     bool pod;                     /* its tenant is a container or a pod, whose shared leases are one job */
     bool default_duration;        /* it expires after the configured time unless it asks for another */
+    bool adopts;                  /* it may have devices that its user's processes occupy */
 };
 
 const struct lease_kind_info *lease_kind_info(enum lease_kind kind);

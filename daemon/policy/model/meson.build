@@ -1,4 +1,5 @@
 policy_model = declare_dependency(dependencies: base, link_with: static_library('model',
+  'adoption.c',
   'booking.c',
   'busy.c',
   'deadline.c',

@@ -156,8 +156,9 @@ struct policy_lease {
     uint64_t expires_at;
     bool was_active;
     bool expiry_warned;
-    bool closing;            /* a login lease after the last logout: it ends once it is idle */
-    uint64_t idle_since;     /* NEVER while in use */
+    bool adopts;             /* its tenant was on its devices already: see adoption.h */
+    bool closing;            /* a login lease after the last logout: it ends once nothing has it open */
+    uint64_t idle_since;     /* NEVER while its devices run work */
     uint64_t reclaim_at;     /* NEVER until the tenant has been warned */
     int power_level;         /* held, or being taken */
     bool power_lapsed;       /* the GPU may have lost the level, which is not yet being set again */
@@ -245,6 +246,13 @@ enum holders_seen {
     HOLDERS_FOREIGN, /* none is */
 };
 
+/* What a lease's devices have shown since they were last looked at. What cannot be told counts as work. */
+enum usage {
+    USAGE_NONE,
+    USAGE_OPEN, /* a process has one open, and has run nothing */
+    USAGE_WORK,
+};
+
 enum slice_phase {
     SLICE_VACANT,
     SLICE_RUNNING,
@@ -288,6 +296,7 @@ struct policy_device {
     uint64_t last_lease_id;
     bool awaiting_release; /* last_tenant has not yet been seen to let go */
     enum holders_seen holders;
+    uint64_t occupant; /* with HOLDERS_FOREIGN: the user whose they all are, or NO_TENANT */
     uint64_t holder_deadline;
     bool overdue;
     bool clean_ordered; /* by hand or at a login, whatever the rule and the dirty state */

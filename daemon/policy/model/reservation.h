@@ -1,5 +1,6 @@
 /* Questions about reservations, which here means all user-wide leases. The tenant's other leases run inside a
- * reservation, and a reservation that stands idle while another user waits can be reclaimed. */
+ * reservation, and a reservation that stands idle while another user waits can be reclaimed. So can a job, by the
+ * same rules. */
 #pragma once
 
 #include "daemon/policy/model/model.h"
@@ -9,6 +10,9 @@ bool reservation_has_inner_lease(const struct policy *policy, const struct polic
 
 /* Another owner waits, and could use one of the reservation's devices. */
 bool reservation_is_wanted(const struct policy *policy, const struct policy_lease *lease);
+
+/* The first who waits for the lease's devices can have others, whose hand-over is under way. */
+bool reservation_waiter_is_being_served(const struct policy *policy, const struct policy_lease *lease);
 
 /* When the reservation will have been idle for long enough, or NEVER. */
 uint64_t reservation_reclaimable_at(const struct policy *policy, const struct policy_lease *lease);

@@ -1,6 +1,7 @@
 /* Takes in new requests, and runs the scheduler whenever no action is due. */
 #include "daemon/policy/container/action_queue.h"
 #include "daemon/policy/container/waitlist.h"
+#include "daemon/policy/model/adoption.h"
 #include "daemon/policy/model/fit.h"
 #include "daemon/policy/model/lease.h"
 #include "daemon/policy/model/limits.h"
@@ -42,6 +43,19 @@ static void schedule(struct policy *policy)
         offer_devices(policy);
 }
 
+static bool adopt(struct policy *policy, struct policy_lease *lease)
+{
+    struct device_set devices;
+
+    if (!adoption_pick(policy, &lease->request, &devices))
+        return false;
+    if (lease->waitlist)
+        waitlist_leave(policy, lease);
+    lease->adopts = true;
+    lease_admit(policy, lease, &devices);
+    return true;
+}
+
 bool policy_request(struct policy *policy, struct policy_lease *lease, struct refusal *refusal)
 {
     struct device_set devices;
@@ -66,6 +80,8 @@ bool policy_request(struct policy *policy, struct policy_lease *lease, struct re
         lease->inside = true;
         break;
     case NESTING_NONE:
+        if (adopt(policy, lease))
+            return true;
         break;
     }
     if (request_kind(&lease->request)->configured)
@@ -108,6 +124,8 @@ static void review(struct policy *policy, struct policy_lease *lease)
         lease->stalled = false;
         return;
     }
+    if (!lease->stopped && adopt(policy, lease))
+        return;
 
     enum outlook outlook = request_outlook(policy, &lease->request, &refusal);
     if (outlook == OUTLOOK_HOPELESS && !request_kind(&lease->request)->configured &&

@@ -61,8 +61,8 @@ static void end_at_next_booking(struct policy *policy, struct policy_lease *leas
 void booking_cut_short(struct policy *policy, struct policy_lease *lease)
 {
     lease->booking.full_expiry = lease->expires_at;
-    /* Nobody reads what a service, a batch job or a container is told. */
-    if (!lease->outer_id && !lease_is_external(lease) && !request_kind(&lease->request)->configured)
+    /* Nobody reads what a service, a batch job or a container is told. An adopter's work was there first. */
+    if (!lease->outer_id && !lease->adopts && !lease_is_external(lease) && !request_kind(&lease->request)->configured)
         end_at_next_booking(policy, lease, 0);
     if (lease->booking.cut_by || lease->request.booked)
         lease_due(policy, lease, LEASE_WARN_BOOKING);

@@ -42,6 +42,7 @@ void device_enter(struct policy *policy, struct policy_device *device, enum devi
     device->lease = NULL;
     device_set_remove(&policy->exclusive, device_slot(policy, device));
     device->holders = HOLDERS_NONE;
+    device->occupant = NO_TENANT;
     device->overdue = device->restores_power = false;
     device->due_actions &= ~(1U << DEVICE_SCAN | 1U << DEVICE_CLEAN | 1U << DEVICE_CLEAN_SLICE);
     reason_set(device->reason, sizeof(device->reason), reason);
@@ -123,6 +124,14 @@ void policy_scanned(struct policy *policy, struct policy_device *device, enum ho
     device_due(policy, device, DEVICE_SAVE);
     note_overdue(policy, device);
     policy->schedule_due = true;
+}
+
+void policy_occupant_seen(struct policy *policy, struct policy_device *device, uint64_t tenant_id)
+{
+    if (device->holders != HOLDERS_FOREIGN || device->occupant == tenant_id)
+        return;
+    device->occupant = tenant_id;
+    policy->review_due = true;
 }
 
 void policy_cleaned(struct policy *policy, struct policy_device *device, bool cleaned)

@@ -39,7 +39,7 @@ void lease_admit(struct policy *policy, struct policy_lease *lease, const struct
 {
     assert(lease->state == LEASE_WAITING && !lease->waitlist);
     FOR_EACH_DEVICE(slot, devices)
-        assert(lease->outer_id || device_is_free(&policy->devices[slot]) ||
+        assert(lease->outer_id || lease->adopts || device_is_free(&policy->devices[slot]) ||
                (lease->request.shared && device_is_shared(&policy->devices[slot])));
     lease->state = LEASE_ADMITTING;
     lease->inside = lease->stopped = false;
@@ -117,6 +117,7 @@ void policy_device_unfit(struct policy *policy, struct policy_lease *lease, stru
             device_lose_lease(policy, &policy->devices[slot], lease);
             release_device(policy, &policy->devices[slot]);
         }
+        lease->adopts = false;
         lease->devices = (struct device_set){0};
         lease->timeslice = (struct timeslice){0};
         lease->backfill = (struct backfill){0};
@@ -141,8 +142,9 @@ void lease_open(struct policy *policy, struct policy_lease *lease)
         struct policy_device *device = &policy->devices[slot];
         if (lease->outer_id)
             continue;
-        device->dirty_state = device->tenants_mixed ? DIRTY_UNKNOWN : DIRTY_TENANT;
-        device->vram = vram_left_by_another(device, lease->request.tenant.id) ? DIRTY_UNKNOWN : DIRTY_TENANT;
+        device->dirty_state = device->tenants_mixed || lease->adopts ? DIRTY_UNKNOWN : DIRTY_TENANT;
+        device->vram =
+            lease->adopts || vram_left_by_another(device, lease->request.tenant.id) ? DIRTY_UNKNOWN : DIRTY_TENANT;
         device->last_tenant = lease->request.tenant;
         device->last_lease_id = lease->id;
         device->awaiting_release = true;
@@ -349,6 +351,7 @@ bool policy_restore_lease(struct policy *policy, struct policy_lease *lease)
     /* The last daemon stored the device as unfit, and died before it stored the lease as waiting again. */
     if (lease->state == LEASE_ADMITTING && !lease->outer_id && has_failed_device(policy, lease)) {
         lease->state = LEASE_WAITING;
+        lease->adopts = false;
         lease->devices = (struct device_set){0};
         lease->timeslice = (struct timeslice){0};
         lease->backfill = (struct backfill){0};
@@ -376,7 +379,7 @@ bool policy_restore_lease(struct policy *policy, struct policy_lease *lease)
         end_one(policy, lease, END_GPU_LOST, "its GPU or its reservation went away while the daemon was down");
     else if (lease->state == LEASE_ADMITTING)
         lease_operate(policy, lease, LEASE_ADMIT);
-    else if (lease_is_user_wide(lease))
+    else
         lease_due(policy, lease, LEASE_CHECK_USAGE);
     return true;
 }

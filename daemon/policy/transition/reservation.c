@@ -13,32 +13,42 @@ void reservation_inner_changed(struct policy *policy, const struct policy_lease 
     FOR_EACH_DEVICE(slot, &inner->devices) {
         struct policy_lease *outer = policy->devices[slot].lease;
         if (outer && reservation_has_inner_lease(policy, outer))
-            policy_usage(policy, outer, true);
+            policy_usage(policy, outer, USAGE_WORK);
         else if (outer)
             lease_due(policy, outer, LEASE_CHECK_USAGE);
     }
 }
 
-void policy_usage(struct policy *policy, struct policy_lease *lease, bool in_use)
+static void reclaim_if_wanted(struct policy *policy, struct policy_lease *lease)
 {
-    if (lease->state != LEASE_ACTIVE || !lease_is_user_wide(lease))
+    /* So that one waiter does not cost several tenants their work. A later check decides. */
+    if (reservation_waiter_is_being_served(policy, lease))
         return;
-    if (booking_usage(policy, lease, in_use || reservation_has_inner_lease(policy, lease)))
+    lease->reclaim_at = NEVER;
+    lease_due(policy, lease, LEASE_SAVE);
+    if (reservation_is_wanted(policy, lease) && policy->now >= reservation_reclaimable_at(policy, lease))
+        policy_end(policy, lease, END_RECLAIMED, "it stood idle while another user waited");
+}
+
+void policy_usage(struct policy *policy, struct policy_lease *lease, enum usage usage)
+{
+    if (lease->state != LEASE_ACTIVE)
         return;
-    if (in_use || reservation_has_inner_lease(policy, lease)) {
+
+    bool open = usage != USAGE_NONE || reservation_has_inner_lease(policy, lease);
+    if (booking_usage(policy, lease, open))
+        return;
+    if (usage == USAGE_WORK) {
         if (lease->idle_since != NEVER)
             lease_due(policy, lease, LEASE_SAVE);
         lease->idle_since = lease->reclaim_at = NEVER;
-    } else if (lease->closing) {
+    } else if (lease->closing && !open) {
         policy_end(policy, lease, END_LOGGED_OUT, "its user logged out");
     } else if (lease->idle_since == NEVER) {
         lease->idle_since = policy->now;
         lease_due(policy, lease, LEASE_SAVE);
     } else if (policy->now >= lease->reclaim_at) {
-        lease->reclaim_at = NEVER;
-        lease_due(policy, lease, LEASE_SAVE);
-        if (reservation_is_wanted(policy, lease) && policy->now >= reservation_reclaimable_at(policy, lease))
-            policy_end(policy, lease, END_RECLAIMED, "it stood idle while another user waited");
+        reclaim_if_wanted(policy, lease);
     }
 }
 

@@ -1,5 +1,5 @@
 /* Follows whether a reservation is in use. An idle reservation ends after its user's last logout, or after a warning
- * when another user waits. */
+ * when another user waits, as an idle job does. */
 #pragma once
 
 #include "daemon/policy/model/model.h"

@@ -67,6 +67,22 @@ static int join_device(const struct target *target, const struct admit_device *p
     return r;
 }
 
+static int adopt_device(const struct target *target, const struct admit_device *plan, struct admit_result *result,
+                        struct error *error)
+{
+    struct admit_device_result *done = &result->devices[result->index];
+    struct holders holders = {0};
+    int r = holders_find_settled(&target->search, SETTLE_MS, &holders, error);
+    uid_t uid;
+
+    done->newest_client = holders.newest_client;
+    result->occupied = r == 0 && (!holders_are_one_user(&holders, &uid) || uid != plan->adopter);
+    holders_free(&holders);
+    if (result->occupied)
+        return error_set(error, -EBUSY, "its holders have changed");
+    return r < 0 ? r : set_isolation(target, plan, done, error);
+}
+
 static int take_device(const struct target *target, const struct admit_device *plan, struct admit_result *result,
                        struct error *error)
 {
@@ -108,7 +124,9 @@ static int prepare_device(const struct host *host, const struct admit_device *pl
     struct target target;
     int r = target_open(&target, host, &plan->device, error);
 
-    if (r == 0)
+    if (r == 0 && plan->adopts)
+        r = adopt_device(&target, plan, result, error);
+    else if (r == 0)
         r = plan->joins ? join_device(&target, plan, result, error) : take_device(&target, plan, result, error);
     return r == 0 && plan->remembers_power ? remember_power(&target, result, error) : r;
 }

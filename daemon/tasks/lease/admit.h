@@ -16,6 +16,8 @@ struct admit_device {
     struct task_device device;
     bool joins;          /* other shared leases have the device, checked and cleaned */
     bool cleans_to_join; /* the first tenant to join another */
+    bool adopts;         /* the processes of `adopter` are on it, and stay */
+    uid_t adopter;
     bool may_clean, needs_clean;
     bool bars_exempt_use;  /* it cannot be cleaned and must be clean */
     uint64_t exempt_opens; /* the gate's count at its last clean */

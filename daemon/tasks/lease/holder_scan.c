@@ -41,6 +41,7 @@ static int work(const struct host *host, const void *in, void *out, struct error
         result->vram_kept = holders.vram.buffers.count > 0;
         result->seen = tenant_is_to_blame(input, &holders) ? HOLDERS_TENANT : HOLDERS_FOREIGN;
         holders_explain(&holders, &result->reason);
+        result->has_occupant = holders_are_one_user(&holders, &result->occupant);
     } else if (r == 0 && input->awaits_work) {
         r = fences_wait(target.root, target.gpu, target.partition, input->work_timeout_ms, error);
     }

@@ -20,6 +20,8 @@ struct holder_scan_result {
     bool searched; /* so a failure is the GPU's own */
     bool vram_kept;
     enum holders_seen seen;
+    bool has_occupant; /* the holders are all one user's */
+    uid_t occupant;
     struct error reason;
 };
 

@@ -1,5 +1,6 @@
 uses = tasks_clean
 tasks_lease = declare_dependency(dependencies: uses, link_with: static_library('tasks_lease',
+  'activity_check.c',
   'admit.c',
   'end_lease.c',
   'holder_scan.c',

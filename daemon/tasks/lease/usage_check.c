@@ -1,7 +1,12 @@
 #include "daemon/tasks/lease/usage_check.h"
 
-bool usage_check_device(const struct host *host, const struct filtered_device *device, struct proc_scan *scan,
-                        struct error *users)
+bool usage_is_open(const struct task_device *device, const struct holders *holders)
+{
+    return device->fenced ? holders_named(holders) || holders->hidden : holders->of_kind[HOLDER_TENANTS];
+}
+
+static bool check_device(const struct host *host, const struct filtered_device *device, struct proc_scan *scan,
+                         struct error *users)
 {
     struct holders holders = {0};
     struct target target;
@@ -12,7 +17,7 @@ bool usage_check_device(const struct host *host, const struct filtered_device *d
     target.search.filter = &device->filter;
 
     int r = holders_find(&target.search, scan, &holders, &names);
-    bool used = device->device.fenced ? holders_named(&holders) || holders.hidden : holders.of_kind[HOLDER_TENANTS];
+    bool used = usage_is_open(&device->device, &holders);
     if (r == 0 && used && users)
         holders_describe(&holders, names.text, sizeof(names.text));
     if ((r < 0 || used) && users)
@@ -29,7 +34,7 @@ static int work(const struct host *host, const void *in, void *out, struct error
 
     (void)error;
     for (unsigned i = 0; i < input->count; i++)
-        result->in_use |= usage_check_device(host, &input->devices[i], &scan, input->names_users ? &result->users : NULL);
+        result->in_use |= check_device(host, &input->devices[i], &scan, input->names_users ? &result->users : NULL);
     proc_scan_free(&scan);
     return 0;
 }

@@ -19,6 +19,5 @@ struct usage_check_result {
 
 extern const struct task_kind usage_check_task;
 
-/* The same for one device, within another task. It appends to `users` unless that is NULL. */
-bool usage_check_device(const struct host *host, const struct filtered_device *device, struct proc_scan *scan,
-                        struct error *users);
+/* The same, from holders that were found with the tenant's filter. */
+bool usage_is_open(const struct task_device *device, const struct holders *holders);

@@ -1,15 +1,18 @@
-/* The task that reads what no event announces: who occupies an idle device, memory in use, and settings that another
- * program has changed. It wakes no GPU. A wedged GPU can stall it, so each part of the result says whether it was read. */
+/* The task that reads what no event announces: the processes on each device, memory in use, sensors, and settings that
+ * another program has changed. It wakes no GPU. A wedged GPU can stall it, so each part of the result says whether it
+ * was read. */
 #pragma once
 
 #include "common/base/error.h"
+#include "daemon/host/holders/gpu_processes.h"
 #include "daemon/policy/policy.h"
 #include "daemon/tasks/common/target.h"
 
 struct status_device {
-    struct filtered_device target;
+    struct task_device device;
     bool gpu_is_busy; /* so reading its sensors cannot keep it from sleeping */
-    bool reads_isolation, finds_occupants, checks_usage;
+    bool reads_isolation, finds_occupants;
+    uint64_t engine_ns; /* as the last scan found it */
 
     /* For the daemon, which drops what has been overtaken meanwhile. */
     uint64_t generation, power_sequence;
@@ -24,6 +27,8 @@ struct read_status_input {
 
 struct read_status_result {
     bool machine_changed;
+    bool read_hiding;
+    struct process_hiding hiding;
     struct status_gpu_result {
         bool read;
         struct gpu_usage usage;
@@ -31,8 +36,9 @@ struct read_status_result {
     struct status_device_result {
         bool read;
         int isolation; /* negative when unknown */
-        bool occupied, in_use;
+        bool occupied;
         struct error occupants;
+        struct gpu_processes processes;
     } devices[DEVICE_SLOTS]; /* by slot */
 };
 

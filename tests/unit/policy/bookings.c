@@ -118,7 +118,7 @@ static void check_beginning(struct job *job)
                 "a booking keeps to its time");
         world.bookings++;
     }
-    if (lease->outer_id)
+    if (lease->outer_id || lease->adopts)
         return;
     REQUIRE(lease->expires_at == policy->now || !runs_into_booking(lease, &lease->devices, lease->expires_at, false),
             "a new lease is over when a booking starts");
@@ -131,7 +131,7 @@ void check_booking_action(struct action action)
     struct job *job = (struct job *)action.lease;
 
     if (action.kind == LEASE_ADMIT && !job->placed && job->lease.state == LEASE_ADMITTING && !job->lease.outer_id &&
-        !job->lease.request.booked)
+        !job->lease.request.booked && !job->lease.adopts)
         check_placement(&job->lease);
     if (action.kind == LEASE_ADMIT)
         job->placed = true;

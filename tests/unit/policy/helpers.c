@@ -46,6 +46,7 @@ static void finish_scan(struct policy_device *device, const struct true_device *
         policy_scanned(policy, device, HOLDERS_NONE, "");
     else
         policy_scanned(policy, device, known->held_by == ANYBODY ? HOLDERS_FOREIGN : HOLDERS_TENANT, "a process");
+    report_occupant(device);
 }
 
 static void finish_clean(const struct operation *operation, struct true_device *known)
@@ -117,13 +118,15 @@ static void finish_admission(struct policy_lease *lease)
         struct true_device *known = truth(slot);
         bool joins = lease_joins(lease, device);
         bool occupied = !joins && known->held_by && device_is_fenced(policy, device);
+        if (lease->adopts)
+            occupied = known->held_by != ANYBODY || known->occupant != lease->request.tenant.id;
         if (lease->outer_id)
             break;
         if (occupied || fails(100)) {
             policy_device_unfit(policy, lease, device, occupied, "unfit");
             return;
         }
-        if (!joins && device_needs_clean(device))
+        if (!joins && !lease->adopts && device_needs_clean(device))
             run_cleaner(known);
         set_isolation(device);
         world.gpus[gpu_slot_of(slot)].saved |= lease_remembers_power(policy, lease, slot);
@@ -175,7 +178,7 @@ static void finish_for_lease(enum action_kind kind, struct policy_lease *lease)
     else if (kind == LEASE_CHECK_CLIENT)
         finish_client_check((struct job *)lease);
     else if (kind == LEASE_CHECK_USAGE)
-        policy_usage(policy, lease, fails(2));
+        finish_usage_check((struct job *)lease);
     else
         finish_eviction(lease);
 }

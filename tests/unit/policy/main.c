@@ -127,16 +127,30 @@ static void holder_leaves(void)
         let_go(device);
 }
 
-static void root_intrudes(void)
+/* Few are ready at any time. */
+static struct policy_device *any_device_ready_if_possible(void)
 {
     struct policy_device *device = any_device();
+
+    for (unsigned tries = 0; tries < DEVICES && device_state(device) != STATE_READY; tries++)
+        device = any_device();
+    return device;
+}
+
+static void root_intrudes(void)
+{
+    struct policy_device *device = any_device_ready_if_possible();
     struct true_device *known = truth(device_slot(policy, device));
 
     if (device_state(device) != STATE_READY || !device_is_fenced(policy, device) || !device_has_cleaner(device))
         return;
     known->held_by = known->data_of = ANYBODY;
-    if (below(2))
+    known->occupant = below(1 + TENANTS);
+    if (below(4))
         policy_scanned(policy, device, HOLDERS_FOREIGN, "root");
+    report_occupant(device);
+    if (below(4))
+        reserve(device, known->occupant && below(4) ? known->occupant : 1 + below(TENANTS));
 }
 
 static void admin_acts(void)
@@ -244,10 +258,10 @@ static const struct {
     unsigned weight;
     void (*happen)(void);
 } events[] = {
-    {420, helper_finishes},     {20, waiter_acts}, {160, request},        {110, tenant_dies},
-    {70, tenant_acts},          {60, time_passes}, {70, holder_leaves},   {60, admin_acts},
-    {5, root_intrudes},         {8, cable_moves},  {7, daemon_is_killed}, {6, canary_finishes},
-    {4, configuration_changes},
+    {385, helper_finishes}, {20, usage_is_checked},     {20, waiter_acts}, {160, request},
+    {110, tenant_dies},     {70, tenant_acts},          {60, time_passes}, {70, holder_leaves},
+    {60, admin_acts},       {20, root_intrudes},        {8, cable_moves},  {7, daemon_is_killed},
+    {6, canary_finishes},   {4, configuration_changes},
 };
 
 static void random_event(void)
@@ -358,5 +372,6 @@ int main(int argc, char **argv)
     printf("%lu backfills, %lu waits inside reservations, %lu stopped waiters\n", world.backfills, world.inner_waits,
            world.stops);
     printf("%lu bookings begun, %lu leases cut short\n", world.bookings, world.cuts);
+    printf("%lu leases reclaimed, %lu GPUs adopted\n", world.reclaims, world.adoptions);
     return 0;
 }

@@ -94,6 +94,10 @@ static void open_gate(struct job *job)
         for (const struct job *other = world.jobs; other < world.jobs + LEASES_MAX; other++)
             if (other != job && other->in_use && other->gate_open && device_set_has(&other->lease.devices, slot))
                 world.mixings += check_neighbour(lease, &other->lease, slot);
+        if (lease->adopts) {
+            check_adoption(lease, device);
+            continue;
+        }
         if (device_is_fenced(&world.policy, &world.policy.devices[slot]) && !lease->outer_id) {
             REQUIRE(device->data_of == CLEAN || device->data_of == tenant || lease->timeslice.sliced || firmware_cleans,
                     "no dirty hand-over");
@@ -130,6 +134,9 @@ static void carry_out(struct action action)
     case LEASE_ADMIT:
         check_admission(job);
         begin_operation(action);
+        break;
+    case LEASE_WARN_IDLE:
+        job->warned_idle = true;
         break;
     case LEASE_CLOSE:
         job->gate_open = false;
@@ -215,7 +222,7 @@ void start_daemon(bool gate_was_down)
     policy_set_settings(&world.policy, &(struct policy_settings){.enforce = true,
                                                                  .holder_timeout = 500,
                                                                  .warn_before = 100,
-                                                                 .reclaim_idle = 300,
+                                                                 .reclaim_idle = below(2) ? 300 : 20,
                                                                  .slice_length = 60,
                                                                  .slice_grace = 400,
                                                                  .kill_grace = 20,

@@ -23,8 +23,9 @@ enum {
 
 struct true_device {
     unsigned slot;
-    uint64_t data_of; /* a tenant, CLEAN or ANYBODY */
-    uint64_t held_by; /* a tenant whose lease has ended, ANYBODY, or 0 */
+    uint64_t data_of;  /* a tenant, CLEAN or ANYBODY */
+    uint64_t held_by;  /* a tenant whose lease has ended, ANYBODY, or 0 */
+    uint64_t occupant; /* with ANYBODY: the tenant whose processes those all are, or 0 */
     bool isolated;
     bool unused; /* since boot, which the next daemon finds out */
     bool is_stored;
@@ -40,6 +41,8 @@ struct true_gpu {
 struct job {
     struct policy_lease lease; /* first, so that the policy's pointer is ours */
     bool in_use, gate_open, is_stored;
+    bool warned_idle;
+    uint64_t worked_at;
     bool running;                       /* a sliced lease's queues are on the GPU */
     bool client_stopped, known_stopped; /* the second once this daemon has seen it */
     unsigned times_told;                /* that somebody waits */
@@ -83,6 +86,7 @@ struct world {
     uint64_t next_id;
     unsigned long bookings, cuts;
     unsigned long grants, cleans, quarantines, restarts, mixings, slices, backfills, inner_waits, stops;
+    unsigned long reclaims, adoptions;
 };
 
 extern struct world world;
@@ -119,3 +123,10 @@ void extend(struct policy_lease *lease, uint64_t by);
 void check_booking_action(struct action action);
 void check_bookings(void);
 void cancel_bookings_not_due(void);
+
+/* usage.c */
+void finish_usage_check(struct job *job);
+void usage_is_checked(void);
+void report_occupant(struct policy_device *device);
+void reserve(const struct policy_device *device, uint64_t tenant);
+void check_adoption(const struct policy_lease *lease, struct true_device *known);
