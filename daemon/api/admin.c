@@ -155,7 +155,8 @@ static void revoke_leases(struct client *client, const Wire__Admin *admin)
     }
     lines_discard(&lines);
     client_refuse(client, WIRE__ERROR__CODE__NOT_FOUND,
-                  "there is no such lease to revoke: `gpuvalet status` lists them");
+                  "there is no such lease to revoke: `gpuvalet status` lists them, and --lease names a booking or a "
+                  "place in line");
 }
 
 static void promote(struct client *client, const Wire__Admin *admin)

@@ -75,7 +75,7 @@ static bool explain_clash(const struct policy *policy, const struct request *req
     devices_describe(policy, pending ? &clash.with->request.named : &clash.with->devices, gpus, sizeof(gpus));
     refuse(refusal, REFUSED_BUSY, "that time is taken: %s has %s%s from %s until %s",
            name_told_to(request, &clash.with->request.tenant), pending ? "booked " : "", gpus,
-           clock_text(policy, clash.from).text, clock_text(policy, clash.until).text);
+           clock_text(policy, clash.from).text, time_format(wall_time(clash.until), wall_time(clash.from)).text);
     if (clash.free_at != NEVER) {
         /* People book by the minute. */
         uint64_t free_at = wall_time(clash.free_at) + MINUTE_MS - 1;

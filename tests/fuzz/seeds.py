@@ -2,6 +2,7 @@
 
 import json
 import pathlib
+import time
 
 from tests.support import paths, trees
 from tests.support.schema import encode
@@ -92,6 +93,8 @@ def daemon_requests(_):
         acquire(ada, gpus=["0"]) + acquire(other, gpus=["AMD:0"], wait_ms=9000) + ask(admin | restart, status={}) +
         ask(ada, attach={"lease": 1, "token": TOKEN}) + order("REVOKE", lease=1, reason="why"),
         acquire(ada | hang_up, "KIND_RESERVATION", gpus=["1.0-1.1", "01:00.0"], duration_ms=9000000) +
+        ask(ada, book={"starts_at": int(time.time() * 1000) + 2000, "duration_ms": 5000, "gpus": ["1"], "note": "a"}) +
+        ask(other, book={"starts_at": int(time.time() * 1000) + 3000, "count": 2}) + ask(ada, release={"all": True}),
         ask(ada, environment={}) + ask(ada, extend={"by_ms": 5000}) + acquire(ada_again, "KIND_PROCESS") +
         ask(ada | hurried, release={"gpus": ["1"]}) + ask(admin, release={"lease": 1, "force": True, "canary": True}),
         acquire(ada, count=2, wait_ms=0) + ask(ada, set_power={"level": "POWER_PEAK"}) +

@@ -6,6 +6,7 @@
 #include "common/base/quantity.h"
 
 #include <assert.h>
+#include <ctype.h>
 #include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,6 +41,20 @@ static bool is_size(const char *word)
 static bool is_number(const char *word)
 {
     return *word && !word[strspn(word, "0123456789")];
+}
+
+/* `--for 2 hours`, `--min-vram 16 GB`. A number other than 0 is no quantity without its unit. */
+static void take_unit(int argc, char **argv, int (*parse)(const char *, uint64_t *))
+{
+    uint64_t value;
+
+    if (optind < argc && parse(optarg, &value) < 0 && parse(format("%s %s", optarg, argv[optind]), &value) == 0)
+        optarg = (char *)format("%s %s", optarg, argv[optind++]);
+}
+
+static bool is_plain_word(const char *word)
+{
+    return isalpha((unsigned char)*word) && strcasecmp(word, "forever") != 0;
 }
 
 static int set_power(struct lease_options *options, const char *name)
@@ -128,8 +143,12 @@ const struct lease_options *lease_options_read(const struct command *command, in
         /* The last word is the command to run, whatever it is called. */
         int end = command->options_first ? argc - 1 : argc;
 
-        if (key == OPTION_STABLE_POWER || key == OPTION_ALIGN)
-            option_take_next_word(end, argv, key == OPTION_ALIGN ? is_size : is_power_level);
+        if (key == OPTION_STABLE_POWER) /* with no command to follow, a wrong level is named as such */
+            option_take_next_word(end, argv, command->options_first ? is_power_level : is_plain_word);
+        if (key == OPTION_ALIGN)
+            option_take_next_word(end, argv, is_size);
+        if (key == OPTION_FOR || key == OPTION_WAIT || key == OPTION_MIN_VRAM)
+            take_unit(end, argv, key == OPTION_MIN_VRAM ? size_parse : duration_parse);
         if (key == OPTION_AT || key == OPTION_UNTIL)
             *(key == OPTION_AT ? &options.at : &options.until) = option_time_words(argc, argv);
         r = apply_option(&options, key);

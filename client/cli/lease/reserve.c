@@ -109,11 +109,17 @@ static struct period read_period(const struct lease_options *options, int argc, 
     struct period period = {.duration_ms =
                                 optind < argc ? read_length(operand_words(argc, argv), options) : options->duration_ms};
     uint64_t now = realtime_ms();
+    const char *at = options->at;
+    const char *last_word = at ? strrchr(at, ' ') : NULL;
     struct error error;
 
+    /* `--at tomorrow 9:00 4h` */
+    if (last_word && !period.duration_ms && time_parse_start(at, now, &period.starts_at, &error) == -EINVAL &&
+        duration_parse(last_word, &period.duration_ms) == 0 && period.duration_ms)
+        at = format("%.*s", (int)(last_word - at), at);
     if (options->until && period.duration_ms)
         usage_error("--until gives the end and --for the length; give only one of them");
-    if (options->at && time_parse_start(options->at, now, &period.starts_at, &error) < 0)
+    if (at && time_parse_start(at, now, &period.starts_at, &error) < 0)
         usage_error("--at: %s", error.text);
     if (options->until &&
         time_parse_end(options->until, now, options->at ? period.starts_at : now, &period.ends_at, &error) < 0)

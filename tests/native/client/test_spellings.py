@@ -29,12 +29,13 @@ class Spellings(harness.DaemonTest):
     def test_what_could_mean_two_things_is_refused(self):
         for line, advice in (("reserve 2", "-g 2 for that GPU, -n 2"), ("reserve 14:00", "--at 14:00 or --until 14:00"),
                              ("reserve --for 1h 30m", "1h30m"), ("reserve --note two words", "quote"),
-                             ("run -n 0,1 true", "-g 0,1"), ("run --gpus all true", "-n 4"),
+                             ("reserve --stable-power max", "min_mclk or peak"), ("run -n 0,1 true", "-g 0,1"), ("run --gpus all true", "-n 4"),
                              ("release --all 0", "leave it out"), ("release 7", "--lease 7")):
             self.assertIn(advice, self.gpuvalet(*line.split(), status=64).stderr)
 
     def test_an_optional_value_may_follow_a_space(self):
         self.assertEqual(self.gpuvalet("run", "--align-2m", "0", "printenv", "GPUVALET_ALIGN_THRESHOLD").stdout, "0\n")
+        self.gpuvalet("run", "--for", "2", "hours", "--min-vram", "16", "GB", "true")
         spaced, joined = (self.gpuvalet("run", *words, "--", "true", status=None)
                           for words in (["--stable-power", "peak"], ["--stable-power=peak"]))
         self.assertEqual((spaced.returncode, spaced.stderr), (joined.returncode, joined.stderr))
