@@ -18,7 +18,12 @@ const struct policy_lease *lease_wanted_by(const struct policy *policy, const st
 {
     const struct waitlist *waitlist;
     const struct policy_lease *waiter;
+    unsigned demand = policy->demand.for_any;
 
+    FOR_EACH_DEVICE(slot, &lease->devices)
+        demand += policy->demand.for_device[slot];
+    if (demand == 0)
+        return NULL;
     TAILQ_FOREACH(waitlist, &policy->waitlists, link) {
         if (waitlist->owner == lease->request.owner)
             continue;

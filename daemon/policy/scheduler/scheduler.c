@@ -68,6 +68,8 @@ bool policy_request(struct policy *policy, struct policy_lease *lease, struct re
                       "a shared brokered lease has one GPU or partition: take one for each");
     if (lease->request.booked)
         return booking_request(policy, lease, refusal);
+    if (!request_parent(policy, &lease->request))
+        lease->request.parent_id = 0;
     if (tenant_is_blocked(policy, &lease->request, refusal) && refusal->kind == REFUSED_DENIED)
         return false;
     switch (reservation_nest(policy, lease, &devices, refusal)) {

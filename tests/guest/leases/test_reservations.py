@@ -56,9 +56,14 @@ class Reservations(TenantTest):
         self.reserve("-n", "2")
         holder = self.holder(0, user="tenant1")
         self.log.forget()
-        jobs = [self.hold(user="tenant1") for _ in range(3)]
-        self.assertEqual([len(unit["leases"]) for unit in self.status()["gpus"]], [3, 2])
-        self.assertEqual([job.finish() for job in jobs[:2]], [0, 0])
+        jobs = [self.hold(user="tenant1")]
+        # Only its cgroup tells the daemon that the inner job is the outer one's child.
+        jobs.append(self.hold("--", "sh", "-c", 'env -u GPUVALET_LEASE gpuvalet run "$@"; exit', "sh", user="tenant1"))
+        jobs.append(self.waiter(user="tenant1"))
+        self.assertEqual([len(unit["leases"]) for unit in self.status()["gpus"]], [2, 3])
+        self.assertEqual(jobs[0].finish(), 0)
+        jobs[2].expect("granted")
+        self.assertEqual(jobs[1].finish(), 0)
         self.wait_status(lambda now: [len(unit["leases"]) for unit in now["gpus"]] == [2, 1])
         self.assertEqual((holder.finish(), self.log.events("clean")), (0, []))
         self.gpuvalet("release", user="tenant1", status=os.EX_TEMPFAIL)

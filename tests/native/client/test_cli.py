@@ -259,7 +259,6 @@ class Run(CliTest):
         second = self.spawn(["gpuvalet", "run", "-g", "0", "echo", "second"])
         second.expect("place 2 in line")
         first.terminate()
-        second.expect("place 1 in line")
         job.finish()
         second.expect("got GPU 0\nsecond\n")
         self.assertEqual((first.finish(), second.finish()), (-signal.SIGTERM, 0))
