@@ -22,6 +22,7 @@ enum column {
 
 enum {
     GAP = 2,
+    BOOKINGS_SHOWN = 12,
     NAME_COLUMNS_MIN = 8,
     PROCESSES_SHOWN = 8,
     LIST_INDENT = 5
@@ -230,12 +231,16 @@ static void print_endings(const Wire__Status *status)
     }
 }
 
-static void print_bookings(const Wire__Status *status)
+static void print_bookings(const Wire__Status *status, bool all)
 {
+    size_t shown = all || status->n_bookings <= BOOKINGS_SHOWN ? status->n_bookings : BOOKINGS_SHOWN;
+
     if (status->n_bookings > 0)
         printf("\n%s\n", paint(COLOUR_BOLD, "Booked"));
-    for (size_t i = 0; i < status->n_bookings; i++)
+    for (size_t i = 0; i < shown; i++)
         print_labelled(COLOUR_PLAIN, "   - ", describe_booking(status->bookings[i]), LIST_INDENT);
+    if (shown < status->n_bookings)
+        printf("     and %zu more, which `gpuvalet status --all` lists\n", status->n_bookings - shown);
 }
 
 static void print_refusals(const Wire__Status *status)
@@ -368,7 +373,7 @@ void print_status(const Wire__Status *status, bool all)
         printf("This host has no AMD GPU.\n");
     print_waiting(status, all);
     print_endings(status);
-    print_bookings(status);
+    print_bookings(status, all);
     print_refusals(status);
     print_remarks(status);
 }
