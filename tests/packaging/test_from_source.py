@@ -10,6 +10,7 @@ MESON_TIMEOUT = 300
 
 
 @testkit.slow
+@testkit.last
 class FromSource(harness.GuestTest):
     bare = True
     volumes = ("checkout",)

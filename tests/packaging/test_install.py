@@ -1,7 +1,9 @@
-"""What a user gets from the source: an installation, and Debian packages."""
+"""What a user gets from the source: an installation, Debian packages and RPMs."""
 
 import json
+import os
 import pathlib
+import re
 import shutil
 
 from tests.native import harness
@@ -56,4 +58,21 @@ class Install(harness.DaemonTest):
         packages = sorted(pathlib.Path(volume, "new").glob("*.deb"))
         self.assertEqual([package.name.partition("_")[0] for package in packages],
                          ["gpuvalet", "libgpuvalet-dev", "libgpuvalet0", "libpam-gpuvalet"])
-        self.execute(["lintian", "--fail-on", "error,warning", *packages], timeout=BUILD_TIMEOUT)
+        # The project has no mailbox.
+        self.execute(["lintian", "--fail-on", "error,warning", "--suppress-tags", "malformed-contact", *packages],
+                     timeout=BUILD_TIMEOUT)
+
+    def test_the_rpms_need_no_later_glibc_than_that_of_el9(self):
+        built = self.execute([TOP / "tests/guest/machine/volumes/rpm.sh"], timeout=BUILD_TIMEOUT, status=None)
+        if built.returncode == os.EX_UNAVAILABLE:
+            self.skipTest(built.stderr)
+        self.assertEqual(built.returncode, 0, built.stdout + built.stderr)
+        packages = sorted(pathlib.Path(built.stdout.strip()).glob("*.rpm"))
+        needs = self.execute(["rpm", "--query", "--package", "--requires", *packages]).stdout
+        self.assertEqual(max(map(int, re.findall(r"GLIBC_2\.(\d+)", needs))), 34)
+
+    def test_the_packages_have_the_version_of_the_programs(self):
+        version = self.gpuvalet("--version").stdout.split()[1]
+        self.assertEqual(self.execute("dpkg-parsechangelog --show-field Version", cwd=TOP).stdout.strip(), version)
+        self.assertEqual(self.execute("rpmspec --query --srpm --queryformat %{version} rpm/gpuvalet.spec",
+                                      cwd=TOP).stdout, version)

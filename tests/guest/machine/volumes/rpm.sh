@@ -1,0 +1,82 @@
+#!/bin/bash
+# Prints a directory with this checkout's RPMs, and Debian's rpm, unpacked under usr/, to install them with.
+# They are built against the glibc and the kernel headers of Enterprise Linux 9, and the host's other libraries.
+set -euo pipefail
+shopt -s inherit_errexit
+cd "$(dirname "$0")/../../../.."
+# shellcheck source=tests/guest/machine/cache.sh
+source tests/guest/machine/cache.sh
+work=$PWD/build/rpm
+root=$(tests/guest/machine/root.sh)
+mapfile -t libraries < <(sed -n 's/^ \(lib.*-dev\),$/\1/p' debian/control)
+
+# Only the libraries' own files are added, so that a header which EL9 lacks is not found on the host instead.
+fetch_sysroot() {
+    micromamba create --yes --quiet --no-rc --override-channels --channel conda-forge --prefix "$PWD/prefix" \
+        sysroot_linux-64=2.34 kernel-headers_linux-64=5.14
+    mv prefix/x86_64-conda-linux-gnu/sysroot/* .
+    rm -r prefix
+    dpkg --listfiles "${libraries[@]}" | grep '^/usr/include/.*\.h$' | xargs cp --parents --no-clobber -t .
+    dpkg --listfiles "${libraries[@]}" | grep '\.so$' | xargs ln --symbolic -t usr/lib64
+}
+
+fetch_rpm() {
+    local package
+    mkdir -p archives/partial
+    debugfs -R 'cat /var/lib/dpkg/status' "$root/root.img" >status
+    apt-get -qq -o APT::Sandbox::User="$(id -un)" -o Debug::NoLocking=true -o Dir::State::status="$PWD/status" \
+        -o Dir::Cache="$PWD" -o Dir::Cache::archives="$PWD/archives" install --download-only --no-install-recommends rpm
+    mkdir -p usr/lib
+    ln -s usr/lib lib
+    for package in archives/*.deb; do
+        dpkg-deb --fsys-tarfile "$package" | tar -xp --no-same-owner --keep-directory-symlink
+    done
+    rm -rf archives status lib ./*.bin usr/share
+}
+
+build() {
+    local name
+    name=$(rpmspec --query --srpm --queryformat '%{name}-%{version}' "$spec")
+    mkdir SOURCES
+    git --git-dir="$work/source.git" archive --prefix="$name/" --output="SOURCES/$name.tar.gz" HEAD
+    # -B and -L put EL9's start files and libc before the host's. The host's libraries may need a later glibc.
+    export LDFLAGS="--sysroot=$sysroot -B$sysroot/usr/lib64 -L$sysroot/usr/lib64 -Wl,--allow-shlib-undefined"
+    LDFLAGS+=" -Wl,-rpath-link,$sysroot/lib64:/usr/lib/x86_64-linux-gnu"
+    export CFLAGS="--sysroot=$sysroot -Werror=implicit-function-declaration"
+    export CCC_OVERRIDE_OPTIONS="#+--sysroot=$sysroot" # for the clang that builds the gate
+    # Debian's rpm knows of no installed package.
+    rpmbuild -bb --nodeps --define "_topdir $PWD" --define "_dbpath $PWD/database" --define "_rpmdir $PWD/volume" \
+        --define '_build_name_fmt %%{name}.rpm' --define '_binary_payload w1.gzdio' --define '_libdir /usr/lib64' \
+        --define 'debug_package %{nil}' "$spec"
+}
+
+if ! command -v micromamba >/dev/null; then
+    echo "EL9's glibc cannot be fetched: install micromamba, which gets it from conda-forge" >&2
+    exit 69
+fi
+umask 022
+spec=$PWD/rpm/gpuvalet.spec
+sysroot=$(cached el9 "$(declare -f fetch_sysroot) $(dpkg-query --show "${libraries[@]}")" fetch_sysroot \
+    "Fetching EL9's glibc and kernel headers")
+rpm=$(cached rpm "$root $(declare -f fetch_rpm)" fetch_rpm "Fetching rpm")
+
+mkdir -p "$work"
+exec 9>"$work/lock"
+flock 9
+rm -rf "$work/source.git"
+tests/tools/snapshot.sh "$work/source.git"
+recipe=$(git --git-dir="$work/source.git" ls-tree HEAD | grep -v $'\ttests$' && echo "$sysroot $rpm" &&
+    cat tests/guest/machine/volumes/rpm.sh)
+if [[ ! -e $work/output/recipe || $(<"$work/output/recipe") != "$recipe" ]]; then
+    echo "Building the RPMs" >&2
+    rm -rf "$work/output"
+    mkdir -p "$work/output/volume"
+    cd "$work/output"
+    exec 8>&1
+    trap 'tail -n 40 log >&8' EXIT
+    build >log 2>&1
+    trap - EXIT
+    cp -a "$rpm/usr" volume
+    echo "$recipe" >recipe
+fi
+echo "$work/output/volume"
