@@ -1,4 +1,4 @@
-# From the top of a checkout: rpmbuild --build-in-place -bb rpm/gpuvalet.spec
+# `rpmbuild -tb` builds this from an archive of the source; docs/getting-started.md has the commands.
 # It uses only the macros of rpm itself, so that the tests can build and install it on Debian.
 Name:           gpuvalet
 Version:        0.2.0
@@ -69,12 +69,12 @@ line to add in /etc/pam.d.
 
 %build
 %set_build_flags
-meson setup build/rpmbuild --buildtype=plain --prefix=%{_prefix} --libdir=%{_libdir} --sbindir=%{_sbindir} \
+meson setup build --buildtype=plain --prefix=%{_prefix} --libdir=%{_libdir} --sbindir=%{_sbindir} \
     --libexecdir=%{_libexecdir} -Dintegrate=false
-meson compile -C build/rpmbuild -j %{_smp_build_ncpus}
+meson compile -C build -j %{_smp_build_ncpus}
 
 %install
-meson install -C build/rpmbuild --no-rebuild --destdir %{buildroot}
+meson install -C build --no-rebuild --destdir %{buildroot}
 install -D -m 644 systemd/gpuvalet.conf %{buildroot}%{_sysconfdir}/gpuvalet/gpuvalet.conf
 install -d -m 700 %{buildroot}/var/lib/gpuvalet
 # Only Debian's pam-auth-update reads it.

@@ -15,6 +15,8 @@ if ((EUID != 0)); then
 fi
 
 mkdir -p build "$cache_root"
+exec 9>build/debian13.lock
+flock 9
 if [[ ! -d $root ]]; then
     echo "Making a Debian 13 root (once; the log is build/debian13.log)" >&2
     rm -rf "$root.partial"

@@ -37,17 +37,16 @@ fetch_rpm() {
 build() {
     local name
     name=$(rpmspec --query --srpm --queryformat '%{name}-%{version}' "$spec")
-    mkdir SOURCES
-    git --git-dir="$work/source.git" archive --prefix="$name/" --output="SOURCES/$name.tar.gz" HEAD
+    git --git-dir="$work/source.git" archive --prefix="$name/" --output="$name.tar.gz" HEAD
     # -B and -L put EL9's start files and libc before the host's. The host's libraries may need a later glibc.
     export LDFLAGS="--sysroot=$sysroot -B$sysroot/usr/lib64 -L$sysroot/usr/lib64 -Wl,--allow-shlib-undefined"
     LDFLAGS+=" -Wl,-rpath-link,$sysroot/lib64:/usr/lib/x86_64-linux-gnu"
     export CFLAGS="--sysroot=$sysroot -Werror=implicit-function-declaration"
     export CCC_OVERRIDE_OPTIONS="#+--sysroot=$sysroot" # for the clang that builds the gate
     # Debian's rpm knows of no installed package.
-    rpmbuild -bb --nodeps --define "_topdir $PWD" --define "_dbpath $PWD/database" --define "_rpmdir $PWD/volume" \
+    rpmbuild -tb --nodeps --define "_topdir $PWD" --define "_dbpath $PWD/database" --define "_rpmdir $PWD/volume" \
         --define '_build_name_fmt %%{name}.rpm' --define '_binary_payload w1.gzdio' --define '_libdir /usr/lib64' \
-        --define 'debug_package %{nil}' "$spec"
+        --define 'debug_package %{nil}' "$name.tar.gz"
 }
 
 if ! command -v micromamba >/dev/null; then
