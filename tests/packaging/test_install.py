@@ -58,8 +58,8 @@ class Install(harness.DaemonTest):
         packages = sorted(pathlib.Path(volume, "new").glob("*.deb"))
         self.assertEqual([package.name.partition("_")[0] for package in packages],
                          ["gpuvalet", "libgpuvalet-dev", "libgpuvalet0", "libpam-gpuvalet"])
-        # The project has no mailbox.
-        self.execute(["lintian", "--fail-on", "error,warning", "--suppress-tags", "malformed-contact", *packages],
+        no_mailbox = "malformed-contact,bogus-mail-host-in-debian-changelog"
+        self.execute(["lintian", "--fail-on", "error,warning", "--suppress-tags", no_mailbox, *packages],
                      timeout=BUILD_TIMEOUT)
 
     def test_the_rpms_need_no_later_glibc_than_that_of_el9(self):

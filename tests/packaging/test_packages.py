@@ -67,7 +67,12 @@ class PackageTest(harness.GuestTest):
         job.expect("^opened$")
         self.assertEqual(job.finish(), 0)
         self.wait_state(gpu, "ready")
-        self.execute(["gpuvalet", "run", "-g", gpu, "--", "gpu-holder", node, "kfd"], user="tenant2")
+        self.assert_it_runs_a_detached_job(gpu, node)
+
+    def assert_it_runs_a_detached_job(self, gpu, node):
+        job = self.gpuvalet("run", "--detach", "-g", gpu, "--", "gpu-holder", node, "kfd", user="tenant2").stdout.strip()
+        self.gpuvalet("wait", job, user="tenant2")
+        self.assertIn("holding", self.gpuvalet("logs", job, user="tenant2").stdout)
         self.wait_state(gpu, "ready")
 
     def assert_removed(self, node):

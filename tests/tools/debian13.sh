@@ -30,13 +30,15 @@ if [[ ! -d $root ]]; then
     mv "$root.partial" "$root"
 fi
 
-# Copies keep their times, so that only what has changed is built again.
-mkdir -p "$root"/{src/build,src/.git,root/.cache/gpuvalet}
-find "$root/src" -mindepth 1 -maxdepth 1 ! -name build ! -name .git -exec rm -r {} +
-tar --create --exclude=./build --exclude=./.git . | tar --extract --no-same-owner --directory="$root/src"
+# git writes only the files that have changed, so only those are built again. The upgrade's test needs the history.
+mkdir -p "$root"/{src,root/.cache/gpuvalet}
+rm -rf "$root.git"
+tests/tools/snapshot.sh "$root.git"
 git -C "$root/src" init --quiet
-git -C "$root/src" fetch --quiet --update-shallow "$PWD" HEAD
-git -C "$root/src" reset --quiet FETCH_HEAD
+git -C "$root/src" fetch --quiet --update-shallow "$PWD" +HEAD:refs/history
+git -C "$root/src" fetch --quiet "$root.git" HEAD
+git -C "$root/src" reset --quiet --hard FETCH_HEAD
+! command -v micromamba >/dev/null || cp "$(command -v micromamba)" "$root/usr/bin"
 [[ ! -e /dev/kvm ]] || cp -a /dev/kvm "$root/dev"
 cp /etc/resolv.conf /etc/hosts "$root/etc"
 
