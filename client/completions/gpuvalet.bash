@@ -86,6 +86,8 @@ _gpuvalet() {
         elif [[ $current != -* && $command =~ ^(receipt|promote)$ ]]; then
             _gpuvalet_offer "$(timeout 3 "$program" status --json 2>/dev/null |
                 sed -n 's/^ *"id": \([0-9]*\),$/\1/p' | sort -un)" "$current"
+        elif [[ $current != -* && $command =~ ^(jobs|logs|wait|cancel)$ ]]; then
+            _gpuvalet_offer "$(timeout 3 "$program" jobs 2>/dev/null | sed -n 's/^\([0-9][0-9]*\) .*/\1/p')" "$current"
         elif [[ $current != -* && $command == slurm ]]; then
             _gpuvalet_offer "prolog epilog gres" "$current"
         elif [[ $current != -* && $command =~ ^(release|clean|drain|resume|revoke|isolation)$ ]]; then

@@ -199,7 +199,8 @@ const char *describe_waiting(const Wire__Lease *lease)
         text = format("%s, promoted", text);
     if (lease->stopped)
         text = format("%s, passed over while stopped", text);
-    return with_note(format("%s, %s lease %" PRIu64, text, lease_kind_word(lease->kind), lease->id), lease);
+    text = format("%s, %s lease %" PRIu64, text, lease_kind_word(lease->kind), lease->id);
+    return with_note(lease->has_job ? format("%s, detached job %" PRIu64, text, lease->job) : text, lease);
 }
 
 const char *describe_period(const Wire__Lease *booking)

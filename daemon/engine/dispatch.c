@@ -41,9 +41,10 @@ static struct gpu_names gpus_of(const struct lease *lease)
     return names;
 }
 
+/* Detached jobs wait by the thousand, and `gpuvalet jobs` has the reason. */
 static void warn_of_stall(struct lease *lease)
 {
-    if (lease->model.state == LEASE_WAITING)
+    if (lease->model.state == LEASE_WAITING && !lease->job_id)
         lease_notify(lease, "still waiting, but %s", lease->model.ending.text);
 }
 

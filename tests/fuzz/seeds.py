@@ -110,6 +110,9 @@ def daemon_requests(_):
         ask(admin, release={"key": "7"}) + acquire(ada_again, shared=True) + acquire(other, shared=True),
         acquire(ada) + ask(ada, receipt={}) + ask(ada_again, receipt={}) + ask(other, receipt={"lease": 1}) +
         ask(admin | restart, receipt={"inherited": 1}) + ask(other, receipt={"lease": 9}),
+        ask(ada, upload={"piece": b"x"}) +
+        ask(ada, submit={"acquire": {"kind": "KIND_JOB"}, "token": TOKEN, "log_directory": "/"}) +
+        ask(ada, jobs={"after": 1}) + ask(other, jobs={"ids": [1], "until": "FINISHED"}) + ask(admin, cancel={"ids": [1]}),
         piece(ada | raw, b"\x01\x08\x01") + piece(other | raw, b"\x80") + ask(admin | no_hello, status={}),
     ]
 
@@ -148,7 +151,7 @@ def stored_state(_):
 
 def daemon_replies(_):
     last, hang_up, more, descriptor = 1, 2, 4, 8
-    calls = 23
+    calls = 25
     gpus = [{"id": f"1.{index}", "pci": "0000:02:00.0", "render_minor": 136 + index} for index in range(3)]
     lease = {"id": 7, "kind": "KIND_JOB", "state": "ACTIVE", "uid": 1001, "user": "ada", "note": "a\x1b[2J", "pid": 5,
              "since_at": 1700000000000, "expires_at": 1900000000000, "gpus": gpus, "token": TOKEN, "notices": ["soon"]}
@@ -174,7 +177,8 @@ def daemon_replies(_):
 
     hello = reply(0, 1, hello={"version": 1})
     everything = hello + reply(last, 2, status=status, leases=[lease], partitioning=partitioning, visible_devices="0,'",
-                               receipt={"lease": 7, "gpus": [RECEIPT]})
+                               receipt={"lease": 7, "gpus": [RECEIPT]},
+                               jobs=[{"id": 3, "state": "FAILED", "command": "a\x1b[2J", "gpus": ["1.0"], "reason": "b"}])
     in_pieces = encode("wire.Reply", {"serial": 2, "status": {"gpus": [unit]}})
     return [
         *(piece(call) + everything + hello + reply(descriptor, 2) for call in range(calls)),

@@ -3,6 +3,7 @@
 #include "client/cli/doctor/doctor.h"
 #include "client/cli/history/history.h"
 #include "client/cli/history/receipt.h"
+#include "client/cli/jobs/list.h"
 #include "client/cli/lease/env.h"
 #include "client/cli/lease/reserve.h"
 #include "client/cli/status/metrics.h"
@@ -138,7 +139,7 @@ static void use_command(size_t choice, bool json)
         {&status_command, {0}},    {&top_command, {0}},     {&metrics_command, {0}},
         {&env_command, {0}},       {&history_command, {0}}, {&partition_command, {"0"}},
         {&extend_command, {"1h"}}, {&release_command, {0}}, {&doctor_command, {"--root", root}},
-        {&receipt_command, {"7"}},
+        {&receipt_command, {"7"}}, {&jobs_command, {0}},
     };
     const struct command *command = choices[choice % COUNT_OF(choices)].command;
     const char *const *operands = choices[choice % COUNT_OF(choices)].operands;
