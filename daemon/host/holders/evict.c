@@ -77,10 +77,13 @@ static bool await_moved(const struct eviction *eviction, bool kills, uint64_t de
     for (;;) {
         struct victims moved = find_moved(eviction);
         AUTO_CLOSE int last = -1;
+        bool outdated = false;
 
         for (size_t i = 0; i < moved.count && (kills || last < 0); i++) {
             int pidfd = process_pin(&moved.list[i]);
 
+            /* One that has exited since the list was made may have left a child. */
+            outdated |= pidfd < 0 && !gate_job_of(eviction->gate, &moved.list[i]);
             if (pidfd < 0)
                 continue;
             if (kills)
@@ -89,9 +92,9 @@ static bool await_moved(const struct eviction *eviction, bool kills, uint64_t de
             last = pidfd;
         }
         free(moved.list);
-        if (last < 0)
+        if (last < 0 && !outdated)
             return true;
-        if (deadline_left(deadline) == 0 || !process_wait(last, deadline_left(deadline)))
+        if (deadline_left(deadline) == 0 || (last >= 0 && !process_wait(last, deadline_left(deadline))))
             return false;
     }
 }
@@ -114,7 +117,7 @@ void evict_marked_at_once(const struct gate *gate, uint64_t job)
             }
         }
         free(marked.list);
-        found = last >= 0 && process_wait(last, deadline_left(deadline));
+        found = marked.count > 0 && (last < 0 || process_wait(last, deadline_left(deadline)));
     }
 }
 

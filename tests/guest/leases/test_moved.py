@@ -1,5 +1,6 @@
 """A job's processes stay the job's when systemd moves them to a scope, and the history learns how the job ended."""
 
+import contextlib
 import json
 import pathlib
 import signal
@@ -59,6 +60,16 @@ class UserScope(MovedTest):
         self.assertEqual(self.opens(outsider), "nn")
         self.assertEqual([(lease["cause"], lease["exit_status"], lease["signal"]) for lease in self.last_leases(2)],
                          [("revoked", 128 + signal.SIGTERM, signal.SIGTERM), ("exited", 3, None)])
+
+    def test_a_process_that_keeps_changing_its_pid_ends_too(self):
+        self.reconfigure("[Daemon]\nKillGrace=200ms\n")
+        script = 'trap "" TERM; grep ^0:: /proc/self/cgroup; again() { sleep 0.02; again & }; again'
+        job = self.spawn(["gpuvalet", "run", "-g", self.gpus[0], "--", "systemd-run", "--scope", "--quiet", "sh", "-c", script])
+        events = pathlib.Path("/sys/fs/cgroup" + job.expect(r"^0::(.*\.scope)\n")[1], "cgroup.events")
+        job.expect("left behind")
+        self.wait_state(self.gpus[0], "ready")
+        with contextlib.suppress(FileNotFoundError):  # systemd removes an empty scope
+            self.assertIn("populated 0", events.read_text())
 
 
 class SystemScope(MovedTest):
