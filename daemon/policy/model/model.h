@@ -354,6 +354,13 @@ struct demand {
     uint64_t shortest; /* none of those has a shorter duration; 0 while there is none */
 };
 
+/* The gaps for backfill that all waiting requests have been offered in vain. Gaps only shrink with time, so until
+ * something else changes only a new request can fill them. */
+struct tried_gaps {
+    struct device_set devices; /* empty once something has changed */
+    uint64_t lender_id, last_start;
+};
+
 /* From the configuration, through policy_set_settings. */
 struct policy_settings {
     bool enforce;
@@ -381,6 +388,7 @@ struct policy {
     struct waitlist_list waitlists; /* the owner whose turn is next comes first */
     struct waitlist_list inner_waitlists;
     struct device_set held; /* the devices that have a `held_for` */
+    struct tried_gaps tried_gaps;
     uint64_t last_promotion;
     LIST_HEAD(, waitlist) waitlists_by_owner[WAITLIST_BUCKETS];
     struct demand demand;

@@ -37,12 +37,12 @@ const struct policy_lease *lease_wanted_by(const struct policy *policy, const st
 /* Until when the lease may be expected to keep its devices from the request, or 0 if that is not known. */
 static uint64_t kept_until(const struct policy *policy, const struct policy_lease *lease, const struct request *request)
 {
-    bool reclaimable = lease->idle_since != NEVER && policy->settings.reclaim_idle != NEVER;
+    uint64_t reclaimable_at = time_after(lease->idle_since, policy->settings.reclaim_idle);
 
     if (lease->state != LEASE_ACTIVE || lease->outer_id || lease->expires_at == NEVER || lease->closing ||
-        booking_lapses_at(policy, lease) != NEVER || reclaimable || (lease->request.shared && request->shared))
+        booking_lapses_at(policy, lease) != NEVER || (lease->request.shared && request->shared))
         return 0;
-    return lease->expires_at;
+    return lease->expires_at < reclaimable_at ? lease->expires_at : reclaimable_at;
 }
 
 uint64_t request_earliest_start(const struct policy *policy, const struct request *request)

@@ -6,7 +6,7 @@
 #include "daemon/policy/model/limits.h"
 #include "daemon/policy/model/waiting.h"
 
-#include <stddef.h>
+#include <string.h>
 
 /* The time to allow for an admission, and again for a hand-over: more on a device where hand-overs have been slow. */
 static uint64_t handover_time(const struct policy *policy, unsigned slot)
@@ -50,6 +50,26 @@ void gaps_add(const struct policy *policy, struct gaps *gaps, const struct polic
 bool gaps_may_be_filled(const struct policy *policy, const struct gaps *gaps)
 {
     return !device_set_empty(&gaps->devices) && policy->demand.shortest <= gaps->longest;
+}
+
+static struct tried_gaps summarise(const struct policy *policy, const struct gaps *gaps)
+{
+    if (device_set_empty(&gaps->devices))
+        return (struct tried_gaps){0};
+    return (struct tried_gaps){gaps->devices, policy->devices[device_set_next(&gaps->devices, 0)].held_for->id,
+                               policy->now + gaps->longest};
+}
+
+void gaps_note_tried(struct policy *policy, const struct gaps *gaps)
+{
+    policy->tried_gaps = summarise(policy, gaps);
+}
+
+bool gaps_were_tried(const struct policy *policy, const struct gaps *gaps)
+{
+    struct tried_gaps these = summarise(policy, gaps);
+
+    return memcmp(&these, &policy->tried_gaps, sizeof(these)) == 0;
 }
 
 /* At MaxGPUs=, the owner's earlier request would lose the devices that are held for it. */

@@ -18,6 +18,11 @@ void gaps_add(const struct policy *policy, struct gaps *gaps, const struct polic
 /* Some waiting request may be short enough. */
 bool gaps_may_be_filled(const struct policy *policy, const struct gaps *gaps);
 
+/* The first notes that no waiting request fits these gaps, and the second says whether that still holds for all but the
+ * newest. */
+void gaps_note_tried(struct policy *policy, const struct gaps *gaps);
+bool gaps_were_tried(const struct policy *policy, const struct gaps *gaps);
+
 /* The devices that the request may borrow, if they suit it. */
 struct device_set gaps_open_to(const struct policy *policy, const struct gaps *gaps, const struct request *request);
 

@@ -291,11 +291,17 @@ void offer_devices(struct policy *policy)
         TAILQ_FOREACH(lease, &waitlist->waiting, link) {
             if (is_spent(policy, &offer) && !gaps_may_be_filled(policy, &gaps))
                 return;
+            if (is_spent(policy, &offer) && gaps_were_tried(policy, &gaps)) {
+                if (policy->newest_waiter && may_concern(policy, policy->newest_waiter, &offer, &offered))
+                    consider(policy, policy->newest_waiter, &offer);
+                return;
+            }
             if (may_concern(policy, lease, &offer, &offered) && consider(policy, lease, &offer))
                 return; /* waitlist_leave has asked for another pass */
             if (lease->request.duration < shortest && request_may_backfill(&lease->request))
                 shortest = lease->request.duration;
         }
+    gaps_note_tried(policy, &gaps);
     /* The shortest request may have left since the bound was set, and later passes need not walk the line for it. */
     if (shortest != NEVER)
         policy->demand.shortest = shortest;

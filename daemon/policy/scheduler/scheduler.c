@@ -156,6 +156,7 @@ static void review_all(struct policy *policy, struct waitlist_list *waitlists)
 /* A waiting request outlasts a drain or a quarantine, and is refused only when nothing could serve it. */
 static void review_waiters(struct policy *policy)
 {
+    policy->tried_gaps = (struct tried_gaps){0};
     review_all(policy, &policy->inner_waitlists);
     review_all(policy, &policy->waitlists);
     reservations_reconsider(policy);

@@ -38,6 +38,7 @@ void device_enter(struct policy *policy, struct policy_device *device, enum devi
     time_handover(device, step, policy->now);
     device->step = step;
     device->generation++;
+    policy->tried_gaps = (struct tried_gaps){0};
     device->since = policy->now;
     device->lease = NULL;
     device_set_remove(&policy->exclusive, device_slot(policy, device));

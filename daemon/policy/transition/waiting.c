@@ -56,6 +56,8 @@ void policy_client_seen(struct policy *policy, struct policy_lease *lease, bool 
     if (lease->state != LEASE_WAITING)
         return;
     policy->schedule_due = true;
+    if (request_may_backfill(&lease->request) && lease->id != policy->tried_gaps.lender_id)
+        policy->tried_gaps = (struct tried_gaps){0};
     if (lease->stopped == stopped)
         return;
     lease->stopped = stopped;

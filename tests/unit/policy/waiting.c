@@ -150,10 +150,26 @@ static void check_waiter(const struct job *job, uint32_t *indexes)
     world.stops += lease->stopped;
 }
 
+/* The scheduler's shortcuts overlook nobody: a full pass starts no lease that they have left waiting. */
+static void check_shortcuts(void)
+{
+    if (device_set_empty(&policy->tried_gaps.devices))
+        return;
+    policy->schedule_due = true;
+    settle(UINT_MAX);
+
+    unsigned waiting = policy->waiting_count;
+    policy->tried_gaps = (struct tried_gaps){0};
+    policy->schedule_due = true;
+    settle(UINT_MAX);
+    REQUIRE(policy->waiting_count == waiting, "backfill overlooks no short request");
+}
+
 void check_waiting(void)
 {
     uint32_t indexes = 0;
 
+    check_shortcuts();
     policy_number_waitlists(policy, ignore_move, NULL);
     FOR_EACH_JOB(job) {
         const struct policy_lease *lease = &job->lease;
