@@ -197,6 +197,9 @@ static void load_lease(struct job *job)
     job->lease.tell_wanted_at = job->lease.backfill.lender_id = 0;
     job->lease.timeslice = (struct timeslice){0};
     job->lease.reclaim_at = NEVER;
+    /* The last daemon may have died before it stored what a check found. The next one warns and checks again. */
+    job->worked_at = job->lease.idle_since < job->worked_at ? job->lease.idle_since : job->worked_at;
+    job->warned_idle = false;
     REQUIRE(policy_restore_lease(&world.policy, &job->lease), "jobs outlive the daemon");
     job->gate_open = job->lease.state == LEASE_ACTIVE;
 }
