@@ -35,6 +35,7 @@ TARGETS = {
     "slurm_configuration": Target(1000, 80, "client/slurm/conf.c client/slurm/devices.c"),
     "topology": Target(600, 75, "common/probe/*.c daemon/host/holders/clients.c daemon/host/gpu/fences.c"),
     "subordinate_uids": Target(2000, 25, "common/base/users.c"),
+    "user_queues": Target(2000, 80, "daemon/host/gpu/user_queues.c"),
     "words": Target(10000, 80, "common/base/quantity.c common/base/calendar.c common/base/escape.c common/probe/pci.c"),
 }
 

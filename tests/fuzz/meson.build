@@ -27,6 +27,7 @@ fuzz_targets = {
   'engine_command': {'with': ['output.c'], 'uses': [cli, client], 'mocks': ['connection_ask']},
   'topology': {'with': ['mutate.c', 'output.c'], 'uses': [host, worker_kfd, client]},
   'subordinate_uids': {'uses': probe},
+  'user_queues': {'uses': host},
   'words': {'with': ['output.c'], 'uses': [client, probe]},
 }
 

@@ -298,6 +298,13 @@ def topology(directory):
     return [piece(tag, pathlib.Path(directory, "root", name).read_bytes()) for tag, name in enumerate(names)]
 
 
+def user_queues(_):
+    line = b"    00000000: " + b"00001000 " * 8 + b"\n"
+    return [b"Node 1, gpu_id 3e8:\n  00000000: c000a100 00008001 c005a200 20000010 00000800 00001000 00000000 00007038\n"
+            b"  00000020: 00007f00\nNode 2, gpu_id 3e9:\n  No active runlist\n",
+            b"Process 7 PASID 0x8001:\n  Compute queue on device 3e8\n" + 18 * line + b"  SDMA queue on device 3e8\n" + 4 * line]
+
+
 def subordinate_uids(_):
     return [b"ada:100000:65536\n1001:165536:65536\n", b"# none\n\nroot:0x186a0: 1\r\n:1:1\nada:5:18446744073709551615"]
 

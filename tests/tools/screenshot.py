@@ -7,7 +7,7 @@ import re
 import subprocess
 import time
 
-COLUMNS, ROWS = 92, 14
+COLUMNS, ROWS = 92, 19
 SPAN = 24  # seconds
 CELL_WIDTH, LINE_HEIGHT, MARGIN = 8.4, 19, 14
 BACKGROUND, FOREGROUND = "#1b1f27", "#d5dae3"

@@ -111,6 +111,44 @@ static void reset_queue(struct gpu *gpu, unsigned xcc, uint32_t)
     queue_unmap(queue);
 }
 
+/* For kgd_gfx_v9_get_cu_occupancy: processes' queues that have waves take the pipes' last slots, in order. */
+static const struct queue *queue_with_waves(struct gpu *gpu, unsigned xcc, unsigned pipe)
+{
+    FOR_EACH_QUEUE(queue, gpu)
+        if (queue->user && queue->xcc == xcc && queue->dispatch && !queue->stopped && !queue->unmapped && pipe-- == 0)
+            return queue;
+    return NULL;
+}
+
+static const struct queue *selected_queue_with_waves(struct gpu *gpu, unsigned xcc)
+{
+    unsigned pipe = GET_FIELD(*register_at(gpu, GC(GRBM_GFX_CNTL)), GRBM_GFX_CNTL, PIPEID);
+
+    return selected_hqd(gpu, xcc) == hqd_id(1, pipe, LAST_HQD) ? queue_with_waves(gpu, xcc, pipe) : NULL;
+}
+
+static uint32_t read_slots_with_waves(struct gpu *gpu, unsigned xcc)
+{
+    uint32_t slots = 0;
+
+    for (unsigned pipe = 0; pipe < PIPES && queue_with_waves(gpu, xcc, pipe); pipe++)
+        slots |= 1U << (pipe * (LAST_HQD + 1) + LAST_HQD);
+    return slots;
+}
+
+static uint32_t read_wave_count(struct gpu *gpu, unsigned xcc)
+{
+    return selected_queue_with_waves(gpu, xcc) != NULL;
+}
+
+static uint32_t read_doorbell_control(struct gpu *gpu, unsigned xcc)
+{
+    const struct queue *queue = selected_queue_with_waves(gpu, xcc);
+
+    return queue ? WITH_FIELD(CP_HQD_PQ_DOORBELL_CONTROL, DOORBELL_OFFSET, queue->doorbell)
+                 : *register_at(gpu, GC(CP_HQD_PQ_DOORBELL_CONTROL));
+}
+
 void gc_9_4_3_attach(struct gpu *gpu)
 {
     for (unsigned xcc = 0; xcc < MI300X_XCCS; xcc++) {
@@ -124,5 +162,8 @@ void gc_9_4_3_attach(struct gpu *gpu)
         on_read(gpu, GC(CP_HQD_PQ_BASE_HI), read_base_high, xcc);
         on_write(gpu, GC(CP_HQD_DEQUEUE_REQUEST), dequeue, xcc);
         on_write(gpu, GC(SPI_COMPUTE_QUEUE_RESET), reset_queue, xcc);
+        on_read(gpu, GC(SPI_CSQ_WF_ACTIVE_STATUS), read_slots_with_waves, xcc);
+        on_read(gpu, GC(SPI_CSQ_WF_ACTIVE_COUNT_0) + LAST_HQD, read_wave_count, xcc);
+        on_read(gpu, GC(CP_HQD_PQ_DOORBELL_CONTROL), read_doorbell_control, xcc);
     }
 }

@@ -16,8 +16,6 @@
 
 #define ENGINE_HIQ 1
 #define SDMA_USER_RING 2 /* sdma_v4_4_2_process_trap_irq leaves all but ring 0 to KFD */
-#define PIPES 4
-#define LAST_HQD 7 /* of a pipe; the kernel's own rings take the first ones */
 
 static void load_sdma_mqd(struct queue *queue, uint64_t mqd)
 {
