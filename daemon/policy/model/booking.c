@@ -100,7 +100,10 @@ static struct claims claims_between(const struct policy *policy, const struct de
 static bool fits_max_devices(const struct policy *policy, const struct request *request, uint64_t time,
                              struct refusal *refusal)
 {
-    struct claims own = claims_between(policy, &policy->listed, request->owner, time, time + 1);
+    struct device_set all = devices_booked_by(policy, time); /* an unplugged GPU may be back by then */
+    all = device_set_either(&all, &policy->listed);
+
+    struct claims own = claims_between(policy, &all, request->owner, time, time + 1);
     unsigned count = device_set_count(&own.devices);
 
     if (count + request_size(request) <= request->max_devices)
