@@ -120,8 +120,28 @@ static void add_kfd_context(struct reading *reading, const struct client_list *c
     }
 }
 
-/* Only for a GPU with a KFD queue, whose process keeps it awake anyway (kfd_bind_process_to_device). */
-static void read_load(struct reading *reading)
+/* kfd_get_cu_occupancy looks at a partition's first XCC alone, so it shows all waves only in CPX. */
+static bool is_known_to_have_no_waves(const struct holder_search *search, const struct client_list *clients)
+{
+    char mode[8];
+
+    if (file_read(mode, sizeof(mode), GPU_SYSFS "/current_compute_partition", search->root, search->gpu->pci) < 0 ||
+        strcmp(mode, "CPX") != 0)
+        return false;
+    for (const struct gpu_client *client = clients->clients; client < clients->clients + clients->count; client++) {
+        uint64_t units;
+
+        if (client->queues && (file_read_number(&units, "%s/sys/class/kfd/kfd/proc/%d/stats_%u/cu_occupancy",
+                                                search->root, client->pid, search->partition->gpu_id) < 0 ||
+                               units > 0))
+            return false;
+    }
+    return true;
+}
+
+/* Only for a GPU with a KFD queue, whose process keeps it awake anyway (kfd_bind_process_to_device). The load is the
+ * whole GPU's. */
+static void read_load(struct reading *reading, const struct client_list *clients)
 {
     const struct holder_search *search = reading->search;
     uint64_t percent;
@@ -129,7 +149,7 @@ static void read_load(struct reading *reading)
     if (file_read_number(&percent, GPU_SYSFS "/gpu_busy_percent", search->root, search->gpu->pci) < 0)
         reading->activity.unknown = true;
     else
-        reading->activity.loaded = percent > 0;
+        reading->activity.loaded = percent > 0 && !(search->gpu->partitioned && is_known_to_have_no_waves(search, clients));
 }
 
 struct activity activity_read(const struct holder_search *search, const struct proc_scan *proc_scan,
@@ -147,7 +167,7 @@ struct activity activity_read(const struct holder_search *search, const struct p
         add_kfd_context(&reading, &clients, holder);
     }
     if (reading.has_queues)
-        read_load(&reading);
+        read_load(&reading, &clients);
     if (!gpu_is_asleep(search->root, search->gpu)) {
         bool has_debugfs = fences_count(search->root, search->gpu, search->partition, &activity->jobs) == 0;
 

@@ -5,11 +5,11 @@
 #include "tests/emulator/gpu.h"
 
 #define MI300X_XCCS 8
-#define PIPES 4
-#define LAST_HQD 7 /* of a pipe; the kernel's own rings take the first ones */
 #define MI300X_DIES 4 /* I/O dies, each with two XCCs and four copy engines */
 #define MI300X_SDMA_PER_DIE 4
 #define MI300X_MOST_UNITS 2 /* compute units of one shader engine, with those that are fused off */
+#define PIPES 4
+#define LAST_HQD 7 /* of a pipe; the kernel's own rings take the first ones */
 
 extern const struct chip mi300x;
 
