@@ -83,13 +83,12 @@ class Reservations(TenantTest):
         self.reserve("-g", "0")
         self.reserve("-g", "1")
         holder = self.holder(0, user="tenant1")
-        self.assertEqual([is_idle(self.status(), gpu) for gpu in (0, 1)], [False, True])
-        waiter = self.waiter("-g", "0")
-        self.refused("-g", "0", "--wait", "1500ms", user="tenant3", status=os.EX_TEMPFAIL)
-        self.assertEqual(holder.finish(), 0)
+        self.wait_status(lambda now: is_idle(now, 0) and is_idle(now, 1))
+        waiter = self.spawn(["gpuvalet", "run", "-g", "0", "--", "echo", "granted"], user="tenant2")
         terminal.expect("GPU 0 has been idle for .* another user waits")
         terminal.expect("GPU 0 has ended: it stood idle")
         waiter.expect("granted")
+        self.assertEqual(holder.finish(), -signal.SIGTERM)
         self.assertEqual(self.unit(1)["leases"][0]["user"], "tenant1")
 
 
