@@ -95,6 +95,9 @@ class Releases(ClientTest):
                 attached = self.connect().call(attach={"lease": lease["id"], "token": lease["token"]})
                 self.assertEqual(attached["leases"][0]["id"], lease["id"])
             self.stop_daemon()
+            for lease in filter(None, (record.get("lease") for record in state["records"])):
+                if lease["idle_since"] == NEVER:  # it runs nothing here, which the daemon notices at once
+                    del lease["idle_since"]
             # It has written each record anew, from what it understood.
             _, *payloads = release.split_records((self.state / "state").read_bytes())
             self.assert_within(state["records"], [schema.decode("stored.Record", one) for one in payloads],

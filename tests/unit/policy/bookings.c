@@ -40,7 +40,6 @@ static void check_new_booking(const struct job *made)
             other->ends_at > booked->starts_at)
             at_start = device_set_either(&at_start, &other->named);
     }
-    at_start = device_set_both(&at_start, &policy->listed); /* a GPU that has gone counts against nobody */
     REQUIRE(count < policy->settings.max_bookings && device_set_count(&at_start) <= booked->max_devices &&
                 booked->starts_at - policy->now <= policy->settings.book_ahead,
             "a booking keeps to its user's limits");
