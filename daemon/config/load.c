@@ -127,6 +127,15 @@ static int refuse_key(const struct loader *loader, const char *name)
 
     for (const struct config_key *key = loader->section.keys; key->name; key++)
         TEXT_APPEND(valid, "%s%s", !valid[0] ? "" : key[1].name ? ", " : " and ", key->name);
+    /* The message must also hold the file's name and the line. */
+    if (strlen(valid) > sizeof(valid) / 2) {
+        valid[0] = '\0';
+        for (const struct config_key *key = loader->section.keys; key->name; key++)
+            if (strncasecmp(key->name, name, 1) == 0)
+                TEXT_APPEND(valid, "%s%s", valid[0] ? ", " : ", among them ", key->name);
+        return error_set(loader->error, -EINVAL, "unknown key \"%s\" in %s; gpuvalet.conf(5) lists its keys%s", name,
+                         loader->section.title, valid);
+    }
     return error_set(loader->error, -EINVAL, "unknown key \"%s\" in %s; its keys are %s", name, loader->section.title,
                      valid);
 }

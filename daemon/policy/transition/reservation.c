@@ -36,7 +36,7 @@ void policy_usage(struct policy *policy, struct policy_lease *lease, enum usage 
         return;
 
     bool open = usage != USAGE_NONE || reservation_has_inner_lease(policy, lease);
-    if (booking_usage(policy, lease, open))
+    if (booking_usage(policy, lease, usage == USAGE_WORK || reservation_has_inner_lease(policy, lease)))
         return;
     if (usage == USAGE_WORK) {
         if (lease->idle_since != NEVER)

@@ -78,7 +78,7 @@ class WithoutDaemon(CliTest):
                 ("run --for 0 true", "'0'"),
                 ("run --min-vram lots true", "'lots'", "16G"),
                 ("run --stable-power=max true", "'max'", "peak"),
-                ("reserve 2h", "'2h'"),
+                ("reserve soon", "'soon'"),
                 ("extend", "duration"),
                 ("extend soon", "'soon'"),
                 ("clean", "needs a GPU"),

@@ -32,11 +32,11 @@ class Configuration(harness.DaemonTest):
         self.root = self.tree()
         self.assertIn(cause, self.execute(self.daemon_command(), status=78).stderr)
 
-    def test_an_unknown_key_is_answered_with_all_of_the_known_ones(self):
-        said = self.check(b"[Daemon]\nColour=red\n", status=78).stderr
+    def test_an_unknown_key_is_answered_with_the_known_ones_that_begin_alike(self):
+        said = self.check(b"[Daemon]\nmaxgpu=1\n", status=78).stderr
         printed = self.check(b"").stdout.partition("[Daemon]\n")[2].partition("\n[")[0]
-        keys = [line.partition("=")[0] for line in printed.splitlines() if "=" in line]
-        self.assertGreater(len(keys), 20)
+        keys = [line.partition("=")[0] for line in printed.splitlines() if line.startswith("M")]
+        self.assertGreater(len(keys), 5)
         for key in keys:
             self.assertRegex(said, rf"\b{key}\b")
 

@@ -128,7 +128,7 @@ TEST(what_is_ambiguous_is_refused_and_changes_nothing)
         {"[Demon]\n", 1, "[Daemon], [GPU"},
         {"[Daemon] Enforce=no\n", 1, "alone on its line"},
         {"[GPU 1]\n", 1, "not a PCI address"},
-        {"[Daemon]\nMode=open\n", 2, "its keys are Enforce, Clean"},
+        {"[Daemon]\nMode=open\n", 2, "lists its keys, among them MaxGPUs, MaxDuration"},
         {"[Daemon]\nClean=yes\n", 2, "required, firmware, best-effort or off"},
         {"[Daemon]\nEnforce=\n", 2, "yes or no"},
         {"[Daemon]\nEnforce=\x1b[2J\n", 2, "control character 0x1b"},
