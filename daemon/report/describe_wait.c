@@ -30,6 +30,12 @@ static void begin_clause(struct wait_text *wait, const struct policy *policy, co
     TEXT_APPEND(wait->text, "%s%s %s ", wait->text[0] ? "; " : "", names, count == 1 ? "is" : "are");
 }
 
+/* A lease that is being admitted has no expiry yet. */
+static uint64_t expiry_of(const struct policy *policy, const struct policy_lease *lease)
+{
+    return lease->was_active ? lease->expires_at : request_expiry(&lease->request, policy->now);
+}
+
 /* Of the leases on these devices, the one that expires first; or NULL. */
 static const struct policy_lease *first_to_leave(const struct policy *policy, const struct device_set *devices)
 {
@@ -38,7 +44,7 @@ static const struct policy_lease *first_to_leave(const struct policy *policy, co
 
     TAILQ_FOREACH(lease, &policy->granted, link)
         if (!lease->outer_id && lease->state < LEASE_ENDING && device_set_overlaps(&lease->devices, devices) &&
-            (!first || lease->expires_at < first->expires_at))
+            (!first || expiry_of(policy, lease) < expiry_of(policy, first)))
             first = lease;
     return first;
 }
@@ -51,8 +57,8 @@ static uint64_t leased_until(const struct policy *policy, const struct device_se
 
     TAILQ_FOREACH(lease, &policy->granted, link)
         if (!lease->outer_id && lease->state < LEASE_ENDING && device_set_overlaps(&lease->devices, devices) &&
-            lease->expires_at > until)
-            until = lease->expires_at;
+            expiry_of(policy, lease) > until)
+            until = expiry_of(policy, lease);
     return until;
 }
 
@@ -72,7 +78,7 @@ static void explain_holders(struct wait_text *wait, const struct policy *policy,
         /* One clause covers a sweep of jobs with no time limit. */
         FOR_EACH_DEVICE(slot, &devices) {
             const struct policy_lease *other = policy->devices[slot].lease;
-            if (other && other->request.tenant.id == holder->request.tenant.id && other->expires_at == until)
+            if (other && other->request.tenant.id == holder->request.tenant.id && expiry_of(policy, other) == until)
                 device_set_add(&its, slot);
         }
         begin_clause(wait, policy, &its);
