@@ -126,7 +126,7 @@ static int refuse_key(const struct loader *loader, const char *name)
     char valid[sizeof(loader->error->text)] = "";
 
     for (const struct config_key *key = loader->section.keys; key->name; key++)
-        TEXT_APPEND(valid, "%s%s", !valid[0] ? "" : key[1].name ? ", " : " and ", key->name);
+        TEXT_APPEND(valid, "%s%s", valid[0] ? " " : "", key->name);
     /* The message must also hold the file's name and the line. */
     if (strlen(valid) > sizeof(valid) / 2) {
         valid[0] = '\0';

@@ -15,7 +15,6 @@ enum {
     LONGEST_MS = 10000,
     CHECKS_PER_RECLAIM = 4,
     TIMEOUT_MS = 30000,
-    FIRST_GC_WITH_XCCS_AND_MES = 120100,
 };
 
 struct usage_watch {
@@ -142,14 +141,6 @@ static void on_checked(void *owner, const struct task *task)
         check_by(engine, engine->loop->now + interval);
 }
 
-static bool has_gpu_with_xccs(const struct machine *machine)
-{
-    for (const struct gpu *gpu = machine->gpus; gpu < machine->gpus + machine->gpu_count; gpu++)
-        if (gpu_is_mi300_class(gpu) || gpu->gc_version >= FIRST_GC_WITH_XCCS_AND_MES)
-            return true;
-    return false;
-}
-
 /* Without a fence, others' work on the device is not the lease's. But a container's processes and a worker need not
  * have their tenant's uid. */
 static bool counts_others(const struct device *device)
@@ -187,7 +178,8 @@ static void start_check(void *context)
             continue;
         struct activity_device *plan = &input->devices[input->count++];
         plan_device(lease_of(device->model->lease), device, &plan->target);
-        plan->scope = (struct activity_scope){counts_others(device), !has_gpu_with_xccs(&engine->state->machine)};
+        plan->scope =
+            (struct activity_scope){counts_others(device), activity_may_dump_descriptors(&engine->state->machine)};
         plan->generation = device->model->generation;
     }
     watch->checking = true;

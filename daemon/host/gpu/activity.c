@@ -13,7 +13,8 @@
 #include <string.h>
 
 enum {
-    FIRST_GC_WITH_MES = 110000
+    FIRST_GC_WITH_MES = 110000,
+    FIRST_GC_WITH_XCCS_AND_MES = 120100,
 };
 
 struct reading {
@@ -24,6 +25,14 @@ struct reading {
     bool has_queues, has_files;
     struct activity activity;
 };
+
+bool activity_may_dump_descriptors(const struct machine *machine)
+{
+    for (const struct gpu *gpu = machine->gpus; gpu < machine->gpus + machine->gpu_count; gpu++)
+        if (gpu_is_mi300_class(gpu) || gpu->gc_version >= FIRST_GC_WITH_XCCS_AND_MES)
+            return false;
+    return true;
+}
 
 /* A sum, so that the order of the counters does not matter. */
 static void add_counter(struct reading *reading, uint64_t owner, uint64_t name, uint64_t value)
@@ -149,7 +158,8 @@ static void read_load(struct reading *reading, const struct client_list *clients
     if (file_read_number(&percent, GPU_SYSFS "/gpu_busy_percent", search->root, search->gpu->pci) < 0)
         reading->activity.unknown = true;
     else
-        reading->activity.loaded = percent > 0 && !(search->gpu->partitioned && is_known_to_have_no_waves(search, clients));
+        reading->activity.loaded =
+            percent > 0 && !(search->gpu->partitioned && is_known_to_have_no_waves(search, clients));
 }
 
 struct activity activity_read(const struct holder_search *search, const struct proc_scan *proc_scan,

@@ -18,9 +18,12 @@ struct activity {
 };
 
 struct activity_scope {
-    bool counts_others;        /* also holders of kind HOLDER_OTHER */
-    bool may_dump_descriptors; /* see user_queues_parse_descriptors */
+    bool counts_others; /* also holders of kind HOLDER_OTHER */
+    bool may_dump_descriptors;
 };
+
+/* The host has no GPU with several XCCs: see user_queues_parse_descriptors. The event loop may call this. */
+bool activity_may_dump_descriptors(const struct machine *machine);
 
 /* `holders` is what holders_find has found with `search` and `proc_scan`. */
 struct activity activity_read(const struct holder_search *search, const struct proc_scan *proc_scan,
