@@ -79,8 +79,9 @@ TEST(every_key_is_printed_as_it_was_read)
     static const char all[] =
         "[Daemon]\nEnforce=no\nClean=best-effort\nIsolation=on\nVerify=always\nScheduler=yes\n"
         "Exempt=root 61001 a.slice b@1.service\nAdminGroup=61002\nMaxGPUs=2\nMaxDuration=90min\n"
-        "ReserveFor=1d\nWarnBefore=0\nReclaimIdle=2h\nKillGrace=1500ms\nHolderTimeout=3s\n"
-        "CleanTimeout=4s\nHistorySize=64K\nMaxConnections=5\nMaxRequests=6\n"
+        "ReserveFor=1d\nMaxBookings=0\nBookAhead=7d\nBookingLapse=forever\n"
+        "WarnBefore=0\nReclaimIdle=2h\nKillGrace=1500ms\nHolderTimeout=3s\n"
+        "CleanTimeout=4s\nHistorySize=64K\nMaxConnections=5\nMaxRequests=6\nMaxJobs=7\n"
         "MaxBrokeredVRAM=2G\nMaxBrokeredHostMemory=auto\nMaxBrokeredQueues=3\nIgnoreGEMHandleFault=yes\n"
         "DirectDoorbells=no\n"
         "TimeSlicing=solid\nSliceLength=2s\nSliceGrace=5s\nWeight=2\n"
