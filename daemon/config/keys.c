@@ -324,7 +324,7 @@ static int parse_service(const struct config_value *value, void *field, struct e
 static int parse_program(const struct config_value *value, void *field, struct error *error)
 {
     if (value->text[0] &&
-        (value->text[0] != '/' || strlen(value->text) >= CONFIG_PATH_SIZE || strpbrk(value->text, " \t\"'\\$#;")))
+        (value->text[0] != '/' || strlen(value->text) >= CONFIG_PATH_SIZE || strpbrk(value->text, " \t\"'\\$#;=%")))
         return refuse(value, "the full path of a program, with no arguments: put those in a script", error);
     text_format(field, CONFIG_PATH_SIZE, "%s", value->text);
     return 0;

@@ -3,6 +3,7 @@
 
 import html
 import json
+import os
 import re
 import subprocess
 import time
@@ -37,8 +38,9 @@ def pids(status):
 
 
 def start_job(user, gpu, render_minor, mib, seconds):
-    job = subprocess.Popen(["gpuvalet", "run", "-g", gpu, "--", "gpu-holder", f"/dev/dri/renderD{render_minor}",
-                            f"vram={mib}", "--", "sleep", str(seconds)], user=user, stderr=subprocess.DEVNULL)
+    job = subprocess.Popen(["gpuvalet", "run", "-g", gpu, "--", "timeout", str(seconds), "gpu-holder",
+                            f"/dev/dri/renderD{render_minor}", f"vram={mib}", "bind", "name=train"], user=user,
+                           stdin=os.pipe()[0], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     wait_status(lambda status: job.pid in pids(status))
 
 

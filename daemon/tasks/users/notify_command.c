@@ -39,7 +39,8 @@ static void set_variables(const struct notify_command_input *input, struct varia
     text_format(variables->options[5], VARIABLE_SIZE, SETENV "GPUVALET_LEASE=%" PRIu64, input->lease_id);
 }
 
-/* A child of the daemon would be in its sandbox, where no mailer works. So systemd runs the command, as a service. */
+/* A child of the daemon would be in its sandbox, where no mailer works. So systemd runs the command, as a service.
+ * systemd-run itself looks for its program from inside the sandbox, which hides /root and /home, so it is given env. */
 static void run_as_service(const char *program, struct variables *variables)
 {
     char limit[48];
@@ -48,7 +49,7 @@ static void run_as_service(const char *program, struct variables *variables)
     execlp("systemd-run", "systemd-run", "--quiet", "--pipe", "--collect",
            "--description=gpuvalet's NotifyCommand=", limit, "--property=TimeoutStopSec=5", variables->options[0],
            variables->options[1], variables->options[2], variables->options[3], variables->options[4],
-           variables->options[5], "--", program, (char *)NULL);
+           variables->options[5], "env", program, (char *)NULL);
 }
 
 /* A daemon on a recorded tree is no service, and may have no privilege. */

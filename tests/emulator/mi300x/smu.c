@@ -36,6 +36,8 @@ static void write_metrics(struct gpu *gpu)
 {
     MetricsTableX_t metrics = {.AccumulationCounter = ++gpu->smu.samples,
                                .MaxSocketPowerLimit = Q10(POWER_LIMIT_WATTS),
+                               .MaxSocketTemperature = Q10(45),
+                               .SocketPower = Q10(POWER_LIMIT_WATTS / 5),
                                .SocketGfxBusy = Q10(queues_have_waves(gpu) ? 100 : 0),
                                .MinGfxclkFrequency = Q10(LEAST_SHADER_MHZ),
                                .MaxGfxclkFrequency = Q10(MOST_SHADER_MHZ),

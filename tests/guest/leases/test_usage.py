@@ -115,7 +115,7 @@ class AlreadyRunning(UsageTest):
         self.configure("[Daemon]\nEnforce=no\n")
         for node in ("/dev/kfd", *self.nodes):
             os.chmod(node, 0o666)
-        first = self.holder(0, "vram=64", user="tenant1")
+        first = self.holder(0, "vram=64", "bind", user="tenant1")
         stranger = self.holder(0, user="tenant3")
         compute = self.holder(1, f"kfd-vram={kfd_gpu_id(self.units[1])}", user="tenant2")
         seen = [{process["pid"]: process for process in unit["processes"]} for unit in self.status()["gpus"]]

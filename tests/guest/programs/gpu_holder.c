@@ -146,6 +146,19 @@ static void take_vram(const char *mib)
     map_vram(offset.out.addr_ptr);
 }
 
+/* Gives the GPU an address for that VRAM. Only then does Linux 6.12 count it in fdinfo. */
+static void bind_vram(const char *unused)
+{
+    struct drm_amdgpu_gem_va mapping = {.handle = vram.handle,
+                                        .operation = AMDGPU_VA_OP_MAP,
+                                        .flags = AMDGPU_VM_PAGE_READABLE,
+                                        .va_address = 1ULL << 36,
+                                        .map_size = vram.size};
+
+    (void)unused;
+    CHECK(ioctl(render, DRM_IOCTL_AMDGPU_GEM_VA, &mapping) == 0);
+}
+
 static size_t words_between_marks(void)
 {
     return (vram.size > 4096 * MIB ? 4 * MIB : MIB) / sizeof(*vram.words);
@@ -338,6 +351,7 @@ static const struct {
     {"submit", submit},
     {"gds", mark_gds},
     {"vram", take_vram},
+    {"bind", bind_vram},
     {"kfd-vram", take_kfd_vram},
     {"mark", mark},
     {"count", count_marks},
