@@ -137,18 +137,16 @@ static void on_checked(void *owner, const struct task *task)
             take_findings(lease_of(model), findings);
     watch->checking = false;
     watch->checked_at = engine->loop->now;
-    if (!TAILQ_EMPTY(&engine->policy->granted))
+    if (TAILQ_EMPTY(&engine->policy->granted))
+        watch->due_at = NEVER;
+    else
         check_by(engine, engine->loop->now + interval);
 }
 
-/* Without a fence, others' work on the device is not the lease's. But a container's processes and a worker need not
- * have their tenant's uid. */
+/* Without a fence, others' work is not a reservation's. A job's processes need not have their tenant's uid. */
 static bool counts_others(const struct device *device)
 {
-    const struct policy_lease *lease = device->model->lease;
-
-    return device_has_fence(device) || lease_is_external(lease) || request_kind(&lease->request)->brokered ||
-           lease->request.shared;
+    return device_has_fence(device) || !lease_is_user_wide(device->model->lease);
 }
 
 static void start_check(void *context)
