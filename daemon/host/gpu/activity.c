@@ -34,12 +34,14 @@ bool activity_may_dump_descriptors(const struct machine *machine)
     return true;
 }
 
-/* A sum, so that the order of the counters does not matter. */
+/* A sum, so that the order of the counters does not matter. The value comes first, as a change in the last bytes of
+ * this hash could cancel out another counter's. */
 static void add_counter(struct reading *reading, uint64_t owner, uint64_t name, uint64_t value)
 {
-    const uint64_t parts[] = {owner, name, value};
+    char text[64];
 
-    reading->activity.counters += hash_bytes(parts, sizeof(parts));
+    TEXT_FORMAT(text, "%" PRIx64 " %" PRIx64 " %" PRIx64, value, name, owner);
+    reading->activity.counters += hash_bytes(text, strlen(text));
 }
 
 /* Such a queue's work passes the kernel by, and amdgpu_mqd_info_read does not show where its pointers are. */
