@@ -15,21 +15,26 @@ static bool has_file(int folder, uint64_t id, const char *suffix)
     return faccessat(folder, job_file_name(id, suffix).text, F_OK, 0) == 0;
 }
 
+/* A record gains its GPUs at the job's start, and a reason at its end. */
+static bool has_room_to_grow(const Stored__Job *record)
+{
+    size_t most = record->n_gpus || record->has_outcome ? JOB_RECORD_MAX - 2 * REASON_SIZE : JOB_RECORD_MAX / 2;
+
+    return stored__job__get_packed_size(record) <= most;
+}
+
 static int load_job(struct jobs *jobs, int folder, uint64_t id)
 {
     void *message;
     int r = job_file_read(folder, id, JOB_RECORD, &stored__job__descriptor, &message);
     Stored__Job *record = message;
-    /* A record grows by its GPUs at the start, and by a reason at the end. */
-    size_t room =
-        record && (record->n_gpus || record->has_outcome) ? JOB_RECORD_MAX - 2 * REASON_SIZE : JOB_RECORD_MAX / 2;
 
-    if (record && (record->id != id || stored__job__get_packed_size(record) > room)) {
-        stored__job__free_unpacked(record, NULL);
-        r = -EBADMSG;
-    }
-    if (r < 0)
+    if (!record)
         return r;
+    if (record->id != id || !has_room_to_grow(record)) {
+        stored__job__free_unpacked(record, NULL);
+        return -EBADMSG;
+    }
 
     struct job *job = job_new(jobs, record);
     if (!job)
