@@ -27,6 +27,8 @@ if [[ ! -d $root ]]; then
     }
     # No package may start a service from here.
     install -m 755 <(printf '#!/bin/sh\nexit 101\n') "$root.partial/usr/sbin/policy-rc.d"
+    # It is on the host's network, so it trusts the authorities that the host's admin has added.
+    [[ ! -d /usr/local/share/ca-certificates ]] || cp -rL /usr/local/share/ca-certificates "$root.partial/usr/local/share"
     mv "$root.partial" "$root"
 fi
 

@@ -12,7 +12,7 @@ mapfile -t libraries < <(sed -n 's/^ \(lib.*-dev\),$/\1/p' debian/control)
 
 # Only the libraries' own files are added, so that a header which EL9 lacks is not found on the host instead.
 fetch_sysroot() {
-    micromamba create --yes --quiet --no-rc --override-channels --channel conda-forge --prefix "$PWD/prefix" \
+    micromamba create --yes --no-rc --override-channels --channel conda-forge --prefix "$PWD/prefix" \
         sysroot_linux-64=2.34 kernel-headers_linux-64=5.14
     mv prefix/x86_64-conda-linux-gnu/sysroot/* .
     rm -r prefix
