@@ -108,6 +108,7 @@ if [ -d /run/systemd/system ]; then
         # Our udev rules are gone now, so this leaves the devices as the distribution's rules alone would.
         udevadm control --reload || :
         udevadm trigger --settle --action=change --subsystem-match=drm --subsystem-match=kfd || :
+        [ ! -d /run/gpuvalet_debugfs ] || rmdir /run/gpuvalet_debugfs || :
     else
         systemctl try-restart gpuvalet.service || :
     fi

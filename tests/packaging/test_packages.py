@@ -12,6 +12,16 @@ SESSION_STACK = pathlib.Path("/etc/pam.d/common-session")
 HISTORY = pathlib.Path("/var/lib/gpuvalet/history.jsonl")
 SETTINGS = "[Daemon]\nClean=best-effort\n"
 INSTALL_TIMEOUT = 300
+KEEP_TRYING = """
+import os, sys, time
+print("trying", flush=True)
+while True:
+    try:
+        os.open(sys.argv[1], os.O_RDONLY)
+        break
+    except PermissionError:
+        time.sleep(0.1)
+"""
 
 
 class PackageTest(harness.GuestTest):
@@ -51,7 +61,7 @@ class PackageTest(harness.GuestTest):
                           f"while exec 3<>{node}; do echo opened; read line || exit 0; done"], user="tenant1")
         job.expect("^opened$")
         # Another tenant tries the GPU from before the upgrade until after it.
-        other = self.spawn(f"echo trying; while ! true 2>/dev/null <{node}; do sleep 0.2; done", user="tenant3")
+        other = self.spawn(["python3", "-c", KEEP_TRYING, node], user="tenant3")
         other.expect("^trying$")
         lease, old_daemon, history = self.unit(gpu)["leases"][0]["id"], self.daemon_pid(), self.history()
         self.assertEqual([(note, state) for _, _, note, _, state in history], [("first", "ended"), (None, "running")])
@@ -70,7 +80,8 @@ class PackageTest(harness.GuestTest):
         self.assert_it_runs_a_detached_job(gpu, node)
 
     def assert_it_runs_a_detached_job(self, gpu, node):
-        job = self.gpuvalet("run", "--detach", "-g", gpu, "--", "gpu-holder", node, "kfd", user="tenant2").stdout.strip()
+        submit = self.login("tenant2", f"gpuvalet run --detach -g {gpu} -- gpu-holder {node} kfd")
+        job = self.execute(submit).stdout.strip()
         self.gpuvalet("wait", job, user="tenant2")
         self.assertIn("holding", self.gpuvalet("logs", job, user="tenant2").stdout)
         self.wait_state(gpu, "ready")
@@ -87,8 +98,10 @@ class PackageTest(harness.GuestTest):
         self.assertIn('"first"', HISTORY.read_text())
 
     def assert_nothing_is_left(self):
+        """udev keeps every tag that a device has had until the next boot."""
         left = self.execute("find /etc /run /usr/bin /usr/sbin /usr/libexec /usr/lib/systemd /usr/lib/udev /var/lib "
-                            "/usr/lib/x86_64-linux-gnu /usr/lib64 /sys/fs/cgroup -name '*gpuvalet*'").stdout
+                            "/usr/lib/x86_64-linux-gnu /usr/lib64 /sys/fs/cgroup -name '*gpuvalet*' "
+                            "! -path '/run/udev/tags/*'").stdout
         self.assertEqual(left, "")
 
 
