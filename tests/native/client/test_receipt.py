@@ -79,7 +79,7 @@ class Live(ReceiptTest):
     def test_inside_a_job_it_is_that_jobs_with_or_without_the_variable(self):
         self.start_daemon()
         self.gpuvalet("reserve", "-g", "0")
-        self.hold("-g", "0")
+        self.hold("-g", "0", "--shared")
         self.connect().acquire(gpus=["1"], shared=True, kind="KIND_JOB")  # the test is an ancestor too, but further off
         for script in ("gpuvalet receipt --json", "(env -u GPUVALET_LEASE gpuvalet receipt --json; :)",
                        "GPUVALET_LEASE=1x gpuvalet receipt --json"):
