@@ -1,10 +1,8 @@
 #include "daemon/providers/login.h"
 
 #include "daemon/engine/core/leases.h"
-#include "daemon/engine/core/task_runner.h"
 #include "daemon/loop/log.h"
 #include "daemon/state/records.h"
-#include "daemon/tasks/users/terminals.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -12,10 +10,6 @@
 #include <sys/inotify.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-enum {
-    TERMINAL_TIMEOUT_MS = 10000
-};
 
 static struct lease *login_lease_of(const struct state *state, uid_t uid)
 {
@@ -212,27 +206,6 @@ struct error login_describe_lease(const struct state *state, const struct lease 
     return line;
 }
 
-static void on_terminal_told(void *owner, const struct task *task)
-{
-    (void)owner;
-    if (task->failure)
-        log_message(LOG_WARNING, "%s", task->failure);
-}
-
-static void tell_terminal(struct engine *engine, const struct login *login, const struct lease *lease)
-{
-    struct task *task = task_new(engine, &terminals_task, on_terminal_told, NULL);
-
-    if (!task)
-        return;
-
-    struct terminals_input *input = task->input;
-    input->uid = login->uid;
-    TEXT_FORMAT(input->only, "%s", login->terminal);
-    TEXT_FORMAT(input->text, "%s", login_describe_lease(engine->state, lease).text);
-    task_start(task, TERMINAL_TIMEOUT_MS);
-}
-
 void logins_announce(struct engine *engine)
 {
     struct state *state = engine->state;
@@ -247,7 +220,7 @@ void logins_announce(struct engine *engine)
         if (lease && lease->model.state < LEASE_ACTIVE) {
             state->terminals_to_tell = true;
         } else if (login->terminal[0]) {
-            tell_terminal(engine, login, lease);
+            write_to_terminals(engine, login->uid, login->terminal, login_describe_lease(state, lease).text);
             login->terminal[0] = '\0';
         }
     }

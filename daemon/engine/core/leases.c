@@ -147,7 +147,7 @@ static void on_terminals_written(void *owner, const struct task *task)
         log_message(LOG_WARNING, "%s", task->failure);
 }
 
-static void write_to_terminals(struct engine *engine, uid_t uid, const char *text)
+void write_to_terminals(struct engine *engine, uid_t uid, const char *only, const char *text)
 {
     struct task *task = task_new(engine, &terminals_task, on_terminals_written, NULL);
 
@@ -156,6 +156,7 @@ static void write_to_terminals(struct engine *engine, uid_t uid, const char *tex
 
     struct terminals_input *input = task->input;
     input->uid = uid;
+    TEXT_FORMAT(input->only, "%s", only);
     TEXT_FORMAT(input->text, "%s", text);
     task_start(task, TERMINALS_TIMEOUT_MS);
 }
@@ -174,7 +175,7 @@ notify(struct lease *lease, const char *event, const char *format, va_list argum
         notify_command_run(lease, event ? event : "notice", text);
     if (has_no_client) {
         if (lease->user)
-            write_to_terminals(lease->engine, lease->who.uid, text);
+            write_to_terminals(lease->engine, lease->who.uid, "", text);
         return;
     }
 

@@ -34,3 +34,6 @@ void lease_look_for_exit(struct lease *lease);
 
 /* The process that has asked for the lease waits for it, and would leave the GPU unused if it were stopped. */
 bool lease_is_stoppable(const struct lease *lease);
+
+/* `only` is the name of one of the user's terminals in /dev/pts, or "" for all of them. */
+void write_to_terminals(struct engine *engine, uid_t uid, const char *only, const char *text);
