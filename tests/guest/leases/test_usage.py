@@ -18,7 +18,7 @@ class UsageTest(TenantTest):
         return unit_of(self.wait_status(lambda now: predicate(unit_of(now, gpu)["leases"][0])), gpu)["leases"][0]
 
     def wait_idle(self, gpu):
-        return self.wait_lease(gpu, lambda lease: lease["idle_since_at"])
+        return self.wait_lease(gpu, lambda lease: lease["idle_since_at"] and lease["used_ms"] is not None)
 
     def assert_is_use(self, gpu, work):
         """Work that is over before any check can see it running."""
