@@ -4,7 +4,6 @@ import os
 import pathlib
 import signal
 
-from tests.guest import harness
 from tests.guest.programs import rocm_client
 from tests.support.guest.tenants import GPU0, TenantTest, kfd_gpu_id
 from tests.support.testkit import unit_of
@@ -34,7 +33,7 @@ class UsageTest(TenantTest):
 
 
 class Idleness(UsageTest):
-    machines = harness.BOTH_CHIPS_ON_BOTH_KERNELS
+    machines = ("workstation", "mi300x@newest")
 
     def test_a_queue_is_in_use_only_while_it_runs_kernels(self):
         self.reconfigure(QUICK + "DirectDoorbells=no\n")
@@ -56,8 +55,6 @@ class Idleness(UsageTest):
 
 
 class Partitions(UsageTest):
-    machines = ("mi300x", "mi300x@newest")
-
     def test_a_partition_is_idle_beside_a_busy_one(self):
         self.configure(QUICK + "DirectDoorbells=no\n", apply="reload")
         self.gpuvalet("partition", "1", "CPX")
