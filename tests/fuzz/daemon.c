@@ -4,6 +4,7 @@
 #include "common/base/scope.h"
 #include "daemon/daemon.h"
 #include "daemon/host/holders/proc_scan.h"
+#include "daemon/host/process/pidfd.h"
 #include "daemon/host/process/pidref.h"
 #include "daemon/host/process/spawn.h"
 #include "daemon/tasks/common/task.h"

@@ -2,6 +2,8 @@
  */
 #pragma once
 
+#include <sys/types.h>
+
 #include "proto/gpuvalet.pb-c.h"
 #include "tests/fuzz/fuzz.h"
 
