@@ -10,8 +10,8 @@
 #include <string.h>
 
 enum {
-    CATCH_UP_MS = 250,                  /* a disk that is stuck holds the answer up no longer */
-    SEND_TIMEOUT_MS = 60 * 60 * 1000,   /* the reader may be a pager */
+    CATCH_UP_MS = 250,                /* a disk that is stuck holds the answer up no longer */
+    SEND_TIMEOUT_MS = 60 * 60 * 1000, /* the reader may be a pager */
 };
 
 static void on_sent(void *api, const struct task *task)
@@ -58,7 +58,8 @@ static void answer_once_written(struct client *client)
 {
     const struct pending_request *request = &client->request;
 
-    if (client->api->engine->reporter->history.written_ticket >= request->history_ticket || !timer_is_set(&request->timer))
+    if (client->api->engine->reporter->history.written_ticket >= request->history_ticket ||
+        !timer_is_set(&request->timer))
         answer(client, request->from_at);
 }
 
@@ -69,7 +70,8 @@ void on_history(struct client *client, const Wire__Request *request)
 
     /* Its uid says little: a container's root may be the user who started it, and its other uids anybody's. */
     if (client->who->contained) {
-        client_refuse(client, WIRE__ERROR__CODE__DENIED, "the history is not shown inside a container: ask on the host");
+        client_refuse(client, WIRE__ERROR__CODE__DENIED,
+                      "the history is not shown inside a container: ask on the host");
     } else if (!engine->reporter->history.loop) {
         client_refuse(client, WIRE__ERROR__CODE__UNAVAILABLE, "there is no history in %s: see the daemon's log",
                       client->state->options->history_directory);

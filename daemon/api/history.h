@@ -1,4 +1,5 @@
-/* The request for the history. The reply carries a pipe, which a task fills with the records that the caller may see. */
+/* The request for the history. The reply carries a pipe, which a task fills with the records that the caller may see.
+ */
 #pragma once
 
 #include "daemon/api/client.h"

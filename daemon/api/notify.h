@@ -1,4 +1,5 @@
-/* Keeps a lease's clients informed: each gets the lease's description whenever something that it acts on has changed. */
+/* Keeps a lease's clients informed: each gets the lease's description whenever something that it acts on has changed.
+ */
 #pragma once
 
 #include "daemon/api/client.h"

@@ -26,7 +26,8 @@ static void reply_with_modes(struct client *client, const struct gpu *gpu, const
     modes.compute_modes = compute_modes;
     modes.memory_modes = memory_modes;
     for (enum compute_mode mode = COMPUTE_SPX; mode < COMPUTE_MODES; mode++)
-        if ((offer->compute_modes >> mode & 1) && partition_modes_combine(gpu, (struct partition_mode){mode, modes.memory}))
+        if ((offer->compute_modes >> mode & 1) &&
+            partition_modes_combine(gpu, (struct partition_mode){mode, modes.memory}))
             compute_modes[modes.n_compute_modes++] = (char *)compute_mode_name(mode);
     for (uint32_t memory = 1; memory <= MEMORY_MODE_MAX; memory++)
         if (offer->memory_modes >> memory & 1)
@@ -40,7 +41,8 @@ static bool is_awaited(const struct repartition_request *request)
     return client_awaiting(request->context, request->tag) != NULL;
 }
 
-static void answer(const struct repartition_request *request, const struct partition_result *result, const char *failure)
+static void answer(const struct repartition_request *request, const struct partition_result *result,
+                   const char *failure)
 {
     struct client *client = client_awaiting(request->context, request->tag);
     Wire__Error__Code code = result->status == -EBUSY    ? WIRE__ERROR__CODE__BUSY
@@ -110,8 +112,8 @@ void on_partition(struct client *client, const Wire__Request *request)
     if (device_set_next(devices, (gpu_slot_of(device_set_next(devices, 0)) + 1) * PARTITIONS_PER_GPU) < DEVICE_SLOTS)
         client_refuse(client, WIRE__ERROR__CODE__INVALID, "partition takes one GPU at a time");
     else if (partition->mode && partition_mode_parse(partition->mode, &wanted) < 0)
-        client_refuse(client, WIRE__ERROR__CODE__INVALID, "\"%.40s\" is no partition mode: there are " PARTITION_MODE_EXAMPLES,
-                      partition->mode);
+        client_refuse(client, WIRE__ERROR__CODE__INVALID,
+                      "\"%.40s\" is no partition mode: there are " PARTITION_MODE_EXAMPLES, partition->mode);
     else if (!partition->mode || client_has_role(client, ROLE_ADMIN))
         query(client, wanted);
 }

@@ -40,8 +40,8 @@ static void on_flood_over(void *context)
     listen(listener->socket, SOMAXCONN);
 }
 
-/* A connection's user is not known until it is accepted, and a flooder keeps the kernel's queue full. With a short queue
- * the flooder waits in connect() like everybody else, and has no more places than it has threads. */
+/* A connection's user is not known until it is accepted, and a flooder keeps the kernel's queue full. With a short
+ * queue the flooder waits in connect() like everybody else, and has no more places than it has threads. */
 static void watch_for_flood(struct listener *listener)
 {
     if (++listener->accepted % CHECK_EVERY)

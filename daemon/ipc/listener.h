@@ -28,6 +28,6 @@ void listener_start(struct listener *listener, void (*on_accept)(void *context, 
 void listener_close(struct listener *listener);
 
 /* After a start that failed: leaves the reason in a file beside the socket, where clients look for it. Under socket
- * activation each waiting client would start the daemon again at once, until systemd closed the socket for good. So this
- * also blocks for a second, and turns away those who connect. */
+ * activation each waiting client would start the daemon again at once, until systemd closed the socket for good. So
+ * this also blocks for a second, and turns away those who connect. */
 void listener_report_failure(const struct listener *listener, const char *failure);

@@ -1,5 +1,5 @@
-/* The daemon's side of the history. It queues records for the history writer, a child process, so it never waits for the
- * disk. A writer that dies is started again, and loses at most what it had been sent. */
+/* The daemon's side of the history. It queues records for the history writer, a child process, so it never waits for
+ * the disk. A writer that dies is started again, and loses at most what it had been sent. */
 #pragma once
 
 #include "common/base/error.h"

@@ -95,7 +95,7 @@ static int explain_unknown(const struct state *state, const char *name, struct e
 }
 
 int device_names_resolve(const struct state *state, char *const *names, size_t count, struct device_set *devices,
-                  struct error *error)
+                         struct error *error)
 {
     for (size_t i = 0; i < count; i++) {
         struct span span = {0};

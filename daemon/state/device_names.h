@@ -6,4 +6,4 @@
 
 /* Adds the devices named. A failure says what is valid. */
 int device_names_resolve(const struct state *state, char *const *names, size_t count, struct device_set *devices,
-                  struct error *error);
+                         struct error *error);

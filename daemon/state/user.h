@@ -17,7 +17,8 @@ struct user {
     size_t group_count;
     uint64_t checked_generation; /* of a configuration in which no unresolved name is theirs */
 
-    /* It stands for a range of subordinate uids and has their owner's name, until the directory gives the owner's uid. */
+    /* It stands for a range of subordinate uids and has their owner's name, until the directory gives the owner's uid.
+     */
     bool is_range;
     uid_t range_owner;
 
@@ -26,7 +27,8 @@ struct user {
     LIST_ENTRY(user) link;
 };
 
-/* Makes the user if need be; NULL when out of memory. After lowering a count, or raising none, call user_drop_if_unused. */
+/* Makes the user if need be; NULL when out of memory. After lowering a count, or raising none, call
+ * user_drop_if_unused. */
 struct user *user_get(struct state *state, uid_t uid);
 void user_drop_if_unused(struct user *user);
 

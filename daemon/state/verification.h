@@ -1,5 +1,5 @@
-/* What canaries and probes have shown of one GPU's cleaning. It holds for all of the GPU's partitions, which share their
- * firmware, and only for one device, firmware and kernel. */
+/* What canaries and probes have shown of one GPU's cleaning. It holds for all of the GPU's partitions, which share
+ * their firmware, and only for one device, firmware and kernel. */
 #pragma once
 
 #include "daemon/host/gpu/verify_report.h"
@@ -25,7 +25,8 @@ struct verification {
 void verification_check_subject(struct verification *verification, const struct gpu *gpu);
 
 /* Sets the cleaning level, its remark, and what is unproven. `facts->verify` must be set. */
-void verification_fill_facts(const struct verification *verification, const struct gpu *gpu, struct device_facts *facts);
+void verification_fill_facts(const struct verification *verification, const struct gpu *gpu,
+                             struct device_facts *facts);
 
 static inline bool verify_result_is_failure(enum verify_result result)
 {

@@ -134,12 +134,14 @@ static bool is_unanswered(const struct state *state, const struct user *user)
     bool may_be_named = !user->local && user->checked_generation != state->config_generation &&
                         !config_names_are_resolved(&state->config.names);
 
-    return needs_directory(state, user) && (!user->found || (needs_groups(state, user) && !user->group_count) || may_be_named);
+    return needs_directory(state, user) &&
+           (!user->found || (needs_groups(state, user) && !user->group_count) || may_be_named);
 }
 
 static bool has_unasked_names(const struct state *state)
 {
-    return !config_names_are_resolved(&state->config.names) || config_names_have(&state->config.names, NAME_FOUND_EARLIER);
+    return !config_names_are_resolved(&state->config.names) ||
+           config_names_have(&state->config.names, NAME_FOUND_EARLIER);
 }
 
 static void on_retry(void *context);

@@ -10,10 +10,10 @@ struct task;
 typedef void task_done(void *owner, const struct task *task);
 
 struct task {
-    void *input;        /* zeroed at first */
-    uint64_t tag;       /* for the owner's own use */
-    int fd;             /* one more descriptor for the child to keep, or -1; it stays the owner's */
-    struct user *user;  /* whose request it serves, or NULL; the task counts against that user until it is done */
+    void *input;       /* zeroed at first */
+    uint64_t tag;      /* for the owner's own use */
+    int fd;            /* one more descriptor for the child to keep, or -1; it stays the owner's */
+    struct user *user; /* whose request it serves, or NULL; the task counts against that user until it is done */
 
     /* For `done`. */
     const void *result;

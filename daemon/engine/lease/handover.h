@@ -1,5 +1,5 @@
-/* A hand-over, from a lease's end to its devices' being ready for another tenant. The policy asks for each step in turn,
- * and quarantines a device at any step that fails:
+/* A hand-over, from a lease's end to its devices' being ready for another tenant. The policy asks for each step in
+ * turn, and quarantines a device at any step that fails:
  *
  *   1. access_revoke      close the gate; see access.h
  *   2. handover_announce  tell the client, the journal and the history

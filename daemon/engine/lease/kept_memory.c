@@ -88,8 +88,8 @@ static void send_signal(struct engine *engine, int signal)
     struct kept_input *input = task->input;
     describe_leases(engine, input);
     input->signal = signal;
-    /* A client has been told that its lease has ended. It first gets as long to free its buffers as it then gets to heed
-     * SIGTERM, and never less than gpuvalet_lease_free may need. */
+    /* A client has been told that its lease has ended. It first gets as long to free its buffers as it then gets to
+     * heed SIGTERM, and never less than gpuvalet_lease_free may need. */
     if (signal != SIGKILL)
         input->grace_ms = signal ? grace_ms : MAX(grace_ms, LEAST_GRACE_MS);
     engine->kept_memory->signalling = true;

@@ -1,4 +1,5 @@
-/* Takes in what canaries and probes have shown, and passes it on to the policy for all partitions of the device's GPU. */
+/* Takes in what canaries and probes have shown, and passes it on to the policy for all partitions of the device's GPU.
+ */
 #pragma once
 
 #include "daemon/state/device.h"

@@ -63,13 +63,14 @@ uint64_t vram_begin_wipe(struct device *device, const struct policy_lease *lease
 
     assert(!device->gpu->wiping);
     device->gpu->wiping = true;
-    *plan = (struct wipe_plan){
-        .wanted = true,
-        .returning = lease && model->last_lease_id && model->last_tenant.id == lease->request.tenant.id,
-        /* A whole GPU with no cleaner passes to no second user anyway. */
-        .strict = device_must_be_clean(engine->policy, model) && (device_has_cleaner(model) || model->facts.partitioned),
-        .allocation = device->gpu->verification.allocation,
-        .instance = device->instance};
+    *plan = (struct wipe_plan){.wanted = true,
+                               .returning =
+                                   lease && model->last_lease_id && model->last_tenant.id == lease->request.tenant.id,
+                               /* A whole GPU with no cleaner passes to no second user anyway. */
+                               .strict = device_must_be_clean(engine->policy, model) &&
+                                         (device_has_cleaner(model) || model->facts.partitioned),
+                               .allocation = device->gpu->verification.allocation,
+                               .instance = device->instance};
     FOR_EACH_DEVICE(slot, &siblings)
         if (slot != device->slot && is_running(engine->state->devices[slot], lease))
             plan->running |= 1U << slot % PARTITIONS_PER_GPU;

@@ -1,5 +1,5 @@
-/* When a GPU's VRAM is wiped, and what follows from the result. A wipe takes all that is free, so while one is under way
- * no other partition of that GPU is granted or cleaned. */
+/* When a GPU's VRAM is wiped, and what follows from the result. A wipe takes all that is free, so while one is under
+ * way no other partition of that GPU is granted or cleaned. */
 #pragma once
 
 #include "daemon/state/device.h"

@@ -1,5 +1,6 @@
-/* A discovery brings the gate, the device nodes and the policy into line with the machine and the configuration. The first
- * one starts the policy, and stops the daemon if it fails. One runs at a time; ask for one with discovery_request. */
+/* A discovery brings the gate, the device nodes and the policy into line with the machine and the configuration. The
+ * first one starts the policy, and stops the daemon if it fails. One runs at a time; ask for one with
+ * discovery_request. */
 #pragma once
 
 #include "common/base/error.h"

@@ -158,7 +158,8 @@ bool repartition_advance(struct engine *engine)
     FOR_EACH_DEVICE(slot, &devices)
         if (is_in_handover(&engine->policy->devices[slot]))
             return false;
-    return !discovery_is_busy(engine) && conclude(engine, repartition->failure.text[0] ? repartition->failure.text : NULL);
+    return !discovery_is_busy(engine) &&
+           conclude(engine, repartition->failure.text[0] ? repartition->failure.text : NULL);
 }
 
 void repartition_begin(struct engine *engine, const struct repartition_request *request)

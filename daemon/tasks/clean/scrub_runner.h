@@ -1,5 +1,5 @@
-/* Runs the scrub shader, one step of a canary, or a probe of the driver. Each needs KFD, so each runs in a fresh worker,
- * which the gate lets into that one device. */
+/* Runs the scrub shader, one step of a canary, or a probe of the driver. Each needs KFD, so each runs in a fresh
+ * worker, which the gate lets into that one device. */
 #pragma once
 
 #include "common/base/error.h"

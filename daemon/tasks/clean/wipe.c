@@ -11,7 +11,8 @@ enum {
     TRIES = 3
 };
 
-/* The daemon hears of an exempt process on an idle partition only at that partition's next grant, so all are searched. */
+/* The daemon hears of an exempt process on an idle partition only at that partition's next grant, so all are searched.
+ */
 int wipe_find_neighbours(const struct target *target, const struct wipe_plan *plan, struct wipe_result *result,
                          struct error *error)
 {

@@ -1,5 +1,5 @@
-/* One wipe of a GPU's free VRAM and GDS, within a clean or an admission. It finds out who else is on the GPU, wipes what
- * it can reach, and judges whether that is enough for the device to pass on. */
+/* One wipe of a GPU's free VRAM and GDS, within a clean or an admission. It finds out who else is on the GPU, wipes
+ * what it can reach, and judges whether that is enough for the device to pass on. */
 #pragma once
 
 #include "common/base/error.h"
@@ -32,4 +32,5 @@ int wipe_find_neighbours(const struct target *target, const struct wipe_plan *pl
                          struct error *error);
 
 /* Fails if the device may not pass on as it is now: with -EBUSY when only a neighbour is in the way. */
-int wipe_run(const struct target *target, const struct wipe_plan *plan, struct wipe_result *result, struct error *error);
+int wipe_run(const struct target *target, const struct wipe_plan *plan, struct wipe_result *result,
+             struct error *error);

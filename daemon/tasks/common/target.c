@@ -28,6 +28,5 @@ bool machine_has_changed(const struct host *host, const struct machine_stamp *st
     uint64_t generation = 0;
 
     topology_generation(host->options.root, &generation);
-    return generation != stamp->topology_generation ||
-           (stamp->kfd_locked && kfd_is_locked(host->options.root, 0) == 0);
+    return generation != stamp->topology_generation || (stamp->kfd_locked && kfd_is_locked(host->options.root, 0) == 0);
 }

@@ -17,7 +17,8 @@ static int trim(const struct host *host, const void *max_bytes, void *out, struc
     return r < 0 ? error_set(error, r, "cannot keep the history in %s within HistorySize=: %m", directory) : 0;
 }
 
-const struct task_kind history_trim_task = {.what = "trimming the history", .input_size = sizeof(uint64_t), .work = trim};
+const struct task_kind history_trim_task = {
+    .what = "trimming the history", .input_size = sizeof(uint64_t), .work = trim};
 
 static int send_answer(const struct host *host, const void *in, void *result, struct error *error)
 {

@@ -33,7 +33,7 @@ extern const struct task_kind kept_count_task;
 /* Signals the tenants' processes that keep overdue buffers, and waits for the buffers to go. */
 struct kept_signal_result {
     bool found;
-    uint64_t lease;       /* of the first process that was signalled, or 0 */
+    uint64_t lease; /* of the first process that was signalled, or 0 */
     struct process process;
 };
 extern const struct task_kind kept_signal_task;

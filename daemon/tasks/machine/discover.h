@@ -1,6 +1,6 @@
-/* The task that finds the machine's GPUs, and brings the gate, the device nodes and the CDI spec into line with them and
- * with the configuration. Where a gate is wanted and the daemon has none yet, it only puts that up: the daemon takes the
- * gate's descriptors and runs the task again. */
+/* The task that finds the machine's GPUs, and brings the gate, the device nodes and the CDI spec into line with them
+ * and with the configuration. Where a gate is wanted and the daemon has none yet, it only puts that up: the daemon
+ * takes the gate's descriptors and runs the task again. */
 #pragma once
 
 #include "common/base/error.h"

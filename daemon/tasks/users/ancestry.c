@@ -35,5 +35,7 @@ static int work(const struct host *host, const void *pid, void *out, struct erro
     return 0;
 }
 
-const struct task_kind ancestry_task = {
-    .what = "the search for your lease", .input_size = sizeof(pid_t), .result_size = sizeof(struct ancestry), .work = work};
+const struct task_kind ancestry_task = {.what = "the search for your lease",
+                                        .input_size = sizeof(pid_t),
+                                        .result_size = sizeof(struct ancestry),
+                                        .work = work};
