@@ -1,7 +1,6 @@
 #!/bin/bash
 # Prints a directory with Debian 12's clang-format and clang-tidy, for a host that has no package of them.
 set -euo pipefail
-shopt -s inherit_errexit
 # shellcheck source=tests/guest/machine/cache.sh
 source "$(dirname "$0")/../guest/machine/cache.sh"
 # shellcheck source=tests/guest/machine/debian.sh
@@ -14,10 +13,14 @@ fill() {
     for package in ./*.deb; do
         dpkg -x "$package" .
     done
-    # The programs look for their libraries here.
-    ln -sf ../../x86_64-linux-gnu/libLLVM-14.so.1 usr/lib/llvm-14/lib
     rm -rf apt ./*.deb
+    cat >clang-format <<'END'
+#!/bin/sh
+lib=$(dirname "$0")/usr/lib
+LD_LIBRARY_PATH=$lib/x86_64-linux-gnu exec "$lib/llvm-14/bin/${0##*/}" "$@"
+END
+    chmod +x clang-format
+    ln -s clang-format clang-tidy
 }
 
-directory=$(cached clang14 "$(<"$0")" fill "Fetching clang-format and clang-tidy 14")
-echo "$directory/usr/lib/llvm-14/bin"
+cached clang14 "$(<"$0")" fill "Fetching clang-format and clang-tidy 14"
