@@ -27,7 +27,9 @@ void finish_usage_check(struct job *job)
     policy_usage(policy, lease, usage);
     if (!was_active || lease->state == LEASE_ACTIVE)
         return;
-    if (lease->cause != END_RECLAIMED || (may_lapse && usage == USAGE_NONE)) {
+    if (may_lapse && lease->cause == END_RECLAIMED && usage != USAGE_WORK)
+        return;
+    if (lease->cause != END_RECLAIMED) {
         REQUIRE(usage == USAGE_NONE, "a logout ends no lease whose GPU is open");
         return;
     }

@@ -188,8 +188,6 @@ static void load_lease(struct job *job)
     job->lease.operation_under_way = job->lease.stalled = job->lease.relocking = job->lease.unlock_due = false;
     job->lease.due_actions = 0;
     job->lease.waitlist = NULL;
-    if (job->worked_at > job->stored.idle_since) /* the daemon died before it had stored what it saw */
-        job->worked_at = job->stored.idle_since;
     job->lease.booking.lapsing = false;
     job->placed = true;
     job->lease.inside = job->lease.stopped = job->known_stopped = false;
