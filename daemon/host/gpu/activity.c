@@ -172,7 +172,7 @@ struct activity activity_read(const struct holder_search *search, const struct p
     struct client_list clients = {0};
 
     activity->unknown = holders->hidden || kfd_clients_read(search->root, search->partition, &clients) < 0;
-    for (const struct holder *holder = holders->list; holder < holders->list + holders->count; holder++) {
+    for (const struct holder *holder = holders->list; holder && holder < holders->list + holders->count; holder++) {
         if (holder->kind == HOLDER_HELPER || (holder->kind == HOLDER_OTHER && !scope.counts_others))
             continue;
         add_drm_files(&reading, holder->process.pid);

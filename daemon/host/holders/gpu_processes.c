@@ -60,8 +60,9 @@ void gpu_processes_read(const struct holder_search *search, const struct proc_sc
 {
     struct client_list clients = {0};
 
-    if (holders->count > 0)
-        kfd_clients_read(search->root, search->partition, &clients);
+    if (holders->count == 0)
+        return;
+    kfd_clients_read(search->root, search->partition, &clients);
     for (const struct holder *holder = holders->list; holder < holders->list + holders->count; holder++) {
         struct gpu_process process = {.pid = holder->process.pid, .uid = holder->process.uid};
 
