@@ -14,6 +14,7 @@ struct job *job_new(struct jobs *jobs, Stored__Job *record)
     job->jobs = jobs;
     job->record = record;
     TAILQ_INSERT_TAIL(&jobs->all, job, link);
+    LIST_INSERT_HEAD(&jobs->buckets[record->id % JOB_BUCKETS], job, bucket_link);
     return job;
 }
 
@@ -24,6 +25,7 @@ void job_free(struct job *job)
     if (job->due)
         TAILQ_REMOVE(&job->jobs->due, job, due_link);
     TAILQ_REMOVE(&job->jobs->all, job, link);
+    LIST_REMOVE(job, bucket_link);
     timer_stop(&job->timer);
     pid_watch_stop(&job->process);
     stored__job__free_unpacked(job->record, NULL);
@@ -34,9 +36,9 @@ struct job *job_find(const struct jobs *jobs, uint64_t id)
 {
     struct job *job;
 
-    TAILQ_FOREACH_REVERSE(job, &jobs->all, job_list, link)
-    if (job->record->id <= id)
-        return job->record->id == id ? job : NULL;
+    LIST_FOREACH(job, &jobs->buckets[id % JOB_BUCKETS], bucket_link)
+        if (job->record->id == id)
+            return job;
     return NULL;
 }
 

@@ -14,7 +14,8 @@
 
 enum {
     JOB_TASKS_MAX = 8, /* for starts, and as many for all else */
-    JOB_RETRY_MS = 2000
+    JOB_RETRY_MS = 2000,
+    JOB_BUCKETS = 4096
 };
 
 enum job_step {
@@ -47,6 +48,7 @@ struct job {
     struct timer timer;       /* until it fires, no task is started */
     struct pid_watch process; /* of a job that has outlived the loss of its lease */
     TAILQ_ENTRY(job) link, due_link;
+    LIST_ENTRY(job) bucket_link;
 };
 
 TAILQ_HEAD(job_list, job);
@@ -55,6 +57,7 @@ struct jobs {
     struct engine *engine;
     struct job_list all; /* by id */
     struct job_list due; /* these need a task of finish.c's */
+    LIST_HEAD(, job) buckets[JOB_BUCKETS];
     uint64_t next_id;
     uint64_t generation;          /* grows when a job starts or is settled */
     unsigned starting, finishing; /* tasks under way */

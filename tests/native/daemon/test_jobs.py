@@ -56,6 +56,15 @@ class StoredJobs(clients.ClientTest):
         self.assertRegex(self.gpuvalet("jobs", "7").stdout, r"\n7 +root +cancelled .* train 7\\x1b\n$")
         self.assertEqual(len(self.status()["waiting"]), 999)
 
+    def test_ids_that_share_a_bucket_are_told_apart(self):
+        ids = [1 + 4096 * n for n in range(3)]
+        for number in ids:
+            self.store(number, file=None, outcome=DONE, exit_status=0)
+        self.start_daemon()
+        root = self.connect(0)
+        self.assertEqual([job["id"] for job in root.call(jobs={"ids": ids * 100})["jobs"]], ids * 100)
+        self.assert_refused(root.call(jobs={"ids": [1 + 4096 * 3]}), "NOT_FOUND", "no job")
+
     def test_what_a_reboot_leaves(self):
         self.store(1, file="started", started_at=1000)
         self.store(2, file=None, started_at=1000, outcome=DONE, exit_status=0)
