@@ -20,11 +20,12 @@ static bool is_printable_ascii(const char *text)
 /* A spreadsheet runs a cell that begins with one of these, even in quotes, and takes one that begins with ' as text. */
 static bool looks_like_formula(const char *text)
 {
-    text += strspn(text, " ");
+    text += strspn(text, " \"");
     return *text && strchr("=+-@", *text);
 }
 
-/* Always in quotes, as some spreadsheets split at semicolons too. */
+/* A spreadsheet that splits at semicolons takes no notice of our quotes, so a cell may begin after each semicolon. Tabs
+ * are spelled out. */
 static void put_text(const char *text)
 {
     putchar_unlocked(',');
@@ -36,6 +37,8 @@ static void put_text(const char *text)
         if (*text == '"')
             putchar_unlocked('"');
         putchar_unlocked(*text);
+        if (*text == ';' && looks_like_formula(text + 1))
+            putchar_unlocked('\'');
     }
     putchar_unlocked('"');
 }

@@ -225,6 +225,7 @@ class Accounts(HistoryTest):
 
     def test_text_in_csv_stays_text(self):
         notes = {"=1+1": "'=1+1", " @SUM(A1)": "' @SUM(A1)", "-2": "'-2", "+2": "'+2", "\t=1": r"\t=1",
+                 "x;=A1; @B1;c": "x;'=A1;' @B1;c", 'x;"=A1': "x;'\"=A1", "x\t=A1": r"x\t=A1",
                  'a,"b";\xe9': 'a,"b";\xe9', NOTE: r'a "b"\n\x1b[2J\u202e'}
         (self.state / "history.jsonl").write_text("".join(
             self.record("end", lease, "ada", 2, 1, [{"id": "0", "pci": "0000:01:00.0"}], note=note, command=note)
