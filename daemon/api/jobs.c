@@ -5,6 +5,7 @@
 #include "daemon/api/acquire.h"
 #include "daemon/providers/jobs/finish.h"
 #include "daemon/providers/jobs/queue.h"
+#include "daemon/report/describe.h"
 #include "daemon/store/protobuf.h"
 #include "proto/arena.h"
 
@@ -136,6 +137,33 @@ static void drop_upload(struct client *client)
     client->upload_size = 0;
 }
 
+struct pending_submit {
+    size_t size;
+    uint8_t bytes[2 * FRAME_REQUEST_MAX];
+    uint64_t refused_id; /* of the job, once the rest says why it is refused */
+    Wire__Error__Code code;
+    struct error reason;
+};
+
+static void hold_refusal(struct client *client, const struct job *job, Wire__Error__Code code, const char *reason)
+{
+    struct pending_submit *pending = client->request.data;
+
+    pending->refused_id = job->record->id;
+    pending->code = code;
+    TEXT_FORMAT(pending->reason.text, "%s", reason);
+}
+
+/* The next daemon would run a refused job whose files were still there. */
+static void refuse_once_discarded(struct client *client)
+{
+    const struct pending_submit *pending = client->request.data;
+    const struct job *job = job_find(jobs_of(client), pending->refused_id);
+
+    if (!job || job->save_failed)
+        client_refuse(client, pending->code, "%s", pending->reason.text);
+}
+
 static void on_stored(void *owner, const struct task *task)
 {
     const struct api *api = owner;
@@ -145,15 +173,17 @@ static void on_stored(void *owner, const struct task *task)
     struct job *job = job_find(api->engine->jobs, input->id);
     struct refusal refusal;
 
+    if (!job)
+        return;
     /* A client that has gone was interrupted, and never learnt the id. */
     if (client && task->failure)
-        client_refuse(client, result->denied ? WIRE__ERROR__CODE__DENIED : WIRE__ERROR__CODE__UNAVAILABLE, "%s",
-                      task->failure);
+        hold_refusal(client, job, result->denied ? WIRE__ERROR__CODE__DENIED : WIRE__ERROR__CODE__UNAVAILABLE,
+                     task->failure);
     else if (client && !job_queue(job, &refusal))
-        client_pass_refusal(client, &refusal);
+        hold_refusal(client, job, describe_refusal(refusal.kind), refusal.text);
     else if (client)
         reply_with(client, (const struct job *[]){job}, 1);
-    if (job && job->step == JOB_ARRIVING)
+    if (job->step == JOB_ARRIVING)
         job_discard(job);
 }
 
@@ -190,11 +220,6 @@ static void store(struct client *client, const Wire__Submit *submit)
         loop_fail(client->api->engine->loop, EX_OSERR, "out of memory");
 }
 
-struct pending_submit {
-    size_t size;
-    uint8_t bytes[2 * FRAME_REQUEST_MAX];
-};
-
 /* A sweep may submit all of its jobs at once, and they take turns here. */
 static void store_when_there_is_room(struct client *client)
 {
@@ -211,6 +236,16 @@ static void store_when_there_is_room(struct client *client)
         client_refuse(client, WIRE__ERROR__CODE__UNAVAILABLE, "the daemon is out of memory: try again");
     drop_upload(client);
     arena_free(&arena);
+}
+
+static void advance_submit(struct client *client)
+{
+    const struct pending_submit *pending = client->request.data;
+
+    if (pending->refused_id)
+        refuse_once_discarded(client);
+    else
+        store_when_there_is_room(client);
 }
 
 static const char *submit_mistake(const struct client *client, const Wire__Submit *submit)
@@ -235,7 +270,7 @@ void on_submit(struct client *client, const Wire__Request *request)
     const Wire__Submit *submit = request->submit;
     const char *mistake = submit_mistake(client, submit);
     const struct job *earlier = mistake ? NULL : job_submitted_with(jobs_of(client), client->who->uid, &submit->token);
-    struct pending_submit *pending = client->request.data = malloc(sizeof(*pending));
+    struct pending_submit *pending = client->request.data = calloc(1, sizeof(*pending));
     struct device_set named;
 
     if (!is_on_the_host(client))
@@ -251,7 +286,7 @@ void on_submit(struct client *client, const Wire__Request *request)
     } else if (client_text_fits(client, "note", submit->acquire->note) &&
                client_names_devices(client, submit->acquire->gpus, submit->acquire->n_gpus, &named)) {
         pending->size = wire__submit__pack(submit, pending->bytes);
-        client_defer(client, store_when_there_is_room);
+        client_defer(client, advance_submit);
     }
 }
 

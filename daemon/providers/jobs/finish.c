@@ -212,7 +212,8 @@ static void on_saved(void *owner, const struct task *task)
     struct job *job = owner;
     const struct save_job_input *input = task->input;
 
-    if (!end_task(job, task)) {
+    job->save_failed = !end_task(job, task);
+    if (job->save_failed) {
         job->unsaved = true;
     } else if (!input->size) {
         job_free(job);

@@ -43,7 +43,7 @@ struct job {
         enum refusal_kind refusal;
     } ending;
 
-    bool busy, due, unsaved;
+    bool busy, due, unsaved, save_failed;
     uint64_t start_by;        /* when its lease stops waiting for it; 0 before the first attempt */
     struct timer timer;       /* until it fires, no task is started */
     struct pid_watch process; /* of a job that has outlived the loss of its lease */

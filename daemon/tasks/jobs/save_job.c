@@ -17,7 +17,9 @@ static int store(int folder, const struct save_job_input *input)
 {
     if (input->size)
         return job_file_write(folder, input->id, JOB_RECORD, input->record, input->size);
-    return unlinkat(folder, job_file_name(input->id, JOB_RECORD).text, 0) < 0 && errno != ENOENT ? -errno : 0;
+    if (unlinkat(folder, job_file_name(input->id, JOB_RECORD).text, 0) < 0)
+        return errno == ENOENT ? 0 : -errno;
+    return fsync(folder) < 0 ? -errno : 0;
 }
 
 static int work(const struct host *host, const void *in, void *out, struct error *error)
