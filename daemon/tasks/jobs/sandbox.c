@@ -112,13 +112,47 @@ static int check_privileges(pid_t pid, uid_t uid, const char *status, struct err
     return has_security_label(pid) ? refuse(error, "is confined by a security module") : 0;
 }
 
-static bool has_device_filter(int cgroup)
+/* 1 if the cgroup itself has a BPF program of one of these types. */
+static int has_program(int cgroup, const enum bpf_attach_type *types, size_t count, struct error *error)
 {
-    union bpf_attr query = {0};
+    for (size_t i = 0; i < count; i++) {
+        union bpf_attr query;
 
-    query.query.target_fd = (uint32_t)cgroup;
-    query.query.attach_type = BPF_CGROUP_DEVICE;
-    return syscall(SYS_bpf, BPF_PROG_QUERY, &query, sizeof(query)) == 0 && query.query.prog_cnt > 0;
+        memset(&query, 0, sizeof(query));
+        query.query.target_fd = (uint32_t)cgroup;
+        query.query.attach_type = types[i];
+        /* With these two errors, the kernel has no such programs. */
+        if (syscall(SYS_bpf, BPF_PROG_QUERY, &query, sizeof(query)) < 0 && errno != EINVAL && errno != ENOSYS)
+            return error_set(error, -errno,
+                             "cannot tell whether a detached job would escape a filter, as the daemon cannot list a "
+                             "cgroup's BPF programs: %m. Leave out --detach, or have an admin give it CAP_NET_ADMIN");
+        if (query.query.prog_cnt > 0)
+            return 1;
+    }
+    return 0;
+}
+
+static int check_filters(int cgroup, const char *unit, struct error *error)
+{
+    static const enum bpf_attach_type filters[] = {
+        BPF_CGROUP_DEVICE,        BPF_CGROUP_SYSCTL,          BPF_CGROUP_INET_SOCK_CREATE, BPF_CGROUP_INET4_BIND,
+        BPF_CGROUP_INET6_BIND,    BPF_CGROUP_INET4_POST_BIND, BPF_CGROUP_INET6_POST_BIND,  BPF_CGROUP_INET4_CONNECT,
+        BPF_CGROUP_INET6_CONNECT, BPF_CGROUP_UDP4_SENDMSG,    BPF_CGROUP_UDP6_SENDMSG,     BPF_CGROUP_GETSOCKOPT,
+        BPF_CGROUP_SETSOCKOPT};
+    /* systemd also attaches these to count packets, and for a slice's IPAddressDeny=, which the job is under too. */
+    static const enum bpf_attach_type packets[] = {BPF_CGROUP_INET_INGRESS, BPF_CGROUP_INET_EGRESS};
+    const char *setting = NULL;
+    int r = has_program(cgroup, filters, COUNT_OF(filters), error);
+
+    if (r > 0)
+        return refuse(error, "is under a device filter or a socket filter");
+    r = r < 0 ? r : has_program(cgroup, packets, COUNT_OF(packets), error);
+    r = r < 0 ? r : unit_find_limit(unit, r > 0, &setting, error);
+    if (r < 0 || !setting)
+        return r;
+    return error_set(error, -EPERM,
+                     "cannot detach a job from here: %s has %s= set, which the job would escape. Leave out --detach",
+                     unit, setting);
 }
 
 static int check_limits(const char *path, struct error *error)
@@ -140,7 +174,7 @@ static int check_limits(const char *path, struct error *error)
                          "Leave out --detach, or have an admin set the limit on your user slice",
                          strrchr(path, '/') + 1, files[i]);
     }
-    return has_device_filter(cgroup) ? refuse(error, "is under a device filter") : 0;
+    return check_filters(cgroup, strrchr(path, '/') + 1, error);
 }
 
 static bool matches(const char *pattern, const char *path)
@@ -171,6 +205,12 @@ static int check_cgroup(pid_t pid, uid_t uid, char slice[SLICE_NAME_SIZE], struc
                     process.unit[0] ? process.unit : "the root cgroup");
         return refuse(error, what);
     }
+    TEXT_FORMAT(what, "user-%u.slice", uid);
+    if (uid != 0 && strcmp(process.slice, what) != 0)
+        return error_set(error, -EPERM,
+                         "cannot detach a job from another user's login (%s), as after su or sudo: log in as yourself, "
+                         "or leave out --detach",
+                         process.slice);
     text_format(slice, SLICE_NAME_SIZE, "%s", process.slice);
     TEXT_FORMAT(path, "/user.slice/%s/%s", process.slice, process.unit);
     return check_limits(path, error);

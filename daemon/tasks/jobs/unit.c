@@ -29,6 +29,15 @@ int unit_check_host(const struct host *host, struct error *error)
     return 0;
 }
 
+static int connect_to(struct unit *unit, struct error *error)
+{
+    int r = sd_bus_path_encode("/org/freedesktop/systemd1/unit", unit->name, &unit->path);
+
+    if (r >= 0)
+        r = sd_bus_open_system(&unit->bus);
+    return r < 0 ? error_set(error, r, "cannot reach systemd over the system bus: %m; see `systemctl status dbus`") : 0;
+}
+
 int unit_open(struct unit *unit, const struct host *host, uint64_t job_id, struct error *error)
 {
     int r = unit_check_host(host, error);
@@ -37,10 +46,7 @@ int unit_open(struct unit *unit, const struct host *host, uint64_t job_id, struc
     if (r < 0)
         return r;
     TEXT_FORMAT(unit->name, JOB_UNIT_PREFIX "%" PRIu64 ".service", job_id);
-    r = sd_bus_path_encode("/org/freedesktop/systemd1/unit", unit->name, &unit->path);
-    if (r >= 0)
-        r = sd_bus_open_system(&unit->bus);
-    return r < 0 ? error_set(error, r, "cannot reach systemd over the system bus: %m; see `systemctl status dbus`") : 0;
+    return connect_to(unit, error);
 }
 
 void unit_close(struct unit *unit)
@@ -89,6 +95,47 @@ int unit_read(struct unit *unit, struct unit_state *state, struct error *error)
                                  .signal = code == CLD_EXITED ? 0 : status,
                                  .exited_at = exited_us / 1000};
     return 0;
+}
+
+/* 1 if the property's list is not empty. A list in a structure follows a flag. */
+static int has_entries(struct unit *unit, const char *interface, const char *name, const char *type)
+{
+    AUTO_BUS_ERROR sd_bus_error refusal = SD_BUS_ERROR_NULL;
+    AUTO_MESSAGE sd_bus_message *reply = NULL;
+    int r = sd_bus_get_property(unit->bus, SYSTEMD, unit->path, interface, name, &refusal, &reply, type);
+
+    if (sd_bus_error_has_name(&refusal, SD_BUS_ERROR_UNKNOWN_PROPERTY)) /* this systemd lacks the setting */
+        return 0;
+    if (r >= 0 && type[0] == '(' && (r = sd_bus_message_enter_container(reply, 'r', NULL)) >= 0)
+        r = sd_bus_message_skip(reply, "b");
+    r = r < 0 ? r : sd_bus_message_enter_container(reply, 'a', NULL);
+    r = r < 0 ? r : sd_bus_message_at_end(reply, false);
+    return r < 0 ? r : !r;
+}
+
+int unit_find_limit(const char *name, bool sees_packets, const char **setting, struct error *error)
+{
+    static const char *const filters[][2] = {{"IPAddressDeny", "a(iayu)"},
+                                             {"IPIngressFilterPath", "as"},
+                                             {"IPEgressFilterPath", "as"},
+                                             {"BPFProgram", "a(ss)"},
+                                             {"RestrictNetworkInterfaces", "(bas)"}};
+    const char *interface = strstr(name, ".scope") ? SYSTEMD ".Scope" : SYSTEMD ".Service";
+    __attribute__((cleanup(unit_close))) struct unit unit = {0};
+    AUTO_BUS_ERROR sd_bus_error refusal = SD_BUS_ERROR_NULL;
+    uint64_t runtime_us = UINT64_MAX;
+
+    TEXT_FORMAT(unit.name, "%s", name);
+    int r = connect_to(&unit, error);
+    if (r < 0)
+        return r;
+    r = sd_bus_get_property_trivial(unit.bus, SYSTEMD, unit.path, interface, "RuntimeMaxUSec", &refusal, 't',
+                                    &runtime_us);
+    *setting = runtime_us == UINT64_MAX ? NULL : "RuntimeMaxSec";
+    for (size_t i = 0; sees_packets && r >= 0 && !*setting && i < COUNT_OF(filters); i++)
+        if ((r = has_entries(&unit, interface, filters[i][0], filters[i][1])) > 0)
+            *setting = filters[i][0];
+    return r < 0 ? fail(&unit, "describe", r, &refusal, error) : 0;
 }
 
 void unit_pause(struct unit *unit)

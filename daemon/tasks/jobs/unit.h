@@ -34,6 +34,10 @@ void unit_close(struct unit *unit);
 /* A unit that does not exist has a state of all zeros. */
 int unit_read(struct unit *unit, struct unit_state *state, struct error *error);
 
+/* For the scope or service that a job is submitted from: names a setting that limits its time or, if a BPF program sees
+ * its packets, its network. `setting` is NULL if there is none. */
+int unit_find_limit(const char *name, bool sees_packets, const char **setting, struct error *error);
+
 /* Between two reads. It waits a little longer each time. */
 void unit_pause(struct unit *unit);
 
