@@ -43,6 +43,10 @@ struct job {
         enum refusal_kind refusal;
     } ending;
 
+    /* Of its user's other jobs while this one has waited, and when the last was. */
+    unsigned late_starts;
+    uint64_t late_start_at;
+
     bool busy, due, unsaved, save_failed;
     uint64_t start_by;        /* when its lease stops waiting for it; 0 before the first attempt */
     struct timer timer;       /* until it fires, no task is started */

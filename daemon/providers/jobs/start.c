@@ -12,7 +12,9 @@
 
 enum {
     SYSTEMD_PATIENCE_MS = 10 * 60 * 1000, /* it may be waiting for the network at boot, or shutting down */
-    CLIENT_PATIENCE_MS = 2 * 60 * 1000
+    CLIENT_PATIENCE_MS = 60 * 1000,
+    LATE_STARTS_MAX = 3,
+    LATE_START_MEMORY_MS = 60 * 60 * 1000
 };
 
 static void give_up(struct job *job, const char *reason)
@@ -63,12 +65,32 @@ static void start(struct job *job)
     task_start(task, SYSTEMD_PATIENCE_MS);
 }
 
+/* A late job keeps its devices idle, and its user can make it late. A start in between clears no count, or every third
+ * job of a long queue could be a punctual one. */
+static void count_late_start(const struct job *late)
+{
+    uint64_t now = late->jobs->engine->loop->now;
+    struct job *job;
+
+    TAILQ_FOREACH(job, &late->jobs->all, link) {
+        if (job->record->uid != late->record->uid || !job->lease || job->lease->model.state != LEASE_WAITING)
+            continue;
+        job->late_starts = now - job->late_start_at < LATE_START_MEMORY_MS ? job->late_starts + 1 : 1;
+        job->late_start_at = now;
+        if (job->late_starts >= LATE_STARTS_MAX)
+            give_up(job,
+                    "3 of its user's jobs did not start in time; see why with `gpuvalet jobs`, and submit it again");
+    }
+}
+
 static void on_client_late(void *context)
 {
     struct job *job = context;
 
-    if (job->lease && job->lease->work.awaits_job)
-        give_up(job, "its process did not start within 2min; its directory or its log may be on a server that is down");
+    if (!job->lease || !job->lease->work.awaits_job)
+        return;
+    count_late_start(job);
+    give_up(job, "its process did not start within 1min; its directory or its log may be on a server that is down");
 }
 
 static void note_start(struct job *job)
