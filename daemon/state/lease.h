@@ -45,6 +45,7 @@ struct lease {
     /* Of a detached job, whose lease has no client until it has devices. */
     uint64_t job_id;
     struct job *job;
+    bool job_put_back; /* the job's file may say that it waits, so its command must not begin */
 
     struct pid_watch client, worker, power_keeper;
     uint64_t cgroup_id;

@@ -69,9 +69,19 @@ int job_file_read(int folder, uint64_t id, const char *suffix, const ProtobufCMe
     return *message ? 0 : -EBADMSG;
 }
 
-int job_file_mark_started(int folder, uint64_t id)
+static int change_suffix(int folder, uint64_t id, const char *from, const char *to)
 {
-    if (renameat(folder, job_file_name(id, JOB_WAITING).text, folder, job_file_name(id, JOB_STARTED).text) < 0)
+    if (renameat(folder, job_file_name(id, from).text, folder, job_file_name(id, to).text) < 0)
         return -errno;
     return fsync(folder) < 0 ? -errno : 0;
+}
+
+int job_file_mark_started(int folder, uint64_t id)
+{
+    return change_suffix(folder, id, JOB_WAITING, JOB_STARTED);
+}
+
+int job_file_mark_waiting(int folder, uint64_t id)
+{
+    return change_suffix(folder, id, JOB_STARTED, JOB_WAITING);
 }

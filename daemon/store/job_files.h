@@ -47,3 +47,6 @@ int job_file_read(int folder, uint64_t id, const char *suffix, const ProtobufCMe
 
 /* -ENOENT unless the job was waiting. */
 int job_file_mark_started(int folder, uint64_t id);
+
+/* For a job whose command has not begun, and cannot until it is marked as started again. -ENOENT if it is waiting. */
+int job_file_mark_waiting(int folder, uint64_t id);

@@ -23,6 +23,8 @@ struct engine {
 
     /* Tells a detached job that its lease is about to be freed. */
     void (*lose_jobs_lease)(struct lease *lease);
+    /* Tells one that its admission has sent its lease back to the waitlist. */
+    void (*put_job_back)(struct lease *lease);
 
     struct engine_due {
         bool discovery;

@@ -131,7 +131,7 @@ static void on_admitted(void *owner, const struct task *task);
 bool grant_lacks_job(const struct lease *lease)
 {
     return lease->job_id && lease->model.state == LEASE_ADMITTING &&
-           (!lease->client.pidref.pid || LIST_EMPTY(&lease->followers));
+           (!lease->client.pidref.pid || LIST_EMPTY(&lease->followers) || lease->job_put_back);
 }
 
 void grant_admit(struct lease *lease)
@@ -259,6 +259,8 @@ static void on_admitted(void *owner, const struct task *task)
         if (culprit.cleaning)
             counters_add_clean(&engine->reporter->counters, culprit.device->slot, "failed");
         policy_device_unfit(engine->policy, &lease->model, culprit.device->model, culprit.occupied, task->failure);
+        if (lease->job && lease->model.state == LEASE_WAITING)
+            engine->put_job_back(lease);
     } else {
         conclude_admission(lease, task->failure);
     }

@@ -213,6 +213,10 @@ static void on_saved(void *owner, const struct task *task)
     const struct save_job_input *input = task->input;
 
     job->save_failed = !end_task(job, task);
+    if (input->marks_started && job->lease && job->save_failed)
+        job_give_up(job, task->failure);
+    else if (input->marks_started && job->lease)
+        job->lease->job_put_back = false;
     if (job->save_failed) {
         job->unsaved = true;
     } else if (!input->size) {
@@ -240,6 +244,8 @@ static void save(struct job *job)
     input->id = job->record->id;
     input->finished = job->step >= JOB_FINISHED;
     input->has_unit = job->has_unit;
+    input->marks_waiting = job->lease && job->lease->job_put_back && job->lease->model.state == LEASE_WAITING;
+    input->marks_started = job_awaits_mark(job);
     assert(stored__job__get_packed_size(job->record) <= sizeof(input->record));
     if (job->step != JOB_DISCARDED)
         input->size = stored__job__pack(job->record, input->record);

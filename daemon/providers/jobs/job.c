@@ -62,6 +62,20 @@ void job_set_reason(struct job *job, const char *reason)
     job->record->reason = copy;
 }
 
+void job_give_up(struct job *job, const char *reason)
+{
+    job->lease->model.ending.kind = REFUSED_UNAVAILABLE;
+    policy_end(job->jobs->engine->policy, &job->lease->model, END_REFUSED, reason);
+}
+
+bool job_awaits_mark(const struct job *job)
+{
+    const struct lease *lease = job->lease;
+
+    /* Until the process has connected, it may be a launcher that has yet to rename the file itself. */
+    return lease && lease->job_put_back && lease->model.state == LEASE_ADMITTING && !LIST_EMPTY(&lease->followers);
+}
+
 void job_make_due(struct job *job)
 {
     if (job->due)

@@ -82,6 +82,12 @@ Wire__Job__State job_state(const struct job *job);
 
 void job_set_reason(struct job *job, const char *reason);
 
+/* Ends the lease of a job whose command has not begun, so that the job fails. */
+void job_give_up(struct job *job, const char *reason);
+
+/* Whether a job that was put back in line has devices again, and lacks only its file's mark as started. */
+bool job_awaits_mark(const struct job *job);
+
 /* Asks for finish.c's next task for the job. The second has the record stored. */
 void job_make_due(struct job *job);
 void job_changed(struct job *job);

@@ -16,6 +16,7 @@ void jobs_open(struct jobs *jobs, struct engine *engine)
     TAILQ_INIT(&jobs->due);
     engine->jobs = jobs;
     engine->lose_jobs_lease = job_lose_lease;
+    engine->put_job_back = job_put_back;
 
     int r = jobs_load(jobs);
     if (r < 0) {

@@ -82,9 +82,10 @@ static void join_leases(struct jobs *jobs)
         struct job *job = lease->job_id ? job_find(jobs, lease->job_id) : NULL;
 
         if (job && !job->settled && !job->lease && job->record->uid == lease->who.uid) {
+            lease->job_put_back = job->step == JOB_UNQUEUED && lease->client.pidref.pid;
             job->step = JOB_LEASED;
             job->lease = lease;
-            job->has_unit |= lease->model.state != LEASE_WAITING;
+            job->has_unit |= lease->model.state != LEASE_WAITING || lease->job_put_back;
             lease->job = job;
         } else if (lease->job_id && !lease->model.was_active) {
             policy_end(jobs->engine->policy, &lease->model, END_RELEASED, "its job's record has gone");

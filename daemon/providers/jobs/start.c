@@ -17,12 +17,6 @@ enum {
     LATE_START_MEMORY_MS = 60 * 60 * 1000
 };
 
-static void give_up(struct job *job, const char *reason)
-{
-    job->lease->model.ending.kind = REFUSED_UNAVAILABLE;
-    policy_end(job->jobs->engine->policy, &job->lease->model, END_REFUSED, reason);
-}
-
 static void on_started(void *owner, const struct task *task)
 {
     struct job *job = owner;
@@ -36,7 +30,7 @@ static void on_started(void *owner, const struct task *task)
     if (!lease || lease->client.pidref.pid || lease->model.state >= LEASE_ENDING)
         return;
     if (task->failure && (result->hopeless || engine->loop->now >= job->start_by)) {
-        give_up(job, task->failure);
+        job_give_up(job, task->failure);
     } else if (task->failure) {
         job_set_reason(job, task->failure);
         timer_set_in(engine->loop, &job->timer, JOB_RETRY_MS, NULL, NULL);
@@ -78,8 +72,8 @@ static void count_late_start(const struct job *late)
         job->late_starts = now - job->late_start_at < LATE_START_MEMORY_MS ? job->late_starts + 1 : 1;
         job->late_start_at = now;
         if (job->late_starts >= LATE_STARTS_MAX)
-            give_up(job,
-                    "3 of its user's jobs did not start in time; see why with `gpuvalet jobs`, and submit it again");
+            job_give_up(
+                job, "3 of its user's jobs did not start in time; see why with `gpuvalet jobs`, and submit it again");
     }
 }
 
@@ -90,7 +84,7 @@ static void on_client_late(void *context)
     if (!job->lease || !job->lease->work.awaits_job)
         return;
     count_late_start(job);
-    give_up(job, "its process did not start within 1min; its directory or its log may be on a server that is down");
+    job_give_up(job, "its process did not start within 1min; its directory or its log may be on a server that is down");
 }
 
 static void note_start(struct job *job)
@@ -117,12 +111,24 @@ void job_advance(struct job *job)
 
     if (lease->model.was_active && !job->record->has_started_at && !job->record->n_gpus)
         note_start(job);
+    if (job_awaits_mark(job)) {
+        if (!job->busy && !job->unsaved)
+            job_changed(job);
+        return;
+    }
     if (!lease->work.awaits_job || job->busy || timer_is_set(&job->timer))
         return;
     if (lease->client.pidref.pid)
         timer_set_in(lease->engine->loop, &job->timer, CLIENT_PATIENCE_MS, on_client_late, job);
     else if (job->jobs->starting < JOB_TASKS_MAX)
         start(job);
+}
+
+void job_put_back(struct lease *lease)
+{
+    lease->job_put_back = true;
+    timer_stop(&lease->job->timer);
+    job_changed(lease->job);
 }
 
 struct job *job_starting_in(const struct jobs *jobs, pid_t pid)

@@ -12,3 +12,7 @@ struct job *job_starting_in(const struct jobs *jobs, pid_t pid);
 
 /* Makes that process the client of the job's lease. False if the job is not to run after all. */
 bool job_take_client(struct job *job, uid_t uid, pid_t pid, int pidfd);
+
+/* The admission has sent the lease back to the waitlist. The job's process waits on, and its file is marked as waiting
+ * until the next admission, so that the job outlasts a reboot. */
+void job_put_back(struct lease *lease);

@@ -15,6 +15,12 @@ static int remove_unit(const struct host *host, uint64_t id, struct error *error
 
 static int store(int folder, const struct save_job_input *input)
 {
+    int r = input->marks_waiting ? job_file_mark_waiting(folder, input->id) : 0;
+
+    if (input->marks_started)
+        r = job_file_mark_started(folder, input->id);
+    if (r < 0 && r != -ENOENT)
+        return r;
     if (input->size)
         return job_file_write(folder, input->id, JOB_RECORD, input->record, input->size);
     if (unlinkat(folder, job_file_name(input->id, JOB_RECORD).text, 0) < 0)

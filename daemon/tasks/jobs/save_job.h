@@ -8,7 +8,8 @@
 struct save_job_input {
     uint64_t id;
     bool finished, has_unit;
-    size_t size; /* 0 removes the record */
+    bool marks_waiting, marks_started; /* for a job that has been put back in line */
+    size_t size;                       /* 0 removes the record */
     uint8_t record[JOB_RECORD_MAX];
 };
 
