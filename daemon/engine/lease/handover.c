@@ -416,14 +416,14 @@ static void on_cleaned(void *owner, const struct task *task)
 void handover_clean(struct device *device)
 {
     struct clean_input steps = choose_steps(device);
-    bool wipes = needs_wipe(device, steps.with_canary);
     uint64_t step_ms = device->engine->state->config.clean_timeout_ms;
     uint64_t timeout_ms = step_ms;
 
-    device->work.clean_waits = must_wait(device, &steps) || vram_holds_up(device, wipes);
+    steps.wipe.wanted = needs_wipe(device, steps.with_canary);
+    device->work.clean_waits = must_wait(device, &steps) || vram_holds_up(device, steps.wipe.wanted);
     if (device->work.clean_waits)
         return;
-    if (!steps.with_canary && !steps.probes_allocation && !wipes && !steps.restores_power && !steps.cleans_registers) {
+    if (!clean_has_a_step(&steps)) {
         conclude_clean(device, false, &(struct clean_result){0});
         return;
     }
@@ -432,7 +432,7 @@ void handover_clean(struct device *device)
     if (!task)
         return;
     device_copy_for_task(device, &steps.device);
-    if (wipes)
+    if (steps.wipe.wanted)
         timeout_ms = time_after(timeout_ms, vram_begin_wipe(device, NULL, &steps.wipe));
     for (int i = 0; steps.with_canary && i < CANARY_WORKERS; i++)
         timeout_ms = time_after(timeout_ms, step_ms);

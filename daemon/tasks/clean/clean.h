@@ -1,6 +1,6 @@
 /* The task that cleans a device in a hand-over, once its holders have gone. The daemon chooses the steps, and the task
- * takes them in the order of the input's fields. A new cleaning step is a field here, a call in clean.c's `work`, and a
- * decision in the engine's handover.c. */
+ * takes them in the order of the input's fields. A new cleaning step is a field here and in
+ * clean_has_a_step, a call in clean.c's `work`, and a choice in the engine's handover.c. */
 #pragma once
 
 #include "daemon/tasks/clean/canary.h"
@@ -31,6 +31,13 @@ struct clean_result {
 };
 
 extern const struct task_kind clean_task;
+
+/* Whether the task is worth starting. The scheduler is restarted only beside another step. */
+static inline bool clean_has_a_step(const struct clean_input *input)
+{
+    return input->restores_power || input->probes_allocation || input->with_canary || input->cleans_registers ||
+           input->wipe.wanted;
+}
 
 /* Cleans LDS and registers between two time slices. Its input is a `struct task_device`, and it has no result. */
 extern const struct task_kind clean_slice_task;
