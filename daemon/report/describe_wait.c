@@ -106,6 +106,10 @@ static bool find_obstacle(const struct policy *policy, const struct request *req
         return true;
     if (booking && booking->request.starts_at <= policy->now)
         return !refuse(why, REFUSED_BUSY, "booked by %s", name_told_to(request, &booking->request.tenant));
+    struct device_set booked = devices_booked_against(policy, request);
+    if (booking && device_set_has(&booked, slot))
+        return !refuse(why, REFUSED_BUSY,
+                       "this job would run into a booking (a shorter --for may fit, and --wait 0 starts it anyway)");
     if (vram_bars(policy, slot, request->tenant.id) || handles_bar(policy, slot, request, true))
         return !refuse(why, REFUSED_BUSY, "this kernel cannot keep it apart from a partition beside it that is in use");
     if (request->power_level && power_holder)
@@ -190,7 +194,7 @@ static void explain_others(struct wait_text *wait, const struct policy *policy, 
             continue;
         if (device_reason(device)[0])
             TEXT_FORMAT(wait->text, "GPU %s is not free: %s", device->facts.id,
-                        reason_told_to(request, device_reason(device)));
+                        holders_told_to(request, device, device_reason(device)));
         else
             TEXT_FORMAT(wait->text, "GPU %s is being handed over", device->facts.id);
     }

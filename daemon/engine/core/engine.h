@@ -47,6 +47,7 @@ struct engine {
     struct history_trim *history_trim;
     struct kept_memory *kept_memory;
     struct directory *directory;
+    bool watches_opens; /* inotify reports each open of a node in /dev/dri */
     struct usage_watch *usage_watch;
     struct notice_allowance *notice_allowances; /* notify_command.c */
     struct jobs *jobs;

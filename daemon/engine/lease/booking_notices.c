@@ -24,9 +24,14 @@ static void tell_cut(struct lease *lease)
 
     struct device_set booked = device_set_both(&model->devices, &booking->model.request.named);
     devices_describe(policy, &booked, gpus, sizeof(gpus));
-    lease_notify(lease, "%s has booked %s from %s, so this lease ends then, in %s, and its processes with it",
-                 name_told_to(&model->request, &booking->model.request.tenant), gpus,
-                 clock_text(lease, model->expires_at).text, duration_format(model->expires_at - policy->now).text);
+    const char *name = name_told_to(&model->request, &booking->model.request.tenant);
+    if (lease_is_cut_short(model))
+        lease_notify(lease, "%s has come for the booking of %s, so this lease ends at %s, and its processes with it",
+                     name, gpus, clock_text(lease, model->expires_at).text);
+    else
+        lease_notify(lease, "%s has booked %s from %s: if they come for it, this lease ends with %s of notice", name,
+                     gpus, clock_text(lease, booking->model.request.starts_at).text,
+                     duration_format(policy->settings.warn_before).text);
 }
 
 void booking_tell(struct lease *lease)
@@ -36,7 +41,12 @@ void booking_tell(struct lease *lease)
     char gpus[REASON_SIZE / 2];
     char lapse[96] = "";
 
-    if (booking_is_pending(model))
+    if (booking_is_pending(model) && booking_has_clear_way(policy, model))
+        lease_notify(lease,
+                     "your booking %" PRIu64
+                     " is due, and its GPUs are in use: `gpuvalet run` claims them, and gives the jobs there %s to end",
+                     model->id, duration_format(policy->settings.warn_before).text);
+    else if (booking_is_pending(model))
         lease_notify(lease, "your booking %" PRIu64 " cannot begin yet: %s", model->id, model->ending.text);
     if (model->state != LEASE_ACTIVE)
         return;
@@ -62,6 +72,6 @@ void booking_tell_time_back(struct lease *lease)
         tell_cut(lease);
     else
         lease_notify(
-            lease, "the booking that would have ended lease %" PRIu64 " no longer needs its GPUs, so the lease goes on",
+            lease, "the booking that could have ended lease %" PRIu64 " no longer needs its GPUs, so the lease goes on",
             model->id);
 }

@@ -23,6 +23,7 @@ struct usage_watch {
     uint64_t checked_at;
     uint64_t round; /* counts the checks */
     bool checking;
+    bool resting;              /* the last check found nothing open, and planned no other */
     struct device_set touched; /* opened or closed since the last check began */
 };
 
@@ -53,7 +54,7 @@ static void check_by(struct engine *engine, uint64_t time)
     struct usage_watch *watch = engine->usage_watch;
 
     watch->due_at = MIN(watch->due_at, time);
-    if (!watch->checking)
+    if (!watch->checking && watch->due_at != NEVER)
         timer_set(engine->loop, &watch->timer, watch->due_at, start_check, engine);
 }
 
@@ -100,7 +101,8 @@ static void count_time(struct lease *lease, enum finding finding)
         lease_save(lease);
 }
 
-static void take_findings(struct lease *lease, const enum finding *findings)
+/* True if the lease needs another check even though no node is opened. */
+static bool take_findings(struct lease *lease, const enum finding *findings)
 {
     static const enum usage usages[] = {[FOUND_NOTHING] = USAGE_NONE,
                                         [FOUND_OPEN] = USAGE_OPEN,
@@ -112,6 +114,9 @@ static void take_findings(struct lease *lease, const enum finding *findings)
         finding = MAX(finding, findings[slot]);
     count_time(lease, finding);
     policy_usage(lease->engine->policy, &lease->model, usages[finding]);
+    /* A container may have a node of its own, whose opening raises no event. */
+    return finding != FOUND_NOTHING || !lease->engine->watches_opens || lease_is_external(&lease->model) ||
+           lease->model.reclaim_at != NEVER;
 }
 
 static void on_checked(void *owner, const struct task *task)
@@ -123,6 +128,7 @@ static void on_checked(void *owner, const struct task *task)
     uint64_t interval = MIN(MAX(engine->policy->settings.reclaim_idle / CHECKS_PER_RECLAIM, SHORTEST_MS), LONGEST_MS);
     enum finding findings[DEVICE_SLOTS];
     struct policy_lease *model;
+    bool again = false;
 
     for (unsigned slot = 0; slot < DEVICE_SLOTS; slot++)
         findings[slot] = FOUND_UNKNOWN;
@@ -134,13 +140,11 @@ static void on_checked(void *owner, const struct task *task)
     }
     TAILQ_FOREACH(model, &engine->policy->granted, link)
         if (model->state == LEASE_ACTIVE && lease_of(model)->work.usage_round == watch->round)
-            take_findings(lease_of(model), findings);
+            again |= take_findings(lease_of(model), findings);
     watch->checking = false;
     watch->checked_at = engine->loop->now;
-    if (TAILQ_EMPTY(&engine->policy->granted))
-        watch->due_at = NEVER;
-    else
-        check_by(engine, engine->loop->now + interval);
+    watch->resting = !again;
+    check_by(engine, again ? engine->loop->now + interval : NEVER);
 }
 
 /* Without a fence, others' work is not a reservation's. A job's processes need not have their tenant's uid. */
@@ -161,7 +165,12 @@ static void start_check(void *context)
     watch->touched = (struct device_set){0};
     TAILQ_FOREACH(model, &engine->policy->granted, link)
         if (model->state == LEASE_ACTIVE) {
-            lease_of(model)->work.usage_round = watch->round;
+            struct lease_work *work = &lease_of(model)->work;
+
+            work->usage_round = watch->round;
+            /* The time of rest was no use, whatever this check finds. */
+            if (watch->resting && work->counted_to && work->counted_to + SHORTEST_MS < engine->loop->now)
+                work->counted_to = engine->loop->now - SHORTEST_MS;
             devices = device_set_either(&devices, &model->devices);
         }
     struct task *task = device_set_empty(&devices) ? NULL : task_new(engine, &activity_check_task, on_checked, engine);

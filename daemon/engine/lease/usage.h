@@ -1,6 +1,6 @@
-/* Finds out whether leases are in use, and adds up their time used. While any lease is in force, one task reads all the
- * leased devices every few seconds, and soon after a grant, an open or a close. The answers go to policy_usage. Leases
- * that share a device share its answer. */
+/* Finds out whether leases are in use, and adds up their time used. One task reads all the leased devices soon after a
+ * grant, an open or a close, before a reclaim, and every few seconds while one is open or leased to a container or a
+ * batch job. The answers go to policy_usage. Leases that share a device share its answer. */
 #pragma once
 
 #include "daemon/engine/core/engine.h"

@@ -149,6 +149,7 @@ void device_watch_update(struct engine *engine)
         inotify_rm_watch(fd_watch_fd(&watch->inotify), watch->nodes_watch);
         watch->nodes_watch = -1;
     }
+    engine->watches_opens = watch->nodes_watch >= 0;
 }
 
 void device_watch_renew(struct engine *engine)

@@ -14,8 +14,8 @@ enum action_kind {
     DEVICE_CLEAN_SLICE,   /* all of its leases' queues are paused → policy_slice_cleaned or _device_failed */
     LEASE_CLOSE,          /* close the gate */
     LEASE_SAVE,           /* the lease changed: store it, rearm its timer, notify its client */
-    LEASE_WARN_BOOKING,   /* its booking has begun or is held up, or another's cuts it short */
-    LEASE_WARN_TIME_BACK, /* the booking that cut it short no longer does */
+    LEASE_WARN_BOOKING,   /* its booking has begun or is held up, or it runs into another's */
+    LEASE_WARN_TIME_BACK, /* a booking now cuts it short, or no longer does */
     LEASE_BEGAN,
     LEASE_ENDED,
     LEASE_WARN_STALLED,

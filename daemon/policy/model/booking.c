@@ -47,6 +47,26 @@ uint64_t request_expiry(const struct request *request, uint64_t start)
     return expiry > start ? expiry : start;
 }
 
+struct device_set devices_booked_against(const struct policy *policy, const struct request *request)
+{
+    const struct policy_lease *booking;
+    struct device_set booked = {0};
+    uint64_t until = request_expiry(request, policy->now);
+    uint64_t soon = time_after(policy->now, policy->settings.warn_before);
+
+    if (request->impatient || request->parent_id || request_kind(request)->lifetime != LIFETIME_PROCESS)
+        return booked;
+    if (request->duration >= request->max_duration && soon < until)
+        until = soon;
+    TAILQ_FOREACH(booking, &policy->bookings, link) {
+        if (booking->request.starts_at >= until)
+            break;
+        if (booking->request.tenant.id != request->tenant.id && booking->request.ends_at < request->give_up_at)
+            booked = device_set_either(&booked, &booking->request.named);
+    }
+    return booked;
+}
+
 /* Until when a granted lease's tenant has asked to keep its devices, or 0. A job that may merely run for as long as
  * MaxDuration= allows says nothing of its length, and must not keep the coming days from being booked. */
 static uint64_t claimed_until(const struct policy *policy, const struct policy_lease *lease)
@@ -248,6 +268,48 @@ bool booking_can_begin(const struct policy *policy, const struct policy_lease *b
         if (other != booking && other->request.starts_at < request->ends_at)
             free = device_set_without(&free, &other->request.named);
     return request_pick(policy, &anywhere, &free, devices);
+}
+
+bool booking_has_clear_way(const struct policy *policy, const struct policy_lease *booking)
+{
+    const struct request *request = &booking->request;
+    const struct policy_lease *lease;
+    struct refusal refusal;
+
+    if (request_outlook(policy, request, &refusal) != OUTLOOK_GOOD || !tenant_may_have_more(policy, request, NULL))
+        return false;
+    TAILQ_FOREACH(lease, &policy->granted, link)
+        if (lease->state < LEASE_ENDING && !lease->outer_id && lease->booking.cut_by != booking->id &&
+            device_set_overlaps(&lease->devices, &request->named))
+            return false;
+    FOR_EACH_DEVICE(slot, &request->named) {
+        const struct policy_device *device = &policy->devices[slot];
+        const struct policy_lease *power_holder = policy->power[gpu_slot_of(slot)].holder;
+
+        if ((!device->lease && !device_is_free(device) && !device_is_nearly_free(device)) ||
+            vram_bars(policy, slot, request->tenant.id) || handles_bar(policy, slot, request, false) ||
+            (request->power_level && power_holder && power_holder->booking.cut_by != booking->id))
+            return false;
+    }
+    return true;
+}
+
+bool booking_is_awaited(const struct policy *policy, const struct policy_lease *booking)
+{
+    const struct waitlist *waitlist;
+    const struct policy_lease *lease;
+
+    TAILQ_FOREACH(waitlist, &policy->waitlists, link)
+        TAILQ_FOREACH(lease, &waitlist->waiting, link) {
+            const struct request *request = &lease->request;
+            struct device_set elsewhere = device_set_without(&request->named, &booking->request.named);
+
+            if (request->tenant.id == booking->request.tenant.id && !request->impatient && !lease->stopped &&
+                !lease_is_user_wide(lease) && device_set_empty(&elsewhere) &&
+                request_size(request) <= request_size(&booking->request))
+                return true;
+        }
+    return false;
 }
 
 bool bookings_allow_extension(const struct policy *policy, const struct policy_lease *lease, uint64_t by,

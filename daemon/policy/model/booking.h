@@ -1,8 +1,9 @@
 /* Questions about bookings. A booking is a reservation for a later time. Until it is admitted it is "pending": its
  * state is LEASE_WAITING, it is on the policy's list of bookings and on no waitlist, and its request names its devices.
  *
- * A booking never ends a lease. A lease that begins on a booked device is given an expiry at the booking's start, and
- * is told so. For a lease that was there first, the booking waits. */
+ * For a lease that was there first, a booking waits. A lease that begins on a booked device is told so. It is cut
+ * short, with WarnBefore= of notice, only while the booking's tenant waits for the devices and nothing but such leases
+ * is in the way. A booking that cannot begin lapses. */
 #pragma once
 
 #include "daemon/policy/model/model.h"
@@ -15,6 +16,21 @@ static inline bool booking_is_pending(const struct policy_lease *lease)
 {
     return lease->request.booked && lease->state == LEASE_WAITING;
 }
+
+static inline bool lease_is_cut_short(const struct policy_lease *lease)
+{
+    return lease->booking.cut_by && lease->expires_at < lease->booking.full_expiry;
+}
+
+/* The devices on which a job would run into a booking that it would rather wait for: its --for does not fit, or the
+ * booking is less than WarnBefore= away. */
+struct device_set devices_booked_against(const struct policy *policy, const struct request *request);
+
+/* Whether the booking could begin once the hand-overs under way, and the leases that were told of it, were over. */
+bool booking_has_clear_way(const struct policy *policy, const struct policy_lease *booking);
+
+/* Whether the booking's tenant has a job in line that could run in it. */
+bool booking_is_awaited(const struct policy *policy, const struct policy_lease *booking);
 
 /* The devices of the pending bookings that start by `time`. */
 struct device_set devices_booked_by(const struct policy *policy, uint64_t time);

@@ -25,7 +25,7 @@ static void explain_busy_device(const struct policy *policy, unsigned slot, cons
     if (device->lease)
         text_append(text, size, "is leased to %s", name_told_to(request, &device->lease->request.tenant));
     else if (device->holders != HOLDERS_NONE)
-        text_append(text, size, "is not free (%s)", reason_told_to(request, device->reason));
+        text_append(text, size, "is not free (%s)", holders_told_to(request, device, device->reason));
     else if (booking && booking->request.starts_at <= policy->now && &booking->request != request)
         text_append(text, size, "is booked by %s", name_told_to(request, &booking->request.tenant));
     else if (device->held)

@@ -142,7 +142,7 @@ struct booking {
     uint64_t due_at;      /* a pending booking's next deadline */
     bool taken_up;        /* an active booking has been used */
     bool lapsing;         /* its time to be used is over, and a last check is under way */
-    uint64_t cut_by;      /* the booking at whose start this lease expires, or 0 */
+    uint64_t cut_by;      /* the booking that this lease was told of, and that may cut it short; or 0 */
     uint64_t full_expiry; /* without that booking */
 };
 

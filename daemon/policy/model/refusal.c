@@ -34,3 +34,10 @@ const char *reason_told_to(const struct request *request, const char *reason)
 {
     return request->contained ? HIDDEN_REASON : reason;
 }
+
+const char *holders_told_to(const struct request *request, const struct policy_device *device, const char *reason)
+{
+    if (device->holders != HOLDERS_NONE && device->occupant != request->tenant.id)
+        reason = "held open by a process: see `gpuvalet status`";
+    return reason_told_to(request, reason);
+}

@@ -16,3 +16,6 @@ bool refuse(struct refusal *refusal, enum refusal_kind kind, const char *format,
 /* The name or the reason, or a stand-in if the request's tenant may not see it. */
 const char *name_told_to(const struct request *request, const struct tenant *tenant);
 const char *reason_told_to(const struct request *request, const char *reason);
+
+/* Likewise for a reason that may name the device's holders. Only `status` knows whether hidepid= hides those. */
+const char *holders_told_to(const struct request *request, const struct policy_device *device, const char *reason);

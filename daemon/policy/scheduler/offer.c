@@ -193,6 +193,9 @@ static bool consider(struct policy *policy, struct policy_lease *lease, struct o
 
     offered = device_set_either(&offered, &offer->shared);
     offered = device_set_either(&offered, &gaps);
+    struct device_set booked = devices_booked_against(policy, request);
+    offered = device_set_without(&offered, &booked);
+    joinable = device_set_without(&joinable, &booked);
     if (may_grow)
         suitable = request_suitable(policy, request, &offered);
     struct device_set soon = device_set_without(&suitable, &offer->shared);

@@ -32,7 +32,15 @@ void policy_set_time(struct policy *policy, uint64_t now)
 
 void policy_set_settings(struct policy *policy, const struct policy_settings *settings)
 {
+    struct policy_lease *booking;
+
     policy->settings = *settings;
+    /* BookingLapse= and WarnBefore= may have changed. */
+    TAILQ_FOREACH(booking, &policy->bookings, link) {
+        booking->booking.due_at = booking->request.starts_at;
+        lease_due(policy, booking, LEASE_SAVE);
+        policy->schedule_due = true;
+    }
 }
 
 static void schedule(struct policy *policy)

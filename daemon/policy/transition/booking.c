@@ -46,45 +46,63 @@ bool booking_request(struct policy *policy, struct policy_lease *lease, struct r
     return true;
 }
 
-/* Moves the expiry up to the first booking that starts at `from` or later, if it is past that. */
-static void end_at_next_booking(struct policy *policy, struct policy_lease *lease, uint64_t from)
+void booking_note_overlap(struct policy *policy, struct policy_lease *lease)
 {
-    const struct policy_lease *booking = booking_next(policy, &lease->devices, from, lease->request.tenant.id);
+    const struct policy_lease *booking = booking_next(policy, &lease->devices, 0, lease->request.tenant.id);
 
-    lease->booking.cut_by = 0;
-    if (!booking || booking->request.starts_at >= lease->expires_at)
-        return;
-    lease->booking.cut_by = booking->id;
-    lease->expires_at = booking->request.starts_at > policy->now ? booking->request.starts_at : policy->now;
-}
-
-void booking_cut_short(struct policy *policy, struct policy_lease *lease)
-{
     lease->booking.full_expiry = lease->expires_at;
+    lease->booking.cut_by = 0;
     /* Nobody reads what a service, a batch job or a container is told. An adopter's work was there first. */
-    if (!lease->outer_id && !lease->adopts && !lease_is_external(lease) && !request_kind(&lease->request)->configured)
-        end_at_next_booking(policy, lease, 0);
+    if (booking && booking->request.starts_at < lease->expires_at && !lease->outer_id && !lease->adopts &&
+        !lease_is_external(lease) && !request_kind(&lease->request)->configured)
+        lease->booking.cut_by = booking->id;
+    policy->schedule_due |= lease->booking.cut_by != 0;
     if (lease->booking.cut_by || lease->request.booked)
         lease_due(policy, lease, LEASE_WARN_BOOKING);
 }
 
-/* A booking that starts before a lease's expiry was made after the lease began, and so does not count. */
+static void move_expiry(struct policy *policy, struct policy_lease *lease, uint64_t expiry)
+{
+    lease->expiry_warned &= lease->expires_at == expiry;
+    lease->expires_at = expiry;
+    lease_due(policy, lease, LEASE_SAVE);
+    lease_due(policy, lease, LEASE_WARN_TIME_BACK);
+}
+
+/* The leases that were told of the booking are told of the next one, unless they were asked for before that was. */
 static void give_time_back(struct policy *policy, const struct policy_lease *booking)
 {
     struct policy_lease *lease;
 
     TAILQ_FOREACH(lease, &policy->granted, link) {
-        uint64_t before = lease->expires_at;
-
         if (lease->booking.cut_by != booking->id || lease->state != LEASE_ACTIVE)
             continue;
-        lease->expires_at = lease->booking.full_expiry;
-        end_at_next_booking(policy, lease, before);
-        lease_due(policy, lease, LEASE_SAVE);
-        if (lease->expires_at == before)
+
+        const struct policy_lease *next = booking_next(policy, &lease->devices, 0, lease->request.tenant.id);
+        move_expiry(policy, lease, lease->booking.full_expiry);
+        lease->booking.cut_by =
+            next && (next == booking || next->id < lease->id) && next->request.starts_at < lease->expires_at ? next->id
+                                                                                                             : 0;
+    }
+}
+
+/* Cuts short the leases that were told of the booking for as long as that would let its waiting tenant in. */
+static void make_way(struct policy *policy, const struct policy_lease *booking)
+{
+    uint64_t expiry = time_after(policy->now, policy->settings.warn_before);
+    bool wanted = policy->now < booking->request.ends_at && booking_has_clear_way(policy, booking) &&
+                  booking_is_awaited(policy, booking);
+    struct policy_lease *lease;
+
+    TAILQ_FOREACH(lease, &policy->granted, link) {
+        if (lease->booking.cut_by != booking->id || lease->state != LEASE_ACTIVE)
             continue;
-        lease->expiry_warned = false;
-        lease_due(policy, lease, LEASE_WARN_TIME_BACK);
+
+        bool in_the_way = wanted && device_set_overlaps(&lease->devices, &booking->request.named);
+        if (in_the_way && expiry < lease->expires_at && expiry < booking->request.ends_at)
+            move_expiry(policy, lease, expiry);
+        else if (!in_the_way && lease_is_cut_short(lease))
+            move_expiry(policy, lease, lease->booking.full_expiry);
     }
 }
 
@@ -125,6 +143,8 @@ void bookings_begin(struct policy *policy)
         } else if (!lease->request.limits_unsure &&
                    request_outlook(policy, &lease->request, &refusal) == OUTLOOK_HOPELESS) {
             lease_refuse(policy, lease, &refusal);
+        } else {
+            make_way(policy, lease);
         }
     }
 }
@@ -142,15 +162,20 @@ void booking_review(struct policy *policy, struct policy_lease *lease)
         lease_refuse(policy, lease, &refusal);
 }
 
-/* Its tenant's other leases keep it from beginning, and it keeps its devices from everybody meanwhile. A job of the
- * tenant's on those very devices is use of them. */
-static bool is_blocked_by_its_tenant(const struct policy *policy, const struct policy_lease *lease,
-                                     struct refusal *refusal)
+/* A booking that cannot begin keeps its free devices from everybody, so it stays only if it is about to begin, or if
+ * its tenant is on all of them already. */
+static bool is_worth_keeping(const struct policy *policy, const struct policy_lease *booking)
 {
-    const struct policy_lease *holder = booking_may_wait_for(policy, lease);
+    bool all_own = true;
+    bool any_leased = false;
 
-    return !(holder && holder->request.owner == lease->request.owner) &&
-           !tenant_may_have_more(policy, &lease->request, refusal);
+    FOR_EACH_DEVICE(slot, &booking->request.named) {
+        const struct policy_lease *holder = policy->devices[slot].lease;
+
+        all_own &= holder && holder->request.owner == booking->request.owner;
+        any_leased |= holder != NULL;
+    }
+    return all_own || (booking_has_clear_way(policy, booking) && (!any_leased || booking_is_awaited(policy, booking)));
 }
 
 static void pending_timer(struct policy *policy, struct policy_lease *lease)
@@ -164,20 +189,27 @@ static void pending_timer(struct policy *policy, struct policy_lease *lease)
         policy_end(policy, lease, END_EXPIRED, "its time ran out before its GPUs were free");
         return;
     }
-    if (policy->now >= lapses_at && is_blocked_by_its_tenant(policy, lease, &refusal)) {
+    policy->schedule_due = true;
+    bookings_begin(policy);
+    if (!booking_is_pending(lease))
+        return;
+    if (policy->now >= lapses_at && !is_worth_keeping(policy, lease)) {
+        if (tenant_may_have_more(policy, request, &refusal))
+            refuse(&refusal, REFUSED_BUSY, "%s",
+                   booking_has_clear_way(policy, lease) ? "no job asked for its GPUs" : "its GPUs did not come free");
         TEXT_FORMAT(reason, "it lapsed, because %s", refusal.text);
         policy_end(policy, lease, END_RECLAIMED, reason);
         return;
     }
-    lease->booking.due_at = policy->now < lapses_at && lapses_at < request->ends_at ? lapses_at : request->ends_at;
-    policy->schedule_due = true;
-    bookings_begin(policy);
+    if (policy->now >= lapses_at)
+        lapses_at = time_after(policy->now + 1, policy->settings.booking_lapse);
+    lease->booking.due_at = lapses_at < request->ends_at ? lapses_at : request->ends_at;
 
     /* A lease that expires now is worth no warning. */
     const struct policy_lease *holder = booking_may_wait_for(policy, lease);
-    if (booking_is_pending(lease) && !lease->stalled &&
+    if (!lease->stalled &&
         ((holder && holder->expires_at > policy->now) || request_outlook(policy, request, &refusal) != OUTLOOK_GOOD ||
-         is_blocked_by_its_tenant(policy, lease, &refusal))) {
+         !tenant_may_have_more(policy, request, &refusal))) {
         lease->stalled = true;
         lease->ending = busy_refusal(policy, lease);
         lease_due(policy, lease, LEASE_WARN_BOOKING);
@@ -189,8 +221,8 @@ void booking_timer(struct policy *policy, struct policy_lease *lease)
     if (booking_is_pending(lease)) {
         if (policy->now >= lease->booking.due_at)
             pending_timer(policy, lease);
-    } else if (lease->booking.cut_by && policy->now >= lease->expires_at) {
-        bookings_begin(policy); /* a booking that can have other devices lets this lease go on */
+    } else if (lease_is_cut_short(lease) && policy->now >= lease->expires_at) {
+        bookings_begin(policy); /* a booking that no longer needs these devices lets this lease go on */
     } else if (!lease->booking.lapsing && policy->now >= booking_lapses_at(policy, lease)) {
         lease->booking.lapsing = true;
         lease_due(policy, lease, LEASE_CHECK_USAGE);

@@ -10,11 +10,11 @@ bool booking_request(struct policy *policy, struct policy_lease *lease, struct r
 void booking_join(struct policy *policy, struct policy_lease *lease);
 void booking_leave(struct policy *policy, struct policy_lease *lease);
 
-/* Admits the bookings whose time has come and whose devices are free. */
+/* Admits the bookings whose time has come and whose devices are free, and makes way for those that are awaited. */
 void bookings_begin(struct policy *policy);
 
-/* For a lease that has just become active: ends it at the next booking's start, if it would run into that. */
-void booking_cut_short(struct policy *policy, struct policy_lease *lease);
+/* For a lease that has just become active: tells it of a booking that it would run into. */
+void booking_note_overlap(struct policy *policy, struct policy_lease *lease);
 
 /* For a pending booking whose tenant's limits have changed. */
 void booking_review(struct policy *policy, struct policy_lease *lease);

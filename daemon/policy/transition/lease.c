@@ -171,7 +171,7 @@ void policy_opened(struct policy *policy, struct policy_lease *lease, const char
     lease->expires_at = request_expiry(&lease->request, policy->now);
     if (lease->backfill.ends_by && lease->expires_at > lease->backfill.ends_by) /* its admission was slow */
         lease->expires_at = lease->backfill.ends_by > policy->now ? lease->backfill.ends_by : policy->now;
-    booking_cut_short(policy, lease);
+    booking_note_overlap(policy, lease);
     policy->schedule_due |= lease->expires_at != NEVER && !device_set_empty(&policy->held); /* a gap may have opened */
     holder_reconsider(policy, lease);
     if (lease_is_user_wide(lease)) {
@@ -210,6 +210,9 @@ static void start_ending(struct policy *policy, struct policy_lease *lease)
     lease->state = LEASE_ENDING;
     lease_due(policy, lease, LEASE_CLOSE);
     FOR_EACH_DEVICE(slot, &lease->devices) {
+        /* An adoption that never began has no claim on the processes there: they occupy the device again. */
+        if (lease->adopts && !lease->was_active)
+            policy->devices[slot].awaiting_release = false;
         device_lose_lease(policy, &policy->devices[slot], lease);
         slices_advance(policy, &policy->devices[slot]);
     }
@@ -309,7 +312,7 @@ void policy_lease_timer(struct policy *policy, struct policy_lease *lease)
         waiter_timer(policy, lease);
     } else if (lease->state == LEASE_ACTIVE && policy->now >= lease->expires_at) {
         policy_end(policy, lease, END_EXPIRED,
-                   lease->booking.cut_by ? "a booking of its GPU has begun" : "its time ran out");
+                   lease_is_cut_short(lease) ? "the user who booked its GPU has come for it" : "its time ran out");
     } else if (lease->state == LEASE_ACTIVE) {
         if (policy->now >= lease_warning_time(policy, lease)) {
             lease->expiry_warned = true;

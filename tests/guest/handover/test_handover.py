@@ -69,7 +69,7 @@ class HandOver(TenantTest):
         os.close(descriptor)
         job.finish()
         self.assertEqual(self.wait_reason(0, f"cat (pid {friend.pid}, tenant3)")["state"], "draining")
-        self.assertIn(f"pid {friend.pid}", self.refused("-g", "0", "--wait", "0", status=os.EX_TEMPFAIL))
+        self.assertIn("held open by a process", self.refused("-g", "0", "--wait", "0", status=os.EX_TEMPFAIL))
         self.assertEqual(friend.finish(), 0)
         self.wait_state(0, "ready")
 

@@ -58,7 +58,7 @@ class Driver(Changes):
         self.daemon_before = self.daemon_pid()
         self.assertIn(f"gpu-holder (pid {stray.pid}, tenant3); it recovers", self.wait_state(1, "occupied")["reason"])
         self.assertEqual(unit_of(self.status(), 0)["state"], "ready")
-        self.assertIn(f"pid {stray.pid}", self.refused("-g", "1", "--wait", "0", status=os.EX_TEMPFAIL))
+        self.assertIn("held open by a process", self.refused("-g", "1", "--wait", "0", status=os.EX_TEMPFAIL))
         self.assertTrue(is_running(stray.pid))
         self.assertEqual(stray.finish(), 0)
         self.assert_leasable_and_fenced(1)

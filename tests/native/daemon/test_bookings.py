@@ -73,18 +73,49 @@ class Booking(BookingTest):
 
 
 class OtherLeases(BookingTest):
-    def test_a_job_goes_elsewhere_or_is_told_and_gets_its_time_back(self):
+    def test_a_job_goes_elsewhere_or_is_told(self):
         self.start_daemon()
         booking = self.book("--at in 1h")
         self.hold(**BRIAN)
         self.assertIsNone(self.expiry(1))
         self.assertEqual(self.gpuvalet("run", "--for", "10min", "true", **BRIAN).stderr.count("booked"), 0)
         job = self.hold(**BRIAN)
-        self.assertRegex(job.output, r"ada has booked GPU 0 from .*, so this lease ends then")
+        self.assertRegex(job.output, r"ada has booked GPU 0 from .*: if they come for it")
         self.restart_daemon(signal.SIGKILL)
-        self.assertAlmostEqual(self.expiry(0), booking["starts_at"], delta=5)
-        self.gpuvalet("release", "--lease", booking["id"], **ADA)
         self.assertIsNone(self.expiry(0))
+        self.assertEqual(booking["gpus"], ["0"])
+
+    def test_a_told_job_has_notice_only_while_the_booker_waits(self):
+        self.start_daemon(self.tree(1))
+        self.book("--at in 1s --for 1h")
+        job = self.hold("--wait", "0", **BRIAN)
+        self.wait_status(lambda _: "`gpuvalet run` claims them" in self.daemon_log())
+        self.assertIsNone(self.expiry(0))
+        booker = self.spawn("gpuvalet run true", **ADA)
+        job.expect("ada has come for the booking of GPU 0")
+        self.assertAlmostEqual(self.expiry(0), time.time() * 1000 + HOUR / 6, delta=60_000)
+        self.gpuvalet("revoke", "--lease", self.status()["waiting"][0]["id"])
+        booker.finish()
+        self.wait_status(lambda _: self.expiry(0) is None)
+        self.configure("WarnBefore=100ms\n")
+        self.restart_daemon()
+        self.gpuvalet("run", "true", **ADA)
+        job.expect("has come for it")
+
+    def test_a_job_that_does_not_fit_waits(self):
+        self.start_daemon(self.tree(1))
+        booking = self.book("--at in 1h --for 1h")
+        job = self.spawn("gpuvalet run --for 8h true", **BRIAN)
+        job.expect("would run into a booking")
+        self.gpuvalet("release", "--lease", booking["id"], **ADA)
+        self.assertEqual(job.finish(), 0)
+
+    def test_one_that_cannot_begin_lapses_and_frees_its_other_gpus(self):
+        self.start_daemon(config="BookingLapse=100ms\n")
+        self.hold("-g", "0", **BRIAN)
+        self.book("--at in 100ms -n 2 --for 3h")
+        self.gpuvalet("run", "-g", "1", "true", **BRIAN)
+        self.wait_status(lambda _: "lapsed, because its GPUs did not come free" in self.daemon_log())
 
     def test_a_holder_extends_up_to_a_booking_and_no_further(self):
         self.start_daemon(self.tree(1))

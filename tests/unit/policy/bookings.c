@@ -111,7 +111,7 @@ static void check_beginning(struct job *job)
 {
     const struct policy_lease *lease = &job->lease;
 
-    job->told_expiry = lease->expires_at;
+    job->told_expiry = lease->booking.full_expiry;
     if (lease->request.booked) {
         REQUIRE(policy->now >= lease->request.starts_at &&
                     (lease->expires_at <= lease->request.ends_at || lease->expires_at == policy->now),
@@ -120,10 +120,33 @@ static void check_beginning(struct job *job)
     }
     if (lease->outer_id || lease->adopts)
         return;
-    REQUIRE(lease->expires_at == policy->now || !runs_into_booking(lease, &lease->devices, lease->expires_at, false),
-            "a new lease is over when a booking starts");
-    REQUIRE(job->told_of_booking || !lease->booking.cut_by, "a job that a booking will end is told when it starts");
-    world.cuts += lease->booking.cut_by != 0;
+    REQUIRE(lease->booking.cut_by || !runs_into_booking(lease, &lease->devices, lease->expires_at, false),
+            "a new lease gives way to a booking");
+    REQUIRE(job->told_of_booking || !lease->booking.cut_by, "a job that a booking may end is told when it starts");
+}
+
+static void check_cut(const struct policy_lease *lease)
+{
+    const struct request *booked = NULL;
+    bool awaited = false;
+
+    FOR_EACH_JOB(job)
+        if (is_pending(job) && job->lease.id == lease->booking.cut_by)
+            booked = &job->lease.request;
+    REQUIRE(booked && booked->starts_at <= policy->now && lease->expires_at < booked->ends_at,
+            "a job is ended only within a booking's time");
+    FOR_EACH_JOB(job) {
+        const struct policy_lease *other = &job->lease;
+
+        if (!job->in_use)
+            continue;
+        awaited |= other->waitlist && other->request.tenant.id == booked->tenant.id;
+        REQUIRE(other->state != LEASE_ACTIVE || other->outer_id || other->booking.cut_by == lease->booking.cut_by ||
+                    !device_set_overlaps(&other->devices, &booked->named),
+                "no job is ended for a booking that cannot begin");
+    }
+    REQUIRE(awaited, "no job is ended for a booking that nobody has come for");
+    world.cuts++;
 }
 
 void check_booking_action(struct action action)
@@ -156,9 +179,15 @@ void check_bookings(void)
 
         if (is_pending(job))
             REQUIRE(lease_deadline(policy, lease) <= lease->request.ends_at, "a booking keeps to its time");
+        if (is_pending(job) && lease->request.starts_at <= policy->now)
+            REQUIRE(lease_deadline(policy, lease) <= time_after(policy->now + 1, policy->settings.booking_lapse),
+                    "a booking that cannot begin comes up for lapsing");
         if (!job->in_use || lease->state != LEASE_ACTIVE)
             continue;
-        REQUIRE(lease->expires_at >= job->told_expiry, "no booking ends a job sooner than it was told at its start");
+        REQUIRE(lease->expires_at >= job->told_expiry || (job->told_of_booking && lease_is_cut_short(lease)),
+                "a booking ends only a job that was told at its start");
+        if (lease_is_cut_short(lease) && !policy->schedule_due)
+            check_cut(lease);
         if (lease->request.booked && !lease->booking.taken_up)
             REQUIRE(lease_deadline(policy, lease) <= time_after(lease->since, policy->settings.booking_lapse) ||
                         usage_is_being_checked(job),

@@ -116,6 +116,9 @@ static void carry_out(struct action action)
     struct job *job = (struct job *)action.lease;
 
     check_booking_action(action);
+    if (action.kind == LEASE_EVICT && job->lease.adopts && !job->lease.was_active)
+        FOR_EACH_DEVICE(slot, &job->lease.devices)
+            REQUIRE(!world.policy.devices[slot].awaiting_release, "an adoption that fails ends nobody's work");
     switch (action.kind) {
     case DEVICE_SAVE:
         truth(device_slot(&world.policy, action.device))->stored = *action.device;
