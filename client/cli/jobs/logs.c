@@ -1,6 +1,7 @@
 #include "client/cli/jobs/logs.h"
 
 #include "client/cli/jobs/print.h"
+#include "client/ipc/error.h"
 #include "client/output/output.h"
 #include "common/base/scope.h"
 
@@ -115,6 +116,31 @@ static int show(const Wire__Job *job, bool follows)
     return follows && !job_has_finished(job) ? follow(job->id, log) : copy_rest(log);
 }
 
+/* The caller's own job that started last, or else the first that waits. */
+static int find_latest(uint64_t *id)
+{
+    AUTO_JOB_LIST struct job_list list = {0};
+    const Wire__Job *latest = NULL;
+    int r = jobs_fetch_all(&list);
+
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < list.count; i++) {
+        const Wire__Job *job = list.jobs[i];
+
+        if (job->uid != geteuid())
+            continue;
+        if (job->has_started_at ? !latest || job->started_at >= latest->started_at : !latest && !job_has_finished(job))
+            latest = job;
+    }
+    if (!latest)
+        return client_fail(-ENOENT, "you have no job with a log; `gpuvalet run --detach -- COMMAND` queues one");
+    *id = latest->id;
+    if (latest->has_started_at)
+        say("job %" PRIu64 ", your latest to start: %s", *id, latest->command);
+    return 0;
+}
+
 static int run(int argc, char **argv)
 {
     AUTO_JOB_LIST struct job_list list = {0};
@@ -125,10 +151,11 @@ static int run(int argc, char **argv)
         follows = true;
 
     AUTO_FREE uint64_t *id = job_ids_read(argc, argv, &count);
-    if (count != 1)
-        usage_error("logs needs the id of one job, which `gpuvalet jobs` lists");
+    if (count > 1)
+        usage_error("logs takes the id of one job, which `gpuvalet jobs` lists");
 
-    int r = jobs_fetch(id, 1, WIRE__JOBS_QUERY__UNTIL__NOW, &list);
+    int r = count ? 0 : find_latest(id);
+    r = r < 0 ? r : jobs_fetch(id, 1, WIRE__JOBS_QUERY__UNTIL__NOW, &list);
     if (r == 0 && follows && list.jobs[0]->state == WIRE__JOB__STATE__WAITING) {
         if (list.jobs[0]->has_place)
             say("waiting for job %" PRIu64 " to start: place %u in line", *id, list.jobs[0]->place);
@@ -142,9 +169,9 @@ static const struct command_option options[] = {{"follow", 'f', NULL, "go on pri
 const struct command logs_command = {
     .name = "logs",
     .summary = "print the output of a detached job",
-    .operands = "ID",
-    .description = "Print what a job has written to its standard output and error. The log is a file of yours, under "
-                   "~/.local/state/gpuvalet.",
+    .operands = "[ID]",
+    .description = "Print what a job has written to its standard output and error. Without an id, the job is your "
+                   "latest to start. The log is a file of yours, under ~/.local/state/gpuvalet.",
     .options = options,
     .run = run,
 };

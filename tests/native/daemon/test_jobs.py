@@ -83,8 +83,23 @@ class StoredJobs(clients.ClientTest):
             self.assertRegex(job["reason"] or "", reason)
         self.assertIn("jobs/6", self.daemon_log())
         self.assertEqual(self.gpuvalet("logs", "-f", "2").stdout, "output\n")
+        latest = self.gpuvalet("logs")
+        self.assertEqual(latest.stdout, "output\n")
+        self.assertEqual(latest.stderr, "gpuvalet: job 2, your latest to start: train 2\\x1b\n")
         self.assertEqual(self.gpuvalet("cancel", "--all").stdout, "Cancelled job 3.\n")
         self.assertEqual(self.files(), ["1", "2", "3", "4", "5", "6"])
+
+    def test_wait_all_takes_the_jobs_that_have_not_ended(self):
+        self.occupy_gpu_0()
+        self.store(1, file=None, outcome=DONE, exit_status=0)
+        self.store(2)
+        self.store(3, ADA)
+        self.start_daemon()
+        waiter = self.spawn(["gpuvalet", "wait", "--all"])
+        waiter.expect("waiting for 1 job\n")
+        self.gpuvalet("cancel", "2")
+        waiter.expect("job 2 was cancelled")
+        self.assertEqual(waiter.finish(), 69)
 
     def test_limits(self):
         self.occupy_gpu_0("MaxJobs=2\n")
@@ -111,6 +126,8 @@ class StoredJobs(clients.ClientTest):
         self.assert_refused(brian.call(cancel={"ids": [1]}), "NOT_FOUND", "no job 1")
         self.assertNotIn("train", str(brian.call(status={})))
         self.assertIn("no jobs", self.gpuvalet("cancel", "--all").stdout)
+        self.assertIn("no jobs", self.gpuvalet("wait", "--all").stderr)
+        self.assertIn("no job with a log", self.gpuvalet("logs", status=69).stderr)
 
         # Root reads a log with no more rights than its owner.
         (self.directory / "job.log").touch(0o600)
