@@ -70,6 +70,17 @@ static bool refuse_for_booking(struct client *client, const struct device_set *d
     return false;
 }
 
+/* Someone who sees their own name on a GPU, for a detached job, takes it for a reservation. */
+static const char *advice_without_reservation(const struct client *client)
+{
+    const struct policy_lease *model;
+
+    TAILQ_FOREACH(model, &client->state->policy.granted, link)
+        if (lease_of(model)->job_id && model->state < LEASE_ENDING && client_owns(client, lease_of(model)))
+            return "--lease names a job's lease, and `gpuvalet cancel` ends detached jobs";
+    return "`gpuvalet reserve` makes one";
+}
+
 /* Replies with the error when it gives false. */
 static bool select_leases(struct client *client, const uint64_t *id, char *const *names, size_t name_count,
                           struct selection *selection)
@@ -87,8 +98,8 @@ static bool select_leases(struct client *client, const uint64_t *id, char *const
             client_owns(client, lease_of(model)) && (!name_count || device_set_overlaps(&named, &model->devices)))
             selection->ids[selection->count++] = model->id;
     if (selection->count == 0 && !refuse_for_booking(client, name_count ? &named : &client->state->policy.listed))
-        client_refuse(client, WIRE__ERROR__CODE__NOT_FOUND, "%s has no reservation%s: `gpuvalet reserve` makes one",
-                      client->user->name, name_count ? " there" : "");
+        client_refuse(client, WIRE__ERROR__CODE__NOT_FOUND, "%s has no reservation%s: %s", client->user->name,
+                      name_count ? " there" : "", advice_without_reservation(client));
     return selection->count > 0;
 }
 
@@ -104,8 +115,8 @@ static bool select_all(struct client *client, struct selection *selection)
                 lease_is_user_wide(&lease->model) && client_owns(client, lease) && selection->count < DEVICE_SLOTS)
                 selection->ids[selection->count++] = lease->model.id;
     if (selection->count == 0)
-        client_refuse(client, WIRE__ERROR__CODE__NOT_FOUND, "%s has no reservation: `gpuvalet reserve` makes one",
-                      client->user->name);
+        client_refuse(client, WIRE__ERROR__CODE__NOT_FOUND, "%s has no reservation: %s", client->user->name,
+                      advice_without_reservation(client));
     return selection->count > 0;
 }
 
@@ -151,11 +162,17 @@ static void name_inner_jobs(const struct policy *policy, const struct lease *out
 {
     const struct policy_lease *inner;
 
-    TAILQ_FOREACH(inner, &policy->granted, link)
-        if (inner->outer_id && inner->state < LEASE_ENDING &&
-            device_set_overlaps(&inner->devices, &outer->model.devices))
+    TAILQ_FOREACH(inner, &policy->granted, link) {
+        if (!inner->outer_id || inner->state >= LEASE_ENDING ||
+            !device_set_overlaps(&inner->devices, &outer->model.devices))
+            continue;
+        if (lease_of(inner)->job_id)
+            TEXT_APPEND(users->text, "%sdetached job %" PRIu64 " runs inside it", users->text[0] ? "; " : "",
+                        lease_of(inner)->job_id);
+        else
             TEXT_APPEND(users->text, "%slease %" PRIu64 " (pid %d) runs inside it", users->text[0] ? "; " : "",
                         inner->id, lease_of(inner)->client.pidref.pid);
+    }
 }
 
 static void on_usage_checked(void *api, const struct task *task)

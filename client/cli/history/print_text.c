@@ -123,7 +123,8 @@ static void print_usage(const struct selection *selection)
         printf("\n+ at least: %s%s%s\n", any_unknown ? "a lease's end is not on record" : "",
                any_unknown && any_trimmed ? ", or " : "", any_trimmed ? "older leases are no longer kept" : "");
     if (any_unmeasured)
-        printf("%s+ used at least: a lease's use was not measured\n", any_unknown || any_trimmed ? "" : "\n");
+        printf("%s+ used at least: some leases were too short to measure, or could not be\n",
+               any_unknown || any_trimmed ? "" : "\n");
 }
 
 void past_print_rest(const struct selection *selection, const struct past *past)

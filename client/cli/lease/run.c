@@ -66,8 +66,13 @@ static int find_program(const char *name, const char **path)
 static int cannot_run(const char *name, int error)
 {
     bool absent = error == -ENOENT || error == -ENOTDIR;
+    const char *advice = "";
 
-    say("cannot run '%s': %s", name, absent && !strchr(name, '/') ? "command not found" : strerror(-error));
+    if (absent && strchr(name, ' '))
+        advice = "; if that is a command line, leave out the quotes or put `sh -c` before them";
+    else if (absent && !strchr(name, '/') && check_program(name) == 0)
+        advice = format("; for the one in this directory, type ./%s", name);
+    say("cannot run '%s': %s%s", name, absent && !strchr(name, '/') ? "command not found" : strerror(-error), advice);
     return absent ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
 }
 

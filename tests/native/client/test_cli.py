@@ -99,6 +99,9 @@ class WithoutDaemon(CliTest):
         (self.directory / "plain").touch()
         self.refused(127, ["run", "no-such-program"], "no-such-program", "not found")
         self.refused(127, ["run", "./no-such-program"], "No such file")
+        self.refused(127, ["run", "echo one two"], "leave out the quotes")
+        (self.directory / "here").touch(0o755)
+        self.assertIn("type ./here", self.execute(f"cd {self.directory} && gpuvalet run here", status=127).stderr)
         self.refused(126, ["run", self.directory], "directory")
         self.refused(126, ["run", "plain"], "Permission denied", env={"PATH": f"{self.directory}:{harness.PATH}"})
 
