@@ -4,7 +4,7 @@
 #include "daemon/api/notify.h"
 #include "daemon/api/requests.h"
 #include "daemon/api/status.h"
-#include "daemon/engine/core/directory.h"
+#include "daemon/engine/core/name_service.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -54,7 +54,7 @@ static void join_user(struct client *client)
     leave_user(client);
     client->user = user;
     if (has_room(client))
-        directory_ask_about(client->api->engine, user);
+        name_service_ask_about(client->api->engine, user);
 }
 
 static void on_connected(void *context, struct connection *connection)
@@ -150,7 +150,7 @@ void api_close(struct api *api)
 
 void api_flush(struct api *api)
 {
-    if (directory_take_news(api->engine))
+    if (name_service_take_news(api->engine))
         resume_after_lookups(api);
     for (struct client *client = TAILQ_FIRST(&api->deferred), *next; client; client = next) {
         next = TAILQ_NEXT(client, deferred_link);

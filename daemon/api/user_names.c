@@ -1,6 +1,6 @@
 #include "daemon/api/user_names.h"
 
-#include "daemon/engine/core/directory.h"
+#include "daemon/engine/core/name_service.h"
 
 bool user_name_known(const struct api *api, uid_t uid, char name[USER_NAME_SIZE])
 {
@@ -11,7 +11,7 @@ bool user_name_known(const struct api *api, uid_t uid, char name[USER_NAME_SIZE]
         return false;
     }
     if (!user->local && !user->lookup.ended_at)
-        directory_ask_about(api->engine, user);
+        name_service_ask_about(api->engine, user);
 
     bool awaited = user_awaits_lookup(api->state, user);
     text_format(name, USER_NAME_SIZE, "%s", user->name);

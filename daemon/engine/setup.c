@@ -1,8 +1,8 @@
 #include "daemon/engine/setup.h"
 
 #include "common/base/scope.h"
-#include "daemon/engine/core/directory.h"
 #include "daemon/engine/core/leases.h"
+#include "daemon/engine/core/name_service.h"
 #include "daemon/engine/core/notify_command.h"
 #include "daemon/engine/core/task_runner.h"
 #include "daemon/engine/lease/kept_memory.h"
@@ -43,8 +43,8 @@ static void on_clock_jump(void *context)
 int engine_open(struct engine *engine)
 {
     static int (*const parts[])(struct engine *) = {
-        discovery_open, device_watch_open, resets_open,      status_scan_open,       drains_open,
-        bookings_open,  history_trim_open, kept_memory_open, directory_service_open, usage_open,
+        discovery_open, device_watch_open, resets_open,      status_scan_open,  drains_open,
+        bookings_open,  history_trim_open, kept_memory_open, name_service_open, usage_open,
     };
     int r = wall_clock_watch_start(engine->loop, &engine->wall_clock, on_clock_jump, engine);
 
@@ -53,7 +53,7 @@ int engine_open(struct engine *engine)
     if (r < 0)
         return r;
     discovery_request(engine);
-    directory_take_configuration(engine);
+    name_service_take_configuration(engine);
     return 0;
 }
 
@@ -71,7 +71,7 @@ void engine_close(struct engine *engine)
     tasks_abandon(engine);
     usage_close(engine);
     notify_command_close(engine);
-    directory_service_close(engine);
+    name_service_close(engine);
     kept_memory_close(engine);
     history_trim_close(engine);
     bookings_close(engine);

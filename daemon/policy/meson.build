@@ -1,5 +1,5 @@
 subdir('model')
-subdir('container')
+subdir('queues')
 subdir('transition')
 subdir('scheduler')
 policy = policy_scheduler

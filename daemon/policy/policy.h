@@ -4,7 +4,7 @@
  * call and reads no clock, so tests/unit/policy can drive it through random events.
  *
  * Its folders are four levels, each using only those before it: model/ (the data, and questions about it),
- * container/ (the waitlists and the action queue), transition/ (what events do to leases and devices) and scheduler/
+ * queues/ (the waitlists and the action queue), transition/ (what events do to leases and devices) and scheduler/
  * (who is granted next). The files of transition/ call each other, because a lease's end starts a hand-over and a
  * device's failure ends leases. That is the only cycle. */
 #pragma once

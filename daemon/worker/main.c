@@ -1,11 +1,11 @@
 /* gpuvalet-worker: the process that opens /dev/kfd in gpuvaletd's place. It either serves the client of one brokered
  * lease, or runs one scrub command and exits; proto/worker_start.h says how it is told which. The daemon ends a serving
  * worker with a signal, and the kernel then frees its queues and memory. */
-#include "daemon/worker/clean/job.h"
 #include "daemon/worker/kfd/direct_probe.h"
 #include "daemon/worker/kfd/links.h"
 #include "daemon/worker/sandbox/fd_filter.h"
 #include "daemon/worker/sandbox/syscall_filter.h"
+#include "daemon/worker/scrub/job.h"
 #include "daemon/worker/server/requests.h"
 #include "proto/worker_start.h"
 

@@ -1,11 +1,11 @@
 # Each folder uses only folders before it.
 subdir('kfd')
 subdir('code')
-subdir('clean')
+subdir('scrub')
 subdir('sandbox')
 subdir('relay')
 subdir('server')
 subdir('smoke')
 
 executable('gpuvalet-worker', 'main.c',
-  c_args: strict, dependencies: [worker_clean, worker_server], install: true, install_dir: libexecdir)
+  c_args: strict, dependencies: [worker_scrub, worker_server], install: true, install_dir: libexecdir)

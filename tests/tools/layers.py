@@ -26,7 +26,7 @@ daemon/worker/kfd           common/probe proto/ring daemon/worker/kfd/* +drm
 daemon/worker/code          proto/ring daemon/worker/kfd daemon/worker/shaders +elf +mpack
 daemon/worker/relay         proto/ring daemon/worker/kfd
 daemon/worker/sandbox       proto daemon/worker/kfd +seccomp
-daemon/worker/clean         proto daemon/worker/kfd daemon/worker/code daemon/worker/shaders
+daemon/worker/scrub         proto daemon/worker/kfd daemon/worker/code daemon/worker/shaders
 daemon/worker/server        proto* daemon/worker/kfd daemon/worker/code daemon/worker/relay daemon/worker/sandbox
 daemon/worker               proto daemon/worker/*
 daemon/worker/smoke         common/probe proto* daemon/worker/*
@@ -34,7 +34,7 @@ daemon/worker/smoke         common/probe proto* daemon/worker/*
 # gpuvaletd: its decisions, the kernel's interfaces, and the code that runs in a child
 daemon/policy/model
 daemon/policy               daemon/policy/model
-daemon/policy/container     daemon/policy*
+daemon/policy/queues     daemon/policy*
 daemon/policy/transition    daemon/policy*
 daemon/policy/scheduler     daemon/policy*
 daemon/host/process

@@ -19,7 +19,7 @@ unit_tests = {
   'worker/sandbox': [worker_sandbox],
   'proto/sdma': [proto],
   'emulator/shader': [interpreter, samples],
-  'worker/scrub': [worker_clean, interpreter, declare_dependency(sources: 'worker/scrub_rig.c')],
+  'worker/scrub': [worker_scrub, interpreter, declare_dependency(sources: 'worker/scrub_rig.c')],
 }
 
 # They run under the sanitizers. Elsewhere they are known to the linter, and not built.

@@ -1,8 +1,8 @@
 cli_lease_uses = [cli_options, cli_doctor, cli_jobs]
 cli_lease_lib = static_library('cli_lease',
   'acquire.c',
+  'container_command.c',
   'detach.c',
-  'engine.c',
   'env.c',
   'preload.c',
   'reserve.c',

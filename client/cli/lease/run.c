@@ -2,8 +2,8 @@
 
 #include "client/cli/doctor/node_access.h"
 #include "client/cli/lease/acquire.h"
+#include "client/cli/lease/container_command.h"
 #include "client/cli/lease/detach.h"
-#include "client/cli/lease/engine.h"
 #include "client/cli/lease/masks.h"
 #include "client/cli/lease/preload.h"
 #include "client/cli/lease/watcher.h"

@@ -46,7 +46,7 @@ struct engine {
     struct bookings *bookings;
     struct history_trim *history_trim;
     struct kept_memory *kept_memory;
-    struct directory *directory;
+    struct name_service *name_service;
     bool watches_opens; /* inotify reports each open of a node in /dev/dri */
     struct usage_watch *usage_watch;
     struct notice_allowance *notice_allowances; /* notify_command.c */

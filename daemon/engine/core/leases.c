@@ -1,6 +1,6 @@
 #include "daemon/engine/core/leases.h"
 
-#include "daemon/engine/core/directory.h"
+#include "daemon/engine/core/name_service.h"
 #include "daemon/engine/core/notify_command.h"
 #include "daemon/engine/core/task_runner.h"
 #include "daemon/host/gate/job_marks.h"
@@ -95,7 +95,7 @@ bool lease_submit(struct engine *engine, struct lease *lease, struct refusal *re
     if (!pid_watch_is_waiting(&lease->client))
         lease_watch_client(lease);
     if (lease_kind_of(lease)->asked_by_root)
-        directory_ask_about(engine, lease->user);
+        name_service_ask_about(engine, lease->user);
     return true;
 }
 

@@ -1,9 +1,9 @@
 uses = [report, tasks]
 engine_core = declare_dependency(dependencies: uses, link_with: static_library('engine_core',
   'devices.c',
-  'directory.c',
   'endings.c',
   'leases.c',
+  'name_service.c',
   'notify_command.c',
   'task_runner.c',
   c_args: strict, dependencies: uses))

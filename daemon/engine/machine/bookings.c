@@ -3,8 +3,8 @@
 #include "common/base/file.h"
 #include "common/base/quantity.h"
 #include "common/base/scope.h"
-#include "daemon/engine/core/directory.h"
 #include "daemon/engine/core/leases.h"
+#include "daemon/engine/core/name_service.h"
 #include "daemon/engine/core/task_runner.h"
 #include "daemon/loop/log.h"
 #include "daemon/store/state.pb-c.h"
@@ -245,7 +245,7 @@ static struct lease *restore(struct engine *engine, const Stored__Booking *entry
     model->request.min_vram_bytes = entry->min_vram_bytes;
     model->request.power_level = entry->power;
     policy_restore_lease(engine->policy, model);
-    directory_ask_about(engine, lease->user);
+    name_service_ask_about(engine, lease->user);
     return lease;
 }
 

@@ -1,8 +1,8 @@
 #include "daemon/engine/machine/discovery.h"
 
 #include "common/base/scope.h"
-#include "daemon/engine/core/directory.h"
 #include "daemon/engine/core/leases.h"
+#include "daemon/engine/core/name_service.h"
 #include "daemon/engine/core/task_runner.h"
 #include "daemon/engine/lease/grant.h"
 #include "daemon/engine/machine/bookings.h"
@@ -97,7 +97,7 @@ static void take_configuration(struct engine *engine, const struct discover_resu
 
     if (result->reloaded) {
         *config = result->config;
-        directory_take_configuration(engine);
+        name_service_take_configuration(engine);
     }
     policy_set_settings(engine->policy, &(struct policy_settings){.enforce = config->enforce,
                                                                   .holder_timeout = config->holder_timeout_ms,

@@ -1,10 +1,10 @@
 #include "daemon/policy/scheduler/backfill.h"
 
-#include "daemon/policy/container/waitlist.h"
 #include "daemon/policy/model/device.h"
 #include "daemon/policy/model/lease.h"
 #include "daemon/policy/model/limits.h"
 #include "daemon/policy/model/waiting.h"
+#include "daemon/policy/queues/waitlist.h"
 
 #include <string.h>
 

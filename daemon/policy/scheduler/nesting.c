@@ -1,6 +1,5 @@
 #include "daemon/policy/scheduler/nesting.h"
 
-#include "daemon/policy/container/waitlist.h"
 #include "daemon/policy/model/describe.h"
 #include "daemon/policy/model/device.h"
 #include "daemon/policy/model/fit.h"
@@ -10,6 +9,7 @@
 #include "daemon/policy/model/reservation.h"
 #include "daemon/policy/model/shared_memory.h"
 #include "daemon/policy/model/waiting.h"
+#include "daemon/policy/queues/waitlist.h"
 #include "daemon/policy/transition/lease.h"
 #include "daemon/policy/transition/waiting.h"
 

@@ -1,6 +1,5 @@
 #include "daemon/policy/scheduler/offer.h"
 
-#include "daemon/policy/container/waitlist.h"
 #include "daemon/policy/model/booking.h"
 #include "daemon/policy/model/device.h"
 #include "daemon/policy/model/fit.h"
@@ -10,6 +9,7 @@
 #include "daemon/policy/model/power.h"
 #include "daemon/policy/model/sharing.h"
 #include "daemon/policy/model/vram.h"
+#include "daemon/policy/queues/waitlist.h"
 #include "daemon/policy/scheduler/backfill.h"
 #include "daemon/policy/transition/lease.h"
 #include "daemon/policy/transition/waiting.h"

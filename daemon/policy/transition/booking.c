@@ -2,12 +2,12 @@
 
 #include "common/base/quantity.h"
 #include "common/base/text.h"
-#include "daemon/policy/container/action_queue.h"
 #include "daemon/policy/model/booking.h"
 #include "daemon/policy/model/busy.h"
 #include "daemon/policy/model/limits.h"
 #include "daemon/policy/model/refusal.h"
 #include "daemon/policy/policy.h"
+#include "daemon/policy/queues/action_queue.h"
 #include "daemon/policy/transition/lease.h"
 
 #include <assert.h>

@@ -1,7 +1,6 @@
 #include "daemon/policy/transition/handover.h"
 
 #include "common/base/text.h"
-#include "daemon/policy/container/action_queue.h"
 #include "daemon/policy/model/deadline.h"
 #include "daemon/policy/model/device.h"
 #include "daemon/policy/model/histogram.h"
@@ -9,6 +8,7 @@
 #include "daemon/policy/model/power.h"
 #include "daemon/policy/model/refusal.h"
 #include "daemon/policy/policy.h"
+#include "daemon/policy/queues/action_queue.h"
 #include "daemon/policy/transition/isolation.h"
 #include "daemon/policy/transition/sharing.h"
 #include "daemon/policy/transition/timeslice.h"

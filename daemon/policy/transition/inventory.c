@@ -1,9 +1,9 @@
 /* The events by which devices come, go and change, and by which they are restored after a restart. */
 #include "common/base/text.h"
-#include "daemon/policy/container/action_queue.h"
 #include "daemon/policy/model/device.h"
 #include "daemon/policy/model/refusal.h"
 #include "daemon/policy/policy.h"
+#include "daemon/policy/queues/action_queue.h"
 #include "daemon/policy/transition/handover.h"
 #include "daemon/policy/transition/isolation.h"
 #include "daemon/policy/transition/sharing.h"

@@ -1,9 +1,9 @@
 #include "daemon/policy/transition/isolation.h"
 
-#include "daemon/policy/container/action_queue.h"
 #include "daemon/policy/model/device.h"
 #include "daemon/policy/model/isolation.h"
 #include "daemon/policy/policy.h"
+#include "daemon/policy/queues/action_queue.h"
 #include "daemon/policy/transition/sharing.h"
 
 void isolation_settle(struct policy *policy, struct policy_device *device)

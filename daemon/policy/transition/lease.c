@@ -1,7 +1,5 @@
 #include "daemon/policy/transition/lease.h"
 
-#include "daemon/policy/container/action_queue.h"
-#include "daemon/policy/container/waitlist.h"
 #include "daemon/policy/model/busy.h"
 #include "daemon/policy/model/deadline.h"
 #include "daemon/policy/model/device.h"
@@ -10,6 +8,8 @@
 #include "daemon/policy/model/refusal.h"
 #include "daemon/policy/model/vram.h"
 #include "daemon/policy/policy.h"
+#include "daemon/policy/queues/action_queue.h"
+#include "daemon/policy/queues/waitlist.h"
 #include "daemon/policy/transition/booking.h"
 #include "daemon/policy/transition/handover.h"
 #include "daemon/policy/transition/isolation.h"

@@ -1,5 +1,5 @@
 # These files call each other: see policy.h.
-policy_transition = declare_dependency(dependencies: policy_container, link_with: static_library('transition',
+policy_transition = declare_dependency(dependencies: policy_queues, link_with: static_library('transition',
   'booking.c',
   'handover.c',
   'inventory.c',
@@ -10,4 +10,4 @@ policy_transition = declare_dependency(dependencies: policy_container, link_with
   'sharing.c',
   'timeslice.c',
   'waiting.c',
-  c_args: strict, dependencies: policy_container))
+  c_args: strict, dependencies: policy_queues))

@@ -1,9 +1,9 @@
 #include "daemon/policy/transition/power.h"
 
-#include "daemon/policy/container/action_queue.h"
 #include "daemon/policy/model/power.h"
 #include "daemon/policy/model/refusal.h"
 #include "daemon/policy/policy.h"
+#include "daemon/policy/queues/action_queue.h"
 #include "daemon/policy/transition/lease.h"
 
 #include <assert.h>

@@ -1,9 +1,9 @@
 #include "daemon/policy/transition/reservation.h"
 
-#include "daemon/policy/container/action_queue.h"
 #include "daemon/policy/model/lease.h"
 #include "daemon/policy/model/reservation.h"
 #include "daemon/policy/policy.h"
+#include "daemon/policy/queues/action_queue.h"
 #include "daemon/policy/transition/booking.h"
 
 void reservation_inner_changed(struct policy *policy, const struct policy_lease *inner)

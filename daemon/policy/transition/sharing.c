@@ -1,11 +1,11 @@
 #include "daemon/policy/transition/sharing.h"
 
 #include "common/base/text.h"
-#include "daemon/policy/container/action_queue.h"
 #include "daemon/policy/model/device.h"
 #include "daemon/policy/model/lease.h"
 #include "daemon/policy/model/sharing.h"
 #include "daemon/policy/policy.h"
+#include "daemon/policy/queues/action_queue.h"
 #include "daemon/policy/transition/handover.h"
 #include "daemon/policy/transition/isolation.h"
 #include "daemon/policy/transition/timeslice.h"

@@ -1,8 +1,8 @@
 #include "daemon/policy/transition/timeslice.h"
 
-#include "daemon/policy/container/action_queue.h"
 #include "daemon/policy/model/deadline.h"
 #include "daemon/policy/policy.h"
+#include "daemon/policy/queues/action_queue.h"
 
 #include <assert.h>
 #include <stddef.h>

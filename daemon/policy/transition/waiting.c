@@ -1,11 +1,11 @@
 #include "daemon/policy/transition/waiting.h"
 
-#include "daemon/policy/container/action_queue.h"
-#include "daemon/policy/container/waitlist.h"
 #include "daemon/policy/model/lease.h"
 #include "daemon/policy/model/refusal.h"
 #include "daemon/policy/model/waiting.h"
 #include "daemon/policy/policy.h"
+#include "daemon/policy/queues/action_queue.h"
+#include "daemon/policy/queues/waitlist.h"
 #include "daemon/policy/transition/reservation.h"
 
 #include <inttypes.h>

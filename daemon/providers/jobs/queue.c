@@ -2,8 +2,8 @@
 
 #include "common/base/quantity.h"
 #include "common/base/scope.h"
-#include "daemon/engine/core/directory.h"
 #include "daemon/engine/core/leases.h"
+#include "daemon/engine/core/name_service.h"
 #include "daemon/providers/jobs/finish.h"
 #include "daemon/state/device_names.h"
 #include "daemon/store/protobuf.h"
@@ -136,7 +136,7 @@ static bool ask(struct job *job, const Wire__Acquire *acquire, struct refusal *r
     if (!lease)
         return false;
     lease->engine = engine;
-    directory_ask_about(engine, lease->user);
+    name_service_ask_about(engine, lease->user);
 
     bool fit =
         fill_request(job, acquire, lease, refusal) && (job->step == JOB_ARRIVING || has_prospects(lease, refusal));

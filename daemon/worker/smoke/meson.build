@@ -1,2 +1,2 @@
 executable('kfd-smoke', 'main.c', 'scrub.c', 'vector_add.c',
-  c_args: strict, dependencies: [worker_clean, worker_relay], install: true)
+  c_args: strict, dependencies: [worker_scrub, worker_relay], install: true)

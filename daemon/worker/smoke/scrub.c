@@ -1,7 +1,7 @@
 #include "daemon/worker/smoke/scrub.h"
 
-#include "daemon/worker/clean/scrub_shader.h"
 #include "daemon/worker/kfd/events.h"
+#include "daemon/worker/scrub/scrub_shader.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,5 +1,5 @@
 /* The first byte chooses what `gpuvalet run` asks for. The rest are its command's words, with NULs between them. */
-#include "client/cli/lease/engine.h"
+#include "client/cli/lease/container_command.h"
 #include "client/ipc/connection.h"
 #include "client/output/output.h"
 #include "common/base/scope.h"

@@ -1,7 +1,7 @@
 /* The scrub and the canary on the shader interpreter, judged by what is in the chip's physical files. */
-#include "daemon/worker/clean/coverage.h"
-#include "daemon/worker/clean/scrub_shader.h"
 #include "daemon/worker/code/builtin.h"
+#include "daemon/worker/scrub/coverage.h"
+#include "daemon/worker/scrub/scrub_shader.h"
 #include "daemon/worker/shaders/scrub_abi.h"
 #include "tests/unit/worker/scrub_rig.h"
 

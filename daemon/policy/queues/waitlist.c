@@ -1,4 +1,4 @@
-#include "daemon/policy/container/waitlist.h"
+#include "daemon/policy/queues/waitlist.h"
 
 #include "daemon/policy/policy.h"
 

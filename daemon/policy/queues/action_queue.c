@@ -1,4 +1,4 @@
-#include "daemon/policy/container/action_queue.h"
+#include "daemon/policy/queues/action_queue.h"
 
 #include <assert.h>
 #include <stddef.h>

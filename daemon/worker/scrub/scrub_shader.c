@@ -1,9 +1,9 @@
-#include "daemon/worker/clean/scrub_shader.h"
+#include "daemon/worker/scrub/scrub_shader.h"
 
 #include "common/base/clock.h"
 #include "common/base/scope.h"
-#include "daemon/worker/clean/coverage.h"
 #include "daemon/worker/code/runner.h"
+#include "daemon/worker/scrub/coverage.h"
 
 #include <assert.h>
 #include <errno.h>

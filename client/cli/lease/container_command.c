@@ -1,4 +1,4 @@
-#include "client/cli/lease/engine.h"
+#include "client/cli/lease/container_command.h"
 
 #include "client/cli/options/target.h"
 #include "client/ipc/feed.h"

@@ -1,4 +1,4 @@
-#include "daemon/engine/core/directory.h"
+#include "daemon/engine/core/name_service.h"
 
 #include "daemon/engine/core/task_runner.h"
 #include "daemon/loop/log.h"
@@ -20,7 +20,7 @@ enum {
     ANSWERS_KEPT = 1024,
 };
 
-struct directory {
+struct name_service {
     unsigned under_way, answers;
     bool has_news;
     uint64_t local_stamp;
@@ -53,9 +53,9 @@ static void names_changed(struct engine *engine)
     uid_t exempt[CONFIG_LIST_MAX] = {0};
 
     config_exempt_users(config, exempt);
-    if (memcmp(exempt, engine->directory->exempt, sizeof(exempt)) != 0 && config->enforce)
+    if (memcmp(exempt, engine->name_service->exempt, sizeof(exempt)) != 0 && config->enforce)
         engine->due.discovery = true;
-    memcpy(engine->directory->exempt, exempt, sizeof(exempt));
+    memcpy(engine->name_service->exempt, exempt, sizeof(exempt));
     revisit_leases(engine->state, NULL);
 }
 
@@ -148,12 +148,12 @@ static void on_retry(void *context);
 
 static void retry_later(struct engine *engine)
 {
-    struct directory *directory = engine->directory;
+    struct name_service *name_service = engine->name_service;
 
-    if (timer_is_set(&directory->retry))
+    if (timer_is_set(&name_service->retry))
         return;
-    timer_set_in(engine->loop, &directory->retry, directory->retry_ms, on_retry, engine);
-    directory->retry_ms = MIN(2 * directory->retry_ms, RETRY_LONGEST_MS);
+    timer_set_in(engine->loop, &name_service->retry, name_service->retry_ms, on_retry, engine);
+    name_service->retry_ms = MIN(2 * name_service->retry_ms, RETRY_LONGEST_MS);
 }
 
 static void on_answer(void *owner, const struct task *task)
@@ -164,8 +164,8 @@ static void on_answer(void *owner, const struct task *task)
     struct lookup *lookup = user ? &user->lookup : &state->names_lookup;
     bool current = task->tag == state->config_generation;
 
-    engine->directory->under_way--;
-    engine->directory->has_news = true;
+    engine->name_service->under_way--;
+    engine->name_service->has_news = true;
     if (current)
         take_names(engine, task->result);
     if (user)
@@ -178,8 +178,8 @@ static void on_answer(void *owner, const struct task *task)
     }
     if (has_unasked_names(state) || (user && user->leases && is_unanswered(state, user)))
         retry_later(engine);
-    if (user && ++engine->directory->answers % ANSWERS_KEPT == 0)
-        timer_set_in(engine->loop, &engine->directory->retry, 0, on_retry, engine);
+    if (user && ++engine->name_service->answers % ANSWERS_KEPT == 0)
+        timer_set_in(engine->loop, &engine->name_service->retry, 0, on_retry, engine);
 }
 
 static void on_patience_over(void *context)
@@ -187,7 +187,7 @@ static void on_patience_over(void *context)
     struct lookup *lookup = context;
 
     lookup->awaited = false;
-    lookup->engine->directory->has_news = true;
+    lookup->engine->name_service->has_news = true;
 }
 
 /* With no user, only for the configuration's names. */
@@ -195,7 +195,7 @@ static void ask(struct engine *engine, struct user *user, bool awaited)
 {
     struct lookup *lookup = user ? &user->lookup : &engine->state->names_lookup;
 
-    if (user && engine->directory->under_way >= AT_ONCE) {
+    if (user && engine->name_service->under_way >= AT_ONCE) {
         retry_later(engine);
         return;
     }
@@ -216,7 +216,7 @@ static void ask(struct engine *engine, struct user *user, bool awaited)
     lookup->under_way = true;
     lookup->awaited = awaited;
     timer_set_in(engine->loop, &lookup->patience, PATIENCE_MS, on_patience_over, lookup);
-    engine->directory->under_way++;
+    engine->name_service->under_way++;
     task->tag = engine->state->config_generation;
     task_start(task, TIMEOUT_MS);
 }
@@ -230,12 +230,12 @@ static void find_new_local_names(struct engine *engine)
 {
     uint64_t stamp = local_files_stamp();
 
-    if (stamp != engine->directory->local_stamp && config_names_find_locally(&engine->state->config.names))
+    if (stamp != engine->name_service->local_stamp && config_names_find_locally(&engine->state->config.names))
         names_changed(engine);
-    engine->directory->local_stamp = stamp;
+    engine->name_service->local_stamp = stamp;
 }
 
-void directory_ask_about(struct engine *engine, struct user *user)
+void name_service_ask_about(struct engine *engine, struct user *user)
 {
     struct state *state = engine->state;
     bool resolved = config_names_are_resolved(&state->config.names);
@@ -267,48 +267,48 @@ static void on_retry(void *context)
 {
     struct engine *engine = context;
 
-    if (engine->directory->answers >= ANSWERS_KEPT) {
-        engine->directory->answers = 0;
+    if (engine->name_service->answers >= ANSWERS_KEPT) {
+        engine->name_service->answers = 0;
         users_drop_unused(engine->state);
     }
     ask_again(engine, false);
 }
 
-void directory_take_configuration(struct engine *engine)
+void name_service_take_configuration(struct engine *engine)
 {
     struct state *state = engine->state;
-    struct directory *directory = engine->directory;
+    struct name_service *name_service = engine->name_service;
 
     state->config_generation++;
     timer_stop(&state->names_lookup.patience);
     state->names_lookup = (struct lookup){0};
-    timer_stop(&directory->retry);
-    directory->retry_ms = RETRY_FIRST_MS;
-    directory->local_stamp = 0;
-    directory->has_news = true;
-    memset(directory->exempt, 0, sizeof(directory->exempt));
-    config_exempt_users(&state->config, directory->exempt);
+    timer_stop(&name_service->retry);
+    name_service->retry_ms = RETRY_FIRST_MS;
+    name_service->local_stamp = 0;
+    name_service->has_news = true;
+    memset(name_service->exempt, 0, sizeof(name_service->exempt));
+    config_exempt_users(&state->config, name_service->exempt);
     ask_again(engine, true);
 }
 
-bool directory_take_news(struct engine *engine)
+bool name_service_take_news(struct engine *engine)
 {
-    bool has_news = engine->directory->has_news;
+    bool has_news = engine->name_service->has_news;
 
-    engine->directory->has_news = false;
+    engine->name_service->has_news = false;
     return has_news;
 }
 
-int directory_service_open(struct engine *engine)
+int name_service_open(struct engine *engine)
 {
-    engine->directory = calloc(1, sizeof(*engine->directory));
-    return engine->directory ? 0 : -ENOMEM;
+    engine->name_service = calloc(1, sizeof(*engine->name_service));
+    return engine->name_service ? 0 : -ENOMEM;
 }
 
-void directory_service_close(struct engine *engine)
+void name_service_close(struct engine *engine)
 {
-    if (engine->directory)
-        timer_stop(&engine->directory->retry);
-    free(engine->directory);
+    if (engine->name_service)
+        timer_stop(&engine->name_service->retry);
+    free(engine->name_service);
     timer_stop(&engine->state->names_lookup.patience);
 }

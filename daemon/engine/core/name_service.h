@@ -4,14 +4,14 @@
 
 #include "daemon/engine/core/engine.h"
 
-int directory_service_open(struct engine *engine);
-void directory_service_close(struct engine *engine);
+int name_service_open(struct engine *engine);
+void name_service_close(struct engine *engine);
 
 /* At the start, and after each reload. */
-void directory_take_configuration(struct engine *engine);
+void name_service_take_configuration(struct engine *engine);
 
 /* Asks about that user unless the last answer is recent, and about names that have no id. */
-void directory_ask_about(struct engine *engine, struct user *user);
+void name_service_ask_about(struct engine *engine, struct user *user);
 
 /* True once after a lookup has ended, or has been waited for long enough. */
-bool directory_take_news(struct engine *engine);
+bool name_service_take_news(struct engine *engine);

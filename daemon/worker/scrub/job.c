@@ -1,8 +1,8 @@
-#include "daemon/worker/clean/job.h"
+#include "daemon/worker/scrub/job.h"
 
-#include "daemon/worker/clean/scrub_shader.h"
 #include "daemon/worker/kfd/clear.h"
 #include "daemon/worker/kfd/handles.h"
+#include "daemon/worker/scrub/scrub_shader.h"
 
 #include <errno.h>
 

@@ -1,5 +1,5 @@
 /* The fields are those of SQ_WAVE_HW_ID, SQ_WAVE_HW_ID1 and SQ_WAVE_GPR_ALLOC in the driver's gc_*_sh_mask.h. */
-#include "daemon/worker/clean/coverage.h"
+#include "daemon/worker/scrub/coverage.h"
 
 #include <assert.h>
 #include <errno.h>
