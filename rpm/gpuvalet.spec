@@ -97,7 +97,8 @@ if [ $1 -eq 0 ]; then
     systemctl --no-reload disable gpuvalet.service gpuvalet.socket || :
     if [ -d /run/systemd/system ]; then
         systemctl stop gpuvalet.service gpuvalet.socket run-gpuvalet_debugfs.mount || :
-        %{_sbindir}/gpuvaletd --disarm
+        # Newer rpm runs scriptlets in a network namespace of their own, where udev's answers do not arrive.
+        systemd-run --wait --pipe --quiet %{_sbindir}/gpuvaletd --disarm
     fi
 fi
 
@@ -107,7 +108,8 @@ if [ -d /run/systemd/system ]; then
     if [ $1 -eq 0 ]; then
         # Our udev rules are gone now, so this leaves the devices as the distribution's rules alone would.
         udevadm control --reload || :
-        udevadm trigger --settle --action=change --subsystem-match=drm --subsystem-match=kfd || :
+        systemd-run --wait --pipe --quiet \
+            udevadm trigger --settle --action=change --subsystem-match=drm --subsystem-match=kfd || :
         [ ! -d /run/gpuvalet_debugfs ] || rmdir /run/gpuvalet_debugfs || :
     else
         systemctl try-restart gpuvalet.service || :

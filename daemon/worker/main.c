@@ -118,7 +118,7 @@ static int run_server(const struct worker_start *start)
 
 int main(int argc, char **argv)
 {
-    struct worker_start start;
+    struct worker_start start = {0};
     struct error error;
 
     if (!has_socket()) {

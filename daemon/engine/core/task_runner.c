@@ -5,6 +5,7 @@
 #include "daemon/host/process/pidfd.h"
 #include "daemon/loop/log.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -62,6 +63,7 @@ static void finish(struct task *task, const struct error *failure)
 {
     struct error copy = failure ? *failure : (struct error){0};
 
+    assert(task->page);
     log_debug("%s: %s", task->kind->what, failure ? copy.text : "done");
     task->failure = failure ? copy.text : NULL;
     task->page->heard = !failure;

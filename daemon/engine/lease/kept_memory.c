@@ -106,7 +106,7 @@ static bool has_worker(const struct policy *policy)
     return false;
 }
 
-static void count(void *engine);
+static void count(void *context);
 
 static void on_counted(void *owner, const struct task *task)
 {

@@ -171,7 +171,7 @@ int scrub_run(const struct target *target, enum scrub_command command, uint32_t 
 
 enum allocation scrub_probe_allocation(const struct target *target, enum allocation known)
 {
-    struct scrub_counts answer;
+    struct scrub_counts answer = {0};
     struct error error;
 
     if (known != ALLOCATION_UNKNOWN || scrub_run(target, SCRUB_PROBE_VRAM, 0, &answer, &error) < 0)
@@ -181,7 +181,7 @@ enum allocation scrub_probe_allocation(const struct target *target, enum allocat
 
 enum handles scrub_probe_handles(const struct target *target)
 {
-    struct scrub_counts answer;
+    struct scrub_counts answer = {0};
     struct error error;
 
     if (scrub_run(target, SCRUB_PROBE_HANDLES, 0, &answer, &error) < 0)
