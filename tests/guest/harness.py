@@ -145,6 +145,12 @@ class GuestTest(testkit.TestCase):
         """The command that runs a script through PAM, in a logind session."""
         return ["runuser", "--login", user, "--command", script]
 
+    def start_user_manager(self, user):
+        """Runs systemd --user for this case. Without lingering, logind stops it some seconds after an earlier logout."""
+        unit = f"user@{pwd.getpwnam(user).pw_uid}.service"
+        self.addCleanup(self.execute, f"systemctl mask user@.service && loginctl disable-linger {user} && systemctl stop {unit}")
+        self.execute(f"systemctl unmask user@.service && loginctl enable-linger {user} && systemctl start {unit}")
+
     def can_open(self, path, user):
         """Whether that user's new process opens the node. Any refusal but the gate's EPERM fails the case."""
         done = self.execute(["sh", "-c", 'exec 3<>"$0"', path], user=user, status=None)

@@ -163,8 +163,7 @@ class RootlessPodman(EngineTest):
 
     def setUp(self):
         super().setUp()
-        self.execute("systemctl unmask user@.service && systemctl start user@1001.service")
-        self.addCleanup(self.execute, "systemctl stop user@1001.service && systemctl mask user@.service")
+        self.start_user_manager("tenant1")
         self.import_image("podman", **self.tenant)
 
     def test_the_lease_is_the_container_s_and_fits_inside_a_reservation(self):

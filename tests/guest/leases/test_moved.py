@@ -36,8 +36,7 @@ class MovedTest(harness.GuestTest):
 
 class UserScope(MovedTest):
     def test_a_job_keeps_its_own_gpu_in_its_user_s_scope_until_it_ends(self):
-        self.execute("systemctl unmask user@.service && systemctl start user@1001.service")
-        self.addCleanup(self.execute, "systemctl mask user@.service && systemctl stop user@1001.service")
+        self.start_user_manager("tenant1")
         tenant = {"user": "tenant1", "env": SESSION}
         whole = self.start_probe("gpuvalet", "run", "-g", self.gpus[0], "--", *SCOPE, **tenant)
         # The probe is an orphan, and takes no notice of SIGTERM.
