@@ -77,7 +77,7 @@ class SystemScope(MovedTest):
     def test_root_stays_confined_and_its_exit_is_learned_while_no_daemon_runs(self):
         job = self.start_probe("gpuvalet", "run", "-g", self.gpus[1], "--", "systemd-run", "--scope", "--quiet")
         self.systemctl("stop", *harness.UNITS)
-        self.assertEqual(self.opens(job), "ny")
+        self.assertEqual(self.opens(job), "ny".ljust(len(self.gpus), "n"))
         job.send_signal(signal.SIGKILL)
         job.wait(harness.TIMEOUT)
         self.start_daemon()
