@@ -4,6 +4,10 @@
 #include "common/base/error.h"
 #include "daemon/host/holders/holders.h"
 
+enum {
+    HOLDERS_SETTLE_MS = 2000
+};
+
 /* Waits up to `settle_ms` for what the kernel is still tearing down. */
 int holders_find_settled(const struct holder_search *search, uint64_t settle_ms, struct holders *holders,
                          struct error *error);

@@ -14,16 +14,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum {
-    SETTLE_MS = 2000
-};
-
 /* Returns 1 when the device may have been used since it was cleaned. */
 static int check_holders(const struct target *target, const struct admit_device *plan, struct admit_result *result,
                          struct error *error)
 {
     struct holders holders = {0};
-    int r = holders_find_settled(&target->search, SETTLE_MS, &holders, error);
+    int r = holders_find_settled(&target->search, HOLDERS_SETTLE_MS, &holders, error);
 
     result->occupied = r == 0 && holders_block(&holders);
     result->devices[result->index].newest_client = holders.newest_client;
@@ -72,7 +68,7 @@ static int adopt_device(const struct target *target, const struct admit_device *
 {
     struct admit_device_result *done = &result->devices[result->index];
     struct holders holders = {0};
-    int r = holders_find_settled(&target->search, SETTLE_MS, &holders, error);
+    int r = holders_find_settled(&target->search, HOLDERS_SETTLE_MS, &holders, error);
     uid_t uid;
 
     done->newest_client = holders.newest_client;

@@ -4,10 +4,6 @@
 #include "daemon/host/holders/evict.h"
 #include "daemon/tasks/common/holder_wait.h"
 
-enum {
-    SETTLE_MS = 2000
-};
-
 static bool tenant_is_to_blame(const struct holder_scan_input *input, const struct holders *holders)
 {
     bool passed_on = input->only_tenant_had_it && holders->of_kind[HOLDER_OTHER];
@@ -22,7 +18,7 @@ static int work(const struct host *host, const void *in, void *out, struct error
 {
     const struct holder_scan_input *input = in;
     struct holder_scan_result *result = out;
-    uint64_t settle_ms = input->settles ? SETTLE_MS : 0;
+    uint64_t settle_ms = input->settles ? HOLDERS_SETTLE_MS : 0;
     struct holders holders = {0};
     struct target target;
     int r = target_open(&target, host, &input->device, error);
