@@ -26,7 +26,8 @@ def failing_allocations(name):
     def case(self):
         with fuzzing.prepared(name) as directory:
             inputs = sorted((directory / "seeds").iterdir())
-            status, said = fuzzing.run(name, directory, *inputs, GPUVALET_FUZZ_ALLOCATIONS="each")
+            # libFuzzer times an input's runs together, and there is one for each allocation.
+            status, said = fuzzing.run(name, directory, "-timeout=600", *inputs, GPUVALET_FUZZ_ALLOCATIONS="each")
         self.assertEqual(status, 0, said[-8000:])
         self.assertGreater(sum(map(int, re.findall(r"^allocations failed: (\d+)", said, re.M))), 0)
     return case
