@@ -1,4 +1,6 @@
 /* broker-client GPUS SCENARIO...: runs the scenarios, in order, on one brokered lease. For test_broker.py. */
+#include "scenario.h"
+
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -383,10 +385,7 @@ static void stream(void)
     }
 }
 
-static const struct {
-    const char *name;
-    void (*run)(void);
-} scenarios[] = {
+static const struct scenario scenarios[] = {
     {"no-devices", no_devices}, {"zeroed", zeroed},   {"fill", fill},         {"large-bar", large_bar},
     {"small-bar", small_bar},   {"polling", polling}, {"wrap", wrap},         {"own-packets", own_packets},
     {"threads", threads},       {"misuse", misuse},   {"two-gpus", two_gpus}, {"stuck", stuck},
@@ -396,14 +395,8 @@ static const struct {
 
 static void run(const char *name)
 {
-    for (size_t i = 0; i < sizeof(scenarios) / sizeof(scenarios[0]); i++) {
-        if (strcmp(scenarios[i].name, name) == 0) {
-            scenarios[i].run();
-            printf("%s ok\n", name);
-            return;
-        }
-    }
-    errx(64, "there is no scenario %s", name);
+    run_scenario(scenarios, sizeof(scenarios) / sizeof(scenarios[0]), name);
+    printf("%s ok\n", name);
 }
 
 int main(int argc, char **argv)

@@ -1,4 +1,5 @@
 /* compute-client GPUS SCENARIO...: runs the scenarios, in order, on brokered leases. For test_compute.py. */
+#include "scenario.h"
 #include "tests/support/kernels/kernels.h"
 
 #include <err.h>
@@ -300,10 +301,7 @@ static void write_example(void)
     OK(fclose(file));
 }
 
-static const struct {
-    const char *name;
-    void (*run)(void);
-} scenarios[] = {
+static const struct scenario scenarios[] = {
     {"work", work},
     {"relocation", relocation},
     {"hidden", hidden},
@@ -323,14 +321,8 @@ static const struct {
 
 static void run(const char *name)
 {
-    for (size_t i = 0; i < sizeof(scenarios) / sizeof(scenarios[0]); i++) {
-        if (strcmp(scenarios[i].name, name) == 0) {
-            scenarios[i].run();
-            printf("%s ok\n", name);
-            return;
-        }
-    }
-    errx(64, "there is no scenario %s", name);
+    run_scenario(scenarios, sizeof(scenarios) / sizeof(scenarios[0]), name);
+    printf("%s ok\n", name);
 }
 
 int main(int argc, char **argv)

@@ -1,4 +1,6 @@
 /* memory-client GPUS SCENARIO...: runs the scenarios, in order, on one brokered lease. For test_broker_memory.py. */
+#include "scenario.h"
+
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -275,10 +277,7 @@ static void idle(void)
     CHECK(waitpid(child, NULL, 0) == child);
 }
 
-static const struct {
-    const char *name;
-    void (*run)(void);
-} scenarios[] = {
+static const struct scenario scenarios[] = {
     {"host", host},         {"huge", huge},           {"wrong-imports", wrong_imports},
     {"dma-bufs", dmabufs},  {"inherited", inherited}, {"linked", linked},
     {"unlinked", unlinked}, {"staging", staging},     {"limits", limits},
@@ -288,13 +287,7 @@ static const struct {
 
 static void run(const char *name)
 {
-    for (size_t i = 0; i < sizeof(scenarios) / sizeof(scenarios[0]); i++) {
-        if (strcmp(scenarios[i].name, name) == 0) {
-            scenarios[i].run();
-            return;
-        }
-    }
-    errx(64, "there is no scenario %s", name);
+    run_scenario(scenarios, sizeof(scenarios) / sizeof(scenarios[0]), name);
 }
 
 int main(int argc, char **argv)
