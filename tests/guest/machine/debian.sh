@@ -26,6 +26,8 @@ use_suites() {
         echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main"
     done >apt/sources.list
     proxy_settings >apt/apt.conf
+    # A host whose mirror is a snapshot accepts its old Release files, and so must this view of the same mirror.
+    apt-config dump Acquire::Check-Valid-Until >>apt/apt.conf
     cat >>apt/apt.conf <<END
 Dir::State "$PWD/apt";
 Dir::State::status "$PWD/apt/status";
