@@ -11,7 +11,7 @@ kernel=$1 # the newest is that of Debian 13's backports
 
 # With what they depend on.
 early=(virtio_pci virtio_blk virtio_console crc32c_generic ext4)
-late=(autofs4 overlay fuse amdgpu pci-stub)
+late=(autofs4 overlay fuse amdgpu pci-stub virtio_net vfio-pci vfio_iommu_type1)
 
 # The package that a metapackage's highest version stands for, among those that begin as $2 says.
 # apt lists that version first.
