@@ -22,6 +22,7 @@ from tests.guest.machine import image
 from tests.guest.machine.image import BUILD, HERE
 from tests.guest.machine.machines import KERNELS, MACHINES
 from tests.support import paths
+from tests.support.kubernetes.control_plane import ControlPlane
 
 BOOT_TIMEOUT = 300
 MEMORY = "2G"
@@ -142,6 +143,7 @@ class Guest:
         kernel = kernel or self.machine.kernel
         self.qemu_program, self.kernel, root, self.accelerator = prepare(kernel)
         self.start_emulator()
+        self.cluster = ControlPlane() if "kubernetes" in (volumes or {}) else None
         overlay, *volumes = self.write_disks(machine, kernel, script, bare, volumes or {})
         disks = [root, overlay, self.kernel / "modules.img", *volumes]
         self.turn = take_turn()
@@ -167,6 +169,8 @@ class Guest:
         files = {"machine": machine.encode(), "kernel": kernel.encode(),
                  "/etc/modprobe.d/machine.conf": self.machine.modprobe.encode(),
                  "volumes": "".join(f"/dev/vd{chr(ord('d') + i)} {name}\n" for i, name in enumerate(volumes)).encode()}
+        if self.cluster:
+            files.update(self.cluster.guest_files())
         for firmware in self.directory.glob("firmware/*"):
             files[f"/usr/lib/firmware/amdgpu/{firmware.name}"] = firmware.read_bytes()
         if script is None:
@@ -203,6 +207,8 @@ class Guest:
                    "-kernel", self.kernel / "vmlinux", "-initrd", self.directory / "initramfs",
                    "-append", KERNEL_ARGUMENTS, "-serial", f"file:{self.console}",
                    "-device", "virtio-serial-pci,bus=pci.0", *self.gpu_options()]
+        if self.cluster:
+            command += self.cluster.qemu_options()
         for number, disk in enumerate(disks):
             command += ["-drive", f"file={str(disk).replace(',', ',,')},format=raw,if=none,id=disk{number},snapshot=on",
                         "-device", f"virtio-blk-pci,drive=disk{number},bus=pci.0"]
@@ -268,6 +274,8 @@ class Guest:
         if keep := os.environ.get("GPUVALET_LOGS"):
             for log in filter(pathlib.Path.exists, (self.console, self.directory / "emulator.log")):
                 shutil.copy(log, keep)
+        if self.cluster:
+            self.cluster.close()
         self.turn.close()
         self.scratch.cleanup()
 
