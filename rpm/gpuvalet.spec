@@ -16,13 +16,16 @@ BuildRequires:  pam-devel
 BuildRequires:  pkgconfig(inih)
 BuildRequires:  pkgconfig(json-c) >= 0.14
 BuildRequires:  pkgconfig(libbpf) >= 1.0
+BuildRequires:  pkgconfig(libcurl)
 BuildRequires:  pkgconfig(libdrm_amdgpu) >= 2.4.110
 BuildRequires:  pkgconfig(libelf)
 BuildRequires:  pkgconfig(libevent_core)
+BuildRequires:  pkgconfig(libnghttp2)
 BuildRequires:  pkgconfig(libprotobuf-c)
 BuildRequires:  pkgconfig(libseccomp) >= 2.5
 BuildRequires:  pkgconfig(libsystemd)
 BuildRequires:  pkgconfig(mpack)
+BuildRequires:  pkgconfig(yaml-0.1)
 BuildRequires:  protobuf-c-compiler
 Requires:       %{name}-libs%{?_isa} = %{version}-%{release}
 Requires:       systemd-udev

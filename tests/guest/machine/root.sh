@@ -10,7 +10,7 @@ source "$(dirname "$0")/debian.sh"
 packages=(systemd systemd-sysv udev dbus libpam-systemd kmod python3 sudo openssh-server openssh-client tmux procps
     util-linux pciutils acl strace less
     libbpf1 libdrm2 libdrm-amdgpu1 libevent-core-2.1-7 libevent-2.1-7 libprotobuf-c1 libinih1 libjson-c5 libseccomp2
-    libcmocka0 libnuma1 libelf1 libmpack0 python3-protobuf)
+    libcmocka0 libnuma1 libelf1 libmpack0 libcurl4 libnghttp2-14 libyaml-0-2 python3-protobuf python3-yaml)
 
 # shellcheck disable=SC2016 # the guest's shell expands it
 accounts='for n in 1 2 3; do useradd --create-home --shell /bin/bash --uid "100$n" --password "*" "tenant$n"; done'
