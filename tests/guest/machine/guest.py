@@ -188,16 +188,28 @@ class Guest:
             image.write_volume(self.directory / f"{name}.img", directory)
         return [self.directory / "overlay", *(self.directory / f"{name}.img" for name in volumes)]
 
+    def board_options(self):
+        """With iommu=pt only a device under vfio-pci is translated, and the others go on sharing the memfd."""
+        memory = ["-object", f"memory-backend-memfd,id=memory,size={MEMORY}"]
+        if not self.machine.iommu:
+            return [*memory, "-machine", "pc,memory-backend=memory", "-append", KERNEL_ARGUMENTS]
+        return [*memory, "-machine", "q35,memory-backend=memory,kernel-irqchip=split",
+                "-device", "intel-iommu,intremap=on,caching-mode=on",
+                "-append", f"{KERNEL_ARGUMENTS} intel_iommu=on iommu=pt"]
+
     def gpu_options(self):
         """Each GPU gets a root bus of its own, for its PCI address. It reaches the guest's memory through a memfd."""
-        options = ["-object", f"memory-backend-memfd,id=memory,size={MEMORY}", "-machine", "pc,memory-backend=memory",
-                   "-chardev", f"socket,id=emulator,path={self.directory}/control",
+        options = ["-chardev", f"socket,id=emulator,path={self.directory}/control",
                    "-device", "virtserialport,chardev=emulator,name=emulator"]
         for bus in self.machine.gpus:
             device = {"driver": "vfio-user-pci", "bus": f"root{bus}", "addr": "0", "x-msg-timeout": BOOT_TIMEOUT * 1000,
                       "socket": {"type": "unix", "path": f"{self.directory}/gpu-{bus:02x}"}}
-            options += ["-device", json.dumps({"driver": "pxb", "id": f"root{bus}", "bus": "pci.0", "bus_nr": bus - 1}),
-                        "-device", json.dumps(device)]
+            if self.machine.iommu:
+                options += ["-device", f"pxb-pcie,id=host{bus},bus=pcie.0,bus_nr={bus - 1}",
+                            "-device", f"pcie-root-port,id=root{bus},bus=host{bus},chassis={bus}"]
+            else:
+                options += ["-device", f"pxb,id=root{bus},bus=pci.0,bus_nr={bus - 1}"]
+            options += ["-device", json.dumps(device)]
         return options
 
     def start(self, disks, interactive):
@@ -205,13 +217,13 @@ class Guest:
                    "-smp", os.environ.get("GPUVALET_CPUS", "2" if self.accelerator == "kvm" else "1"),
                    "-m", MEMORY, "-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
                    "-kernel", self.kernel / "vmlinux", "-initrd", self.directory / "initramfs",
-                   "-append", KERNEL_ARGUMENTS, "-serial", f"file:{self.console}",
-                   "-device", "virtio-serial-pci,bus=pci.0", *self.gpu_options()]
+                   *self.board_options(), "-serial", f"file:{self.console}",
+                   "-device", f"virtio-serial-pci,bus={self.machine.main_bus}", *self.gpu_options()]
         if self.cluster:
             command += self.cluster.qemu_options()
         for number, disk in enumerate(disks):
             command += ["-drive", f"file={str(disk).replace(',', ',,')},format=raw,if=none,id=disk{number},snapshot=on",
-                        "-device", f"virtio-blk-pci,drive=disk{number},bus=pci.0"]
+                        "-device", f"virtio-blk-pci,drive=disk{number},bus={self.machine.main_bus}"]
         pipes = {name: os.pipe() for name in ("stdout", "stderr", "status")}
         for name, (_, end) in pipes.items():
             command += ["-chardev", f"file,id={name},path=/dev/fd/{end}",

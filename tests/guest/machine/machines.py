@@ -11,6 +11,11 @@ class Machine:
     gpus: dict[int, str]  # by PCI bus: how tests/emulator/main.c is told of the GPU
     kernel: str = KERNELS[0]  # unless another is asked for
     modprobe: str = ""  # for /etc/modprobe.d
+    iommu: bool = False  # it is then a q35, with each GPU behind a PCI Express root port
+
+    @property
+    def main_bus(self):
+        return "pcie.0" if self.iommu else "pci.0"
 
 
 MI300X = "chip=mi300x,vram=6144"
@@ -30,4 +35,5 @@ MACHINES = {
     "workstation": Machine({bus: f"{RADEON},mec=2450{',vga' * (bus == 0x03)}" for bus in (0x26, 0x03, 0x43, 0x63)},
                            modprobe=LAST_ON_STUB),
     "rdna3-new": Machine(dict.fromkeys((0x26, 0x43), f"{RADEON},mec=3450"), "newest", "options amdgpu user_queue=1\n"),
+    "passthrough": Machine({0x26: f"{RADEON},mec=3450", 0x46: f"{MI300X},mec=177"}, "newest", iommu=True),
 }
