@@ -2,6 +2,7 @@ subdir('lease')
 subdir('broker')
 
 client_lib = static_library('client',
+  'exempt.c',
   'library.c',
   'list.c',
   'receipt.c',

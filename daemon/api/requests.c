@@ -4,6 +4,7 @@
 #include "daemon/api/acquire.h"
 #include "daemon/api/admin.h"
 #include "daemon/api/book.h"
+#include "daemon/api/exempt.h"
 #include "daemon/api/history.h"
 #include "daemon/api/jobs.h"
 #include "daemon/api/partition.h"
@@ -53,6 +54,7 @@ static const struct {
     [WIRE__REQUEST__BODY_SUBMIT] = {on_submit, ROLE_ANYONE},
     [WIRE__REQUEST__BODY_JOBS] = {on_jobs, ROLE_ANYONE},
     [WIRE__REQUEST__BODY_CANCEL] = {on_cancel, ROLE_ANYONE},
+    [WIRE__REQUEST__BODY_EXEMPT] = {on_exempt, ROLE_ROOT},
 };
 
 void request_dispatch(struct client *client, const Wire__Request *request)

@@ -1,6 +1,7 @@
 #include "daemon/api/status.h"
 
 #include "common/base/scope.h"
+#include "daemon/api/exempt.h"
 #include "daemon/api/processes.h"
 #include "daemon/api/redact.h"
 #include "daemon/api/user_names.h"
@@ -176,6 +177,8 @@ static void send_status(struct client *client, bool as_reply)
     processes_describe(&arena, client, &status);
     status.warnings = arena_alloc(&arena, WARNINGS_MAX * sizeof(void *));
     warnings_list(state, add_warning, &(struct warning_list){&arena, &status});
+    if (as_reply)
+        exempt_describe(&arena, client, &status);
     if (as_reply && client->request.wants_counters)
         counters_describe(&arena, &client->api->engine->reporter->counters, &state->policy, &status);
     WIRE_SET(&status, enforcing, state->config.enforce);

@@ -272,6 +272,17 @@ int record_ending(struct state *state, struct ending *ending)
     return write_record(state, &ending->record, &record);
 }
 
+int record_exempt_cgroups(struct state *state, struct exempt_cgroups *cgroups)
+{
+    Stored__Record record = STORED__RECORD__INIT;
+    Stored__ExemptCgroups stored = STORED__EXEMPT_CGROUPS__INIT;
+
+    stored.n_ids = cgroups->count;
+    stored.ids = cgroups->ids;
+    record.exempt_cgroups = &stored;
+    return write_record(state, &cgroups->record, &record);
+}
+
 void record_drop(struct state *state, unsigned *record)
 {
     Stored__Record spare = STORED__RECORD__INIT;

@@ -11,4 +11,5 @@ int record_device(struct state *state, struct device *device);
 int record_lease(struct state *state, struct lease *lease);
 int record_login(struct state *state, struct login *login);
 int record_ending(struct state *state, struct ending *ending);
+int record_exempt_cgroups(struct state *state, struct exempt_cgroups *cgroups);
 void record_drop(struct state *state, unsigned *record);

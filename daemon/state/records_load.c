@@ -230,6 +230,18 @@ static int load_ending(struct state *state, const Stored__Ending *stored, unsign
     return ending_new(state, &fields) ? 0 : -ENOMEM;
 }
 
+static int load_exempt_cgroups(struct state *state, const Stored__ExemptCgroups *stored, unsigned number)
+{
+    struct exempt_cgroups *cgroups = &state->exempt_cgroups;
+
+    if (cgroups->record || stored->n_ids > EXEMPT_CGROUPS_MAX)
+        return -EBADMSG;
+    for (; cgroups->count < stored->n_ids; cgroups->count++)
+        cgroups->ids[cgroups->count] = stored->ids[cgroups->count];
+    cgroups->record = number;
+    return 0;
+}
+
 /* A record without `boottime` has its times on CLOCK_MONOTONIC. */
 static void move_to_boottime(Stored__Record *record)
 {
@@ -271,8 +283,10 @@ static int load_record(struct state *state, unsigned number)
         r = load_login(state, record->session, number);
     else if (record && record->ending)
         r = load_ending(state, record->ending, number);
+    else if (record && record->exempt_cgroups)
+        r = load_exempt_cgroups(state, record->exempt_cgroups, number);
     if (r == 0)
-        r = record->unit || record->lease || record->ending || record->session;
+        r = record->unit || record->lease || record->ending || record->exempt_cgroups || record->session;
     arena_free(&arena);
     return r;
 }

@@ -17,6 +17,7 @@
 
 enum {
     USER_BUCKETS = 251,
+    EXEMPT_CGROUPS_MAX = 64,
 
     /* Work in proportion to the number of leases is done at once up to this many, and beyond that now and then. */
     FEW_LEASES = 256
@@ -48,12 +49,20 @@ struct lookup {
     struct engine *engine;
 };
 
+/* The cgroups that root has exempted by id. */
+struct exempt_cgroups {
+    size_t count;
+    uint64_t ids[EXEMPT_CGROUPS_MAX]; /* the rest are 0 */
+    unsigned record;
+};
+
 struct state {
     const struct options *options;
     struct config config;
     uint64_t config_generation; /* grows at each reload */
     struct lookup names_lookup;
     bool has_gate;
+    struct exempt_cgroups exempt_cgroups;
 
     struct store store;
     uint64_t next_lease_id;

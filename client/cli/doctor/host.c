@@ -126,6 +126,18 @@ static void check_refusals(struct examination *examination)
     }
 }
 
+static void check_exempt_cgroups(struct examination *examination)
+{
+    for (size_t i = 0; examination->status && i < examination->status->n_exempt_cgroups; i++) {
+        const Wire__ExemptCgroup *cgroup = examination->status->exempt_cgroups[i];
+
+        finding_add(&examination->host, "exempt", SEVERITY_NOTE,
+                    format("every process in the cgroup %s is exempt, as a program of root's has asked",
+                           cgroup->directory ? cgroup->directory : format("%ju", (uintmax_t)cgroup->id)),
+                    "gpuvalet-kubelet asks for the pods of the agents that it is told of; see gpuvalet-kubelet(8)");
+    }
+}
+
 static bool gates_a_gpu(const Wire__Status *status)
 {
     for (size_t i = 0; status && status->enforcing && i < status->n_gpus; i++) {
@@ -177,5 +189,6 @@ void examine_host(struct examination *examination)
     check_kfd(examination);
     check_sandbox(examination);
     check_daemon(examination);
+    check_exempt_cgroups(examination);
     check_refusals(examination);
 }

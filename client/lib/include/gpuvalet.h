@@ -193,6 +193,13 @@ int gpuvalet_lease_abort(struct gpuvalet_lease *lease, const char *reason);
  * gets the lease's GPUs, such as "0,1.3", and the caller frees that. */
 int gpuvalet_release_by_key(const char *key, uint64_t timeout_ms, char **gpus);
 
+#define GPUVALET_EXEMPT_CGROUPS_MAX 64
+
+/* For the host's root. Replaces the set of cgroups at and below which every process is exempt, as under Exempt=, except
+ * inside a lease's own cgroup. An id is the directory's inode number; one that names no cgroup is left out. The set
+ * lasts until it is replaced or the host reboots. */
+int gpuvalet_exempt_cgroups(const uint64_t *cgroup_ids, size_t count);
+
 /* Move the handle of an active lease, other than a brokered one, to another process over a SOCK_SEQPACKET Unix socket.
  * The receiver gets the events from then on, and may end the lease; the GPUs stay with the holder. The sender's handle
  * reads as ended, and must still be freed. -ECONNRESET if the socket is closed with nothing sent. */

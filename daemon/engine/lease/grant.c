@@ -103,6 +103,7 @@ static uint64_t plan_admission(const struct lease *lease, const struct device_se
     input->lease_id = lease->model.id;
     input->cgroup_id = lease->cgroup_id;
     input->client = lease->client.pidref;
+    input->user = lease->who.owner ? lease->who.owner : lease->who.uid;
     input->client_is_command = lease_kind_of(lease)->kills == KILL_CGROUP;
     if (state->has_gate && lease_kind_of(lease)->subject == SUBJECT_OWN_CGROUP)
         input->cgroup = lease_kind_of(lease)->brokered ? ADMIT_WORKER_CGROUP : ADMIT_CLIENT_CGROUP;

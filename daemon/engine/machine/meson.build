@@ -4,6 +4,7 @@ engine_machine = declare_dependency(dependencies: uses, link_with: static_librar
   'device_watch.c',
   'discovery.c',
   'drains.c',
+  'exempt_cgroups.c',
   'history_trim.c',
   'inventory.c',
   'pid_reuse.c',

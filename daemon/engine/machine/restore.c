@@ -5,6 +5,7 @@
 #include "daemon/engine/lease/access.h"
 #include "daemon/engine/lease/power.h"
 #include "daemon/engine/lease/timeslice.h"
+#include "daemon/engine/machine/exempt_cgroups.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -79,6 +80,8 @@ int restore_leases(struct engine *engine, struct error *error)
     qsort((void *)ordered, count, sizeof(void *), by_restore_order);
     for (size_t i = 0; r == 0 && i < count; i++)
         r = restore_lease(ordered[i], error);
+    if (r == 0 && state->has_gate && (r = exempt_cgroups_allow(engine)) < 0)
+        error_set(error, r, "cannot give the gate the exempt cgroups: %m");
     if (r == 0 && state->has_gate && (r = gate_end_update(&engine->host.gate, false)) < 0)
         error_set(error, r, "cannot remove stale rights from the gate: %m");
     return r;

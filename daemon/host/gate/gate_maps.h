@@ -40,6 +40,7 @@ enum gate_subject_kind {
 #define GATE_RULE_EXEMPT 0xffffff01U
 #define GATE_RULE_CONFINED 0xffffff02U /* inside this cgroup, only its own rules count */
 #define GATE_RULE_HELPER 0xffffff03U   /* the daemon's child processes: everything opens, unrecorded */
+#define GATE_RULE_EXEMPT_BELOW 0xffffff04U /* at and below this cgroup, every process is exempt */
 
 /* The key of the map of rules. The value is a stamp by which gate_end_update finds the rules that are no longer
  * wanted. */

@@ -37,6 +37,7 @@ struct admit_input {
     } cgroup;
     uint64_t cgroup_id; /* that an earlier daemon has made, or 0 */
     struct pidref client;
+    uid_t user;             /* against whom the job's processes count */
     bool client_is_command; /* its exit status is the job's */
     unsigned count;         /* 0 inside a reservation, which has prepared the devices */
     struct admit_device devices[DEVICE_SLOTS];
