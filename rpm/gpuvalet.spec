@@ -137,6 +137,7 @@ fi
 %{_prefix}/lib/systemd/*/*gpuvalet*
 %{_prefix}/lib/udev/rules.d/*
 %{_datadir}/bash-completion/completions/*
+%{_datadir}/gpuvalet
 %{_datadir}/zsh/*/*
 %{_mandir}/man[157]/*
 %{_mandir}/man8/gpuvalet*

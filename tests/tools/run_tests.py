@@ -135,9 +135,10 @@ def run_guest(boot, bare, cases):
             running.wait()
 
 
-def has_containers(case):
-    """The container engines are unpacked over the guest's own files, so they share a boot with nothing else."""
-    return "containers" in case["volumes"]
+def own_boot(case):
+    """The volume that shares a boot with nothing else, if the case has one. The container engines are unpacked over the
+    guest's own files, and a kubelet keeps running."""
+    return next((name for name in ("containers", "kubernetes") if name in case["volumes"]), False)
 
 
 def weight(boot, cases):
@@ -154,8 +155,8 @@ def guest_jobs(cases, with_slow, only):
             if not (machine in only if only else not kernel or with_slow and kernel != machines.ONLY_BY_NAME):
                 continue
             # In a long run, the first machine's slow cases would make one boot far longer than all the rest.
-            apart = case["slow"] and machine == FIRST_MACHINE and (len(cases) > FEW_CASES or has_containers(case))
-            boots[machine, case["bare"], apart, apart and has_containers(case)].append(case)
+            apart = case["slow"] and machine == FIRST_MACHINE and (len(cases) > FEW_CASES or own_boot(case))
+            boots[machine, case["bare"], apart, apart and own_boot(case)].append(case)
     # The longest go first, so that the last ones end together.
     ordered = sorted(boots.items(), key=lambda boot: -weight(boot[0][0], boot[1]))
     return [(machine, run_guest, machine, bare, cases) for (machine, bare, *_), cases in ordered]
