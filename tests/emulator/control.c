@@ -25,9 +25,10 @@
 static const struct {
     const char *name;
     size_t offset;
-} faults[] = {FAULT(cleaner_noop),   FAULT(cleaner_hang),    FAULT(wipe_noop),      FAULT(ring_hang),
-              FAULT(scheduler_hang), FAULT(reset_fails),     FAULT(clocks_refused), FAULT(unplugged),
-              FAULT(hung_queue),     FAULT(user_queue_noop), FAULT(fill_noop),      FAULT(gds_noop)};
+} faults[] = {FAULT(cleaner_noop),      FAULT(cleaner_hang),    FAULT(wipe_noop),      FAULT(ring_hang),
+              FAULT(scheduler_hang),    FAULT(reset_fails),     FAULT(clocks_refused), FAULT(unplugged),
+              FAULT(hung_queue),        FAULT(user_queue_noop), FAULT(fill_noop),      FAULT(gds_noop),
+              FAULT(error_unannounced), FAULT(eeprom_silent)};
 
 static struct gpu *find_gpu(const char *pci)
 {
@@ -82,6 +83,8 @@ static bool obey(char **words, unsigned count)
 
     if (gpu && count == 4 && !strcmp(words[0], "fault"))
         return set_fault(gpu, words[2], number);
+    if (gpu && count == 3 && (!strcmp(words[0], "corrected-error") || !strcmp(words[0], "deferred-error")))
+        return gpu->has_ras && gpu->chip->add_memory_error(gpu, words[0][0] == 'd', number);
     if (gpu && count == 3 && !strcmp(words[0], "find"))
         log_gpu(gpu, "found pages=%" PRIu64 " gds=%u", vram_find(gpu, number), gds_find(gpu, number));
     else if (count == 2 && !strcmp(words[0], "count-at"))

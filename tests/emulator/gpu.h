@@ -75,7 +75,11 @@ struct chip {
 
     /* A message to the power controller: its result, and then what it gives back. */
     uint32_t (*smu_obey)(struct gpu *gpu, uint32_t message, uint32_t argument);
-    uint32_t (*smu_answer)(uint32_t message, uint32_t argument);
+    uint32_t (*smu_answer)(struct gpu *gpu, uint32_t message, uint32_t argument);
+
+    /* NULL for a chip without RAS. The first is false if the error cannot be added. */
+    bool (*add_memory_error)(struct gpu *gpu, bool deferred, uint64_t address);
+    void (*ras_invoke)(struct gpu *gpu); /* a command for the PSP's trusted application */
 
     /* What the engines ask of the chip around them. */
     void (*interrupt)(const struct queue *queue, enum cause cause, uint32_t context);
@@ -89,7 +93,7 @@ struct chip {
 /* What a test has broken. Each lasts until the test mends it, through resets too. */
 struct faults {
     uint32_t cleaner_noop, cleaner_hang, wipe_noop, ring_hang, scheduler_hang, reset_fails, clocks_refused, unplugged;
-    uint32_t fill_noop, gds_noop;
+    uint32_t fill_noop, gds_noop, error_unannounced, eeprom_silent;
     uint32_t user_queue_noop; /* the scheduler takes a DRM user queue and never maps it */
     uint32_t hung_queue;      /* a PASID */
 };
@@ -104,10 +108,19 @@ struct partition {
     const char *unclean; /* why that clean falls short, or NULL */
 };
 
+struct error_banks {
+    unsigned count;
+    struct error_bank {
+        bool deferred; /* uncorrectable, and its data is poisoned; else corrected */
+        uint64_t address;
+    } list[12]; /* smu_v13_0_6_mca_smu_funcs' max_ce_count */
+};
+
 struct gpu {
     const struct chip *chip;
     unsigned bus;
     bool vga;                         /* so that the guest takes it for its boot display */
+    bool has_ras;                     /* for its memory */
     uint32_t mec_on_disk, mec_loaded; /* firmware versions */
     uint64_t vram_bytes, vram_bar_bytes;
     struct gpu **hive; /* the GPUs that XGMI joins, in the order of their VRAM; or this one alone */
@@ -119,6 +132,10 @@ struct gpu {
     int vram_fd;
     uint8_t *vram;
     uint8_t gds[4 * KIB];
+    uint8_t *eeprom; /* NULL without RAS */
+    struct {
+        struct error_banks unread, counted;
+    } errors;
     void *registers;
     uint64_t gart_table, gart_first_page, gart_last_page;
 
@@ -131,7 +148,7 @@ struct gpu {
 
     struct {
         uint32_t heartbeat, next_frame;
-        uint64_t xgmi_buffer;
+        uint64_t xgmi_buffer, ras_buffer;
     } psp;
     struct {
         uint64_t table;

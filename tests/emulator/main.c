@@ -3,7 +3,7 @@
  *
  * Serves each GPU to QEMU on the socket DIRECTORY/gpu-BUS, and the log and the faults on DIRECTORY/control. It writes
  * the firmware files that the guest needs to DIRECTORY/firmware, and closes its standard output once it listens.
- * A GPU is a list such as chip=mi300x,bus=0x26,mec=177,vram=16384,bar=256,hive,vga. Sizes are in MiB.
+ * A GPU is a list such as chip=mi300x,bus=0x26,mec=177,vram=16384,bar=256,hive,vga,ras. Sizes are in MiB.
  */
 #include <err.h>
 #include <event2/event.h>
@@ -40,9 +40,10 @@ static struct gpu *parse_gpu(char *list)
         BAR,
         HIVE,
         VGA,
+        RAS,
         KEYS
     };
-    static char *const keys[KEYS + 1] = {"chip", "bus", "mec", "vram", "bar", "hive", "vga"};
+    static char *const keys[KEYS + 1] = {"chip", "bus", "mec", "vram", "bar", "hive", "vga", "ras"};
     static struct gpu *hive[MOST_GPUS];
     static unsigned hive_size;
     struct gpu *gpu = gpus[gpu_count++] = zeroed(sizeof(*gpu));
@@ -61,6 +62,9 @@ static struct gpu *parse_gpu(char *list)
     }
     if (!gpu->chip || !numbers[VRAM])
         errx(EX_USAGE, "a GPU needs a chip and VRAM");
+    if (numbers[RAS] && !gpu->chip->add_memory_error)
+        errx(EX_USAGE, "%s has no RAS", gpu->chip->name);
+    gpu->has_ras = numbers[RAS];
     gpu->bus = numbers[BUS];
     gpu->vga = numbers[VGA];
     gpu->mec_on_disk = numbers[MEC];

@@ -16,6 +16,7 @@ uint32_t ih_bad_packet_context(const struct queue *queue, uint32_t code);
 
 /* psp.c */
 #define PSP_OS_VERSION 0x360100
+#define RAS_TA_VERSION 0x1b00013e
 void psp_attach(struct gpu *gpu);
 
 /* smu.c: those that set something return the message's result. */

@@ -23,6 +23,12 @@
 #define RAS_ABILITIES MAILBOX(127)
 
 #define LOAD_OS 0x20000 /* PSP_BL__LOAD_SOSDRV */
+#define RAS_SESSION 1   /* XGMI's trusted application has 0 */
+
+/* psp_v13_0_get_ras_capability */
+#define RAS_OF_MEMORY (1U << 0)
+#define RAS_OF_SDMA (1U << 1)
+#define RAS_POISON_MODE (1U << 24)
 
 static void boot(struct gpu *gpu, unsigned, uint32_t command)
 {
@@ -58,16 +64,28 @@ static void partition(struct gpu *gpu, unsigned count)
     log_gpu(gpu, "partition count=%u", count);
 }
 
-/* XGMI's is the only trusted application in the firmware. */
-static void run_command(struct gpu *gpu, const struct psp_gfx_cmd_resp *command)
+/* The firmware has two trusted applications, for XGMI and for RAS. Returns the session. */
+static uint32_t load_application(struct gpu *gpu, const struct psp_gfx_cmd_load_ta *load)
+{
+    uint64_t buffer = join(load->cmd_buf_phy_addr_lo, load->cmd_buf_phy_addr_hi);
+    uint32_t version;
+
+    kernel_read(gpu, join(load->app_phy_addr_lo, load->app_phy_addr_hi), &version, sizeof(version));
+    *(version == RAS_TA_VERSION ? &gpu->psp.ras_buffer : &gpu->psp.xgmi_buffer) = buffer;
+    return version == RAS_TA_VERSION ? RAS_SESSION : 0;
+}
+
+static void run_command(struct gpu *gpu, struct psp_gfx_cmd_resp *command)
 {
     const union psp_gfx_commands *body = &command->cmd;
 
     if (command->cmd_id == GFX_CMD_ID_LOAD_IP_FW)
         load_firmware(gpu, &body->cmd_load_ip_fw);
     if (command->cmd_id == GFX_CMD_ID_LOAD_TA)
-        gpu->psp.xgmi_buffer = join(body->cmd_load_ta.cmd_buf_phy_addr_lo, body->cmd_load_ta.cmd_buf_phy_addr_hi);
-    if (command->cmd_id == GFX_CMD_ID_INVOKE_CMD)
+        command->resp.session_id = load_application(gpu, &body->cmd_load_ta);
+    if (command->cmd_id == GFX_CMD_ID_INVOKE_CMD && body->cmd_invoke_cmd.session_id == RAS_SESSION)
+        gpu->chip->ras_invoke(gpu);
+    else if (command->cmd_id == GFX_CMD_ID_INVOKE_CMD)
         xgmi_invoke(gpu);
     if (command->cmd_id == GFX_CMD_ID_SRIOV_SPATIAL_PART)
         partition(gpu, body->cmd_spatial_part.mode);
@@ -85,6 +103,7 @@ static void run_ring(struct gpu *gpu, unsigned, uint32_t write)
         kernel_read(gpu, register_pair(gpu, RING_LOW, RING_HIGH) + 4ULL * gpu->psp.next_frame, &frame, sizeof(frame));
         kernel_read(gpu, join(frame.cmd_buf_addr_lo, frame.cmd_buf_addr_hi), &command, sizeof(command));
         run_command(gpu, &command);
+        kernel_write(gpu, join(frame.cmd_buf_addr_lo, frame.cmd_buf_addr_hi), &command, sizeof(command));
         kernel_write(gpu, join(frame.fence_addr_lo, frame.fence_addr_hi), &frame.fence_value,
                      sizeof(frame.fence_value));
         gpu->psp.next_frame = (gpu->psp.next_frame + sizeof(frame) / 4) % words;
@@ -97,7 +116,8 @@ void psp_attach(struct gpu *gpu)
     register_constant(gpu, BOOT_LOADER_COMMAND, GFX_FLAG_RESPONSE);
     register_constant(gpu, RING_COMMAND, GFX_FLAG_RESPONSE);
     register_default(gpu, OS_VERSION, PSP_OS_VERSION);
-    register_default(gpu, RAS_ABILITIES, 2); /* with none, a reset oopses in amdgpu_mca_reset */
+    /* With no ability at all, a reset oopses in amdgpu_mca_reset. */
+    register_default(gpu, RAS_ABILITIES, RAS_OF_SDMA | (gpu->has_ras ? RAS_OF_MEMORY | RAS_POISON_MODE : 0));
     on_write(gpu, BOOT_LOADER_COMMAND, boot, 0);
     on_write(gpu, RING_COMMAND, restart_ring, 0);
     on_write(gpu, RING_WRITE_POINTER, run_ring, 0);

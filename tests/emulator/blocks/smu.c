@@ -40,7 +40,7 @@ static void on_message(struct gpu *gpu, unsigned, uint32_t message)
 {
     uint32_t argument = *register_at(gpu, ARGUMENT), result = gpu->chip->smu_obey(gpu, message, argument);
 
-    *register_at(gpu, ARGUMENT) = gpu->chip->smu_answer(message, argument);
+    *register_at(gpu, ARGUMENT) = gpu->chip->smu_answer(gpu, message, argument);
     *register_at(gpu, RESULT) = result;
 }
 

@@ -15,7 +15,10 @@ void discovery_write(struct gpu *gpu);
 /* Writes firmware/NAME. `header` is one of amdgpu_ucode.h's, with its versions and its own fields set. */
 void firmware_write(const char *name, const void *header, size_t header_bytes);
 
-/* For the PSP's files, which list their parts. This one has one part, or none if `type` is 0. */
-void firmware_write_package(const char *name, uint32_t type, uint32_t version);
+/* For the PSP's files, which list their parts. They share the image evenly, and each repeats its own version. */
+struct firmware_part {
+    uint32_t type, version;
+};
+void firmware_write_package(const char *name, const struct firmware_part *parts, unsigned count);
 
 #endif

@@ -81,13 +81,15 @@ static void write_firmware(const struct gpu *gpu)
     const struct sdma_firmware_header_v1_0 sdma = {{.header_version_major = 1, .ucode_version = 24},
                                                    .ucode_feature_version = 44};
     const struct smc_firmware_header_v2_1 smu = {.v1_0.header = {.header_version_major = 2, .header_version_minor = 1}};
+    const struct firmware_part applications[] = {{TA_FW_TYPE_PSP_XGMI, 0x20000014},
+                                                 {TA_FW_TYPE_PSP_RAS, RAS_TA_VERSION}};
 
     firmware_write("gc_9_4_3_mec.bin", &mec, sizeof(mec));
     firmware_write("gc_9_4_3_rlc.bin", &rlc, sizeof(rlc));
     firmware_write("sdma_4_4_2.bin", &sdma, sizeof(sdma));
     firmware_write("smu_13_0_6.bin", &smu, sizeof(smu));
-    firmware_write_package("psp_13_0_6_sos.bin", PSP_FW_TYPE_PSP_SOS, PSP_OS_VERSION);
-    firmware_write_package("psp_13_0_6_ta.bin", TA_FW_TYPE_PSP_XGMI, 0x20000014);
+    firmware_write_package("psp_13_0_6_sos.bin", &(struct firmware_part){PSP_FW_TYPE_PSP_SOS, PSP_OS_VERSION}, 1);
+    firmware_write_package("psp_13_0_6_ta.bin", applications, gpu->has_ras ? 2 : 1);
 }
 
 static void attach(struct gpu *gpu)
@@ -171,6 +173,8 @@ const struct chip mi300x = {
     .reset = smu_13_0_6_reset,
     .smu_obey = smu_13_0_6_obey,
     .smu_answer = smu_13_0_6_answer,
+    .add_memory_error = ras_add_error,
+    .ras_invoke = ras_invoke,
     .interrupt = interrupt,
     .report_fault = report_fault,
     .vm_of = vm_of,

@@ -28,7 +28,17 @@ void sdma_4_4_2_attach(struct gpu *gpu);
 void smu_13_0_6_attach(struct gpu *gpu);
 void smu_13_0_6_reset(struct gpu *gpu);
 uint32_t smu_13_0_6_obey(struct gpu *gpu, uint32_t message, uint32_t argument);
-uint32_t smu_13_0_6_answer(uint32_t message, uint32_t argument);
+uint32_t smu_13_0_6_answer(struct gpu *gpu, uint32_t message, uint32_t argument);
+
+/* eeprom.c */
+void eeprom_init(struct gpu *gpu);
+void eeprom_transfer(struct gpu *gpu);
+
+/* ras.c */
+bool ras_add_error(struct gpu *gpu, bool deferred, uint64_t address);
+uint32_t ras_count_banks(struct gpu *gpu);
+uint32_t ras_read_bank(const struct gpu *gpu, uint32_t argument);
+void ras_invoke(struct gpu *gpu);
 
 /* mec.c */
 enum progress mec_queue_packet(struct queue *queue);

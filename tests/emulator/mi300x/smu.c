@@ -52,7 +52,7 @@ static void write_metrics(struct gpu *gpu)
     kernel_write(gpu, gpu->smu.table, &metrics, sizeof(metrics));
 }
 
-uint32_t smu_13_0_6_answer(uint32_t message, uint32_t argument)
+uint32_t smu_13_0_6_answer(struct gpu *gpu, uint32_t message, uint32_t argument)
 {
     switch (message) {
     case PPSMC_MSG_GetSmuVersion:
@@ -76,6 +76,10 @@ uint32_t smu_13_0_6_answer(uint32_t message, uint32_t argument)
     case PPSMC_MSG_ReadThrottlerLimit:
     case PPSMC_MSG_GetCTFLimit:
         return TEMPERATURE_LIMIT;
+    case PPSMC_MSG_QueryValidMcaCeCount:
+        return ras_count_banks(gpu);
+    case PPSMC_MSG_McaBankCeDumpDW:
+        return ras_read_bank(gpu, argument);
     default:
         return 0;
     }
@@ -106,6 +110,9 @@ uint32_t smu_13_0_6_obey(struct gpu *gpu, uint32_t message, uint32_t argument)
     case PPSMC_MSG_GetMetricsTable:
         write_metrics(gpu);
         break;
+    case PPSMC_MSG_RequestI2cTransaction:
+        eeprom_transfer(gpu);
+        break;
     }
     return PPSMC_Result_OK;
 }
@@ -113,4 +120,6 @@ uint32_t smu_13_0_6_obey(struct gpu *gpu, uint32_t message, uint32_t argument)
 void smu_13_0_6_attach(struct gpu *gpu)
 {
     smu_attach(gpu, FIRMWARE_FLAGS);
+    if (gpu->has_ras)
+        eeprom_init(gpu);
 }

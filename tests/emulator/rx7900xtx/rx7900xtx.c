@@ -124,8 +124,8 @@ static void write_firmware(const struct gpu *gpu)
     firmware_write("gc_11_0_0_rlc.bin", &rlc, sizeof(rlc));
     firmware_write("sdma_6_0_0.bin", &sdma, sizeof(sdma));
     firmware_write("smu_13_0_0.bin", &smu, sizeof(smu));
-    firmware_write_package("psp_13_0_0_sos.bin", PSP_FW_TYPE_PSP_SOS, PSP_OS_VERSION);
-    firmware_write_package("psp_13_0_0_ta.bin", 0, 0);
+    firmware_write_package("psp_13_0_0_sos.bin", &(struct firmware_part){PSP_FW_TYPE_PSP_SOS, PSP_OS_VERSION}, 1);
+    firmware_write_package("psp_13_0_0_ta.bin", NULL, 0);
 }
 
 static void attach(struct gpu *gpu)

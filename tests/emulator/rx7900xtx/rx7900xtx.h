@@ -37,7 +37,7 @@ void smuio_13_0_6_attach(struct gpu *gpu);
 void smu_13_0_0_attach(struct gpu *gpu);
 void smu_13_0_0_reset(struct gpu *gpu);
 uint32_t smu_13_0_0_obey(struct gpu *gpu, uint32_t message, uint32_t argument);
-uint32_t smu_13_0_0_answer(uint32_t message, uint32_t argument);
+uint32_t smu_13_0_0_answer(struct gpu *gpu, uint32_t message, uint32_t argument);
 
 /* mqd.c: a queue's descriptor, from which the firmware maps it. */
 void mqd_11_load_graphics(struct queue *queue, uint64_t mqd);

@@ -88,7 +88,7 @@ static void arm(struct gpu *gpu, uint32_t sequence)
 }
 
 /* The argument's upper half names the clock. */
-uint32_t smu_13_0_0_answer(uint32_t message, uint32_t argument)
+uint32_t smu_13_0_0_answer(struct gpu *, uint32_t message, uint32_t argument)
 {
     unsigned clock = (argument >> 16) % PPCLK_COUNT, level = bits(argument, 0, 8);
 

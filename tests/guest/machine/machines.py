@@ -31,6 +31,7 @@ MACHINES = {
     "mi300x": Machine(dict.fromkeys(EIGHT_BUSES[:2], f"{MI300X},mec=177,hive")),
     "mi300x-8": Machine(dict.fromkeys(EIGHT_BUSES, f"{MI300X},mec=177,hive"), modprobe=IN_CPX),
     "mi300x-oldfw": Machine(dict.fromkeys(EIGHT_BUSES[:2], f"{MI300X},mec=149")),
+    "mi300x-ras": Machine({EIGHT_BUSES[0]: f"{MI300X},mec=177,ras"}),
     # The driver takes them from last to first, so KFD lists the boot display between the others.
     "workstation": Machine({bus: f"{RADEON},mec=2450{',vga' * (bus == 0x03)}" for bus in (0x26, 0x03, 0x43, 0x63)},
                            modprobe=LAST_ON_STUB),

@@ -13,6 +13,7 @@ and the pid and uid of that PASID's owner.
     clock (min, max, memory, determinism): A clock limit is set.
     partition (count): The GPU is partitioned.
     reset (failed): The GPU is reset.
+    memory_error (deferred): A memory error is put in a machine-check bank.
     sleep, wake: Runtime power management switches a Radeon off or on.
     unplug, plug: The unplugged fault begins or ends.
 
@@ -37,9 +38,12 @@ Faults:
     user_queue_noop: MES accepts a DRM user queue and never maps it.
     clocks_refused: The power controller refuses every clock limit.
     reset_fails: The power controller refuses a reset.
+    error_unannounced: A deferred memory error raises no interrupt, so the driver finds it only when it asks.
+    eeprom_silent: The EEPROM with the table of bad pages reads as zeroes, and takes no write.
     unplugged: Registers and the configuration space read as all ones, and no queue runs.
 
 The command `find PCI WORD` logs how many pages of VRAM begin with that word, and how often it is in GDS.
+On a GPU with RAS, `corrected-error PCI ADDRESS` and `deferred-error PCI ADDRESS` make a memory error there.
 """
 
 import collections
