@@ -43,7 +43,7 @@ rules:
   verbs: [get]
 - apiGroups: [resource.k8s.io]
   resources: [resourceslices]
-  verbs: [list, watch, create, update, delete]
+  verbs: [list, watch, create, update]
 # A slice is owned by its node, so that it goes when the node does.
 - apiGroups: [""]
   resources: [nodes]
@@ -88,12 +88,12 @@ spec:
     - apiGroups: [resource.k8s.io]
       apiVersions: [v1]
       resources: [resourceslices]
-      operations: [CREATE, UPDATE, DELETE]
+      operations: [CREATE, UPDATE]
   matchConditions:
   - name: account
     expression: request.userInfo.username == "system:serviceaccount:gpuvalet:gpuvalet-kubelet"
   validations:
-  - expression: '(request.operation == "DELETE" ? oldObject : object).spec.driver == "gpuvalet"'
+  - expression: object.spec.driver == "gpuvalet"
     message: gpuvalet-kubelet may change only the ResourceSlices of the driver gpuvalet
 ---
 apiVersion: admissionregistration.k8s.io/v1
