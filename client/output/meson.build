@@ -2,6 +2,7 @@ client_output_uses = [client_ipc, libgpuvalet_header, dependency('json-c', versi
 client_output_lib = static_library('client_output',
   'describe.c',
   'output.c',
+  'power_names.c',
   'progress.c',
   'report.c',
   'status_json.c',

@@ -8,6 +8,7 @@
 #include <limits.h>
 #include <stdarg.h>
 #include <string.h>
+#include <sys/stat.h>
 
 __attribute__((format(printf, 2, 0))) static int open_formatted(int flags, const char *format, va_list arguments)
 {
@@ -99,4 +100,14 @@ int file_write(const char *text, const char *path_format, ...)
     if (written < 0)
         return -errno;
     return (size_t)written == strlen(text) ? 0 : -EIO;
+}
+
+int file_replace(const char *path, const char *text, mode_t mode)
+{
+    char draft[PATH_MAX];
+
+    if (snprintf(draft, sizeof(draft), "%s.draft", path) >= (int)sizeof(draft))
+        return -ENAMETOOLONG;
+    AUTO_CLOSE int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
+    return fd < 0 || fchmod(fd, mode) < 0 || dprintf(fd, "%s", text) < 0 || rename(draft, path) < 0 ? -errno : 0;
 }

@@ -16,3 +16,6 @@ int file_read_number(uint64_t *number, const char *path_format, ...) __attribute
 
 /* Writes to a file that exists, in one call as sysfs and cgroupfs need. */
 int file_write(const char *text, const char *path_format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Puts a new file at the path at a stroke, without a sync. Its draft is the path with ".draft" added. */
+int file_replace(const char *path, const char *text, mode_t mode);
