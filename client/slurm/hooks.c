@@ -119,10 +119,13 @@ int slurm_prolog(const struct slurm_job *job, uint64_t wait_ms)
     if (r == 0 && ids.count > 0) {
         r = release_forgotten_jobs(job, status.message->status, &ids, wait_ms);
         if (r == 0 && status.message->status->enforcing)
-            r = slurm_cgroup_keep(job->node, job->id, &cgroup);
+            r = slurm_cgroup_keep(job, &cgroup);
         if (r == 0)
             r = acquire_for_job(job, &ids, cgroup, wait_ms);
     }
+    /* Slurm may start a step whose prolog has failed, before it cancels the job. */
+    if (r < 0)
+        slurm_cgroup_block(job);
     strings_free(&ids);
     reply_free(&status);
     return r;
@@ -194,6 +197,7 @@ int slurm_epilog(const struct slurm_job *job, uint64_t wait_ms)
     uint64_t deadline = deadline_after(wait_ms);
     struct reply status = REPLY_INIT;
     struct strings ids = {0};
+    const char *misplaced = slurm_cgroup_misplaced(job->node, job->id);
 
     /* Slurm names no GPUs for a job that its controller has forgotten, so every job's lease is looked for, if briefly.
      */
@@ -205,6 +209,11 @@ int slurm_epilog(const struct slurm_job *job, uint64_t wait_ms)
         r = find_gpus(job, &status, &ids);
     if (r == 0 && ids.count > 0)
         r = await_handovers(&ids, deadline, wait_ms);
+    if (r == 0 && misplaced)
+        r = client_fail(-ENOTSUP,
+                        "the job could not start, as slurmd named its cgroup %s, which cgroup.conf and Slurm's version "
+                        "do not call for; restart slurmd",
+                        misplaced);
     strings_free(&ids);
     reply_free(&status);
     return r;

@@ -5,6 +5,8 @@ client_slurm_lib = static_library('client_slurm',
   'devices.c',
   'gres.c',
   'hooks.c',
+  'naming.c',
+  'scontrol.c',
   c_args: strict, dependencies: client_slurm_uses)
 client_slurm = declare_dependency(link_with: client_slurm_lib, dependencies: client_slurm_uses)
 

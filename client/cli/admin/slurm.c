@@ -2,19 +2,14 @@
 
 #include "client/slurm/gres.h"
 #include "client/slurm/hooks.h"
+#include "client/slurm/scontrol.h"
 
 #include "client/ipc/error.h"
 #include "client/output/output.h"
 
-#include <errno.h>
 #include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-/* slurmd gives its scripts no PATH. */
-#define SCONTROL_PATH "/usr/local/bin:/usr/bin:/bin:/opt/slurm/bin"
 
 enum {
     OPTION_WAIT = OPTION_FIRST_FREE,
@@ -24,7 +19,7 @@ enum {
 
 enum {
     DEFAULT_WAIT_MS = 5 * 60 * 1000, /* outlasts a hand-over with the daemon's default deadlines */
-    SCONTROL_TIMEOUT_S = 60
+    SLUID_LENGTH = 14
 };
 
 static const char *from_slurmd(const char *verb, const char *name)
@@ -37,6 +32,17 @@ static const char *from_slurmd(const char *verb, const char *name)
     return value;
 }
 
+/* It becomes part of a path. */
+static const char *read_sluid(void)
+{
+    const char *text = getenv("SLURM_JOB_SLUID");
+
+    if (text && (text[0] != 's' || strlen(text) != SLUID_LENGTH ||
+                 text[1 + strspn(text + 1, "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ")]))
+        usage_error("SLURM_JOB_SLUID must be such as s8FXJCCS3F9Z00, not '%s'", text);
+    return text;
+}
+
 static struct slurm_job read_job(const char *verb)
 {
     const char *gpus = getenv("SLURM_JOB_GPUS");
@@ -46,25 +52,8 @@ static struct slurm_job read_job(const char *verb)
     job.uid = (uint32_t)option_number("SLURM_JOB_UID", from_slurmd(verb, "SLURM_JOB_UID"), 0, UINT32_MAX - 1);
     job.node = from_slurmd(verb, "SLURMD_NODENAME");
     job.slurm_conf = from_slurmd(verb, "SLURM_CONF");
+    job.sluid = read_sluid();
     return job;
-}
-
-/* Slurm drains a node whose script fails, but as "Prolog error" unless the node has a reason already. */
-static void drain_node(const char *node, const char *reason)
-{
-    int status = 0;
-    pid_t child = fork();
-
-    if (child == 0) {
-        alarm(SCONTROL_TIMEOUT_S);
-        setenv("PATH", SCONTROL_PATH, 0);
-        execlp("scontrol", "scontrol", "update", format("NodeName=%s", node), "State=DRAIN",
-               format("Reason=\"gpuvalet: %s\"", reason), NULL);
-        say("cannot run scontrol: %s; set PATH in a script that runs this one", strerror(errno));
-        _exit(EX_UNAVAILABLE);
-    }
-    if (child < 0 || waitpid(child, &status, 0) < 0 || status != 0)
-        say("Slurm was not told that reason, and will drain %s with one of its own", node);
 }
 
 static int run_hook(const char *verb, uint64_t wait_ms)
@@ -76,7 +65,7 @@ static int run_hook(const char *verb, uint64_t wait_ms)
         return EX_OK;
     /* sinfo shows only the start of a reason. */
     int status = report_failure(client_fail(r, "%s (%s of job %u)", client_error(), verb, job.id));
-    drain_node(job.node, client_error());
+    scontrol_drain(job.node, client_error());
     return status;
 }
 

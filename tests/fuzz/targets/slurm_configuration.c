@@ -1,6 +1,7 @@
 /* By their tags the pieces are SLURM_JOB_GPUS, gres.conf, slurm.conf and any file that those include. */
 #include "client/output/output.h"
 #include "client/slurm/devices.h"
+#include "client/slurm/naming.h"
 #include "common/base/scope.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -54,6 +55,7 @@ void fuzz_one(struct input input)
     slurm_devices_resolve("/slurm/slurm.conf", "gpu02", numbers, &status, &ids);
     for (size_t i = 0; i < ids.count; i++)
         CHECK(strcmp(ids.items[i], "0") == 0 || strcmp(ids.items[i], "1") == 0);
+    slurm_check_tracking("/slurm/slurm.conf");
     strings_free(&ids);
     scratch_free();
 }

@@ -1,4 +1,4 @@
-"""Debian's slurmctld and slurmd, with the installed prolog and epilog."""
+"""Debian's slurmctld and slurmd, the host's release and sid's, with the installed prolog and epilog."""
 
 import json
 import os
@@ -42,9 +42,14 @@ class SlurmTest(TenantTest):
     def opened(job):
         return set(job.expect(r"^opens:(.*)\.\n")[1].split())
 
-    def hook(self, name, job, gpus, *arguments, uid=1001):
+    def assert_does_not_run(self, user, *options):
+        done = self.execute(["srun", *options, "echo", "it ran"], user=user, status=None)
+        self.assertNotEqual(done.returncode, 0)
+        self.assertEqual(done.stdout, "")
+
+    def hook(self, name, job, gpus, *arguments, uid=1001, more=()):
         """The command that runs it again as slurmd did."""
-        return ["env", "-i", f"SLURM_JOB_ID={job}", f"SLURM_JOB_UID={uid}", f"SLURM_JOB_GPUS={gpus}",
+        return ["env", "-i", f"SLURM_JOB_ID={job}", f"SLURM_JOB_UID={uid}", f"SLURM_JOB_GPUS={gpus}", *more,
                 f"SLURMD_NODENAME={cluster.NODE}", f"SLURM_CONF={cluster.ETC}/slurm.conf", cluster.hook(name), *arguments]
 
 
@@ -71,7 +76,7 @@ class Jobs(SlurmTest):
         self.assertIn(f"GPU 1 ({GPU1}): complete", receipt)
         cluster.wait_node("idle")
         self.assertEqual(self.unit(1)["state"], "ready")
-        self.assertEqual(list(cluster.SCOPE.glob("job_*")), [])
+        self.assertEqual(cluster.job_cgroups(), [])
 
     def test_one_user_s_two_jobs_are_each_fenced_to_their_own_gpu(self):
         """Slurm's own fence is off, and its numbers run against gpuvalet's."""
@@ -173,8 +178,7 @@ class Faults(SlurmTest):
 
         # An admin who resumes the node alone loses one job, and no data.
         self.execute(f"scontrol update NodeName={cluster.NODE} State=RESUME")
-        job = self.spawn(["srun", "--gres=gpu:2", "gpu-holder", self.nodes[1]], user="tenant2")
-        self.assertNotEqual(job.finish(), 0)
+        self.assert_does_not_run("tenant2", "--gres=gpu:2")
         self.assertRegex(cluster.wait_node("drained"), r"gpuvalet: GPU 1 is quarantined: .*Permission denied.* of job 2\)")
         self.assertEqual(self.log.events("open", uid=1002), [])
 
@@ -196,7 +200,7 @@ class Faults(SlurmTest):
         self.clear_faults()
         job.expect("^holding")
         self.assertLess(self.log.wait("clean", after=since, cleaned=1).seq, self.log.wait("open", uid=1002).seq)
-        self.assertEqual([path.name for path in cluster.SCOPE.glob("job_*")], ["job_1"])
+        self.assertEqual([path.name for path in cluster.job_cgroups()], ["job_1"])
 
         self.log.fault(GPU1, "cleaner_hang")
         since = self.log.mark()
@@ -206,3 +210,63 @@ class Faults(SlurmTest):
         self.execute(self.hook("epilog", 1, "0", "--wait", "1s"), status=os.EX_TEMPFAIL)
         self.clear_faults()
         self.assertRegex(cluster.wait_node("drained"), "GPU 1 is cleaning.* not ready within 1s")
+
+
+class Newest(SlurmTest):
+    volumes = ("slurm", "slurm-newest")
+
+    def assert_job_has_its_gpu(self, cgroup):
+        """Two steps run one after the other, in a cgroup that matches. Slurm's own fence is off."""
+        step = f"srun sh -c '{OPENS}'"
+        job = self.spawn(["salloc", "--gres=gpu:1", "sh", "-c", f"{step}; {step}; srun cat /proc/self/cgroup"],
+                         user="tenant1")
+        first = self.opened(job)
+        self.assertEqual((len(first), self.opened(job)), (1, first))
+        self.assertRegex(job.expect(r"^0::(.*)/step_")[1], f"^{cgroup}$")
+        self.assertEqual(job.finish(), 0)
+        cluster.wait_node("idle")
+        self.assertEqual([unit["state"] for unit in self.status()["gpus"]], ["ready"] * 2)
+        self.assertEqual(cluster.job_cgroups(), [])
+
+    def test_by_default_the_cgroup_is_named_by_the_sluid(self):
+        cluster.start(volume=cluster.NEWEST, constrain_devices=False)
+        self.assert_job_has_its_gpu(rf"/system.slice/{cluster.SCOPE.name}/s\w{{13}}")
+
+        # The cgroup of a job that had no epilog is found by the job's id. Slurm 25.11 has SLUIDs, and job_ID paths.
+        other = cluster.ETC / "scontrol"
+        self.addCleanup(other.unlink)
+        other.write_text("#!/bin/sh\necho slurm 25.11.7\n")
+        other.chmod(0o755)
+        self.execute(self.hook("prolog", 98, "0", more=["SLURM_JOB_SLUID=s0000000000098"]))
+        self.execute(self.hook("prolog", 99, "0", more=["SLURM_JOB_SLUID=s0000000000099", f"PATH={cluster.ETC}"]))
+        self.assertEqual({path.name: (path / "cgroup.max.descendants").read_text() for path in cluster.job_cgroups()},
+                         {"job_99": "max\n", "s0000000000099": "0\n"})
+
+    def test_with_another_slice_and_job_id_paths(self):
+        cluster.start(volume=cluster.NEWEST, constrain_devices=False, prolog_flags=None,
+                      cgroup_conf="CgroupSlice=batch.slice\nCgroupJobIdPaths=yes")
+        self.assert_job_has_its_gpu(f"/batch.slice/{cluster.SCOPE.name}/job_1")
+
+    def test_with_the_hooks_inside_the_job(self):
+        cluster.start(volume=cluster.NEWEST, constrain_devices=False, prolog_flags="RunInJob",
+                      cgroup_conf="CgroupSlice=batch.slice")
+        self.assert_job_has_its_gpu(rf"/batch.slice/{cluster.SCOPE.name}/s\w{{13}}")
+
+    def test_a_job_that_would_lack_its_gpu_does_not_run_and_the_node_drains(self):
+        cluster.start(volume=cluster.NEWEST)
+        # slurmd has read the file already.
+        (cluster.ETC / "cgroup.conf").write_text("CgroupJobIdPaths=yes\n")
+        self.assert_does_not_run("tenant1", "--gres=gpu:1")
+        self.assertRegex(cluster.wait_node("drained"), r"^gpuvalet: .* named its cgroup s\w{13}, .* restart slurmd")
+
+        self.execute(f"scontrol update NodeName={cluster.NODE} State=RESUME")
+        self.gpuvalet("drain", "1", "--reason", "fan")
+        self.addCleanup(self.gpuvalet, "resume", "1")
+        self.assert_does_not_run("tenant1", "--gres=gpu:2")
+        self.assertRegex(cluster.wait_node("drained"), r"^gpuvalet: GPU 1 .*fan.* of job 2\)")
+        self.assertEqual(cluster.job_cgroups(), [])
+
+    def test_jobs_that_get_no_cgroup_drain_the_node(self):
+        cluster.start(volume=cluster.NEWEST, constrain_devices=False, proctrack="linuxproc")
+        self.assert_does_not_run("tenant1", "--gres=gpu:1")
+        self.assertIn("ProctrackType=proctrack/linuxproc", cluster.wait_node("drained"))

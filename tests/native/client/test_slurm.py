@@ -93,6 +93,8 @@ class WithoutDaemon(SlurmTest):
                 ("epilog --node a", {}, "--node is for"), ("gres --node a#b", {}, "'a#b'"),
                 ("prolog --wait 0", {}, "longer than"), ("prolog", {"SLURM_JOB_ID": ""}, "SLURM_JOB_ID is not set"),
                 ("epilog", {"SLURM_JOB_ID": "../1"}, "'../1'"), ("prolog", {"SLURM_JOB_UID": "-1"}, "'-1'"),
+                ("prolog", {"SLURM_JOB_SLUID": "s/../../system"}, "'s/../../system'"),
+                ("epilog", {"SLURM_JOB_SLUID": "system"}, "SLURM_JOB_SLUID must be"),
                 ("prolog", {"SLURM_CONF": ""}, "slurm-prolog in slurm.conf")):
             with self.subTest(command, **changes):
                 self.assertIn(text, self.hook(command, "0", status=os.EX_USAGE, **changes))

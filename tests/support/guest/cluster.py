@@ -2,6 +2,7 @@
 
 As a program it starts one and returns when the node is idle: `cluster.py` as docs/slurm.md sets it up, and
 `cluster.py --alone` with Slurm's own device fence and no gpuvalet, whose daemon must then be disarmed.
+`cluster.py --newest` runs the Slurm of the `slurm-newest` volume, which the guest must have too.
 """
 
 import fcntl
@@ -17,6 +18,7 @@ import time
 NODE = "guest"
 ETC = pathlib.Path("/etc/slurm")
 SCOPE = pathlib.Path(f"/sys/fs/cgroup/system.slice/{NODE}_slurmstepd.scope")
+STABLE, NEWEST = "/mnt/slurm", "/mnt/slurm-newest"
 SIOCSIFADDR = 0x8916
 
 # What the packages' maintainer scripts do.
@@ -46,7 +48,6 @@ MessageTimeout=60
 SlurmdParameters=config_overrides
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
-ProctrackType=proctrack/cgroup
 TaskPlugin=task/cgroup
 GresTypes=gpu
 PartitionName=all Nodes=ALL Default=yes
@@ -72,6 +73,20 @@ def install():
     shell(INSTALL)
 
 
+def choose(volume):
+    """Points the programs' and the units' names at that volume. The libraries of the two never meet."""
+    if not pathlib.Path("/usr/sbin/slurmd").resolve().is_relative_to(volume):
+        shell(f"cp -rsf {volume}/usr/bin {volume}/usr/sbin /usr\n"
+              f"cp -rsf {volume}/usr/lib/systemd /usr/lib\n"
+              "systemctl daemon-reload")
+
+
+def job_cgroups():
+    """Those that Slurm or the prolog has made for jobs, in any slice."""
+    return sorted(path for path in pathlib.Path("/sys/fs/cgroup").glob(f"*.slice/{SCOPE.name}/*/")
+                  if path.is_dir() and path.name != "system")
+
+
 def node():
     """The node's state, such as idle or drained, and the reason."""
     state, _, reason = shell("sinfo --noheader --Node --format='%T %E'").strip().partition(" ")
@@ -88,19 +103,22 @@ def wait_node(state, timeout=120):
     return now[1]
 
 
-def start(gres_conf=None, gres=None, hooks=True, constrain_devices=True, prolog_flags="Alloc"):
+def start(gres_conf=None, gres=None, hooks=True, constrain_devices=True, prolog_flags="Alloc", volume=STABLE,
+          cgroup_conf="", proctrack="cgroup"):
     """Starts with no job and no history. By default gres.conf, and the node's Gres=, are `gpuvalet slurm gres`'s."""
     install()
+    choose(volume)
     gres_conf = gres_conf or shell("gpuvalet slurm gres")
     gres = gres or re.search(r"Gres=(\S+)", gres_conf)[1]
-    lines = [SLURM_CONF, f"NodeName={NODE} CPUs=8 Gres={gres}"]
+    lines = [SLURM_CONF, f"NodeName={NODE} CPUs=8 Gres={gres}",
+             f"PluginDir={volume}/usr/lib/x86_64-linux-gnu/slurm-wlm", f"ProctrackType=proctrack/{proctrack}"]
     if hooks:
         lines += [f"Prolog={hook('prolog')}", f"Epilog={hook('epilog')}"]
     if hooks and prolog_flags:
         lines += [f"PrologFlags={prolog_flags}"]
     (ETC / "slurm.conf").write_text("\n".join(lines) + "\n")
     (ETC / "gres.conf").write_text(gres_conf)
-    (ETC / "cgroup.conf").write_text(f"ConstrainDevices={'yes' if constrain_devices else 'no'}\n")
+    (ETC / "cgroup.conf").write_text(f"ConstrainDevices={'yes' if constrain_devices else 'no'}\n{cgroup_conf}\n")
     shell("""rm -rf /var/lib/slurm
         install -d -o slurm /var/lib/slurm/slurmctld /var/lib/slurm/slurmd
         systemctl start slurmctld slurmd""")
@@ -123,6 +141,8 @@ if __name__ == "__main__":
         shell("gpasswd --members tenant1,tenant2,tenant3 render")
         nodes = sorted(pathlib.Path("/sys/bus/pci/drivers/amdgpu").glob("*/drm/renderD*"))
         start("".join(f"Name=gpu File=/dev/dri/{path.name}\n" for path in nodes), f"gpu:{len(nodes)}", hooks=False)
+    elif sys.argv[1:] == ["--newest"]:
+        start(volume=NEWEST)
     elif sys.argv[1:]:
         sys.exit(__doc__)
     else:
