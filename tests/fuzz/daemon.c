@@ -1,5 +1,6 @@
 #include "tests/fuzz/daemon.h"
 
+#include "common/base/deadline.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
 #include "daemon/daemon.h"
@@ -62,12 +63,33 @@ int __wrap_process_signal(int pidfd, int signal)
     return -ESRCH;
 }
 
-/* Tasks wait for nothing. */
+/* Tasks wait for nothing. For their deadlines the time passes all the same, or they would spin until it had. */
+static uint64_t skipped_ms;
+
 MOCK(poll);
 int __wrap_poll(struct pollfd *fds, nfds_t count, int timeout_ms)
 {
-    (void)timeout_ms;
-    return __real_poll(fds, count, 0);
+    int ready = __real_poll(fds, count, 0);
+
+    if (ready == 0 && timeout_ms > 0)
+        skipped_ms += (uint64_t)timeout_ms;
+    return ready;
+}
+
+MOCK(deadline_after);
+uint64_t __wrap_deadline_after(uint64_t milliseconds)
+{
+    uint64_t deadline = __real_deadline_after(milliseconds);
+
+    return deadline > DEADLINE_NEVER - skipped_ms ? DEADLINE_NEVER : deadline + skipped_ms;
+}
+
+MOCK(deadline_left);
+int __wrap_deadline_left(uint64_t deadline)
+{
+    if (deadline == DEADLINE_NEVER)
+        return -1;
+    return deadline > skipped_ms ? __real_deadline_left(deadline - skipped_ms) : 0;
 }
 
 MOCK(process_open);
@@ -129,6 +151,7 @@ pid_t __wrap_task_spawn(const struct task_kind *kind, const struct host *host, s
     CHECK(fd < 0 || fcntl(fd, F_SETFL, O_NONBLOCK) == 0);
     users_forbid(false);
     page->status = kind->work(host, task_page_input(kind, page), task_page_result(page), &page->error);
+    skipped_ms = 0;
     users_forbid(true);
     CHECK(report_count < TASKS_MAX);
     if (events)

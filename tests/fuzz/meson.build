@@ -8,7 +8,7 @@ in_daemon = {
   'uses': api,
   'mocks': ['task_spawn', 'spawn_self', 'close_in_child', 'process_signal', 'process_open', 'pidref_open',
             'pidref_open_quickly', 'proc_scan_descriptors', 'file_write', 'event_base_dispatch', 'getrandom',
-            'getsockopt', 'poll'],
+            'getsockopt', 'poll', 'deadline_after', 'deadline_left'],
 }
 
 # NAME is built from targets/NAME.c. fuzzing.py and seeds.py have an entry for each too.
