@@ -5,6 +5,8 @@ shopt -s inherit_errexit
 cd "$(dirname "$0")/../../../.."
 # shellcheck source=tests/guest/machine/cache.sh
 source tests/guest/machine/cache.sh
+# shellcheck source=tests/guest/machine/rebuild.sh
+source tests/guest/machine/rebuild.sh
 top=$PWD
 work=$top/build/packages
 last_release=90acafba9b4a5d8e22425292166df5a3a6cece59
@@ -31,6 +33,21 @@ backdate() {
     rm -r unpacked
 }
 
+fill() {
+    local package
+    mkdir volume/{new,old}
+    git clone --quiet "file://$work/source.git" gpuvalet
+    build ""
+    cp ./*.deb volume/new
+    if [[ -n $old ]]; then
+        cp "$old"/*.deb volume/old
+    else
+        for package in ./*.deb; do
+            backdate "$package"
+        done
+    fi
+}
+
 umask 022
 old=
 if git cat-file -e $last_release 2>/dev/null; then
@@ -40,34 +57,4 @@ else
         "version. \`git fetch --unshallow\` gets it." >&2
 fi
 
-mkdir -p "$work"
-exec 9>"$work/lock"
-flock 9
-rm -rf "$work/source.git"
-tests/tools/snapshot.sh "$work/source.git"
-# Tests are not in the packages, so a change to one rebuilds nothing.
-recipe=$(git --git-dir="$work/source.git" ls-tree HEAD | grep -v $'\ttests$' && echo "$old" &&
-    cat tests/guest/machine/volumes/packages.sh)
-if [[ ! -e $work/output/recipe || $(<"$work/output/recipe") != "$recipe" ]]; then
-    echo "Building the Debian packages" >&2
-    rm -rf "$work/output"
-    mkdir -p "$work"/output/volume/{new,old}
-    cd "$work/output"
-    exec 8>&1
-    trap 'tail -n 40 log >&8' EXIT
-    {
-        git clone --quiet "file://$work/source.git" gpuvalet
-        build ""
-        cp ./*.deb volume/new
-        if [[ -n $old ]]; then
-            cp "$old"/*.deb volume/old
-        else
-            for package in ./*.deb; do
-                backdate "$package"
-            done
-        fi
-    } >log 2>&1
-    trap - EXIT
-    echo "$recipe" >recipe
-fi
-echo "$work/output/volume"
+rebuilt "$work" "$old $(<tests/guest/machine/volumes/packages.sh)" fill "Building the Debian packages"

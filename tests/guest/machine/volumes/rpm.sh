@@ -6,6 +6,8 @@ shopt -s inherit_errexit
 cd "$(dirname "$0")/../../../.."
 # shellcheck source=tests/guest/machine/cache.sh
 source tests/guest/machine/cache.sh
+# shellcheck source=tests/guest/machine/rebuild.sh
+source tests/guest/machine/rebuild.sh
 work=$PWD/build/rpm
 root=$(tests/guest/machine/root.sh)
 mapfile -t libraries < <(sed -n 's/^ \(lib.*-dev\),$/\1/p' debian/control)
@@ -47,6 +49,7 @@ build() {
     rpmbuild -tb --nodeps --define "_topdir $PWD" --define "_dbpath $PWD/database" --define "_rpmdir $PWD/volume" \
         --define '_build_name_fmt %%{name}.rpm' --define '_binary_payload w1.gzdio' --define '_libdir /usr/lib64' \
         --define 'debug_package %{nil}' "$name.tar.gz"
+    cp -a "$rpm/usr" volume
 }
 
 if ! command -v micromamba >/dev/null; then
@@ -58,24 +61,4 @@ spec=$PWD/rpm/gpuvalet.spec
 sysroot=$(cached el9 "$(declare -f fetch_sysroot) $(dpkg-query --show "${libraries[@]}")" fetch_sysroot \
     "Fetching EL9's glibc and kernel headers")
 rpm=$(cached rpm "$root $(declare -f fetch_rpm)" fetch_rpm "Fetching rpm")
-
-mkdir -p "$work"
-exec 9>"$work/lock"
-flock 9
-rm -rf "$work/source.git"
-tests/tools/snapshot.sh "$work/source.git"
-recipe=$(git --git-dir="$work/source.git" ls-tree HEAD | grep -v $'\ttests$' && echo "$sysroot $rpm" &&
-    cat tests/guest/machine/volumes/rpm.sh)
-if [[ ! -e $work/output/recipe || $(<"$work/output/recipe") != "$recipe" ]]; then
-    echo "Building the RPMs" >&2
-    rm -rf "$work/output"
-    mkdir -p "$work/output/volume"
-    cd "$work/output"
-    exec 8>&1
-    trap 'tail -n 40 log >&8' EXIT
-    build >log 2>&1
-    trap - EXIT
-    cp -a "$rpm/usr" volume
-    echo "$recipe" >recipe
-fi
-echo "$work/output/volume"
+rebuilt "$work" "$sysroot $rpm $(<tests/guest/machine/volumes/rpm.sh)" build "Building the RPMs"
