@@ -17,12 +17,12 @@ static bool conclude(struct canary *canary, enum verify_result result, const cha
 }
 
 /* Without a fence, root's compositor looks like a monitor too. */
-static bool is_alone(const struct target *target, uint64_t settle_ms, struct canary *canary)
+static bool is_alone(const struct target *target, struct canary *canary)
 {
     bool fenced = target->device->fenced;
     struct holders holders = {0};
     struct error error;
-    int r = holders_find_settled(&target->search, settle_ms, &holders, &error);
+    int r = holders_find_settled(&target->search, HOLDERS_SETTLE_MS, &holders, &error);
     bool alone = r == 0 && !holders_block(&holders) && (fenced || !holders.of_kind[HOLDER_MONITOR]);
 
     holders_free(&holders);
@@ -53,8 +53,7 @@ bool canary_place(const struct target *target, bool lifts_isolation, struct cana
     struct scrub_counts *control = &canary->report.control;
     struct error error;
 
-    /* A helper that opened KFD for another GPU, and has just exited, leaves a context on this one for a moment. */
-    if (!is_alone(target, HOLDERS_SETTLE_MS, canary))
+    if (!is_alone(target, canary))
         return false;
     if (lifts_isolation)
         canary->lifted_isolation = isolate(target, TARGET_OFF, &error) >= 0;
@@ -87,7 +86,7 @@ void canary_judge(const struct target *target, const char *cleaner, struct canar
     }
     bool survived = left.lds || left.vectors || left.scalars;
     /* A newcomer may have overwritten the canary, or on an open GPU have put it back. */
-    if ((!survived || !target->device->fenced) && !is_alone(target, 0, canary))
+    if ((!survived || !target->device->fenced) && !is_alone(target, canary))
         return;
     describe(words, sizeof(words), survived ? &left : control);
     if (survived) {

@@ -2,6 +2,7 @@
 
 #include "daemon/host/gpu/cleaner.h"
 #include "daemon/tasks/clean/scrub_runner.h"
+#include "daemon/tasks/common/holder_wait.h"
 
 #include <errno.h>
 
@@ -12,16 +13,14 @@ enum {
 /* The opens are counted before the clean: an open during the clean then counts as one after it. */
 static int count_residents(const struct target *target, struct registers_result *result, struct error *error)
 {
-    struct proc_scan scan = {0};
     struct holders holders = {0};
 
     result->exempt_opens = gate_exempt_opens(&target->host->gate, target->gpu, target->partition);
-    int r = holders_find(&target->search, &scan, &holders, error);
+    int r = holders_find_settled(&target->search, HOLDERS_SETTLE_MS, &holders, error);
     result->residents = (unsigned)holders.count - holders.of_kind[HOLDER_HELPER];
     if (result->residents || holders.hidden)
         result->exempt_opens = EXEMPT_OPENS_UNKNOWN;
     holders_free(&holders);
-    proc_scan_free(&scan);
     return r;
 }
 

@@ -6,6 +6,15 @@ enum {
     LONGEST_PAUSE_MS = 64
 };
 
+/* Beside a named process, an exited one's context still changes who is to blame, and whether all holders are one
+ * user's. The tenant's own processes are to blame in any case, and their eviction must not wait. */
+static bool may_settle(const struct holders *holders)
+{
+    if (holders_named(holders))
+        return holders->exited && !holders->of_kind[HOLDER_TENANTS];
+    return holders_block(holders);
+}
+
 int holders_find_settled(const struct holder_search *search, uint64_t settle_ms, struct holders *holders,
                          struct error *error)
 {
@@ -17,7 +26,7 @@ int holders_find_settled(const struct holder_search *search, uint64_t settle_ms,
         int r = holders_find(search, &scan, holders, error);
 
         proc_scan_free(&scan);
-        if (r < 0 || !holders_block(holders) || holders_named(holders) || !backoff_wait(&backoff))
+        if (r < 0 || !may_settle(holders) || !backoff_wait(&backoff))
             return r;
         holders_free(holders);
     }
