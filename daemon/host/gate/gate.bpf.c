@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 /* Decides every open of a GPU's nodes, and through the same hook which GPUs KFD shows to a process. It reads the task
  * itself, because before Linux 6.1 a device program has no helper for a cgroup's ancestors. Two more
- * programs follow the forks and exits of jobs' processes. */
+ * programs follow the forks and exits of jobs' processes.
+ *
+ * The verifier checks a function that is not static once, whatever the paths that lead to it. Such a function takes
+ * and gives only numbers. The frames of nested calls share 512 bytes of stack. */
 #include "daemon/host/gate/gate_maps.h"
 
 #include <linux/bpf.h>
@@ -15,20 +18,30 @@ enum {
     PASS = 1,
     DRM_CHAR_MAJOR = 226,
     SIGNAL_GROUP_EXIT = 4,
+    WRITABLE_BY_OTHERS = 022,
     NS_PER_TICK = 10000000
 };
 
 /* Only the fields that we use; libbpf finds them in the running kernel. */
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+typedef struct {
+    __u32 val;
+} kuid_t;
+struct kernfs_iattrs {
+    kuid_t ia_uid;
+};
 struct kernfs_node {
     const char *name;
     __u64 id;
+    __u16 mode;
+    struct kernfs_iattrs *iattr; /* NULL while root owns it */
 };
 struct cgroup_subsys_state {
     struct cgroup_subsys_state *parent;
 };
 struct cgroup {
     struct cgroup_subsys_state self; /* first, so a parent's address is its cgroup's */
+    int level;
     struct kernfs_node *kn;
 };
 struct css_set {
@@ -97,7 +110,8 @@ MAP(rights, BPF_MAP_TYPE_HASH, struct gate_rule, __u64, 65536, BPF_F_NO_PREALLOC
 MAP(openers, BPF_MAP_TYPE_LRU_HASH, __u32, __u64, 16384, 0); /* exempt processes' start times, by pid */
 MAP(refusals, BPF_MAP_TYPE_LRU_HASH, struct gate_refusal_key, struct gate_refusal, 1024, 0);
 MAP(marks, BPF_MAP_TYPE_HASH, __u32, struct gate_mark, 65536, BPF_F_NO_PREALLOC);
-MAP(exits, BPF_MAP_TYPE_HASH, __u64, __s32, 16384, BPF_F_NO_PREALLOC); /* jobs' exit statuses, by cgroup id */
+MAP(mark_counts, BPF_MAP_TYPE_HASH, __u32, __s64, 65536, BPF_F_NO_PREALLOC); /* by user */
+MAP(exits, BPF_MAP_TYPE_HASH, __u64, __s32, 16384, BPF_F_NO_PREALLOC);       /* jobs' exit statuses, by cgroup id */
 
 /* Where the caller is in the cgroup tree. */
 struct position {
@@ -114,14 +128,19 @@ static __always_inline bool has(struct gate_rule *subject, __u32 permission)
     return bpf_map_lookup_elem(&rights, subject) != 0;
 }
 
-static __always_inline bool is_slice(const char *name)
+static __always_inline struct task_struct *current_task(void)
 {
+    return (struct task_struct *)bpf_get_current_task(); // NOLINT(performance-no-int-to-ptr)
+}
+
+__noinline int is_slice(__u64 address)
+{
+    const char *name = (const char *)address; // NOLINT(performance-no-int-to-ptr)
     char text[GATE_UNIT_NAME_SIZE];
     char tail[sizeof(".slice")] = "";
     long size = bpf_probe_read_kernel_str(text, sizeof(text), name);
 
     bpf_probe_read_kernel(tail, sizeof(tail), name + size - sizeof(tail));
-    /* No branches: each would double the paths that the verifier walks through the loop. */
     return !((size < (long)sizeof(tail)) | (tail[0] ^ '.') | (tail[1] ^ 's') | (tail[2] ^ 'l') | (tail[3] ^ 'i') |
              (tail[4] ^ 'c') | (tail[5] ^ 'e'));
 }
@@ -142,12 +161,74 @@ static __always_inline void find_position(struct task_struct *task, struct gate_
             position->complete = subject->id != 0;
             return;
         }
-        if (!is_slice(name))
+        if (!is_slice((__u64)name))
             position->unit = name;
         position->second = position->top;
         position->top = name;
         cgroup = parent;
     }
+}
+
+__noinline int in_exempt_cgroup(void)
+{
+    struct task_struct *task = current_task();
+    struct cgroup *cgroup = BPF_CORE_READ(task, cgroups, dfl_cgrp);
+    struct gate_rule subject = {.kind = GATE_CGROUP};
+
+    for (int step = 0; step < GATE_DEPTH_MAX && cgroup; step++) {
+        subject.id = BPF_CORE_READ(cgroup, kn, id);
+        if (has(&subject, GATE_RULE_EXEMPT_BELOW))
+            return true;
+        cgroup = (struct cgroup *)BPF_CORE_READ(cgroup, self.parent);
+    }
+    return false;
+}
+
+/* The directory of the cgroup's ancestor at that depth, or 0 if the cgroup is not so deep. */
+__noinline __u64 directory_at(__u64 address, int depth)
+{
+    struct cgroup *cgroup = (struct cgroup *)address; // NOLINT(performance-no-int-to-ptr)
+    int level = BPF_CORE_READ(cgroup, level);
+
+    for (int step = 0; step < GATE_DEPTH_MAX && level - step >= depth; step++) {
+        if (level - step == depth)
+            return (__u64)BPF_CORE_READ(cgroup, kn);
+        cgroup = (struct cgroup *)BPF_CORE_READ(cgroup, self.parent);
+    }
+    return 0;
+}
+
+/* Whether the path of the caller's cgroup, or of one above it, has the permission. A path counts only as far down as
+ * nobody but root can have chosen its names. */
+__noinline int path_has(__u32 permission)
+{
+    struct {
+        struct gate_rule subject;
+        char overflow[GATE_UNIT_NAME_SIZE]; /* for a name that does not fit */
+    } key = {.subject.kind = GATE_UNIT};
+    struct task_struct *task = current_task();
+    __u64 cgroup = (__u64)BPF_CORE_READ(task, cgroups, dfl_cgrp);
+    __u64 length = 0;
+
+    for (int depth = 1; depth <= GATE_PATH_DEPTH_MAX; depth++) {
+        struct kernfs_node *directory = (void *)directory_at(cgroup, depth); // NOLINT(performance-no-int-to-ptr)
+
+        if (!directory)
+            return false;
+        key.subject.unit[length] = '/';
+        long size = bpf_probe_read_kernel_str(key.subject.unit + length + 1, GATE_UNIT_NAME_SIZE,
+                                              BPF_CORE_READ(directory, name));
+        if (size <= 0 || size > GATE_UNIT_NAME_SIZE)
+            return false;
+        length += size;
+        if (length >= GATE_UNIT_NAME_SIZE)
+            return false;
+        if (has(&key.subject, permission))
+            return true;
+        if (BPF_CORE_READ(directory, iattr, ia_uid.val) | (BPF_CORE_READ(directory, mode) & WRITABLE_BY_OTHERS))
+            return false;
+    }
+    return false;
 }
 
 static __always_inline __u64 start_ticks(struct task_struct *task)
@@ -215,7 +296,11 @@ static __always_inline int pass_exempt(struct task_struct *task, struct gate_nod
 enum {
     GRANTED = 1,
     EXEMPT = 2,
-    HAS_A_LEASE = 4
+    HAS_A_LEASE = 4,
+    IN_A_JOB = 8, /* or among the daemon's helpers */
+    TOO_DEEP = 16,
+    HOST_ROOT = 32,
+    CONTAINED_ROOT = 64
 };
 
 static __always_inline int rules_for(struct gate_rule *subject, __u32 permission)
@@ -233,48 +318,56 @@ static __always_inline int unit_rules_for(struct gate_rule *subject, const char 
     return rules_for(subject, permission);
 }
 
-/* `node` is NULL for /dev/kfd. */
-static __always_inline int decide(const struct gate_settings *set, struct gate_node *node, __u32 permission)
+/* What the caller's job, user and unit say of the permission. */
+__noinline int look_up_caller(__u32 permission)
 {
-    struct task_struct *task = (struct task_struct *)bpf_get_current_task(); // NOLINT(performance-no-int-to-ptr)
+    struct task_struct *task = current_task();
     struct gate_rule subject = {.kind = GATE_CGROUP, .id = BPF_CORE_READ(task, cgroups, dfl_cgrp, kn, id)};
     struct position position = {0};
     __u32 uid = (__u32)bpf_get_current_uid_gid();
 
     if (has(&subject, GATE_RULE_HELPER))
-        return PASS;
+        return IN_A_JOB | GRANTED;
     find_position(task, &subject, &position);
     if (!position.complete)
-        return refuse(task, permission, GATE_TOO_DEEP);
-    if (!position.confined)
-        position.confined = marked_job(task, &subject);
-    /* ROCm asks about every GPU, so a tenant's refusals at other GPUs are not recorded. */
-    if (position.confined && has(&subject, permission))
-        return PASS;
-    if (position.confined)
-        return has(&subject, GATE_RULE_KFD) ? REFUSE : refuse(task, permission, GATE_OUTSIDE_LEASE);
-    if (node ? node->kind == GATE_UNFENCED : set->kfd_for_all)
-        return PASS;
+        return TOO_DEEP;
+    if (position.confined || marked_job(task, &subject))
+        return IN_A_JOB | (has(&subject, permission) ? GRANTED : has(&subject, GATE_RULE_KFD) ? HAS_A_LEASE : 0);
 
-    bool contained_root = uid == 0 && in_container(task);
-    int found = uid == 0 && !contained_root && set->host_root_exempt ? EXEMPT : 0;
+    int found = uid != 0 ? 0 : in_container(task) ? CONTAINED_ROOT : HOST_ROOT;
     subject.kind = GATE_USER;
     subject.id = uid;
-    if (!contained_root)
+    if (found != CONTAINED_ROOT)
         found |= rules_for(&subject, permission);
     found |= unit_rules_for(&subject, position.unit, permission);
     if (position.unit != position.top && position.unit != position.second)
         found |= unit_rules_for(&subject, position.second, permission);
+    return found;
+}
 
-    if (found & EXEMPT)
+/* `node` is NULL for /dev/kfd. */
+static __always_inline int decide(const struct gate_settings *set, struct gate_node *node, __u32 permission)
+{
+    struct task_struct *task = current_task();
+    int found = look_up_caller(permission);
+
+    if (found & TOO_DEEP)
+        return refuse(task, permission, GATE_TOO_DEEP);
+    /* ROCm asks about every GPU, so a tenant's refusals at other GPUs are not recorded. */
+    if (found & IN_A_JOB)
+        return found & GRANTED ? PASS : found & HAS_A_LEASE ? REFUSE : refuse(task, permission, GATE_OUTSIDE_LEASE);
+    if (node ? node->kind == GATE_UNFENCED : set->kfd_for_all)
+        return PASS;
+    if (found & EXEMPT || (found & HOST_ROOT && set->host_root_exempt) || in_exempt_cgroup() ||
+        path_has(GATE_RULE_EXEMPT))
         return pass_exempt(task, node);
     if (node && node->kind == GATE_MANAGED_CARD)
         return refuse(task, permission, GATE_CARD_NODE);
-    if (found & GRANTED)
+    if (found & GRANTED || path_has(permission))
         return PASS;
-    if (found & HAS_A_LEASE)
+    if (found & HAS_A_LEASE || path_has(GATE_RULE_KFD))
         return REFUSE;
-    return refuse(task, permission, contained_root ? GATE_ROOT_IN_CONTAINER : GATE_NO_LEASE);
+    return refuse(task, permission, found & CONTAINED_ROOT ? GATE_ROOT_IN_CONTAINER : GATE_NO_LEASE);
 }
 
 SEC("cgroup/dev")
@@ -302,6 +395,30 @@ int gpuvalet_gate(struct bpf_cgroup_dev_ctx *request)
     return decide(set, node, permission);
 }
 
+static __always_inline void drop_mark(__u32 pid)
+{
+    const struct gate_mark *mark = bpf_map_lookup_elem(&marks, &pid);
+
+    if (!mark)
+        return;
+    __u32 user = mark->user;
+    __s64 *count = mark->counted ? bpf_map_lookup_elem(&mark_counts, &user) : 0;
+    if (bpf_map_delete_elem(&marks, &pid) == 0 && count)
+        __sync_fetch_and_add(count, -1);
+}
+
+/* Each user has a share of the map, so that one user's processes leave room for the others'. */
+static __always_inline void add_mark(__u32 pid, const struct gate_mark *mark)
+{
+    __s64 none = 0;
+
+    if (!bpf_map_lookup_elem(&mark_counts, &mark->user))
+        bpf_map_update_elem(&mark_counts, &mark->user, &none, BPF_NOEXIST);
+    __s64 *count = bpf_map_lookup_elem(&mark_counts, &mark->user);
+    if (count && *count < GATE_MARKS_PER_USER && bpf_map_update_elem(&marks, &pid, mark, BPF_NOEXIST) == 0)
+        __sync_fetch_and_add(count, 1);
+}
+
 /* The kernel calls this before the child first runs. */
 SEC("raw_tp/sched_process_fork")
 int gpuvalet_fork(struct bpf_raw_tracepoint_args *event)
@@ -311,14 +428,11 @@ int gpuvalet_fork(struct bpf_raw_tracepoint_args *event)
     __u32 pid = (__u32)BPF_CORE_READ(child, tgid);
 
     if (pid != (__u32)BPF_CORE_READ(child, pid))
-        return 0; /* a thread */
+        return 0;   /* a thread */
+    drop_mark(pid); /* the daemon may have marked the pid's last owner as that was exiting */
     const struct gate_mark *mark = mark_of(parent);
-    if (mark) {
-        struct gate_mark copy = {mark->job, mark->outer, start_ticks(child), false, 0};
-        bpf_map_update_elem(&marks, &pid, &copy, BPF_ANY);
-    } else if (bpf_map_lookup_elem(&marks, &pid)) { /* the daemon marked the pid's last owner as that was exiting */
-        bpf_map_delete_elem(&marks, &pid);
-    }
+    if (mark && mark->job)
+        add_mark(pid, &(struct gate_mark){mark->job, mark->outer, start_ticks(child), false, true, mark->user});
     return 0;
 }
 
@@ -338,7 +452,7 @@ int gpuvalet_exit(struct bpf_raw_tracepoint_args *event)
                        : BPF_CORE_READ(task, group_leader, exit_code);
     if (mark->first)
         bpf_map_update_elem(&exits, &job, &status, BPF_NOEXIST);
-    bpf_map_delete_elem(&marks, &pid);
+    drop_mark(pid);
     return 0;
 }
 

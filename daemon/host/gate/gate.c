@@ -6,7 +6,10 @@
 
 #include <assert.h>
 #include <bpf/bpf.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <time.h>
 
 static_assert((int)GATE_DEPTH_MAX == (int)CGROUP_DEPTH_MAX, "jobs are placed where the gate can find them");
@@ -181,6 +184,32 @@ uint64_t gate_job_of(const struct gate *gate, const struct process *process)
     return gate_has(gate, gate_cgroup(mark.outer), GATE_RULE_CONFINED) ? mark.outer : 0;
 }
 
+/* By its id or by its path, as in_exempt_cgroup and path_has in the gate's program decide. */
+static bool is_in_exempt_cgroup(const struct gate *gate, pid_t pid)
+{
+    AUTO_CLOSE int root = cgroup_open_root(&(struct error){0});
+    char path[PATH_MAX];
+    bool named_by_root = true;
+
+    if (root < 0 || process_cgroup_path(pid, path, sizeof(path)) < 0)
+        return false;
+    for (char *end = path; *end == '/';) {
+        struct stat directory;
+
+        end += 1 + strcspn(end + 1, "/");
+        char separator = *end;
+        *end = '\0';
+        if (fstatat(root, path + 1, &directory, 0) < 0)
+            return false;
+        if (gate_has(gate, gate_cgroup(directory.st_ino), GATE_RULE_EXEMPT_BELOW) ||
+            (named_by_root && end - path < GATE_UNIT_NAME_SIZE && gate_has(gate, gate_unit(path), GATE_RULE_EXEMPT)))
+            return true;
+        named_by_root &= directory.st_uid == 0 && !(directory.st_mode & (S_IWGRP | S_IWOTH));
+        *end = separator;
+    }
+    return false;
+}
+
 bool gate_exempts(const struct gate *gate, const struct process *process)
 {
     struct gate_settings settings;
@@ -193,7 +222,7 @@ bool gate_exempts(const struct gate *gate, const struct process *process)
         return true;
     return (process->uid != 0 && gate_has(gate, gate_user(process->uid), GATE_RULE_EXEMPT)) ||
            gate_has(gate, gate_unit(process->unit), GATE_RULE_EXEMPT) ||
-           gate_has(gate, gate_unit(process->slice), GATE_RULE_EXEMPT);
+           gate_has(gate, gate_unit(process->slice), GATE_RULE_EXEMPT) || is_in_exempt_cgroup(gate, process->pid);
 }
 
 bool gate_saw_exempt_open(const struct gate *gate, const struct process *process)

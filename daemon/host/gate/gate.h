@@ -1,6 +1,6 @@
 /* The gate is a BPF device filter on the root cgroup. It decides every open of a GPU's nodes, by rules that allow a
- * subject (a cgroup, a user or a unit) to open a node. The program and its maps are pinned, so the rules hold while
- * no daemon runs. This object reads and changes the maps, each call in a few quick system calls. */
+ * subject (a cgroup, a user, a unit or a path) to open a node. The program and its maps are pinned, so the rules hold
+ * while no daemon runs. This object reads and changes the maps, each call in a few quick system calls. */
 #pragma once
 
 #include "daemon/host/gate/gate_maps.h"
@@ -26,7 +26,7 @@ int gate_cover(const struct gate *gate, const struct machine *machine, const enu
 
 struct gate_rule gate_cgroup(uint64_t id);
 struct gate_rule gate_user(uid_t uid);
-struct gate_rule gate_unit(const char *name);
+struct gate_rule gate_unit(const char *name); /* or a cgroup's path */
 
 int gate_allow(const struct gate *gate, struct gate_rule subject, uint32_t permission);
 int gate_revoke(const struct gate *gate, struct gate_rule subject, uint32_t permission);
@@ -39,7 +39,7 @@ int gate_end_update(const struct gate *gate, bool exemptions);
  * Where `start_ticks` is 0, the pid alone names the process. */
 uint64_t gate_job_of(const struct gate *gate, const struct process *process);
 
-/* Whether the process is exempt, decided as the gate's program would. */
+/* Whether the process is exempt, decided as the gate's program would. It reads /proc, and so can block. */
 bool gate_exempts(const struct gate *gate, const struct process *process);
 
 /* The process was exempt when it opened a GPU. Being exempt now shows less: a setuid program inherits descriptors. */

@@ -6,7 +6,9 @@
 
 enum {
     GATE_UNIT_NAME_SIZE = 112,
-    GATE_DEPTH_MAX = 48
+    GATE_DEPTH_MAX = 48,
+    GATE_PATH_DEPTH_MAX = 8,
+    GATE_MARKS_PER_USER = 4096
 };
 
 struct gate_settings {
@@ -32,14 +34,14 @@ struct gate_node {
 enum gate_subject_kind {
     GATE_CGROUP,
     GATE_USER,
-    GATE_UNIT
+    GATE_UNIT /* by its name, or any cgroup by its path from the root, which begins with a slash */
 };
 
 /* A rule gives its subject a permission: a DRM minor, or one of these. */
 #define GATE_RULE_KFD 0xffffff00U
 #define GATE_RULE_EXEMPT 0xffffff01U
-#define GATE_RULE_CONFINED 0xffffff02U /* inside this cgroup, only its own rules count */
-#define GATE_RULE_HELPER 0xffffff03U   /* the daemon's child processes: everything opens, unrecorded */
+#define GATE_RULE_CONFINED 0xffffff02U     /* inside this cgroup, only its own rules count */
+#define GATE_RULE_HELPER 0xffffff03U       /* the daemon's child processes: everything opens, unrecorded */
 #define GATE_RULE_EXEMPT_BELOW 0xffffff04U /* at and below this cgroup, every process is exempt */
 
 /* The key of the map of rules. The value is a stamp by which gate_end_update finds the rules that are no longer
@@ -53,11 +55,12 @@ struct gate_rule {
 
 /* By pid: the job of a process, as job_marks.h explains. A mark counts while its job has GATE_RULE_CONFINED. */
 struct gate_mark {
-    __u64 job;         /* the id of its cgroup */
+    __u64 job;         /* the id of its cgroup; 0 once the job has ended */
     __u64 outer;       /* likewise of the job from which that one was started, or 0 */
     __u64 start_ticks; /* as in /proc/PID/stat, so that a later process with the pid has no mark */
-    __u32 first;       /* its exit status is the job's */
-    __u32 reserved;
+    __u16 first;       /* its exit status is the job's */
+    __u16 counted;     /* towards GATE_MARKS_PER_USER; only the gate's programs may drop such a mark */
+    __u32 user;        /* whose job it is */
 };
 
 enum gate_refusal_cause {

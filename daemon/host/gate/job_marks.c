@@ -6,15 +6,19 @@
 #include <bpf/bpf.h>
 #include <errno.h>
 
-int job_mark(const struct gate *gate, uint64_t job, const struct process *process, bool first)
+int job_mark(const struct gate *gate, uint64_t job, uid_t user, const struct process *process, bool first)
 {
-    struct gate_mark mark = {job, gate_job_of(gate, process), process->start_ticks, first, 0};
-    struct gate_mark earlier;
+    struct gate_mark mark = {job, gate_job_of(gate, process), process->start_ticks, first, false, user};
+    struct gate_mark earlier = {0};
     uint32_t pid = (uint32_t)process->pid;
 
-    if (mark.outer == job && bpf_map_lookup_elem(gate->marks, &pid, &earlier) == 0)
+    if (bpf_map_lookup_elem(gate->marks, &pid, &earlier) == 0 && mark.outer == job)
         mark.outer = earlier.outer;
-    return bpf_map_update_elem(gate->marks, &pid, &mark, BPF_ANY);
+    if (earlier.counted) {
+        mark.counted = true;
+        mark.user = earlier.user;
+    }
+    return bpf_map_update_elem(gate->marks, &pid, &mark, mark.counted ? BPF_EXIST : BPF_ANY);
 }
 
 static bool is_of_job(const struct gate_mark *mark, uint64_t job)
@@ -54,9 +58,9 @@ struct unmarking {
 static int unmark(uint32_t pid, const struct gate_mark *mark, void *context)
 {
     const struct unmarking *unmarking = context;
-    struct gate_mark outer = {.job = mark->outer, .start_ticks = mark->start_ticks};
+    struct gate_mark outer = {mark->outer, 0, mark->start_ticks, false, mark->counted, mark->user};
 
-    if (mark->job == unmarking->job && mark->outer)
+    if (mark->job == unmarking->job && (mark->outer || mark->counted))
         bpf_map_update_elem(unmarking->gate->marks, &pid, &outer, BPF_EXIST);
     else if (mark->job == unmarking->job)
         bpf_map_delete_elem(unmarking->gate->marks, &pid);

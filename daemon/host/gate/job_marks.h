@@ -2,13 +2,16 @@
  * So a job's processes also have a mark, in a map that only root can change. The daemon marks the first process, and
  * the gate's programs copy the mark at each fork and drop it at the exit, whether or not a daemon runs. A job is named
  * by the id of its cgroup, which the kernel never uses again. None of these calls waits, and without a gate nothing
- * is marked. */
+ * is marked.
+ *
+ * The gate copies at most GATE_MARKS_PER_USER marks for one user's jobs at a time. A process beyond that is its job's
+ * only while it stays in the cgroup. */
 #pragma once
 
 #include "daemon/host/gate/gate.h"
 
 /* Marks a process that has no children in the job yet. With `first`, the gate keeps its exit status. */
-int job_mark(const struct gate *gate, uint64_t job, const struct process *process, bool first);
+int job_mark(const struct gate *gate, uint64_t job, uid_t user, const struct process *process, bool first);
 
 /* Gives the job's remaining processes back to the job around it, or to none. */
 void job_unmark_all(const struct gate *gate, uint64_t job);

@@ -205,14 +205,14 @@ static int make_cgroup(const struct host *host, const struct admit_input *input,
     return 0;
 }
 
-/* When the map of marks is full, the job still has its cgroup: one user's processes must not stop others' jobs. */
+/* When the map of marks is full, which takes many users, the job still has its cgroup. */
 static void mark_client(const struct host *host, const struct admit_input *input, uint64_t job)
 {
     AUTO_CLOSE int client = pidref_open(&input->client);
     struct process process = {.pid = input->client.pid};
 
     if (client >= 0 && process_read_stat(process.pid, &process) == 0 && !process_wait(client, 0))
-        job_mark(&host->gate, job, &process, input->client_is_command);
+        job_mark(&host->gate, job, input->user, &process, input->client_is_command);
 }
 
 static int work(const struct host *host, const void *in, void *out, struct error *error)
