@@ -1,6 +1,6 @@
 #include "proto/history_record.h"
 
-static enum record_event event_named(struct json_span name)
+const char *record_event_name(enum record_event event)
 {
     static const char *const names[] = {
         [RECORD_GRANT] = "grant",     [RECORD_END] = "end",
@@ -8,10 +8,16 @@ static enum record_event event_named(struct json_span name)
         [RECORD_TRIMMED] = "trimmed", [RECORD_MARK] = "mark",
         [RECORD_DIGEST] = "digest",   [RECORD_WITHHELD] = "withheld",
         [RECORD_DONE] = "done",       [RECORD_EXIT] = "exit",
+        [RECORD_DRAIN] = "drain",
     };
 
+    return names[event];
+}
+
+static enum record_event event_named(struct json_span name)
+{
     for (enum record_event event = RECORD_GRANT; event <= RECORD_DONE; event++)
-        if (json_is(name, names[event]))
+        if (json_is(name, record_event_name(event)))
             return event;
     return RECORD_UNKNOWN;
 }

@@ -15,6 +15,7 @@ enum record_event {
     RECORD_END,
     RECORD_CLEAN,
     RECORD_QUARANTINE,
+    RECORD_DRAIN,
     RECORD_EXIT,     /* of a command that outlived its lease's end */
     RECORD_TRIMMED,  /* its owner's records up to this one were dropped for room */
     RECORD_MARK,     /* stands in for the first record, or a boot's last, where that is left out */
@@ -43,6 +44,14 @@ struct record {
     size_t gpu_count;
     struct record_gpu gpus[RECORD_GPUS_MAX]; /* last, as only those in use are set */
 };
+
+const char *record_event_name(enum record_event event);
+
+/* It says what became of a GPU, and belongs with the leases that had the GPU since its last clean. */
+static inline bool record_is_outcome(const struct record *record)
+{
+    return record->event == RECORD_CLEAN || record->event == RECORD_QUARANTINE || record->event == RECORD_DRAIN;
+}
 
 /* False for a line that is damaged, or of a newer version. */
 bool record_parse(struct json_span line, struct record *record);

@@ -96,6 +96,23 @@ const char *time_since(uint64_t at_ms)
     return time_between(at_ms, realtime_ms());
 }
 
+const char *describe_health(const Wire__Health *health)
+{
+    const char *text = NULL;
+
+    if (health->has_uncorrectable)
+        text = format("%" PRIu64 " uncorrectable and %" PRIu64 " corrected memory errors",
+                      health->uncorrectable + health->deferred, health->correctable);
+    if (health->has_retired_pages)
+        text = format("%s%s%" PRIu64 " retired page%s", text ? text : "", text ? ", " : "", health->retired_pages,
+                      health->retired_pages == 1 ? "" : "s");
+    if (health->failure)
+        return format("%s%sa count cannot be read: %s", text ? text : "", text ? "; " : "", health->failure);
+    if (text && !health->has_retired_pages)
+        return format("%s; the driver has no table of retired pages", text);
+    return text ? text : "its memory counts are not read while it sleeps or is offline";
+}
+
 const char *lease_user(const Wire__Lease *lease)
 {
     return user_name(lease->has_uid, lease->uid, lease->user);

@@ -15,6 +15,9 @@ const char *describe_bytes(uint64_t bytes);              /* "1073741824 bytes (1
 const char *describe_stranded(const Wire__Unit *device); /* NULL unless the last wipe found some */
 uint64_t wipe_rate(const Wire__Wipe *wipe);              /* in bytes a second */
 
+/* "1 uncorrectable and 3 corrected memory errors, 16 retired pages" */
+const char *describe_health(const Wire__Health *health);
+
 const char *lease_user(const Wire__Lease *lease);
 const char *describe_ids(const char *const *ids, size_t count); /* "GPUs 0,1.0-1.7" */
 const char *describe_gpus(const Wire__Lease *lease);            /* likewise */

@@ -107,6 +107,23 @@ static void report_sensors(json_object *device, const Wire__Sensors *given)
     REPORT_OPTIONAL(object, sensors, fan_rpm);
 }
 
+static void report_health(json_object *device, const Wire__Health *health)
+{
+    if (!health) {
+        report_null(device, "health");
+        return;
+    }
+
+    json_object *object = report_object(device, "health");
+    REPORT_OPTIONAL(object, health, uncorrectable);
+    REPORT_OPTIONAL(object, health, deferred);
+    REPORT_OPTIONAL(object, health, correctable);
+    REPORT_OPTIONAL(object, health, retired_pages);
+    REPORT_OPTIONAL(object, health, max_retired_pages);
+    report_text(object, "failure", unless_empty(health->failure));
+    report_flag(object, "drained", health->drained);
+}
+
 static void report_processes(json_object *parent, const Wire__Unit *device)
 {
     json_object *list = report_list(parent, "processes");
@@ -145,6 +162,7 @@ static void report_device(json_object *list, const Wire__Unit *device)
     REPORT_OPTIONAL(object, device, partition);
     REPORT_OPTIONAL(object, device, render_minor);
     report_text(object, "name", unless_empty(device->name));
+    report_text(object, "serial", unless_empty(device->serial));
     report_text(object, "mode", device_mode_word(device->mode));
     report_flag(object, "scheduler", device->scheduler);
     report_text(object, "time_slicing", device_slicing_word(device->slicing));
@@ -167,6 +185,7 @@ static void report_device(json_object *list, const Wire__Unit *device)
     REPORT_OPTIONAL(object, device, busy_percent);
     REPORT_OPTIONAL(object, device, numa_node);
     report_sensors(object, device->sensors);
+    report_health(object, device->health);
     report_processes(object, device);
     report_leases(object, "leases", device->leases, device->n_leases);
 }

@@ -54,8 +54,9 @@ struct gpu {
     uint32_t chip_revision; /* as KFD shows it */
     bool has_svm;
     bool virtual_mi200;
-    bool saves_waves; /* amdgpu.cwsr_enable: without it, pausing a long kernel resets the GPU */
-    int noretry;      /* the driver's parameter; -1 leaves it to the chip */
+    bool saves_waves;                        /* amdgpu.cwsr_enable: without it, pausing a long kernel resets the GPU */
+    int noretry;                             /* the driver's parameter; -1 leaves it to the chip */
+    bool counts_errors, lists_retired_pages; /* of its memory */
     bool has_isolation;
     bool cleaner_works;
     char cleaner_remark[200]; /* why cleaner_works is false: "its MEC firmware is version 149 and the cleaner needs 153"

@@ -7,6 +7,7 @@
 #include "common/probe/cleaner_support.h"
 #include "common/probe/display.h"
 #include "common/probe/kfd_view.h"
+#include "common/probe/memory_health.h"
 #include "common/probe/names.h"
 #include "common/probe/node_slots.h"
 #include "common/probe/partitions.h"
@@ -141,6 +142,8 @@ static void describe_gpu(const char *root, const struct kfd_view *view, struct n
         cleaner_support_fill(root, entry, gpu);
     if (gpu->usable)
         shader_support_fill(entry, gpu);
+    if (gpu->usable)
+        memory_health_fill(root, gpu);
 }
 
 static void list_nodes(const struct node_slots *slots, struct gpu *gpu)

@@ -112,6 +112,7 @@ static void drain_or_resume(struct client *client, const Wire__Admin *admin)
     lines_start(&lines);
     FOR_EACH_DEVICE(slot, &client->request.devices) {
         struct policy_device *device = &policy->devices[slot];
+        bool accepts = !drain && device->drained && client->state->devices[slot]->gpu->health.record.drained;
         policy_drain(policy, device, drain, drain ? reason : "");
         log_message(LOG_NOTICE, "GPU %s %s", device->facts.id, reason);
         if (drain && device->lease)
@@ -119,6 +120,9 @@ static void drain_or_resume(struct client *client, const Wire__Admin *admin)
                       device->facts.id, device->lease->request.tenant.name, device->facts.id);
         else if (!drain && (device_state(device) == STATE_OFFLINE || device_state(device) == STATE_QUARANTINED))
             lines_add(&lines, "GPU %s: resumed, but still out of service: %s", device->facts.id, device_reason(device));
+        else if (accepts)
+            lines_add(&lines, "GPU %s: resumed, with its memory's faults so far; a new one drains it again",
+                      device->facts.id);
         else
             lines_add(&lines, "GPU %s: %s", device->facts.id, drain ? "drained" : "resumed");
     }

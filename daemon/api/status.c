@@ -7,6 +7,7 @@
 #include "daemon/api/user_names.h"
 #include "daemon/engine/core/endings.h"
 #include "daemon/engine/dispatch.h"
+#include "daemon/engine/machine/health_check.h"
 #include "daemon/engine/machine/status_scan.h"
 #include "daemon/report/describe.h"
 #include "daemon/report/describe_wait.h"
@@ -199,11 +200,17 @@ static void send_status(struct client *client, bool as_reply)
     arena_free(&arena);
 }
 
+static void reply_once_health_is_read(struct client *client)
+{
+    if (health_check_is_over(client->api->engine, client->request.sequence))
+        send_status(client, true);
+}
+
 static void reply_once_scanned(struct client *client)
 {
     if (status_scan_is_over(client->api->engine, client->request.sequence) && !refusals_await_names(client) &&
         !processes_await_names(client))
-        send_status(client, true);
+        reply_once_health_is_read(client);
 }
 
 void on_status(struct client *client, const Wire__Request *request)
@@ -214,12 +221,14 @@ void on_status(struct client *client, const Wire__Request *request)
         client->follows_status = true;
         LIST_INSERT_HEAD(&client->api->followers, client, follower_link);
     }
-    if (!request->status->fresh) {
+    if (!request->status->fresh && !request->status->counters) {
         send_status(client, true);
         return;
     }
-    status_scan_start(client->api->engine);
-    client_defer(client, reply_once_scanned);
+    health_check_all(client->api->engine);
+    if (request->status->fresh)
+        status_scan_start(client->api->engine);
+    client_defer(client, request->status->fresh ? reply_once_scanned : reply_once_health_is_read);
 }
 
 static void send_to_followers(void *context)
@@ -229,7 +238,7 @@ static void send_to_followers(void *context)
 
     LIST_FOREACH(client, &api->followers, follower_link)
         if (client->missed_status && send_queue_is_empty(&client->connection->send_queue) &&
-            client->request.try_reply != reply_once_scanned)
+            client->request.try_reply != reply_once_scanned && client->request.try_reply != reply_once_health_is_read)
             send_status(client, false);
 }
 

@@ -22,6 +22,8 @@ void config_defaults(struct config *config)
     config->clean_timeout_ms = 30 * SECOND;
     config->reserve_ms = 8 * HOUR;
     config->max_bookings = 10;
+    config->max_retired_pages =
+        128; /* the default of Linux 7.3's amdgpu_ras_validate_threshold for an MI200 or MI300 */
     config->book_ahead_ms = HOUR * 24 * 30;
     config->booking_lapse_ms = HOUR / 2;
     config->warn_ms = 10 * MINUTE;

@@ -101,6 +101,7 @@ struct config {
     uint64_t holder_timeout_ms;    /* HolderTimeout=2min */
     uint64_t clean_timeout_ms;     /* CleanTimeout=30s */
     uint64_t reserve_ms;           /* ReserveFor=8h */
+    uint32_t max_retired_pages;    /* MaxRetiredPages=128 */
     uint32_t max_bookings;         /* MaxBookings=10 */
     uint64_t book_ahead_ms;        /* BookAhead=30d */
     uint64_t booking_lapse_ms;     /* BookingLapse=30min */

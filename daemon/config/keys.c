@@ -421,6 +421,7 @@ const struct config_key config_daemon_keys[] = {
     {"KillGrace", FIELD(config, kill_grace_ms), .type = &duration_type},
     {"HolderTimeout", FIELD(config, holder_timeout_ms), &duration_type, .least = 1},
     {"CleanTimeout", FIELD(config, clean_timeout_ms), &duration_type, .least = 1},
+    {"MaxRetiredPages", FIELD(config, max_retired_pages), &count_type, .may_be_unlimited = true},
     {"HistorySize", FIELD(config, history_bytes), &size_type, .least = 16 << 10},
     {"MaxConnections", FIELD(config, connections_per_user), &count_type, .least = 1},
     {"MaxRequests", FIELD(config, requests_per_user), &count_type, .least = 1},

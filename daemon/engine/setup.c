@@ -11,6 +11,7 @@
 #include "daemon/engine/machine/device_watch.h"
 #include "daemon/engine/machine/discovery.h"
 #include "daemon/engine/machine/drains.h"
+#include "daemon/engine/machine/health_check.h"
 #include "daemon/engine/machine/history_trim.h"
 #include "daemon/engine/machine/pid_reuse.h"
 #include "daemon/engine/machine/repartition.h"
@@ -43,8 +44,8 @@ static void on_clock_jump(void *context)
 int engine_open(struct engine *engine)
 {
     static int (*const parts[])(struct engine *) = {
-        discovery_open, device_watch_open, resets_open,      status_scan_open,  drains_open,
-        bookings_open,  history_trim_open, kept_memory_open, name_service_open, usage_open,
+        discovery_open,    device_watch_open, resets_open,       status_scan_open, drains_open,       bookings_open,
+        history_trim_open, kept_memory_open,  name_service_open, usage_open,       health_check_open,
     };
     int r = wall_clock_watch_start(engine->loop, &engine->wall_clock, on_clock_jump, engine);
 
@@ -76,6 +77,7 @@ void engine_close(struct engine *engine)
     history_trim_close(engine);
     bookings_close(engine);
     drains_close(engine);
+    health_check_close(engine);
     status_scan_close(engine);
     repartition_close(engine);
     resets_close(engine);
@@ -91,5 +93,5 @@ bool engine_is_preparing(const struct engine *engine)
     FOR_EACH_DEVICE(slot, &engine->policy->listed)
         if (device_state(&engine->policy->devices[slot]) == STATE_CLEANING || engine->policy->devices[slot].isolating)
             return true;
-    return discovery_is_busy(engine) || drains_are_being_written(engine);
+    return discovery_is_busy(engine) || drains_are_being_written(engine) || !health_check_is_over(engine, 0);
 }

@@ -15,6 +15,7 @@
 #include "daemon/policy/model/describe.h"
 #include "daemon/policy/model/device.h"
 #include "daemon/policy/model/fit.h"
+#include "daemon/policy/model/health.h"
 #include "daemon/policy/model/isolation.h"
 #include "daemon/policy/model/lease.h"
 #include "daemon/policy/model/model.h"
@@ -125,6 +126,10 @@ bool policy_reopen(struct policy *policy, struct policy_lease *lease);
  * its waitlist. */
 void policy_device_unfit(struct policy *policy, struct policy_lease *lease, struct policy_device *device, bool occupied,
                          const char *reason);
+
+/* Call before each attempt at an admission. If one of its devices has been drained meanwhile, this ends the admission,
+ * sends the lease back to the front of its waitlist, and returns true. */
+bool policy_put_back_if_drained(struct policy *policy, struct policy_lease *lease);
 
 /* Call once lease_deadline has come. */
 void policy_lease_timer(struct policy *policy, struct policy_lease *lease);

@@ -15,6 +15,7 @@
 #define ID_REFUSAL "MESSAGE_ID=2d9a5f68e0b34d17a4c6f1b83e7d9503"
 #define ID_CLEAN "MESSAGE_ID=e3705c9b4f2d48a1b96e7a0c5d18f304"
 #define ID_QUARANTINE "MESSAGE_ID=91bd46a07c3e4f5d82a9e6b14c0f7d05"
+#define ID_DRAIN "MESSAGE_ID=4c7e19b2d8a34f60b5e3a97d1f28c606"
 
 enum {
     FIELD_SIZE = 1024
@@ -250,4 +251,17 @@ void audit_quarantine(struct reporter *reporter, const struct device *device)
     TEXT_FORMAT(message, "GPU %s is quarantined: %s", model->facts.id, model->reason);
     reporter->counters.devices[device->slot].quarantines++;
     audit_device(reporter, device, LOG_ERR, ID_QUARANTINE, entry, message);
+}
+
+void audit_drain(struct reporter *reporter, const struct device *device, const char *fault)
+{
+    const struct policy_device *model = device->model;
+    struct history_entry entry = entry_about(HISTORY_DRAIN, &model->last_tenant, model->last_lease_id);
+    const char *serial = device->gpu->probed->serial;
+    char message[FIELD_SIZE];
+
+    entry.reason = fault;
+    TEXT_FORMAT(message, "GPU %s is drained for %s%s%s", model->facts.id, fault,
+                serial[0] ? "; its serial number is " : "", serial);
+    audit_device(reporter, device, LOG_ERR, ID_DRAIN, entry, message);
 }

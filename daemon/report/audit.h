@@ -12,3 +12,4 @@ void audit_refusal(struct reporter *reporter, const struct lease *lease, const s
 void audit_exit(struct reporter *reporter, const struct lease *lease);
 void audit_clean(struct reporter *reporter, const struct device *device, bool cleaned);
 void audit_quarantine(struct reporter *reporter, const struct device *device);
+void audit_drain(struct reporter *reporter, const struct device *device, const char *fault);

@@ -283,6 +283,7 @@ static void describe_hardware(const struct state *state, unsigned slot, Wire__Un
 
     message->pci = (char *)gpu->pci;
     message->name = (char *)gpu->probed->name;
+    message->serial = text_or_none(gpu->probed->serial);
     message->remark = text_or_none(gpu->probed->remark);
     WIRE_SET(message, svm, gpu->probed->has_svm);
     WIRE_SET(message, xgmi_hive, facts->xgmi_hive);
@@ -346,6 +347,32 @@ static Wire__Sensors *describe_sensors(struct arena *arena, const struct gpu_usa
     return message;
 }
 
+static Wire__Health *describe_health(struct arena *arena, const struct state *state, const struct device *device)
+{
+    const struct gpu_health *health = &device->gpu->health;
+    const struct memory_health *counts = &health->counts;
+    bool drained = health->record.drained && device->model->drained;
+
+    if (!drained && (!device_is_online(device->model) || !gpu_has_memory_health(device->gpu->probed)))
+        return NULL;
+
+    Wire__Health *message = arena_new_message(arena, &wire__health__descriptor);
+    if (!message)
+        return NULL;
+    if (counts->errors == COUNT_KNOWN) {
+        WIRE_SET(message, uncorrectable, counts->uncorrectable);
+        WIRE_SET(message, deferred, counts->deferred);
+        WIRE_SET(message, correctable, counts->correctable);
+    }
+    if (counts->pages == COUNT_KNOWN)
+        WIRE_SET(message, retired_pages, counts->retired_pages);
+    if (state->config.max_retired_pages != UINT32_MAX)
+        WIRE_SET(message, max_retired_pages, state->config.max_retired_pages);
+    message->failure = text_or_none(counts->failure);
+    WIRE_SET(message, drained, drained);
+    return message;
+}
+
 Wire__Unit *describe_device(struct arena *arena, const struct state *state, unsigned slot)
 {
     const struct policy_device *device = &state->policy.devices[slot];
@@ -381,6 +408,7 @@ Wire__Unit *describe_device(struct arena *arena, const struct state *state, unsi
     WIRE_SET(message, isolation_rule, (Wire__IsolationRule)device_isolation_rule(device));
     message->power = describe_power(arena, state, gpu_slot_of(slot));
     message->sensors = facts->usable ? describe_sensors(arena, &state->gpus[gpu_slot_of(slot)].usage) : NULL;
+    message->health = describe_health(arena, state, state->devices[slot]);
     describe_device_leases(arena, state, slot, message);
     return message;
 }

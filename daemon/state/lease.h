@@ -69,6 +69,7 @@ struct lease {
         struct timer deadline;
         bool gate_open;
         bool awaits_discovery, awaits_wipe;
+        bool passed_health; /* its admission has found no fault in its GPUs' memory */
         unsigned power_tries;
         bool awaits_job; /* a detached job's process has yet to connect */
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "common/base/error.h"
+#include "common/probe/memory_health.h"
 #include "common/probe/topology.h"
 #include "daemon/config/config.h"
 #include "daemon/config/options.h"
@@ -26,6 +27,13 @@ enum {
 struct device;
 struct engine;
 
+struct gpu_health {
+    struct health_record record; /* stored with the drains */
+    struct memory_health counts; /* the last reading */
+    uint64_t sequence;           /* when that was taken in */
+    bool judged;                 /* since the last discovery, which may have changed the GPU or the limit */
+};
+
 /* A PCI address keeps its slot for the whole boot, whatever comes and goes around it. */
 struct gpu_slot {
     char pci[PCI_ADDRESS_SIZE]; /* "" while the slot is free */
@@ -33,6 +41,7 @@ struct gpu_slot {
     bool seen_usable;
     bool display; /* as first seen: plugging a monitor in or out must not move the fence */
     struct gpu_usage usage;
+    struct gpu_health health;
     struct verification verification;
     struct wipe_record last_wipe;
     uint64_t exempt_opens_at_wipe; /* the gate's count for all partitions, at the last complete wipe */

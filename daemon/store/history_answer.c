@@ -49,7 +49,7 @@ static void put_outcome(const struct answer *answer, const struct record_gpu *gp
     const struct record *record = &answer->record;
     FILE *out = answer->out;
 
-    history_put_start(out, record->event == RECORD_CLEAN ? "clean" : "quarantine", &answer->last);
+    history_put_start(out, record_event_name(record->event), &answer->last);
     fprintf(out, ",\"lease\":%" PRIu64, lease);
     history_put_string(out, "result", record->result);
     history_put_string(out, "reason", record->reason);
@@ -97,7 +97,7 @@ static void pass_if_own(struct answer *answer, struct json_span line)
     moment_set(&answer->last, record);
     if (first)
         history_put_mark(answer->out, &answer->last);
-    if (record->event == RECORD_CLEAN || record->event == RECORD_QUARANTINE)
+    if (record_is_outcome(record))
         pass_outcome(answer, line);
     if (!is_callers(answer) || (!of_lease && record->event != RECORD_TRIMMED))
         return;

@@ -121,11 +121,9 @@ static void put_exit(FILE *out, int status)
 
 char *history_line(const struct history_entry *entry, const char *boot)
 {
-    static const char *const events[] = {[HISTORY_GRANT] = "grant",
-                                         [HISTORY_END] = "end",
-                                         [HISTORY_CLEAN] = "clean",
-                                         [HISTORY_QUARANTINE] = "quarantine",
-                                         [HISTORY_EXIT] = "exit"};
+    static const char *const events[] = {
+        [HISTORY_GRANT] = "grant",           [HISTORY_END] = "end",   [HISTORY_CLEAN] = "clean",
+        [HISTORY_QUARANTINE] = "quarantine", [HISTORY_EXIT] = "exit", [HISTORY_DRAIN] = "drain"};
     bool of_lease = entry->event == HISTORY_GRANT || entry->event == HISTORY_END;
     char *line = NULL;
     size_t length;

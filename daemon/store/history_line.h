@@ -11,7 +11,8 @@ enum history_event {
     HISTORY_END,
     HISTORY_CLEAN,
     HISTORY_QUARANTINE,
-    HISTORY_EXIT /* of a command that outlived its lease's end */
+    HISTORY_EXIT, /* of a command that outlived its lease's end */
+    HISTORY_DRAIN /* for a fault of the GPU's memory */
 };
 
 struct history_gpu {
@@ -31,7 +32,7 @@ struct history_entry {
     uint64_t used_ms; /* END: how long its GPUs ran work */
     size_t gpu_count;
     const struct history_gpu *gpus;
-    uint64_t lease;    /* unique within a boot; for a clean or a quarantine, the lease before it, or 0 */
+    uint64_t lease;    /* unique within a boot; for a clean, a quarantine or a drain, the lease before it, or 0 */
     uint64_t since_ms; /* GRANT and END: when the lease began */
     uint64_t inside;   /* the reservation whose GPUs it used, or 0 */
     int64_t uid;       /* -1 for a service */

@@ -75,6 +75,16 @@ class Tree:
             self.link(f"sys/class/drm/{name}", node)
             self.link(f"sys/dev/char/226:{minor}", node)
 
+    def set_memory_counts(self, pci, ue=0, ce=0, de=0, pages=0):
+        """Gives the GPU the driver's RAS files, or changes them. Each changes at a stroke, as in sysfs."""
+        ras = self.root / "sys/bus/pci/devices" / pci / "ras"
+        ras.mkdir(exist_ok=True)
+        for name, text in (("umc_err_count", f"ue: {ue}\nce: {ce}\nde: {de}\n"),
+                           ("gpu_vram_bad_pages", "".join(f"{page:#010x} : 0x00001000 : R\n" for page in range(pages)))):
+            (ras / "new").write_text(text)
+            (ras / "new").replace(ras / name)
+        return ras
+
     def add_gpu(self, partitions=1, vram_gib=192, numa_node=0, hive=0, mec=177, gc=(9, 4, 3), svm=True):
         """Adds an MI300X on the next bus (01, 02, ...) and returns its PCI address."""
         if not self.gpus:

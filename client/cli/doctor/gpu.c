@@ -1,5 +1,6 @@
 #include "client/cli/doctor/gpu.h"
 
+#include "client/cli/doctor/health.h"
 #include "client/cli/doctor/node_access.h"
 #include "client/cli/doctor/shared_memory.h"
 #include "client/cli/doctor/sriov.h"
@@ -277,6 +278,15 @@ static void check_memory_cap(const struct target *target)
                     format("write CAPPING to that file in /sys/bus/pci/devices/%s", target->gpu->pci));
 }
 
+/* An admin may have resumed only some of its partitions. */
+static const Wire__Unit *device_for_health(const struct target *target)
+{
+    for (size_t i = 0; i < target->device_count; i++)
+        if (target->devices[i]->health && target->devices[i]->health->drained)
+            return target->devices[i];
+    return target->device_count ? target->devices[0] : NULL;
+}
+
 static void apply_status(const Wire__Status *status, struct target *target)
 {
     for (size_t i = 0; i < status->n_gpus && target->device_count < PARTITION_MAX; i++) {
@@ -313,6 +323,7 @@ void examine_gpu(struct examination *examination, uint32_t index)
     check_mode(&target);
     for (size_t i = 0; i < target.device_count; i++)
         check_state(&target, target.devices[i]);
+    examine_health(examination, index, device_for_health(&target));
     check_kfd(&target);
     check_nodes(&target);
     check_cleaning(&target);

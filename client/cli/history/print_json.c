@@ -156,6 +156,7 @@ static void put_gpu(const char *bracket, const struct past_gpu *gpu, uint64_t at
     put_text("cleaned", gpu->cleaned);
     put_text("remark", gpu->remark);
     put_text("quarantine", gpu->quarantine);
+    put_text("drain", gpu->drain);
     put_number("at", at != 0, at);
     if (receipt)
         put_receipt(receipt);

@@ -95,6 +95,8 @@ void past_print_lease(const struct selection *selection, const struct past_lease
 
         if (gpu->quarantine)
             print_detail(format("GPU %s was quarantined", safe(gpu->id)), gpu->quarantine);
+        if (gpu->drain)
+            print_detail(format("GPU %s was drained", safe(gpu->id)), gpu->drain);
         /* "none" and "off" speak for themselves. */
         if (gpu->remark && strcmp(outcome(gpu), "none") != 0 && strcmp(outcome(gpu), "off") != 0)
             print_detail(format("when GPU %s was cleaned", safe(gpu->id)), gpu->remark);
@@ -136,8 +138,8 @@ void past_print_rest(const struct selection *selection, const struct past *past)
         const struct past_upkeep *upkeep = &selection->upkeep[i];
 
         print_wrapped(stdout,
-                      format("GPU %s was quarantined at %s: %s", upkeep->gpu->id, clock_time(upkeep->at),
-                             upkeep->gpu->quarantine),
+                      format("GPU %s was %s at %s: %s", upkeep->gpu->id, upkeep->gpu->drain ? "drained" : "quarantined",
+                             clock_time(upkeep->at), upkeep->gpu->drain ? upkeep->gpu->drain : upkeep->gpu->quarantine),
                       0, 0, output_columns());
         scratch_free();
     }

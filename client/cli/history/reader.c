@@ -243,18 +243,25 @@ static void take_lease(struct reader *reader)
     lease->reason = text(&entry->arena, record->reason);
 }
 
+static const char *reason_of(struct arena *arena, const struct record *record)
+{
+    return record->reason.start ? text(arena, record->reason) : "no reason was recorded";
+}
+
 static void note_outcome(struct arena *arena, struct past_gpu *gpu, const struct record *record)
 {
     if (record->event == RECORD_CLEAN) {
         gpu->cleaned = text(arena, record->result);
         gpu->remark = text(arena, record->reason);
-    } else {
-        gpu->quarantine = record->reason.start ? text(arena, record->reason) : "no reason was recorded";
+    } else if (record->event == RECORD_QUARANTINE) {
+        gpu->quarantine = reason_of(arena, record);
+    } else if (!gpu->drain) { /* an error's retired pages can drain it again, and must not hide the error */
+        gpu->drain = reason_of(arena, record);
     }
     gpu->handled_at = record->at;
 }
 
-/* A clean or a quarantine belongs with all the leases that had the GPU since it was last cleaned. */
+/* An outcome belongs with all the leases that had the GPU since it was last cleaned. */
 static void take_outcome(struct reader *reader, const struct record_gpu *gpu)
 {
     const struct record *record = &reader->record;
@@ -334,7 +341,7 @@ static int take_record(struct reader *reader)
         take_lease(reader);
     if (record->event == RECORD_EXIT)
         take_exit(find_entry(reader, record->boot, record->lease), record);
-    if (record->event == RECORD_CLEAN || record->event == RECORD_QUARANTINE)
+    if (record_is_outcome(record))
         for (size_t i = 0; i < record->gpu_count; i++)
             take_outcome(reader, &record->gpus[i]);
     if (record->event == RECORD_TRIMMED && reader->visitor->trimmed)

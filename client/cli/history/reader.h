@@ -13,7 +13,8 @@ struct past_gpu {
     const char *cleaned;      /* how it was cleaned after the lease */
     const char *remark;       /* what that cleaning fell short of */
     const char *quarantine;   /* why it was quarantined */
-    uint64_t handled_at;      /* when the later of those happened */
+    const char *drain;        /* the fault of its memory that it was drained for */
+    uint64_t handled_at;      /* when the last of those happened */
     struct json_span receipt; /* from the grant */
 };
 
@@ -52,7 +53,7 @@ struct past_visitor {
     void *context;
     /* In order of their start. A lease that outlasts about a thousand later ones comes at its end instead. */
     void (*lease)(void *context, const struct past_lease *lease);
-    /* A cleaning or a quarantine that follows no known lease. */
+    /* A cleaning, a quarantine or a drain that follows no known lease. */
     void (*upkeep)(void *context, const struct past_gpu *gpu);
     /* That user's records up to `at` were dropped for room. Without uid and user, they are the upkeep's. */
     void (*trimmed)(void *context, int64_t uid, const char *user, uint64_t at);

@@ -259,6 +259,7 @@ static int by_outcome(const void *first, const void *second)
     order = order ? order : strcmp(left->id, right->id);
     order = order ? order : compare_texts(left->cleaned, right->cleaned);
     order = order ? order : compare_texts(left->remark, right->remark);
+    order = order ? order : compare_texts(left->drain, right->drain);
     return order ? order : compare_texts(left->quarantine, right->quarantine);
 }
 
@@ -278,7 +279,8 @@ static void keep_upkeep(void *context, const struct past_gpu *gpu)
                                   .partition = gpu->partition,
                                   .cleaned = keep(selection, gpu->cleaned),
                                   .remark = keep(selection, gpu->remark),
-                                  .quarantine = keep(selection, gpu->quarantine)};
+                                  .quarantine = keep(selection, gpu->quarantine),
+                                  .drain = keep(selection, gpu->drain)};
         found = must(tsearch(copy, &selection->upkeep_tree, by_outcome));
     }
     selection->upkeep = grown(selection->upkeep, selection->upkeep_count, sizeof(*selection->upkeep));

@@ -27,6 +27,7 @@ static void write_info(struct exposition *out, struct labels labels, const Wire_
     labels = labels_with(labels, "name", device->name);
     labels = labels_with(labels, "mode", device_mode_word(device->mode));
     labels = labels_with(labels, "cleaning", device_cleaning_word(device->cleaning));
+    labels = labels_with(labels, "serial", device->serial ? device->serial : "");
     exposition_number(out, "", labels, 1);
 }
 
@@ -112,10 +113,27 @@ static void write_handovers(struct exposition *out, struct labels labels, const 
     exposition_number(out, "_count", labels, counters->handovers);
 }
 
+static void write_canary(struct exposition *out, struct labels labels, const Wire__Unit *device,
+                         const Wire__Counters *host)
+{
+    (void)host;
+    exposition_number(out, "", labels, device->canary && device->canary->verdict == WIRE__CANARY__VERDICT__FAILED);
+}
+
+static void write_health_drain(struct exposition *out, struct labels labels, const Wire__Unit *device,
+                               const Wire__Counters *host)
+{
+    (void)host;
+    if (device->health)
+        exposition_number(out, "", labels, device->health->drained != 0);
+}
+
 static const struct device_metric device_metrics[] = {
-    {"gpu_info", "gauge", "Always 1. The labels give its name, its mode and how it is cleaned.", write_info},
+    {"gpu_info", "gauge", "Always 1. The labels give its name, mode, cleaning and serial number.", write_info},
     {"gpu_state", "gauge", "1 for the state that it is in, 0 for the others.", write_state},
     {"gpu_dirty", "gauge", "1 while it may hold an earlier user's data.", write_dirty},
+    {"gpu_canary_failed", "gauge", "1 while a canary shows that cleaning it does not work.", write_canary},
+    {"gpu_health_drained", "gauge", "1 while it is drained for a fault of its memory.", write_health_drain},
     {"gpu_leases", "gauge", "The leases that a user has on it.", write_leases},
     {"grants_total", "counter", "Leases granted on it.", write_grants},
     {"cleans_total", "counter", "Cleans, by result. With none and off it was handed on uncleaned.", write_cleans},
@@ -124,11 +142,53 @@ static const struct device_metric device_metrics[] = {
     {0},
 };
 
-static struct labels labels_of(const Wire__Unit *device)
+static void write_errors(struct exposition *out, struct labels labels, const Wire__Health *health)
+{
+    if (!health->has_uncorrectable)
+        return;
+    exposition_number(out, "", labels_with(labels, "type", "uncorrectable"), health->uncorrectable);
+    exposition_number(out, "", labels_with(labels, "type", "deferred"), health->deferred);
+    exposition_number(out, "", labels_with(labels, "type", "correctable"), health->correctable);
+}
+
+static void write_pages(struct exposition *out, struct labels labels, const Wire__Health *health)
+{
+    if (health->has_retired_pages)
+        exposition_number(out, "", labels, health->retired_pages);
+}
+
+static void write_max_pages(struct exposition *out, struct labels labels, const Wire__Health *health)
+{
+    if (health->has_max_retired_pages)
+        exposition_number(out, "", labels, health->max_retired_pages);
+}
+
+static void write_unreadable(struct exposition *out, struct labels labels, const Wire__Health *health)
+{
+    exposition_number(out, "", labels, health->failure != NULL);
+}
+
+/* These have one sample for a whole GPU, however it is partitioned. */
+static const struct health_metric {
+    const char *name;
+    const char *type;
+    const char *help;
+    void (*write)(struct exposition *out, struct labels labels, const Wire__Health *health);
+} health_metrics[] = {
+    {"gpu_memory_errors_total", "counter", "Since the driver loaded. Deferred ones are uncorrectable too.",
+     write_errors},
+    {"gpu_retired_pages", "gauge", "Pages of its memory that have been taken out of use.", write_pages},
+    {"gpu_retired_pages_limit", "gauge", "MaxRetiredPages=, beyond which it is drained.", write_max_pages},
+    {"gpu_health_unreadable", "gauge", "1 while one of its memory counts cannot be read.", write_unreadable},
+    {0},
+};
+
+static struct labels labels_of(const Wire__Unit *device, bool whole_gpu)
 {
     struct labels labels = labels_with(NO_LABELS, "gpu", format("%.*s", (int)strcspn(device->id, "."), device->id));
 
-    labels = labels_with(labels, "partition", device->has_partition ? format("%u", device->partition) : "");
+    labels =
+        labels_with(labels, "partition", device->has_partition && !whole_gpu ? format("%u", device->partition) : "");
     return labels_with(labels, "pci", device->pci);
 }
 
@@ -147,6 +207,10 @@ static void write_host(struct exposition *out, const Wire__Status *status)
 {
     exposition_family(out, "start_time_seconds", "gauge", "When the daemon started, and its counters with it.");
     exposition_seconds(out, "", NO_LABELS, status->counters->since_at);
+    exposition_family(out, "report_time_seconds", "gauge", "When these metrics were printed.");
+    exposition_seconds(out, "", NO_LABELS, realtime_ms());
+    exposition_family(out, "warnings", "gauge", "How many warnings the status has.");
+    exposition_number(out, "", NO_LABELS, status->n_warnings);
     exposition_family(out, "enforcing", "gauge", "1 when the kernel refuses a managed GPU to those without a lease.");
     exposition_number(out, "", NO_LABELS, status->enforcing != 0);
     exposition_family(out, "waiting_requests", "gauge", "Requests in line.");
@@ -166,12 +230,18 @@ static void write_metrics(const Wire__Status *status, bool json)
         exposition_family(&out, metric->name, metric->type, metric->help);
         for (size_t i = 0; i < status->n_gpus; i++)
             if (status->gpus[i]->counters)
-                metric->write(&out, labels_of(status->gpus[i]), status->gpus[i], status->counters);
+                metric->write(&out, labels_of(status->gpus[i], false), status->gpus[i], status->counters);
+    }
+    for (const struct health_metric *metric = health_metrics; metric->name; metric++) {
+        exposition_family(&out, metric->name, metric->type, metric->help);
+        for (size_t i = 0; i < status->n_gpus; i++)
+            if (status->gpus[i]->health && (i == 0 || strcmp(status->gpus[i - 1]->pci, status->gpus[i]->pci) != 0))
+                metric->write(&out, labels_of(status->gpus[i], true), status->gpus[i]->health);
     }
     exposition_finish(&out);
 }
 
-/* The query is not `fresh`, so the daemon answers from memory and reads nothing of a GPU. */
+/* The query is not `fresh`, so of a GPU the daemon reads only the memory counts. */
 static int ask_counters(struct reply *reply)
 {
     Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
@@ -204,8 +274,9 @@ static int run(int argc, char **argv)
 const struct command metrics_command = {
     .name = "metrics",
     .summary = "print states and counters for Prometheus",
-    .description = "Print states, the waiting line, hand-over times and the counts of grants, refusals, cleans and "
-                   "quarantines in Prometheus's text format. It needs no privilege and wakes no GPU.",
+    .description =
+        "Print states, the waiting line, hand-over times, memory errors and the counts of grants, refusals, cleans and "
+        "quarantines in Prometheus's text format. It needs no privilege and wakes no GPU.",
     .options = (const struct command_option[]){JSON_OPTION, {0}},
     .run = run,
 };

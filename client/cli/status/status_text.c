@@ -216,6 +216,27 @@ static void print_table(const Wire__Status *status)
     free(table.rows);
 }
 
+/* A GPU that has only a serial number is listed with `all`. */
+static void print_health(const Wire__Status *status, bool all)
+{
+    bool any = false;
+
+    for (size_t i = 0; i < status->n_gpus; i++) {
+        const Wire__Unit *device = status->gpus[i];
+        const char *serial = device->serial ? format(" (serial %s)", device->serial) : "";
+
+        if ((i > 0 && same_text(status->gpus[i - 1]->pci, device->pci)) || !(device->health || (all && *serial)))
+            continue;
+        if (!any)
+            printf("\n%s\n", paint(COLOUR_BOLD, "Health"));
+        any = true;
+        print_labelled(COLOUR_PLAIN, "   - ",
+                       format("GPU %.*s%s: %s", (int)strcspn(device->id, "."), device->id, serial,
+                              device->health ? describe_health(device->health) : "no memory errors are counted"),
+                       LIST_INDENT);
+    }
+}
+
 static void print_endings(const Wire__Status *status)
 {
     if (status->n_ended > 0)
@@ -375,5 +396,6 @@ void print_status(const Wire__Status *status, bool all)
     print_endings(status);
     print_bookings(status, all);
     print_refusals(status);
+    print_health(status, all);
     print_remarks(status);
 }

@@ -29,6 +29,7 @@ struct engine {
     struct engine_due {
         bool discovery;
         bool bookings;          /* one has changed */
+        bool drains;            /* a GPU's health record may have changed */
         bool kfd_check, reload; /* as part of that discovery */
         bool wipe_waiters;      /* a grant or a clean waits for a wipe */
         bool rescans;           /* buffers that held up a hand-over may have gone */
@@ -42,6 +43,7 @@ struct engine {
     struct resets *resets;
     struct repartition *repartition;
     struct status_scan *status_scan;
+    struct health_check *health_check;
     struct drains *drains;
     struct bookings *bookings;
     struct history_trim *history_trim;

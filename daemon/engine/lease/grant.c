@@ -5,6 +5,7 @@
 #include "daemon/engine/core/task_runner.h"
 #include "daemon/engine/lease/access.h"
 #include "daemon/engine/lease/broker.h"
+#include "daemon/engine/lease/health.h"
 #include "daemon/engine/lease/usage.h"
 #include "daemon/engine/lease/verification.h"
 #include "daemon/engine/lease/vram.h"
@@ -45,6 +46,7 @@ static bool needs_task(const struct lease *lease)
         const struct device *device = engine->state->devices[slot];
 
         if (device_may_clean(device->model) || vram_may_be_wiped(device) ||
+            gpu_has_memory_health(device->gpu->probed) ||
             device_isolation_target(engine->policy, device->model) != TARGET_UNCHANGED)
             return true;
     }
@@ -93,13 +95,23 @@ static void plan_device(const struct lease *lease, const struct device *device, 
     plan->remembers_power = lease_remembers_power(policy, &lease->model, device->slot);
 }
 
+static void plan_health(const struct gpu_health *health, struct admit_device *plan)
+{
+    plan->reads_health = true;
+    plan->may_be_unreadable = health->record.unreadable;
+    if (health->judged)
+        plan->judged_health = health->counts;
+}
+
 /* Returns the time to allow. */
 static uint64_t plan_admission(const struct lease *lease, const struct device_set *to_wipe, struct admit_input *input)
 {
     struct state *state = lease->engine->state;
+    struct device_set to_read = health_devices_to_read(lease->engine, &lease->model.devices);
     uint64_t timeout_ms = SLACK_MS;
 
     input->machine = machine_stamp_of(state);
+    input->health_patience_ms = state->config.clean_timeout_ms;
     input->lease_id = lease->model.id;
     input->cgroup_id = lease->cgroup_id;
     input->client = lease->client.pidref;
@@ -120,6 +132,10 @@ static uint64_t plan_admission(const struct lease *lease, const struct device_se
         plan_device(lease, device, plan);
         if (plan->tries_switch)
             timeout_ms = time_after(timeout_ms, state->config.clean_timeout_ms);
+        if (device_set_has(&to_read, slot)) {
+            plan_health(&device->gpu->health, plan);
+            timeout_ms = time_after(timeout_ms, input->health_patience_ms);
+        }
         if (device_set_has(to_wipe, slot))
             timeout_ms = time_after(timeout_ms, vram_begin_wipe(device, &lease->model, &plan->wipe));
     }
@@ -141,6 +157,11 @@ void grant_admit(struct lease *lease)
     lease->work.awaits_job = grant_lacks_job(lease);
     if (lease->work.awaits_job)
         return;
+    if (policy_put_back_if_drained(lease->engine->policy, &lease->model)) {
+        if (lease->job && lease->model.state == LEASE_WAITING)
+            lease->engine->put_job_back(lease);
+        return;
+    }
     if (lease->model.state != LEASE_ADMITTING || !needs_task(lease)) {
         conclude_admission(lease, NULL);
         return;
@@ -152,8 +173,10 @@ void grant_admit(struct lease *lease)
         return;
 
     struct task *task = task_new(lease->engine, &admit_task, on_admitted, lease);
-    if (task)
-        task_start(task, plan_admission(lease, &to_wipe, task->input));
+    if (!task)
+        return;
+    task->tag = loop_next_sequence(lease->engine->loop);
+    task_start(task, plan_admission(lease, &to_wipe, task->input));
 }
 
 /* Returns a bit for each GPU that was to be wiped. */
@@ -251,10 +274,13 @@ static void on_admitted(void *owner, const struct task *task)
     for (unsigned i = 0; i < input->count; i++)
         take_device_result(lease, engine->state->devices[input->devices[i].device.slot], &result->devices[i],
                            !task->failure);
+    for (unsigned i = 0; i < input->count; i++)
+        health_take(engine, gpu_slot_of(input->devices[i].device.slot), &result->devices[i].health, task->tag,
+                    !task->failure);
 
     /* Somebody may have used another of the lease's GPUs meanwhile. */
     struct device_set left_to_wipe = task->failure ? (struct device_set){0} : devices_to_wipe(lease, wiped_gpus);
-    if (task->interrupted || !device_set_empty(&left_to_wipe)) {
+    if (task->interrupted || (result->health_changed && !task->failure) || !device_set_empty(&left_to_wipe)) {
         grant_admit(lease);
     } else if (culprit.device) {
         if (culprit.cleaning)
@@ -300,6 +326,7 @@ static void conclude_admission(struct lease *lease, const char *failure)
             else
                 device_take_receipt(state, device, &lease->model);
         }
+    lease->work.passed_health = !failure;
     policy_admitted(&state->policy, &lease->model, failure);
 }
 

@@ -5,6 +5,7 @@
 #include "daemon/engine/core/leases.h"
 #include "daemon/engine/core/notify_command.h"
 #include "daemon/engine/core/task_runner.h"
+#include "daemon/engine/lease/health.h"
 #include "daemon/engine/lease/kept_memory.h"
 #include "daemon/engine/lease/leftovers.h"
 #include "daemon/engine/lease/power.h"
@@ -93,9 +94,17 @@ static bool choose_filter(const struct lease *lease, const struct device *device
     return all_of_tenant || filter->cgroup_id;
 }
 
+/* An error of a lease's last moment is found while there is still a lease to tell. */
+static struct device_set devices_to_read_at_end(const struct lease *lease)
+{
+    return lease->model.was_active ? health_devices_to_read(lease->engine, &lease->model.devices)
+                                   : (struct device_set){0};
+}
+
 static void plan_end(const struct lease *lease, bool searches, struct end_lease_input *input)
 {
     const struct state *state = lease->engine->state;
+    struct device_set to_read = devices_to_read_at_end(lease);
 
     input->lease_id = lease->model.id;
     input->worker = lease->worker.pidref;
@@ -106,6 +115,8 @@ static void plan_end(const struct lease *lease, bool searches, struct end_lease_
     FOR_EACH_DEVICE(slot, &lease->model.devices)
         if (choose_filter(lease, state->devices[slot], &input->devices[input->count].filter))
             device_copy_for_task(state->devices[slot], &input->devices[input->count++].device);
+    FOR_EACH_DEVICE(slot, &to_read)
+        device_copy_for_task(state->devices[slot], &input->health_devices[input->health_count++]);
 
     input->unlocks_power = lease->model.power_level != 0;
     if (input->unlocks_power)
@@ -148,9 +159,12 @@ static void start_end(struct lease *lease, bool searches);
 
 static void on_lease_ended(void *lease, const struct task *task)
 {
+    struct engine *engine = ((struct lease *)lease)->engine;
     const struct end_lease_input *input = task->input;
     const struct end_lease_result *result = task->result;
 
+    for (unsigned i = 0; i < input->health_count; i++)
+        health_take(engine, gpu_slot_of(input->health_devices[i].slot), &result->health[i], task->tag, false);
     if (task->interrupted)
         start_end(lease, input->searches);
     /* Any process can stall a search of /proc. The next step searches too, and for as long as it takes. */
@@ -168,12 +182,16 @@ static void start_end(struct lease *lease, bool searches)
     if (!task)
         return;
     plan_end(lease, searches, task->input);
+    task->tag = loop_next_sequence(lease->engine->loop);
     task_start(task, time_after(time_after(config->kill_grace_ms, config->clean_timeout_ms), END_SLACK_MS));
 }
 
 void handover_end_lease(struct lease *lease)
 {
-    if (lease->engine->state->has_gate || lease->worker.pidref.pid || lease->model.power_level)
+    struct device_set to_read = devices_to_read_at_end(lease);
+
+    if (lease->engine->state->has_gate || lease->worker.pidref.pid || lease->model.power_level ||
+        !device_set_empty(&to_read))
         start_end(lease, true);
     else
         conclude_end(lease, NULL, false);

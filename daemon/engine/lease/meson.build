@@ -5,6 +5,7 @@ engine_lease = declare_dependency(dependencies: uses, link_with: static_library(
   'broker.c',
   'grant.c',
   'handover.c',
+  'health.c',
   'isolation.c',
   'kept_memory.c',
   'leftovers.c',

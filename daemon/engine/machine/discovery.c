@@ -8,6 +8,7 @@
 #include "daemon/engine/machine/bookings.h"
 #include "daemon/engine/machine/device_watch.h"
 #include "daemon/engine/machine/drains.h"
+#include "daemon/engine/machine/health_check.h"
 #include "daemon/engine/machine/inventory.h"
 #include "daemon/loop/log.h"
 #include "daemon/report/warnings.h"
@@ -136,6 +137,7 @@ static int take_findings(struct engine *engine, const struct discover_result *re
     if (r < 0)
         return r;
     drains_apply(engine);
+    health_check_after_event(engine, &engine->policy->listed);
     state->problems.discovery.text[0] = '\0';
     if (result->partition_failure.text[0])
         state->problems.partition = result->partition_failure;

@@ -4,6 +4,7 @@
 #include "common/base/scope.h"
 #include "daemon/engine/core/task_runner.h"
 #include "daemon/loop/log.h"
+#include "daemon/state/device.h"
 #include "daemon/state/records_load.h"
 #include "daemon/store/state.pb-c.h"
 #include "daemon/tasks/disk/save_file.h"
@@ -20,6 +21,7 @@
 enum {
     WRITE_TIMEOUT_MS = 30000,
     DRAINS_MAX = 2 * DEVICE_SLOTS, /* with room for those of GPUs that have gone */
+    HEALTH_MAX = 2 * GPU_SLOTS,    /* likewise; they fit in what the drains' reasons leave */
     DRAINS_FILE_MAX = DRAINS_MAX * 2 * REASON_SIZE
 };
 
@@ -89,6 +91,23 @@ static void apply(struct engine *engine, const Stored__Drain *drain)
             policy_drain(engine->policy, &engine->policy->devices[slot], true, drain->reason);
 }
 
+static void apply_health(struct state *state, const Stored__Health *stored)
+{
+    const struct gpu *gpu = machine_find_gpu_again(&state->machine, stored->pci, stored->serial);
+    struct gpu_slot *slot = gpu ? gpu_slot_find(state, gpu->pci) : NULL;
+
+    if (slot)
+        slot->health.record =
+            (struct health_record){.load = strcmp(stored->boot_id, state->store.boot_id) == 0 ? stored->load : 0,
+                                   .errors = stored->errors,
+                                   .knows_pages = stored->has_pages,
+                                   .pages = stored->pages,
+                                   .excess_pages = stored->excess_pages,
+                                   .pages_expected = stored->pages_expected,
+                                   .unreadable = stored->unreadable,
+                                   .drained = stored->drained};
+}
+
 void drains_apply(struct engine *engine)
 {
     struct drains *drains = engine->drains;
@@ -97,6 +116,12 @@ void drains_apply(struct engine *engine)
 
     for (size_t i = 0; list && i < list->n_drains; i++)
         apply(engine, list->drains[i]);
+    /* Another GPU may be at a slot's address now. */
+    for (unsigned i = 0; i < GPU_SLOTS; i++)
+        engine->state->gpus[i].health.record = (struct health_record){0};
+    /* Backwards, since the records of GPUs that were there come first and must win. */
+    for (size_t i = list ? list->n_health : 0; i > 0; i--)
+        apply_health(engine->state, list->health[i - 1]);
     FOR_EACH_DEVICE(slot, &engine->policy->listed) {
         if (drains->damaged && !engine->policy->devices[slot].drained)
             policy_drain(engine->policy, &engine->policy->devices[slot], true,
@@ -120,18 +145,64 @@ static Stored__Drain *describe(struct arena *arena, struct engine *engine, unsig
     return drain;
 }
 
+/* NULL for a GPU whose counts have never been read. */
+static Stored__Health *describe_health(struct arena *arena, struct state *state, const struct gpu_slot *gpu)
+{
+    const struct health_record *record = &gpu->health.record;
+
+    if (!gpu->probed || (!record->load && !record->knows_pages && !record->unreadable && !record->drained))
+        return NULL;
+
+    Stored__Health *stored = arena_new_message(arena, &stored__health__descriptor);
+    if (!stored)
+        return NULL;
+    stored->pci = (char *)gpu->pci;
+    stored->serial = (char *)gpu->probed->serial;
+    stored->boot_id = state->store.boot_id;
+    stored->load = record->load;
+    stored->errors = record->errors;
+    stored->has_pages = record->knows_pages;
+    stored->pages = record->pages;
+    stored->excess_pages = record->excess_pages;
+    stored->pages_expected = record->pages_expected;
+    stored->unreadable = record->unreadable;
+    stored->drained = record->drained;
+    return stored;
+}
+
+static void list_health(struct arena *arena, struct engine *engine, const Stored__Drains *old, Stored__Drains *list)
+{
+    struct state *state = engine->state;
+    uint64_t drained_gpus = 0;
+
+    FOR_EACH_DEVICE(slot, &engine->policy->listed)
+        drained_gpus |= (uint64_t)(engine->policy->devices[slot].drained != 0) << gpu_slot_of(slot);
+    for (unsigned i = 0; i < GPU_SLOTS; i++) {
+        state->gpus[i].health.record.drained &= drained_gpus >> i & 1;
+        list->health[list->n_health] = describe_health(arena, state, &state->gpus[i]);
+        list->n_health += list->health[list->n_health] != NULL;
+    }
+    for (size_t i = 0; old && i < old->n_health && list->n_health < HEALTH_MAX; i++)
+        if (!machine_find_gpu_again(&state->machine, old->health[i]->pci, old->health[i]->serial))
+            list->health[list->n_health++] = old->health[i];
+}
+
 void drains_note(struct engine *engine)
 {
     struct drains *drains = engine->drains;
     AUTO_ARENA struct arena arena = ARENA(8 * (size_t)DRAINS_FILE_MAX);
     const Stored__Drains *old = unpack(&arena, drains->file, drains->size);
     Stored__Drain *entries[DRAINS_MAX];
+    Stored__Health *health[HEALTH_MAX];
     Stored__Drains list = STORED__DRAINS__INIT;
 
+    engine->due.drains = false;
     if (engine->policy->device_count == 0)
         return;
     list.boot_id = engine->state->store.boot_id;
     list.drains = entries;
+    list.health = health;
+    list_health(&arena, engine, old, &list);
     FOR_EACH_DEVICE(slot, &engine->policy->listed)
         if (engine->policy->devices[slot].drained)
             entries[list.n_drains++] = describe(&arena, engine, slot);
@@ -173,6 +244,10 @@ static void on_saved(void *owner, const struct task *task)
 void drains_write_if_due(struct engine *engine)
 {
     struct drains *drains = engine->drains;
+
+    if (engine->due.drains)
+        drains_note(engine);
+
     struct task *task = drains->due && !drains->writing ? task_new(engine, &save_file_task, on_saved, engine) : NULL;
 
     if (!task)

@@ -1,4 +1,5 @@
-/* The list of drained devices. It outlasts the boot and the state file, in a file of its own beside the history. */
+/* The list of drained devices, with each GPU's health record, so that a fault and its drain are stored as one. It
+ * outlasts the boot and the state file, in a file of its own beside the history. */
 #pragma once
 
 #include "daemon/engine/core/engine.h"
@@ -7,7 +8,7 @@
 int drains_open(struct engine *engine);
 void drains_close(struct engine *engine);
 
-/* After each discovery: drains the devices that the list names. */
+/* After each discovery: drains the devices that the list names, and gives each GPU its health record. */
 void drains_apply(struct engine *engine);
 
 /* After an admin's order: makes the list say what the devices do. */

@@ -83,6 +83,9 @@ static int list_gpu(struct engine *engine, uint32_t index, const struct gpu_find
         slot->verification.switch_cleans = false;
         slot->verification.allocation = ALLOCATION_UNKNOWN; /* it may be another build of the module */
     }
+    if (!gpu->usable || is_bound_anew(engine->state->devices[(size_t)gpu_slot * PARTITIONS_PER_GPU], findings))
+        slot->health.counts = (struct memory_health){0};
+    slot->health.judged = false;
     slot->seen_usable |= gpu->usable;
     slot->usage = (struct gpu_usage){.vram_used_bytes = -1, .busy_percent = -1};
     for (uint32_t p = 0; p < (gpu->usable ? gpu->partition_count : 1); p++) {

@@ -5,6 +5,7 @@ engine_machine = declare_dependency(dependencies: uses, link_with: static_librar
   'discovery.c',
   'drains.c',
   'exempt_cgroups.c',
+  'health_check.c',
   'history_trim.c',
   'inventory.c',
   'pid_reuse.c',

@@ -5,6 +5,7 @@
 #include "daemon/engine/core/leases.h"
 #include "daemon/engine/lease/verification.h"
 #include "daemon/engine/machine/device_watch.h"
+#include "daemon/engine/machine/health_check.h"
 #include "daemon/host/gpu/reset.h"
 #include "daemon/loop/log.h"
 
@@ -108,6 +109,7 @@ static void take_event(struct engine *engine, const struct reset_event *news)
     if (news->missed) {
         set_again(engine, &engine->policy->listed);
         outdate_verifications(engine, &engine->policy->listed, true);
+        health_check_after_event(engine, &engine->policy->listed);
     }
     /* KFD is locked for the length of a reset or a suspend, and can stay so after a failure. */
     if (gpu && (engine->state->kfd_locked || news->kind == RESET_FAILED || news->kind == RESET_HIVE_FAILED))
@@ -116,7 +118,10 @@ static void take_event(struct engine *engine, const struct reset_event *news)
         return;
     struct device_set devices = devices_hit(engine, gpu, news->kind == RESET_HIVE_FAILED);
     uint64_t *quiet_until = &engine->resets->quiet_until[gpu - engine->state->gpus];
+    health_check_after_event(engine, &devices);
     switch (news->kind) {
+    case RESET_RAS:
+        return;
     case RESET_RESUMED:
         set_again(engine, &devices);
         outdate_verifications(engine, &devices, false);

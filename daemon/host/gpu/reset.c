@@ -28,6 +28,13 @@ static const struct {
     {"ring * timeout, but soft recovered*", RESET_OF_QUEUE},
     /* smu_resume */
     {"SMU is resumed successfully*", RESET_RESUMED},
+    /* amdgpu_ras.c, and ras/ in Linux 7.3. Some begin with an event's number. These only prompt a reading of the
+     * counts, so they need no anchor. Corrected errors are left out: a reading logs those, and would prompt the next.
+     */
+    {"*[Uu]ncorrectable hardware error*", RESET_RAS},
+    {"*deferred hardware error*", RESET_RAS},
+    {"*[Pp]oison is c*", RESET_RAS},
+    {"Saved * pages to EEPROM*", RESET_RAS},
 };
 
 int reset_log_open(const char *root, uint64_t position, struct reset_log *log, struct error *error)

@@ -1,5 +1,5 @@
-/* Notices resets and resumes in the kernel's log, because Linux 6.12 sends no uevent for them. KFD's event
- * descriptor cannot serve: once the GPU is unbound or repartitioned, closing it makes kfd_smi_ev_release write to
+/* Notices resets, resumes and memory errors in the kernel's log, because Linux 6.12 sends no uevent for them. KFD's
+ * event descriptor cannot serve: once the GPU is unbound or repartitioned, closing it makes kfd_smi_ev_release write to
  * the node that kfd_cleanup_nodes freed. */
 #pragma once
 
@@ -27,6 +27,7 @@ enum reset_kind {
     RESET_HIVE_FAILED, /* the address is only that of the GPU that asked for the reset */
     RESET_OF_QUEUE,    /* or of a ring; Linux 7.3 also says this after the whole GPU's */
     RESET_RESUMED,     /* its power firmware has started afresh: after a system or runtime suspend, or in a reset */
+    RESET_RAS,         /* no reset, but word of an uncorrectable error or of retired pages */
 };
 
 struct reset_event {

@@ -107,28 +107,47 @@ static void release_device(struct policy *policy, struct policy_device *device)
     slices_advance(policy, device);
 }
 
+static void put_back(struct policy *policy, struct policy_lease *lease)
+{
+    if (!lease_operation_done(policy, lease))
+        return;
+    TAILQ_REMOVE(&policy->granted, lease, link);
+    power_release(policy, lease, false);
+    FOR_EACH_DEVICE(slot, &lease->devices) {
+        device_lose_lease(policy, &policy->devices[slot], lease);
+        release_device(policy, &policy->devices[slot]);
+    }
+    lease->adopts = false;
+    lease->devices = (struct device_set){0};
+    lease->timeslice = (struct timeslice){0};
+    lease->backfill = (struct backfill){0};
+    lease_due(policy, lease, LEASE_SAVE);
+    if (lease->request.booked) {
+        booking_join(policy, lease);
+    } else if (!waitlist_join(policy, lease, true)) {
+        TAILQ_INSERT_TAIL(&policy->granted, lease, link);
+        lease_fail(policy, lease, "the daemon is out of memory: try again");
+    }
+}
+
+bool policy_put_back_if_drained(struct policy *policy, struct policy_lease *lease)
+{
+    bool drained = false;
+
+    FOR_EACH_DEVICE(slot, &lease->devices)
+        drained |= policy->devices[slot].drained;
+    /* A reservation has its devices until it ends, and so have the leases inside it. */
+    if (!drained || lease->state != LEASE_ADMITTING || lease->outer_id || lease->was_active)
+        return false;
+    put_back(policy, lease);
+    policy->review_due = true;
+    return true;
+}
+
 void policy_device_unfit(struct policy *policy, struct policy_lease *lease, struct policy_device *device, bool occupied,
                          const char *reason)
 {
-    if (lease_operation_done(policy, lease)) {
-        TAILQ_REMOVE(&policy->granted, lease, link);
-        power_release(policy, lease, false);
-        FOR_EACH_DEVICE(slot, &lease->devices) {
-            device_lose_lease(policy, &policy->devices[slot], lease);
-            release_device(policy, &policy->devices[slot]);
-        }
-        lease->adopts = false;
-        lease->devices = (struct device_set){0};
-        lease->timeslice = (struct timeslice){0};
-        lease->backfill = (struct backfill){0};
-        lease_due(policy, lease, LEASE_SAVE);
-        if (lease->request.booked) {
-            booking_join(policy, lease);
-        } else if (!waitlist_join(policy, lease, true)) {
-            TAILQ_INSERT_TAIL(&policy->granted, lease, link);
-            lease_fail(policy, lease, "the daemon is out of memory: try again");
-        }
-    }
+    put_back(policy, lease);
     if (!occupied)
         policy_device_failed(policy, device, reason);
     else if (device->lease_count == 0)

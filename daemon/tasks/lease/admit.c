@@ -1,8 +1,11 @@
 #include "daemon/tasks/lease/admit.h"
 
+#include "common/base/deadline.h"
 #include "common/base/scope.h"
 #include "daemon/host/gate/job_marks.h"
+#include "daemon/host/gpu/awake.h"
 #include "daemon/host/gpu/power.h"
+#include "daemon/host/gpu/reset.h"
 #include "daemon/host/process/cgroup_limits.h"
 #include "daemon/host/process/child.h"
 #include "daemon/host/process/pidfd.h"
@@ -168,6 +171,49 @@ static int wipe_gpus(const struct host *host, const struct admit_input *input, s
     return 0;
 }
 
+/* An error may have come just before the GPU fell asleep, so this wakes it, as its tenant is about to. */
+static int read_health(const struct target *target, uint64_t patience_ms, struct memory_health *health,
+                       struct error *error)
+{
+    uint64_t deadline = deadline_after(patience_ms);
+    AUTO_AWAKE pid_t waker = awake_begin(target->root, target->gpu, target->partition, error);
+
+    if (waker < 0)
+        return waker;
+    memory_health_read(target->root, target->gpu, health);
+    while (memory_health_is_unreadable(health) && deadline_left(deadline) > 0) {
+        usleep(RESET_PAUSE_MS * 1000);
+        memory_health_read(target->root, target->gpu, health);
+    }
+    return 0;
+}
+
+/* This comes after the wipes, which take seconds and touch all of the memory. */
+static int check_health(const struct host *host, const struct admit_input *input, struct admit_result *result,
+                        struct error *error)
+{
+    for (unsigned i = 0; i < input->count; i++) {
+        const struct admit_device *plan = &input->devices[i];
+        struct memory_health *health = &result->devices[i].health;
+        struct target target;
+
+        if (!plan->reads_health)
+            continue;
+        result->index = i;
+        result->at_device = true;
+
+        int r = target_open(&target, host, &plan->device, error);
+        if (r == 0)
+            r = read_health(&target, plan->may_be_unreadable ? 0 : input->health_patience_ms, health, error);
+        if (r < 0)
+            return r;
+        result->health_changed |= !memory_health_is_same(health, &plan->judged_health) ||
+                                  (memory_health_is_unreadable(health) && !plan->may_be_unreadable);
+    }
+    result->at_device = false;
+    return 0;
+}
+
 static int make_worker_cgroup(const struct host *host, const struct admit_input *input, struct error *error)
 {
     AUTO_CLOSE int parent = cgroup_limits_copy(host->cgroup_root, host->helpers_cgroup, input->client.pid, error);
@@ -234,7 +280,11 @@ static int work(const struct host *host, const void *in, void *out, struct error
     result->at_device = false;
 
     int r = wipe_gpus(host, input, result, error);
-    if (r == 0 && input->cgroup != ADMIT_NO_CGROUP)
+    if (r == 0)
+        r = check_health(host, input, result, error);
+    if (r < 0 || result->health_changed)
+        return r;
+    if (input->cgroup != ADMIT_NO_CGROUP)
         r = make_cgroup(host, input, result, error);
     if (r == 0 && input->cgroup == ADMIT_CLIENT_CGROUP)
         mark_client(host, input, result->cgroup_id ? result->cgroup_id : input->cgroup_id);

@@ -1,9 +1,10 @@
 /* The task that makes a lease's devices ready for its tenant. For each device it checks that nobody holds it, cleans it
  * again if need be, sets its isolation and notes its power level. Then it wipes the VRAM of all the lease's GPUs at
- * once, and makes the lease's cgroup. It opens no gate. */
+ * once, reads their memory counts, and makes the lease's cgroup. It opens no gate. */
 #pragma once
 
 #include "common/base/error.h"
+#include "common/probe/memory_health.h"
 #include "daemon/host/process/cgroup.h"
 #include "daemon/host/process/pidref.h"
 #include "daemon/policy/policy.h"
@@ -25,6 +26,10 @@ struct admit_device {
     bool tries_switch; /* with a canary */
     bool remembers_power;
     struct wipe_plan wipe;
+
+    bool reads_health;                  /* for its whole GPU */
+    struct memory_health judged_health; /* the counts that the daemon has found no fault in */
+    bool may_be_unreadable;             /* an admin has accepted that */
 };
 
 struct admit_input {
@@ -37,9 +42,10 @@ struct admit_input {
     } cgroup;
     uint64_t cgroup_id; /* that an earlier daemon has made, or 0 */
     struct pidref client;
-    uid_t user;             /* against whom the job's processes count */
-    bool client_is_command; /* its exit status is the job's */
-    unsigned count;         /* 0 inside a reservation, which has prepared the devices */
+    uid_t user;                  /* against whom the job's processes count */
+    uint64_t health_patience_ms; /* for a reset to end */
+    bool client_is_command;      /* its exit status is the job's */
+    unsigned count;              /* 0 inside a reservation, which has prepared the devices */
     struct admit_device devices[DEVICE_SLOTS];
 };
 
@@ -53,10 +59,12 @@ struct admit_device_result {
     struct wipe_result wipe;
     int wipe_status;
     struct error wipe_error;
+    struct memory_health health;
 };
 
 struct admit_result {
     bool machine_changed; /* so nothing was done */
+    bool health_changed;  /* so the daemon must judge it, and no cgroup was made */
 
     /* Where the task was when it failed or timed out. */
     bool at_device; /* so the failure is that device's, and not only this lease's */

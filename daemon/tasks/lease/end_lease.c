@@ -85,6 +85,8 @@ static int work(const struct host *host, const void *in, void *out, struct error
         result->cgroup_left = cgroup_remove_job(cgroup, input->lease_id) < 0 && input->cgroup_fate != CGROUP_DISSOLVED;
     if (input->cgroup_id)
         result->cgroup_left |= unmark(host, input);
+    for (unsigned i = 0; i < input->health_count; i++)
+        memory_health_read_if_awake(host->options.root, &input->health_devices[i].gpu, &result->health[i]);
 
     int r = input->unlocks_power ? power_unlock(host, &input->power, error) : 0;
     return r == 0 && input->awaits_queues ? await_queues(host, input, error) : r;

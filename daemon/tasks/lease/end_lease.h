@@ -1,8 +1,9 @@
 /* The task that ends a lease's processes, once its gate is closed: its worker, its cgroup, what has moved out of that,
- * and whatever else of the tenant's holds its devices. Then it puts the power level back. What will not die is left for
- * the holder scan. */
+ * and whatever else of the tenant's holds its devices. Then it reads the GPUs' memory counts, and puts the power level
+ * back. What will not die is left for the holder scan. */
 #pragma once
 
+#include "common/probe/memory_health.h"
 #include "daemon/host/process/cgroup.h"
 #include "daemon/host/process/pidref.h"
 #include "daemon/tasks/lease/power_lock.h"
@@ -24,6 +25,9 @@ struct end_lease_input {
     unsigned count;
     struct filtered_device devices[DEVICE_SLOTS];
 
+    unsigned health_count;
+    struct task_device health_devices[GPU_MAX]; /* one for each GPU that has counts */
+
     bool unlocks_power;
     struct power_input power;
 
@@ -36,6 +40,7 @@ struct end_lease_input {
 struct end_lease_result {
     bool searching;   /* a failure or a timeout came during the search */
     bool cgroup_left; /* or a process with its mark */
+    struct memory_health health[GPU_MAX];
 };
 
 extern const struct task_kind end_lease_task;

@@ -4,5 +4,6 @@ tasks_machine = declare_dependency(dependencies: uses, link_with: static_library
   'discover.c',
   'gate_install.c',
   'partition.c',
+  'read_health.c',
   'read_status.c',
   c_args: strict, dependencies: uses))

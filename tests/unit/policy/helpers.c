@@ -113,6 +113,20 @@ static void finish_isolating(struct policy_device *device)
 
 static void finish_admission(struct policy_lease *lease)
 {
+    bool is_new = lease->state == LEASE_ADMITTING && !lease->outer_id && !lease->was_active;
+    bool drained = false;
+
+    /* The admission may find a fault in a GPU's memory. */
+    FOR_EACH_DEVICE(slot, &lease->devices) {
+        if (is_new && fails(200))
+            policy_drain(policy, &policy->devices[slot], true, "a memory error");
+        drained |= policy->devices[slot].drained;
+    }
+    bool put_back = policy_put_back_if_drained(policy, lease);
+    REQUIRE(put_back == (is_new && drained), "a new lease is admitted to a drained device, or put back for nothing");
+    REQUIRE(!put_back || lease->state != LEASE_ADMITTING, "a lease that was put back is still being admitted");
+    if (put_back)
+        return;
     FOR_EACH_DEVICE(slot, &lease->devices) {
         struct policy_device *device = &policy->devices[slot];
         struct true_device *known = truth(slot);
