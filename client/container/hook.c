@@ -1,6 +1,6 @@
 /* gpuvalet-oci-hook: at createRuntime it leases the managed GPUs that a container was given, and at poststop it gives
  * them back. The runtime passes the container's state on standard input. */
-#include "client/container/render_nodes.h"
+#include "client/container/choices.h"
 #include "client/ipc/feed.h"
 #include "client/output/output.h"
 
@@ -89,37 +89,17 @@ static const char *note_of(const struct container *container)
     return space && pod ? format("%s of pod %s/%s", note, clip(space, NAME_COLUMNS), clip(pod, NAME_COLUMNS)) : note;
 }
 
-static bool has_minor(const struct render_nodes *nodes, uint32_t minor)
-{
-    return minor < DRM_MINORS && nodes->minors[minor];
-}
-
-/* Returns how many managed devices the container was given, and their ids as a list. */
-static size_t list_managed(const Wire__Status *status, const struct render_nodes *nodes, const char **ids)
-{
-    size_t count = 0;
-
-    *ids = "";
-    for (size_t i = 0; i < status->n_gpus; i++) {
-        const Wire__Unit *device = status->gpus[i];
-
-        if (device->mode == WIRE__UNIT__MODE__MANAGED && device->has_render_minor &&
-            has_minor(nodes, device->render_minor))
-            *ids = format("%s%s%s", *ids, count++ > 0 ? "," : "", device->id);
-    }
-    return count;
-}
-
 /* An id means another node after a hot-plug or a partition switch, which may come between the status and the grant. */
 static bool is_what_was_asked(struct gpuvalet_lease *lease, size_t count, const struct render_nodes *nodes)
 {
     for (size_t i = 0; i < gpuvalet_lease_gpu_count(lease); i++)
-        if (!has_minor(nodes, (uint32_t)gpuvalet_lease_gpu_render_minor(lease, i)))
+        if (!render_nodes_have(nodes, (uint32_t)gpuvalet_lease_gpu_render_minor(lease, i)))
             return false;
     return gpuvalet_lease_gpu_count(lease) == count;
 }
 
-static int acquire(const struct container *container, const char *ids, struct gpuvalet_lease **lease)
+/* Without `ids`, the daemon chooses one GPU. */
+static int acquire(const struct container *container, const char *ids, uint64_t deadline, struct gpuvalet_lease **lease)
 {
     struct gpuvalet_request *request;
     int r = gpuvalet_request_new(&request);
@@ -130,28 +110,52 @@ static int acquire(const struct container *container, const char *ids, struct gp
         r = gpuvalet_request_set_container(request, (uint32_t)container->pid, pod_of(container));
     if (r == 0)
         r = gpuvalet_request_set_note(request, note_of(container));
-    if (r == 0)
+    if (r == 0 && ids)
         r = gpuvalet_request_set_gpus(request, ids);
     if (r == 0) {
         gpuvalet_request_set_wait(request, 0); /* which still waits out a hand-over */
         r = gpuvalet_lease_start(GPUVALET_CONTAINER, request, lease);
     }
     gpuvalet_request_free(request);
-    return r < 0 ? r : gpuvalet_lease_wait(*lease, GRANT_TIMEOUT_MS);
+    return r < 0 ? r : gpuvalet_lease_wait(*lease, deadline_left(deadline));
 }
 
-static int lease_gpus(const struct container *container, const struct render_nodes *nodes, const char *ids,
-                      size_t count)
+/* Of several refusals, the one to tell is that of a GPU which may be free later. */
+static int acquire_first(const struct container *container, const struct choices *choices,
+                         struct gpuvalet_lease **lease, const char **refusal)
+{
+    uint64_t deadline = deadline_after(GRANT_TIMEOUT_MS);
+    int status = EX_OK;
+
+    for (size_t i = 0; i < choices->count && (i == 0 || deadline_left(deadline) > 0); i++) {
+        int r = acquire(container, choices->ids[i], deadline, lease);
+
+        if (r == 0)
+            return EX_OK;
+        if (status != EX_TEMPFAIL) {
+            status = exit_status_of(r);
+            *refusal = format("%s", gpuvalet_error());
+        }
+        gpuvalet_lease_free(*lease);
+        *lease = NULL;
+    }
+    return status;
+}
+
+static int lease_gpus(const struct container *container, const struct render_nodes *nodes,
+                      const struct choices *choices)
 {
     struct gpuvalet_lease *lease = NULL;
-    int r = acquire(container, ids, &lease);
-    int status = r < 0 ? refuse(container, exit_status_of(r), gpuvalet_error()) : EX_OK;
+    const char *refusal = NULL;
+    int status = acquire_first(container, choices, &lease, &refusal);
 
-    if (r == 0 && !is_what_was_asked(lease, count, nodes))
-        status = refuse(container, EX_TEMPFAIL, "this host's GPUs changed while it started; start it again");
-    if (status != EX_OK) {
+    if (status == EX_TEMPFAIL && nodes->wants_one)
+        refusal = format("no GPU is free for it: %s", refusal);
+    if (status != EX_OK)
+        return refuse(container, status, refusal);
+    if (!is_what_was_asked(lease, choices->size, nodes)) {
         gpuvalet_lease_free(lease);
-        return status;
+        return refuse(container, EX_TEMPFAIL, "this host's GPUs changed while it started; start it again");
     }
     for (char *notice; (notice = gpuvalet_lease_take_notice(lease)); free(notice))
         log_message(EX_OK, format("container %.*s: %s", SHORT_ID_LENGTH, container->id, notice));
@@ -162,15 +166,16 @@ static int lease_gpus(const struct container *container, const struct render_nod
 static int lease_managed_gpus(const struct container *container, const struct render_nodes *nodes)
 {
     struct reply reply = REPLY_INIT;
-    const char *ids = "";
-    /* Fresh, because the kernel sends no event when another tool switches partitions. */
+    struct choices choices = {0};
+    /* Fresh, because the daemon follows another tool's partition switch only after a pause. */
     int r = status_ask(true, &reply);
-    size_t count = r < 0 ? 0 : list_managed(reply.message->status, nodes, &ids);
 
+    if (r == 0)
+        choices_find(reply.message->status, nodes, (uint32_t)container->pid, &choices);
     reply_free(&reply);
     if (r < 0)
         return refuse(container, exit_status_of(r), client_error());
-    return count > 0 ? lease_gpus(container, nodes, ids, count) : EX_OK;
+    return choices.count > 0 ? lease_gpus(container, nodes, &choices) : EX_OK;
 }
 
 /* The lease ends with the container anyway. This makes sure of it before a restart, and never holds up a removal. */

@@ -1,4 +1,5 @@
 container_lib = static_library('container',
+  'choices.c',
   'document.c',
   'render_nodes.c',
   c_args: strict, dependencies: client_output)

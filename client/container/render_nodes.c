@@ -4,11 +4,14 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
 #define OPT_OUT "GPUVALET_NO_LEASE=1"
+#define WANTS_ONE "GPUVALET_ANY_GPU=1"
+#define NAMED "GPUVALET_NAMED_"
 
 enum {
     DRM_CHAR_MAJOR = 226,
@@ -149,16 +152,35 @@ static bool is_given(struct mention mention, enum verdict verdict, bool kubernet
     return mention.listings > 0 || verdict == ALLOWED_BY_NUMBER || (mention.mounted && verdict != DENIED);
 }
 
+/* In the CDI spec, each name but `any` has a hook whose environment lists its nodes. */
+static void note_named(json_object *hooks, struct render_nodes *nodes)
+{
+    for (size_t i = 0; i < list_length(hooks); i++) {
+        json_object *variables = member(json_object_array_get_idx(hooks, i), "env", json_type_array);
+
+        for (size_t v = 0; v < list_length(variables); v++) {
+            const char *variable = list_text(variables, v);
+            long minor = strncmp(variable, NAMED, strlen(NAMED)) == 0 ? strtol(variable + strlen(NAMED), NULL, 10) : 0;
+
+            if (is_render_node(DRM_CHAR_MAJOR, minor))
+                nodes->named[minor] = true;
+        }
+    }
+}
+
 void render_nodes_find(json_object *config, const char *bundle, struct render_nodes *nodes)
 {
     json_object *platform = member(config, "linux", json_type_object);
     json_object *rules = member(member(platform, "resources", json_type_object), "devices", json_type_array);
+    json_object *environment = member(member(config, "process", json_type_object), "env", json_type_array);
     struct mention mentions[DRM_MINORS] = {0};
     bool kubernetes = is_under_kubernetes(config);
 
     *nodes = (struct render_nodes){0};
-    if (list_has(member(member(config, "process", json_type_object), "env", json_type_array), OPT_OUT))
+    if (list_has(environment, OPT_OUT))
         return;
+    nodes->wants_one = list_has(environment, WANTS_ONE);
+    note_named(member(member(config, "hooks", json_type_object), "poststop", json_type_array), nodes);
     note_listings(member(platform, "devices", json_type_array), mentions);
     note_mounts(member(config, "mounts", json_type_array), bundle, mentions);
     for (int minor = FIRST_RENDER_MINOR; minor < DRM_MINORS; minor++) {

@@ -18,7 +18,13 @@
 struct spec {
     json_object *top;
     json_object *devices;
+    const char *socket_path;
     bool incomplete; /* for want of memory */
+};
+
+struct cdi_device {
+    json_object *nodes;
+    json_object *named; /* its hook's environment; NULL for `any` */
 };
 
 /* Adds to an object or, without a key, to a list. */
@@ -45,24 +51,50 @@ static void add_node(struct spec *spec, json_object *nodes, const char *path)
     add_text(spec, node, "permissions", "rw");
 }
 
-static void add_render_nodes(struct spec *spec, json_object *nodes, const struct partition *partitions, uint32_t count)
+static void add_render_nodes(struct spec *spec, struct cdi_device device, const struct partition *partitions,
+                             uint32_t count)
 {
-    char path[32];
+    char text[48];
 
     for (uint32_t i = 0; i < count; i++) {
-        TEXT_FORMAT(path, "/dev/dri/renderD%u", partitions[i].render_minor);
-        add_node(spec, nodes, path);
+        TEXT_FORMAT(text, "/dev/dri/renderD%u", partitions[i].render_minor);
+        add_node(spec, device.nodes, text);
+        TEXT_FORMAT(text, "GPUVALET_NAMED_%u=1", partitions[i].render_minor);
+        if (device.named)
+            add_text(spec, device.named, NULL, text);
     }
 }
 
-/* Returns its list of nodes. */
-static json_object *add_device(struct spec *spec, const char *name)
+/* Returns its environment. */
+static json_object *add_hook(struct spec *spec, json_object *edits, const char *stage)
+{
+    json_object *hook = add(spec, add(spec, edits, "hooks", json_object_new_array()), NULL, json_object_new_object());
+    char variable[PATH_MAX];
+
+    add_text(spec, hook, "hookName", stage);
+    add_text(spec, hook, "path", GPUVALET_LIBEXECDIR "/gpuvalet-oci-hook");
+    add_text(spec, add(spec, hook, "args", json_object_new_array()), NULL, "gpuvalet-oci-hook");
+    json_object *environment = add(spec, hook, "env", json_object_new_array());
+    TEXT_FORMAT(variable, "GPUVALET_SOCKET=%s", spec->socket_path);
+    add_text(spec, environment, NULL, variable);
+    return environment;
+}
+
+/* An engine merges the nodes of all the names that a container has, and `any` has every node. So each name has a
+ * poststop hook of its own, which lists the nodes that it asks for outright. An image can set variables, but no hook.
+ */
+static struct cdi_device add_device(struct spec *spec, const char *name)
 {
     json_object *device = add(spec, spec->devices, NULL, json_object_new_object());
 
     add_text(spec, device, "name", name);
-    return add(spec, add(spec, device, "containerEdits", json_object_new_object()), "deviceNodes",
-               json_object_new_array());
+    json_object *edits = add(spec, device, "containerEdits", json_object_new_object());
+    json_object *nodes = add(spec, edits, "deviceNodes", json_object_new_array());
+    json_object *named = add_hook(spec, edits, "poststop");
+    if (strcmp(name, "any") != 0)
+        return (struct cdi_device){nodes, named};
+    add_text(spec, add(spec, edits, "env", json_object_new_array()), NULL, "GPUVALET_ANY_GPU=1");
+    return (struct cdi_device){nodes, NULL};
 }
 
 static void add_gpu(struct spec *spec, uint32_t index, const struct gpu *gpu)
@@ -86,47 +118,36 @@ static bool has_mode(const struct config *config, const struct findings *finding
     return gpu->usable && settings.mode == mode;
 }
 
-static bool add_all(struct spec *spec, const struct config *config, const struct findings *findings, enum gpu_mode mode)
+static bool add_pool(struct spec *spec, const char *name, const struct config *config, const struct findings *findings,
+                     enum gpu_mode mode)
 {
-    json_object *nodes = NULL;
+    struct cdi_device device = {0};
 
     for (uint32_t i = 0; i < findings->machine.gpu_count; i++) {
         if (!has_mode(config, findings, i, mode))
             continue;
-        nodes = nodes ? nodes : add_device(spec, "all");
-        add_render_nodes(spec, nodes, findings->machine.gpus[i].partitions, findings->machine.gpus[i].partition_count);
+        device = device.nodes ? device : add_device(spec, name);
+        add_render_nodes(spec, device, findings->machine.gpus[i].partitions, findings->machine.gpus[i].partition_count);
     }
-    return nodes != NULL;
+    return device.nodes != NULL;
 }
 
-static void add_hook(struct spec *spec, json_object *hooks, const char *stage, const char *socket_path)
+static void describe(struct spec *spec, const struct config *config, const struct findings *findings)
 {
-    json_object *hook = add(spec, hooks, NULL, json_object_new_object());
-    char variable[PATH_MAX];
+    static const char *const pools[] = {"all", "any"};
 
-    add_text(spec, hook, "hookName", stage);
-    add_text(spec, hook, "path", GPUVALET_LIBEXECDIR "/gpuvalet-oci-hook");
-    add_text(spec, add(spec, hook, "args", json_object_new_array()), NULL, "gpuvalet-oci-hook");
-    TEXT_FORMAT(variable, "GPUVALET_SOCKET=%s", socket_path);
-    add_text(spec, add(spec, hook, "env", json_object_new_array()), NULL, variable);
-}
-
-static void describe(struct spec *spec, const struct options *options, const struct config *config,
-                     const struct findings *findings)
-{
     add_text(spec, spec->top, "cdiVersion", CDI_VERSION);
     add_text(spec, spec->top, "kind", "gpuvalet/gpu");
     spec->devices = add(spec, spec->top, "devices", json_object_new_array());
     for (uint32_t i = 0; i < findings->machine.gpu_count; i++)
         if (has_mode(config, findings, i, MODE_MANAGED) || has_mode(config, findings, i, MODE_OPEN))
             add_gpu(spec, i, &findings->machine.gpus[i]);
-    if (!add_all(spec, config, findings, MODE_MANAGED))
-        add_all(spec, config, findings, MODE_OPEN);
+    for (size_t i = 0; i < COUNT_OF(pools); i++)
+        if (!add_pool(spec, pools[i], config, findings, MODE_MANAGED))
+            add_pool(spec, pools[i], config, findings, MODE_OPEN);
 
     json_object *edits = add(spec, spec->top, "containerEdits", json_object_new_object());
-    json_object *hooks = add(spec, edits, "hooks", json_object_new_array());
-    add_hook(spec, hooks, "createRuntime", options->socket_path);
-    add_hook(spec, hooks, "poststop", options->socket_path);
+    add_hook(spec, edits, "createRuntime");
     if (findings->machine.kfd_major)
         add_node(spec, add(spec, edits, "deviceNodes", json_object_new_array()), "/dev/kfd");
 }
@@ -166,11 +187,11 @@ void cdi_withdraw(const struct options *options)
 int cdi_publish(const struct options *options, const struct config *config, const struct findings *findings,
                 struct error *error)
 {
-    struct spec spec = {.top = json_object_new_object()};
+    struct spec spec = {.top = json_object_new_object(), .socket_path = options->socket_path};
     char path[PATH_MAX];
 
     spec_path(options, path, sizeof(path));
-    describe(&spec, options, config, findings);
+    describe(&spec, config, findings);
     bool empty = spec.incomplete || json_object_array_length(spec.devices) == 0; /* which no engine accepts */
     int r = spec.incomplete ? -ENOMEM : empty ? 0 : replace(path, spec.top);
     json_object_put(spec.top);

@@ -28,6 +28,10 @@ def config(devices=(), rules=(), **fields):
     return {"linux": {"devices": list(devices), "resources": {"devices": list(rules)}}, **fields}
 
 
+def pools(*minors):
+    return dict.fromkeys(("all", "any"), list(minors))
+
+
 class BundleTest(harness.DaemonTest):
     def bundle(self, content, name="bundle"):
         directory = self.directory / name
@@ -44,7 +48,7 @@ class BundleTest(harness.DaemonTest):
         return {"PATH": f"{path.parent}:{harness.PATH}"}
 
 
-class Hook(BundleTest):
+class HookTest(BundleTest):
     def create(self, name, content, annotations=None, status=0):
         """Returns the container's state, with its first process and what the hook said."""
         init = self.spawn(["cat"])
@@ -58,6 +62,8 @@ class Hook(BundleTest):
     def leased(self):
         return [unit["id"] for unit in self.status()["gpus"] for _ in unit["leases"]]
 
+
+class Hook(HookTest):
     def test_it_leases_what_was_given(self):
         self.start_daemon()
         everything = [device(minor) for minor in (0, 8, 128, 129, 136, 200)]
@@ -155,6 +161,52 @@ class Hook(BundleTest):
         self.assertIn("gpuvalet-runc(1)", self.execute([HOOK, "--help"], status=os.EX_USAGE).stderr)
 
 
+class Any(HookTest):
+    def with_names(self, *names):
+        """The configuration that an engine makes of those CDI names."""
+        edits = [entry["containerEdits"] for entry in json.loads((self.state / "cdi.json").read_text())["devices"]
+                 if entry["name"] in names]
+        minors = {int(node["path"].removeprefix("/dev/dri/renderD")) for edit in edits for node in edit["deviceNodes"]}
+        return config(map(device, minors), process={"env": [each for edit in edits for each in edit.get("env", ())]},
+                      hooks={"poststop": [hook for edit in edits for hook in edit["hooks"]]})
+
+    def test_each_container_gets_another_of_the_devices_that_anyone_may_lease(self):
+        tree = self.tree(4)
+        tree.add_gpu(partitions=2)
+        rules = ("Mode=open", "Mode=ignore", "Scheduler=yes", "Service=ollama")
+        self.start_daemon(tree, "IgnoreGEMHandleFault=yes\n" +
+                          "".join(f"[GPU {pci}]\n{rule}\n" for pci, rule in zip(tree.gpus, rules)))
+        first, second = (self.create(name, self.with_names("any"))[0] for name in ("first", "second"))
+        self.execute([HOOK], input=json.dumps(second))
+        self.assertEqual(self.leased(), ["3", "4.0", "4.1"])
+        self.assertRegex(self.create("third", self.with_names("any"), status=os.EX_TEMPFAIL)[2], "no GPU is free for it: GPU 4.0")
+        self.delete(first)
+        self.create("third", self.with_names("any"))
+        self.assertEqual(self.unit("4.0")["leases"][0]["note"], "container third")
+
+    def test_it_adds_one_gpu_to_those_that_are_named(self):
+        self.start_daemon(self.tree(4))
+        image = self.with_names("any")
+        image["process"]["env"] += [f"GPUVALET_NAMED_{minor}=1" for minor in MINORS]
+        some = config(map(device, (136, 144)), process={"env": ["GPUVALET_ANY_GPU=1"]})
+        for content, expected in ((self.with_names("any", "2"), "02"), (self.with_names("any", "0", "3"), "013"),
+                                  (self.with_names("any", "all"), "0123"), (image, "0"), (some, "1")):
+            with self.subTest(content):
+                self.wait_status(lambda now: all(unit["state"] == "ready" for unit in now["gpus"]))
+                state = self.create("box", content)[0]
+                self.execute([HOOK], input=json.dumps(state))
+                self.assertEqual(self.leased(), list(expected))
+                self.delete(state)
+        self.hold("-g", "0,1,3")
+        self.assertIn("no GPU is free", self.create("box", self.with_names("any", "2"), status=os.EX_TEMPFAIL)[2])
+
+    def test_without_a_managed_gpu_it_takes_an_open_one(self):
+        tree = self.tree(2)
+        self.start_daemon(tree, "".join(f"[GPU {pci}]\nMode=open\n" for pci in tree.gpus))
+        self.create("box", self.with_names("any"))
+        self.assertEqual(self.leased(), ["0"])
+
+
 class Wrapper(BundleTest):
     def setUp(self):
         super().setUp()
@@ -227,9 +279,9 @@ class Spec(harness.DaemonTest):
         tree.add_gpu(partitions=2)
         self.start_daemon(tree)
         split = {"1": [136, 137], "1.0": [136], "1.1": [137]}
-        self.assertEqual(self.minors(), {"0": [128], **split, "all": [128, 136, 137]})
-        for modes, expected in ((("open", "managed"), {"0": [128], **split, "all": [136, 137]}),
-                                (("open", "ignore"), {"0": [128], "all": [128]}), (("ignore", "ignore"), None)):
+        self.assertEqual(self.minors(), {"0": [128], **split, **pools(128, 136, 137)})
+        for modes, expected in ((("open", "managed"), {"0": [128], **split, **pools(136, 137)}),
+                                (("open", "ignore"), {"0": [128], **pools(128)}), (("ignore", "ignore"), None)):
             self.configure("".join(f"[GPU {pci}]\nMode={mode}\n" for pci, mode in zip(tree.gpus, modes)))
             self.gpuvalet("reload")
             self.assertEqual(self.minors() if (self.state / "cdi.json").exists() else None, expected)
