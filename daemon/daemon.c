@@ -10,6 +10,7 @@
 #include "daemon/engine/setup.h"
 #include "daemon/loop/log.h"
 #include "daemon/loop/service_manager.h"
+#include "daemon/providers/cgroup_watch.h"
 #include "daemon/providers/jobs/jobs.h"
 #include "daemon/providers/login.h"
 #include "daemon/providers/services.h"
@@ -181,6 +182,7 @@ static void start_serving(void *context)
     struct daemon *daemon = context;
 
     logins_restore(&daemon->engine);
+    cgroup_watch_review(&daemon->engine);
     jobs_open(&daemon->jobs, &daemon->engine);
     engine_start(&daemon->engine);
     if (daemon->loop.stopping)
@@ -208,6 +210,7 @@ static void take_down(struct daemon *daemon)
     struct state *state = &daemon->state;
 
     daemon->loop.stopping = true;
+    cgroup_watch_close(&daemon->engine);
     engine_close(&daemon->engine);
     ipc_close(&daemon->ipc);
     api_close(&daemon->api);

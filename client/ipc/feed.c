@@ -57,6 +57,15 @@ int feed_fd(const struct feed *feed)
     return feed->daemon.poller;
 }
 
+int feed_start(struct feed *feed)
+{
+    *feed = (struct feed){.follow = true, .asking = true};
+    int r = reconnect_init(&feed->daemon);
+    if (r == 0)
+        reconnect_set_timer(&feed->daemon, 1);
+    return r;
+}
+
 static void retry_later(struct feed *feed)
 {
     reconnect_later(&feed->daemon);

@@ -19,6 +19,9 @@ struct feed {
 /* Waits for the first status. Close the feed even after a failure. With `take_ended`, no later status has the
  * endings of the first. */
 int feed_open(struct feed *feed, bool follow, bool take_ended);
+
+/* In place of feed_open(): follows the status, and waits for nothing. `status` is NULL until the first has come. */
+int feed_start(struct feed *feed);
 void feed_close(struct feed *feed);
 
 /* Readable when feed_advance() has work to do. */

@@ -1,5 +1,6 @@
 client_ipc_uses = [proto]
 client_ipc_lib = static_library('client_ipc',
+  'availability.c',
   'connection.c',
   'error.c',
   'feed.c',

@@ -1,6 +1,10 @@
 #include "client/ipc/receipt.h"
 
+#include "client/ipc/words.h"
+#include "common/base/escape.h"
+
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -46,6 +50,49 @@ struct receipt_fields receipt_fields(const Wire__GpuReceipt *gpu)
         flag_field("complete", !gpu->shortfall),
         text_field("shortfall", gpu->shortfall),
     }};
+}
+
+static void put_field(FILE *out, const struct receipt_field *field)
+{
+    (void)fprintf(out, "      \"%s\": ", field->name);
+    if (!field->present)
+        (void)fputs("null", out);
+    else if (field->type == FIELD_TEXT)
+        text_put_json(out, field->text);
+    else if (field->type == FIELD_FLAG)
+        (void)fputs(field->number ? "true" : "false", out);
+    else
+        (void)fprintf(out, "%" PRIu64, field->number);
+}
+
+/* By hand, as the library does without a JSON library. */
+char *receipt_json(const Wire__Receipt *receipt)
+{
+    char *json = NULL;
+    size_t size;
+    FILE *out = open_memstream(&json, &size);
+
+    if (!out)
+        return NULL;
+    (void)fprintf(out, "{\n  \"version\": %d,\n  \"lease\": %" PRIu64 ",\n  \"gpus\": [", REPORT_VERSION,
+                  receipt->lease);
+    for (size_t i = 0; i < receipt->n_gpus; i++) {
+        struct receipt_fields fields = receipt_fields(receipt->gpus[i]);
+
+        (void)fputs(i ? ",\n    {" : "\n    {", out);
+        for (size_t j = 0; j < RECEIPT_FIELD_COUNT; j++) {
+            (void)fputs(j ? ",\n" : "\n", out);
+            put_field(out, &fields.all[j]);
+        }
+        (void)fputs("\n    }", out);
+    }
+    (void)fputs("\n  ]\n}\n", out);
+
+    bool failed = ferror(out);
+    if (fclose(out) == 0 && !failed)
+        return json;
+    free(json);
+    return NULL;
 }
 
 uint64_t receipt_inherited_lease(void)

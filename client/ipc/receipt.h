@@ -25,6 +25,9 @@ struct receipt_fields {
 
 struct receipt_fields receipt_fields(const Wire__GpuReceipt *gpu);
 
+/* The JSON, with a newline at its end. The caller frees it. NULL when out of memory. */
+char *receipt_json(const Wire__Receipt *receipt);
+
 /* GPUVALET_LEASE, or 0 where that is no number. */
 uint64_t receipt_inherited_lease(void);
 

@@ -3,6 +3,10 @@
 
 #include "proto/gpuvalet.pb-c.h"
 
+enum {
+    REPORT_VERSION = 1 /* of all JSON for scripts */
+};
+
 const char *device_mode_word(Wire__Unit__Mode mode);
 const char *device_state_word(Wire__Unit__State state);
 const char *device_cleaning_word(Wire__Unit__Cleaning cleaning);

@@ -6,6 +6,7 @@ client_lib = static_library('client',
   'library.c',
   'list.c',
   'receipt.c',
+  'watch.c',
   c_args: strict, dependencies: client_ipc, pic: true)
 
 # The library's insides, for tests.
@@ -16,7 +17,7 @@ libgpuvalet_shared = shared_library('gpuvalet',
   dependencies: [client_ipc, threads],
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'gpuvalet.map',
   link_depends: 'gpuvalet.map',
-  version: '0.3.0',
+  version: '0.4.0',
   soversion: '0',
   install: true)
 

@@ -91,6 +91,15 @@ int gpuvalet_receipt_number(const struct gpuvalet_receipt *receipt, size_t gpu, 
     return 0;
 }
 
+char *gpuvalet_receipt_json(const struct gpuvalet_receipt *receipt)
+{
+    char *json = receipt_json(receipt->reply.message->receipt);
+
+    if (!json)
+        (void)client_fail_memory();
+    return json;
+}
+
 void gpuvalet_receipt_free(struct gpuvalet_receipt *receipt)
 {
     if (receipt)

@@ -1,13 +1,11 @@
 /* The JSON that commands print. Running out of memory exits, so nothing here fails. */
 #pragma once
 
+#include "client/ipc/words.h"
+
 #include <json-c/json_object.h>
 #include <stdbool.h>
 #include <stdint.h>
-
-enum {
-    REPORT_VERSION = 1
-};
 
 /* {"version": 1}, to which a command adds its fields. */
 json_object *report_new(void);

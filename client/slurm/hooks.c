@@ -1,5 +1,6 @@
 #include "client/slurm/hooks.h"
 
+#include "client/ipc/availability.h"
 #include "client/ipc/feed.h"
 #include "client/ipc/words.h"
 #include "client/output/output.h"
@@ -146,16 +147,15 @@ static int judge_handovers(const Wire__Status *status, const struct strings *ids
 
     for (size_t i = 0; i < ids->count; i++) {
         const Wire__Unit *device = device_named(status, ids->items[i]);
+        struct device_trouble trouble;
 
         if (!device)
             return client_fail(-ENODEV, "GPU %s has gone; see `gpuvalet status`", ids->items[i]);
-        if (device->state == WIRE__UNIT__STATE__READY || device->state == WIRE__UNIT__STATE__LEASED)
-            continue;
-        bool under_way = device->state == WIRE__UNIT__STATE__DRAINING || device->state == WIRE__UNIT__STATE__CLEANING;
-        r = client_fail(under_way ? -EBUSY : -ENODEV, "GPU %s is %s%s", device->id, device_state_word(device->state),
-                        device->reason && *device->reason ? format(": %s", device->reason) : "");
-        if (!under_way)
-            break;
+        if (device_is_out_of_service(device, &trouble))
+            return client_fail(-ENODEV, "%s", trouble.text);
+        if (device->state != WIRE__UNIT__STATE__READY && device->state != WIRE__UNIT__STATE__LEASED)
+            r = client_fail(-EBUSY, "GPU %s is %s%s", device->id, device_state_word(device->state),
+                            device->reason && *device->reason ? format(": %s", device->reason) : "");
     }
     return r;
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 enum {
+    REPLACEMENT_CHARACTER = 0xfffd,
     SPELLING_SIZE = 12,
     GROWTH_MAX = 4 /* one byte becomes \xNN */
 };
@@ -85,4 +86,30 @@ char *text_escaped(const char *text)
     if (escaped)
         text_escape(escaped, size, text);
     return escaped;
+}
+
+static uint32_t next_character(const char **text)
+{
+    uint32_t character;
+
+    *text += text_decode(*text, &character);
+    return character == TEXT_INVALID ? REPLACEMENT_CHARACTER : character;
+}
+
+void text_put_json(FILE *out, const char *text)
+{
+    putc_unlocked('"', out);
+    for (const char *next = text; *next;) {
+        uint32_t character = next_character(&next);
+
+        if (character == '"' || character == '\\')
+            fprintf(out, "\\%c", (int)character);
+        else if (character >= ' ' && character <= '~')
+            putc_unlocked((int)character, out);
+        else if (character < 0x10000)
+            fprintf(out, "\\u%04x", character);
+        else
+            fprintf(out, "\\u%04x\\u%04x", 0xd800 + ((character - 0x10000) >> 10), 0xdc00 + (character & 0x3ff));
+    }
+    putc_unlocked('"', out);
 }

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #define TEXT_INVALID UINT32_MAX
 
@@ -18,3 +19,6 @@ bool text_is_control(uint32_t character);
  * does not fit; text_escaped allocates, or returns NULL. */
 void text_escape(char *escaped, size_t size, const char *text);
 char *text_escaped(const char *text);
+
+/* Writes a JSON string in printable ASCII alone. A stray byte becomes the replacement character. */
+void text_put_json(FILE *out, const char *text);

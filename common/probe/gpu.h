@@ -45,8 +45,9 @@ struct gpu {
     bool integrated;
     bool partitioned; /* in a mode other than SPX */
     bool partitionable;
-    bool memory_uncapped; /* a partition may take its neighbours' share of VRAM */
-    bool kfd_hidden;      /* the caller's device cgroup hides KFD's view of the GPU, so some gpu_id is 0 */
+    char partition_mode[4]; /* "SPX", "CPX"; "" if it has none */
+    bool memory_uncapped;   /* a partition may take its neighbours' share of VRAM */
+    bool kfd_hidden;        /* the caller's device cgroup hides KFD's view of the GPU, so some gpu_id is 0 */
     uint32_t device_id;
     int numa_node; /* -1 for none */
     uint64_t xgmi_hive;

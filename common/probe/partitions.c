@@ -19,12 +19,21 @@ static uint32_t compute_die_count(const char *root, const struct gpu *gpu)
     return count > 1 ? count : PARTITION_MAX;
 }
 
-static uint32_t count_of_mode(const char *root, const struct gpu *gpu)
+/* The driver also has the word UNKNOWN. */
+static void read_mode(const char *root, struct gpu *gpu)
 {
-    static const char *const modes[] = {"SPX", "DPX", "TPX", "QPX"};
     char mode[16];
 
     file_read(mode, sizeof(mode), GPU_SYSFS "/current_compute_partition", root, gpu->pci);
+    if (mode[0] && strchr("SDTQC", mode[0]) && strcmp(mode + 1, "PX") == 0)
+        TEXT_FORMAT(gpu->partition_mode, "%s", mode);
+}
+
+static uint32_t count_of_mode(const char *root, const struct gpu *gpu)
+{
+    static const char *const modes[] = {"SPX", "DPX", "TPX", "QPX"};
+    const char *mode = gpu->partition_mode;
+
     for (uint32_t i = 0; i < COUNT_OF(modes); i++) {
         if (strcmp(mode, modes[i]) == 0)
             return i + 1;
@@ -106,6 +115,8 @@ void partitions_fill(const char *root, const struct kfd_view *view, const struct
 {
     const struct kfd_entry *entries[PARTITION_MAX] = {0};
     int isolation[PARTITION_MAX] = {0};
+
+    read_mode(root, gpu);
     int value_count = isolation_values_read(root, gpu->pci, isolation);
     uint32_t active_count = value_count > 0 ? (uint32_t)value_count : count_of_mode(root, gpu);
 

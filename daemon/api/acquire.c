@@ -4,9 +4,11 @@
 #include "common/base/quantity.h"
 #include "daemon/api/notify.h"
 #include "daemon/engine/core/leases.h"
+#include "daemon/providers/cgroup_watch.h"
 #include "daemon/providers/external.h"
 #include "daemon/providers/jobs/queue.h"
 #include "daemon/providers/jobs/start.h"
+#include "daemon/providers/pods.h"
 #include "daemon/report/audit.h"
 #include "daemon/report/describe.h"
 
@@ -24,6 +26,17 @@ static bool kind_from_wire(Wire__LeaseKind wire, enum lease_kind *kind)
         if (describe_lease_kind(*kind) == wire)
             return lease_kind_info(*kind)->lifetime != LIFETIME_LOGIN && !lease_kind_info(*kind)->configured;
     return false;
+}
+
+static const char *pod_mistake(const Wire__Acquire *acquire)
+{
+    if (!acquire->behalf || !acquire->behalf->key[0])
+        return "a pod's lease needs the pod's or the claim's UID as its key";
+    if (!acquire->behalf->kubernetes || !acquire->behalf->kubernetes->uid)
+        return "a pod's lease needs the pod's namespace, name and UID";
+    if (!acquire->n_gpus)
+        return "a pod's lease must name its GPUs";
+    return acquire->shared ? "a pod's lease cannot be a shared one: pods share GPUs through a claim" : NULL;
 }
 
 static const char *external_mistake(const Wire__Behalf *behalf, const struct lease_kind_info *kind)
@@ -53,6 +66,8 @@ const char *acquire_mistake(const Wire__Acquire *acquire, enum lease_kind kind)
         return "a lease cannot last for no time: give a duration such as 2h";
     if ((unsigned)acquire->power > WIRE__POWER_LEVEL__POWER_PEAK)
         return "unknown power level: there are standard, min_sclk, min_mclk and peak";
+    if (lease_kind_info(kind)->kubernetes)
+        return pod_mistake(acquire);
     return external_mistake(acquire->behalf, lease_kind_info(kind));
 }
 
@@ -259,21 +274,28 @@ static bool attach_if_detached(struct client *client, const Wire__Acquire *acqui
     return true;
 }
 
-/* A prolog or a hook that runs twice gets the lease that it has asked for already. */
-static void answer_with_earlier(struct client *client, const Wire__Acquire *acquire, struct lease *earlier)
+/* Refuses the request when it gives false. */
+static bool names_same_devices(struct client *client, const Wire__Acquire *acquire, const struct lease *earlier)
 {
     struct device_set named;
 
-    if (!external_has_key(earlier, client->who->uid, acquire->behalf->key))
+    if (!client_names_devices(client, acquire->gpus, acquire->n_gpus, &named))
+        return false;
+    if (memcmp(&named, &earlier->model.request.named, sizeof(named)) == 0)
+        return true;
+    client_refuse(client, WIRE__ERROR__CODE__INVALID, "it already has lease %" PRIu64 ", of other GPUs: end that first",
+                  earlier->model.id);
+    return false;
+}
+
+/* A prolog or a hook that runs twice gets the lease that it has asked for already. */
+static void answer_with_earlier(struct client *client, const Wire__Acquire *acquire, struct lease *earlier)
+{
+    if (earlier->pods || !external_has_key(earlier, client->who->uid, acquire->behalf->key))
         client_refuse(client, WIRE__ERROR__CODE__BUSY,
                       "its cgroup already has lease %" PRIu64 ": give it one of its own", earlier->model.id);
-    else if (!client_names_devices(client, acquire->gpus, acquire->n_gpus, &named))
-        return;
-    else if (memcmp(&named, &earlier->model.request.named, sizeof(named)) == 0)
+    else if (names_same_devices(client, acquire, earlier))
         client_attach(client, earlier);
-    else
-        client_refuse(client, WIRE__ERROR__CODE__INVALID,
-                      "it already has lease %" PRIu64 ", of other GPUs: end that first", earlier->model.id);
 }
 
 /* Answers the request, and gives false, when no new lease is to be made. */
@@ -302,6 +324,67 @@ static bool find_external_owner(struct client *client, const Wire__Acquire *acqu
     if (earlier)
         answer_with_earlier(client, acquire, earlier);
     return !earlier;
+}
+
+static void refuse_pod(struct client *client, int r, const struct error *error)
+{
+    Wire__Error__Code code = r == -EPERM    ? WIRE__ERROR__CODE__DENIED
+                             : r == -EINVAL ? WIRE__ERROR__CODE__INVALID
+                             : r == -EBUSY  ? WIRE__ERROR__CODE__BUSY
+                                            : WIRE__ERROR__CODE__UNAVAILABLE;
+
+    client_refuse(client, code, "%s", error->text);
+}
+
+/* With NULL the request has been refused. */
+static struct lease *submit_pod_lease(struct client *client, const Wire__Acquire *acquire,
+                                      const struct pod_request *asked)
+{
+    struct lease *lease = lease_new(client->state, LEASE_POD, &(struct credentials){.uid = 0}, acquire->note);
+    struct refusal refusal;
+
+    if (lease && (!pods_fill(lease, asked) || !lease_set_command(lease, acquire->command))) {
+        lease_free(client->state, lease);
+        lease = NULL;
+    }
+    if (!lease)
+        client_refuse(client, WIRE__ERROR__CODE__UNAVAILABLE, "the daemon is out of memory: try again");
+    else if (!fill_request(client, acquire, lease))
+        lease_free(client->state, lease);
+    else if (!lease_submit(client->api->engine, lease, &refusal))
+        client_pass_refusal(client, &refusal);
+    else
+        return lease;
+    return NULL;
+}
+
+static void acquire_for_pod(struct client *client, const Wire__Acquire *acquire)
+{
+    struct engine *engine = client->api->engine;
+    const Wire__Behalf *behalf = acquire->behalf;
+    const Wire__Pod *pod = behalf->kubernetes;
+    const struct external_asker asker = {client->who, client->caller->pid, client->user->name};
+    const struct pod_request asked = {behalf->key, pod->kube_namespace, pod->name,
+                                      pod->uid,    pod->claim,          behalf->cgroup};
+    struct error error;
+
+    int r = pods_check(engine, &asker, &asked, &error);
+    if (r < 0) {
+        refuse_pod(client, r, &error);
+        return;
+    }
+
+    struct lease *earlier = pods_find_lease(engine, asked.key);
+    struct lease *lease = earlier ? earlier : submit_pod_lease(client, acquire, &asked);
+    if (!lease || (earlier && !names_same_devices(client, acquire, earlier)))
+        return;
+    r = pods_join(lease, &asked, &error);
+    if (r < 0 && !earlier)
+        policy_end(engine->policy, &lease->model, END_RELEASED, error.text);
+    if (r < 0)
+        refuse_pod(client, r, &error);
+    else
+        client_attach(client, lease);
 }
 
 /* People reserve again to see whether they still have a reservation, or to make it longer. */
@@ -336,8 +419,13 @@ void on_acquire(struct client *client, const Wire__Request *request)
         client_refuse(client, WIRE__ERROR__CODE__INVALID, "%s", mistake);
         return;
     }
-    if (!client_text_fits(client, "note", acquire->note) || !may_have_another(client, kind) ||
-        (behalf && !find_external_owner(client, acquire, kind, &owner)))
+    if (!client_text_fits(client, "note", acquire->note))
+        return;
+    if (lease_kind_info(kind)->kubernetes) {
+        acquire_for_pod(client, acquire);
+        return;
+    }
+    if (!may_have_another(client, kind) || (behalf && !find_external_owner(client, acquire, kind, &owner)))
         return;
 
     struct lease *lease = lease_new(client->state, kind, &owner.who, acquire->note);
@@ -356,6 +444,8 @@ void on_acquire(struct client *client, const Wire__Request *request)
     else {
         client_attach(client, lease);
         mention_earlier_reservation(client, lease);
+        if (lease_kind_of(lease)->lifetime == LIFETIME_CGROUP)
+            cgroup_watch_review(client->api->engine);
     }
 }
 

@@ -30,7 +30,7 @@ static enum tie tie_to(const struct client *client, const struct ancestry *ances
     bool has_client = !lease_is_user_wide(model) && model->state == LEASE_ACTIVE;
 
     for (unsigned i = 0; i < ANCESTRY_DEPTH && ancestry->cgroups[i]; i++)
-        if (ancestry->cgroups[i] == lease->cgroup_id)
+        if (lease_has_cgroup(lease, ancestry->cgroups[i]))
             return TIE_CGROUP + i;
     for (unsigned i = 0; has_client && i < ANCESTRY_DEPTH && ancestry->pids[i]; i++)
         if (ancestry->pids[i] == lease->client.pidref.pid)

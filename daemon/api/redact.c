@@ -19,6 +19,7 @@ static void redact_leases(const struct client *client, Wire__Lease **leases, siz
             continue;
         lease->user = (char *)ANOTHER_TENANT;
         lease->note = NULL;
+        lease->pod = NULL;
         lease->has_uid = lease->has_pid = false;
     }
 }
@@ -33,6 +34,9 @@ void redact_status(const struct client *client, Wire__Status *status)
         const struct policy_device *own = &policy->devices[policy->order[i]];
         if (own->reason[0] || own->drained)
             device->reason = (char *)HIDDEN_REASON;
+        if (device->obstacle)
+            device->obstacle = (char *)HIDDEN_REASON;
+        device->pod = NULL;
         redact_leases(client, device->leases, device->n_leases);
         if (power && !is_own(client, power->lease, power->has_uid, power->uid)) {
             power->user = (char *)ANOTHER_TENANT;

@@ -92,6 +92,8 @@ static void forget(struct lease *lease)
         lease->engine->lose_jobs_lease(lease);
     timeslice_remove_pipes(lease);
     record_drop(state, &lease->record);
+    for (unsigned i = 0; lease->pods && i < lease->pods->count; i++)
+        record_drop(state, &lease->pods->pods[i].record);
     lease_free(state, lease);
     state->changed = true;
 }

@@ -4,6 +4,7 @@
 #include "daemon/host/process/pidfd.h"
 #include "daemon/host/process/pidref.h"
 #include "daemon/policy/tenant_id.h"
+#include "daemon/providers/cgroup_watch.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -17,39 +18,26 @@ static bool may_schedule(uid_t asker)
     return asker == 0 || asker == geteuid();
 }
 
+bool external_may_schedule(const struct external_asker *asker)
+{
+    return may_schedule(asker->who->uid) && !asker->who->stranger;
+}
+
 bool external_has_key(const struct lease *lease, uid_t asker, const char *key)
 {
     return lease_is_external(&lease->model) && lease->key == name_hash(key) &&
            (lease_kind_of(lease)->scheduled ? may_schedule(asker) : asker == lease->who.uid);
 }
 
-static bool cgroup_has_gone(const struct host *host, uint64_t id)
-{
-    AUTO_CLOSE int cgroup = cgroup_open_by_id(host->cgroup_root, id);
-
-    return cgroup == -ESTALE || cgroup == -ENOENT;
-}
-
-/* Nothing tells of a cgroup's removal, and an epilog does not run if the scheduler's daemon dies. */
-static void end_vanished_jobs(struct engine *engine)
-{
-    struct lease *lease;
-
-    TAILQ_FOREACH(lease, &engine->state->leases, link)
-        if (lease_kind_of(lease)->lifetime == LIFETIME_CGROUP && lease->cgroup_id &&
-            cgroup_has_gone(&engine->host, lease->cgroup_id))
-            policy_end(engine->policy, &lease->model, END_EXITED, "its job went away with no epilog");
-}
-
 int external_check_job(struct engine *engine, const struct external_asker *asker, uint64_t cgroup,
                        struct external_owner *owner, struct error *error)
 {
-    if (!may_schedule(asker->who->uid) || asker->who->stranger)
+    if (!external_may_schedule(asker))
         return error_set(error, -EPERM,
                          "only root may lease for a batch job: this command is for the scheduler's prolog");
     if (!engine->state->has_gate)
         return 0;
-    end_vanished_jobs(engine);
+    cgroup_watch_review(engine);
     owner->cgroup_id = cgroup;
 
     AUTO_CLOSE int directory = cgroup_open_by_id(engine->host.cgroup_root, cgroup);
@@ -120,8 +108,8 @@ struct lease *external_find_earlier(struct engine *engine, uid_t asker, const ch
     struct lease *lease;
 
     TAILQ_FOREACH(lease, &engine->state->leases, link) {
-        bool same_key = external_has_key(lease, asker, key);
-        bool same_cgroup = owner->cgroup_id && lease->cgroup_id == owner->cgroup_id;
+        bool same_key = !lease->pods && external_has_key(lease, asker, key);
+        bool same_cgroup = lease_has_cgroup(lease, owner->cgroup_id);
 
         if (same_key && (pid_watch_has_exited(&lease->client) || !has_owner(lease, owner)))
             policy_end(engine->policy, &lease->model, END_EXITED, "it was started anew");

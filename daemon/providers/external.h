@@ -20,6 +20,9 @@ struct external_owner {
     struct pidref init; /* a container's first process */
 };
 
+/* The asker is the host's root, or the user of a daemon with Enforce=no. */
+bool external_may_schedule(const struct external_asker *asker);
+
 /* These check that the asker may lease for that cgroup, and fail with -EPERM if not. */
 int external_check_job(struct engine *engine, const struct external_asker *asker, uint64_t cgroup,
                        struct external_owner *owner, struct error *error);
@@ -29,7 +32,8 @@ int external_check_container(const struct engine *engine, const struct external_
 bool external_has_key(const struct lease *lease, uid_t asker, const char *key);
 
 /* The lease that already has this key or this cgroup, or NULL: the gate keeps one set of rules for a cgroup, so a
- * cgroup has one lease. A lease with the key whose job or container has been started anew is ended, and does not count.
+ * cgroup has one lease, unless all are Kubernetes leases. A lease with the key whose job or container has been started
+ * anew is ended, and does not count.
  */
 struct lease *external_find_earlier(struct engine *engine, uid_t asker, const char *key,
                                     const struct external_owner *owner);

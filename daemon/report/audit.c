@@ -14,6 +14,7 @@
 #define ID_END "MESSAGE_ID=b84e27d3c1f94a6b8e5d03f7a29c4b02"
 #define ID_REFUSAL "MESSAGE_ID=2d9a5f68e0b34d17a4c6f1b83e7d9503"
 #define ID_CLEAN "MESSAGE_ID=e3705c9b4f2d48a1b96e7a0c5d18f304"
+#define ID_JOIN "MESSAGE_ID=5c8e21f7a9d04b63b1e74d2f86a0c912"
 #define ID_QUARANTINE "MESSAGE_ID=91bd46a07c3e4f5d82a9e6b14c0f7d05"
 #define ID_DRAIN "MESSAGE_ID=4c7e19b2d8a34f60b5e3a97d1f28c606"
 
@@ -142,6 +143,17 @@ void audit_grant(struct reporter *reporter, const struct lease *lease)
     const Wire__Receipt *receipt = describe_receipt(&arena, state, lease);
     to_history(reporter, entry, &model->devices, arena.exhausted ? NULL : receipt);
     arena_free(&arena);
+}
+
+void audit_join(struct reporter *reporter, const struct lease *lease, const struct pod *pod)
+{
+    const struct policy_lease *model = &lease->model;
+    struct history_entry entry = lease_entry(reporter->state, HISTORY_GRANT, lease);
+    char message[FIELD_SIZE];
+
+    TEXT_FORMAT(message, "pod %s/%s joined claim %s (lease %" PRIu64 ")", lease->pods->kube_namespace, pod->name,
+                lease->pods->claim, model->id);
+    to_journal(reporter->state, LOG_INFO, ID_JOIN, &entry, &model->devices, message);
 }
 
 /* Refusals cost their asker nothing, and must not use up the journal's rate limit, which the other entries need. */

@@ -8,6 +8,7 @@
 
 void audit_grant(struct reporter *reporter, const struct lease *lease);
 void audit_end(struct reporter *reporter, const struct lease *lease);
+void audit_join(struct reporter *reporter, const struct lease *lease, const struct pod *pod);
 void audit_refusal(struct reporter *reporter, const struct lease *lease, const struct refusal *refusal);
 void audit_exit(struct reporter *reporter, const struct lease *lease);
 void audit_clean(struct reporter *reporter, const struct device *device, bool cleaned);

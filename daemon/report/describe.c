@@ -14,6 +14,7 @@ static const Wire__LeaseKind kinds[] = {
     [LEASE_BROKERED] = WIRE__LEASE_KIND__KIND_BROKERED, [LEASE_RESERVATION] = WIRE__LEASE_KIND__KIND_RESERVATION,
     [LEASE_LOGIN] = WIRE__LEASE_KIND__KIND_LOGIN,       [LEASE_SERVICE] = WIRE__LEASE_KIND__KIND_SERVICE,
     [LEASE_BATCH] = WIRE__LEASE_KIND__KIND_BATCH,       [LEASE_CONTAINER] = WIRE__LEASE_KIND__KIND_CONTAINER,
+    [LEASE_POD] = WIRE__LEASE_KIND__KIND_POD,
 };
 
 static const Wire__Lease__State lease_states[] = {
@@ -65,6 +66,17 @@ _Static_assert((int)POWER_PEAK == (int)WIRE__POWER_LEVEL__POWER_PEAK &&
 
 _Static_assert(COUNT_OF(kinds) == LEASE_KINDS, "each kind has a name on the wire");
 
+struct account_name describe_account(const struct tenant *tenant)
+{
+    struct account_name name;
+
+    if (tenant->owner == POD_OWNER)
+        TEXT_FORMAT(name.text, "namespace:%.*s", (int)strcspn(tenant->name, "/"), tenant->name);
+    else
+        TEXT_FORMAT(name.text, "%s", tenant->name);
+    return name;
+}
+
 Wire__LeaseKind describe_lease_kind(enum lease_kind kind)
 {
     return kinds[kind];
@@ -84,6 +96,26 @@ Wire__Error__Code describe_refusal(enum refusal_kind kind)
 static char *text_or_none(const char *text)
 {
     return text[0] ? (char *)text : NULL;
+}
+
+static char *describe_user(struct arena *arena, const struct lease *lease)
+{
+    const struct tenant *tenant = &lease->model.request.tenant;
+
+    return lease->pods ? arena_copy_text(arena, describe_account(tenant).text) : (char *)tenant->name;
+}
+
+static Wire__Pod *describe_pod(struct arena *arena, const struct lease *lease)
+{
+    Wire__Pod *message = lease && lease->pods ? arena_new_message(arena, &wire__pod__descriptor) : NULL;
+
+    if (!message)
+        return NULL;
+    message->kube_namespace = lease->pods->kube_namespace;
+    message->name = lease->pods->first_name;
+    message->claim = text_or_none(lease->pods->claim);
+    WIRE_SET(message, count, lease->pods->count);
+    return message;
 }
 
 static void describe_gpus(struct arena *arena, const struct state *state, const struct device_set *devices,
@@ -156,7 +188,8 @@ Wire__Lease *describe_lease(struct arena *arena, const struct state *state, cons
     message->id = model->id;
     message->kind = kinds[model->request.kind];
     message->state = lease_states[model->state];
-    message->user = (char *)model->request.tenant.name;
+    message->user = describe_user(arena, lease);
+    message->pod = describe_pod(arena, lease);
     message->note = text_or_none(lease->note);
     WIRE_SET(message, since_at, since_at(lease));
     if (lease->user && lease->who.uid != CONTAINED_ROOT)
@@ -255,9 +288,9 @@ static Wire__Power *describe_power(struct arena *arena, const struct state *stat
         return NULL;
     power->level = (Wire__PowerLevel)holder->model.power_level;
     power->lease = holder->model.id;
-    if (holder->who.uid != CONTAINED_ROOT)
+    if (holder->user && holder->who.uid != CONTAINED_ROOT)
         WIRE_SET(power, uid, holder->who.uid);
-    power->user = (char *)holder->model.request.tenant.name;
+    power->user = describe_user(arena, holder);
     power->applied = (char *)holder->power.applied;
     WIRE_SET(power, kernel_lock, holder->power.kernel_lock);
     if (holder->power_overridden && gpu->usage.power_level[0] &&
@@ -276,6 +309,20 @@ static void describe_device_leases(struct arena *arena, const struct state *stat
             message->leases[message->n_leases++] = describe_lease(arena, state, lease_of(lease));
 }
 
+/* The device's lease or, between two, the oldest pod's that waits for it. */
+static const struct lease *present_or_next_lease(const struct state *state, unsigned slot)
+{
+    const struct policy_device *device = &state->policy.devices[slot];
+    const struct lease *lease;
+
+    if (device->lease || !device->facts.scheduler)
+        return lease_of(device->lease);
+    TAILQ_FOREACH(lease, &state->leases, link)
+        if (lease->pods && lease->model.waitlist && device_set_has(&lease->model.request.named, slot))
+            return lease;
+    return NULL;
+}
+
 static void describe_hardware(const struct state *state, unsigned slot, Wire__Unit *message)
 {
     const struct device_facts *facts = &state->policy.devices[slot].facts;
@@ -285,6 +332,7 @@ static void describe_hardware(const struct state *state, unsigned slot, Wire__Un
     message->name = (char *)gpu->probed->name;
     message->serial = text_or_none(gpu->probed->serial);
     message->remark = text_or_none(gpu->probed->remark);
+    message->partition_mode = text_or_none(gpu->probed->partition_mode);
     WIRE_SET(message, svm, gpu->probed->has_svm);
     WIRE_SET(message, xgmi_hive, facts->xgmi_hive);
     if (facts->partitioned)
@@ -410,5 +458,10 @@ Wire__Unit *describe_device(struct arena *arena, const struct state *state, unsi
     message->sensors = facts->usable ? describe_sensors(arena, &state->gpus[gpu_slot_of(slot)].usage) : NULL;
     message->health = describe_health(arena, state, state->devices[slot]);
     describe_device_leases(arena, state, slot, message);
+    message->pod = describe_pod(arena, present_or_next_lease(state, slot));
+
+    struct refusal obstacle;
+    if (device_has_obstacle(&state->policy, slot, &obstacle))
+        message->obstacle = arena_copy_text(arena, obstacle.text);
     return message;
 }

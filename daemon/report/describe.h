@@ -17,5 +17,12 @@ Wire__Unit *describe_device(struct arena *arena, const struct state *state, unsi
 char *describe_mask(struct arena *arena, const struct state *state, const struct device_set *wanted,
                     const struct device_set *leased, bool always);
 
+struct account_name {
+    char text[TENANT_NAME_SIZE];
+};
+
+/* To whom the tenant's use is booked: its own name, or "namespace:NAME" for a pod. No user's name has a colon. */
+struct account_name describe_account(const struct tenant *tenant);
+
 Wire__LeaseKind describe_lease_kind(enum lease_kind kind);
 Wire__Error__Code describe_refusal(enum refusal_kind kind);

@@ -52,7 +52,7 @@ static void set_tenant(const struct state *state, struct lease *lease)
 struct lease *lease_new(struct state *state, enum lease_kind kind, const struct credentials *who, const char *note)
 {
     struct lease *lease = calloc(1, sizeof(*lease));
-    bool has_user = !lease_kind_info(kind)->configured;
+    bool has_user = !lease_kind_info(kind)->configured && !lease_kind_info(kind)->kubernetes;
 
     if (!lease)
         return NULL;
@@ -86,6 +86,17 @@ bool lease_set_command(struct lease *lease, const char *command)
     return !command || lease->command;
 }
 
+bool lease_set_pods(struct lease *lease, const char *kube_namespace, const char *name, const char *claim)
+{
+    struct request *request = &lease->model.request;
+
+    request->tenant.owner = POD_OWNER;
+    request->owner = name_hash(kube_namespace) >> 2 | TENANT_CONTAINER;
+    request->contained = true; /* a refusal ends up in the pod's events, which its namespace's users read */
+    lease->pods = pod_group_new(kube_namespace, name, claim);
+    return lease->pods != NULL;
+}
+
 static void stop_work(struct lease_work *work)
 {
     timer_stop(&work->deadline);
@@ -117,6 +128,7 @@ void lease_free(struct state *state, struct lease *lease)
     }
     for (size_t i = 0; i < lease->notice_count; i++)
         free(lease->notices[i]);
+    pod_group_free(lease->pods);
     free(lease->power_failure);
     free((void *)lease->who.groups);
     free(lease->note);

@@ -9,6 +9,7 @@
 #include "daemon/host/gpu/power.h"
 #include "daemon/host/process/cgroup.h"
 #include "daemon/loop/pid_watch.h"
+#include "daemon/state/pod.h"
 #include "daemon/state/user.h"
 
 enum {
@@ -29,7 +30,7 @@ struct lease_follower {
 
 struct lease {
     struct policy_lease model; /* first, so that the policy's pointer is ours */
-    struct user *user;         /* NULL for a service */
+    struct user *user;         /* NULL for a service and a pod */
     struct credentials who;
     uint8_t token[TOKEN_SIZE];
     char *note;
@@ -49,8 +50,9 @@ struct lease {
 
     struct pid_watch client, worker, power_keeper;
     uint64_t cgroup_id;
-    int worker_socket; /* the client's end, until it has been sent */
-    bool socket_lost;  /* an earlier daemon died before it had sent that */
+    struct pod_group *pods; /* of a Kubernetes lease, which has their cgroups in place of cgroup_id; else NULL */
+    int worker_socket;      /* the client's end, until it has been sent */
+    bool socket_lost;       /* an earlier daemon died before it had sent that */
 
     struct power_report power; /* empty until the lock is in force */
     uint64_t locked_sequence;
@@ -99,6 +101,22 @@ static inline const struct lease_kind_info *lease_kind_of(const struct lease *le
     return request_kind(&lease->model.request);
 }
 
+/* The cgroups that the gate lets in for the lease. A user-wide lease has none. */
+static inline unsigned lease_cgroup_count(const struct lease *lease)
+{
+    return lease->pods ? lease->pods->count : lease->cgroup_id != 0;
+}
+
+static inline uint64_t lease_cgroup(const struct lease *lease, unsigned index)
+{
+    return lease->pods ? lease->pods->pods[index].cgroup_id : lease->cgroup_id;
+}
+
+static inline bool lease_has_cgroup(const struct lease *lease, uint64_t id)
+{
+    return id && (lease->cgroup_id == id || pod_find(lease->pods, id));
+}
+
 /* Its uid is that of somebody on the host, who can be told things. */
 static inline bool lease_has_person(const struct lease *lease)
 {
@@ -114,6 +132,9 @@ struct lease *lease_find(const struct state *state, uint64_t id);
 
 /* Keeps a copy, cut at COMMAND_LINE_MAX. NULL is no command. False when out of memory. */
 bool lease_set_command(struct lease *lease, const char *command);
+
+/* Gives a Kubernetes lease its names, and no pod yet. `claim` may be NULL. False when out of memory. */
+bool lease_set_pods(struct lease *lease, const char *kube_namespace, const char *name, const char *claim);
 
 /* Takes the tenant's name from its user. */
 void lease_name_tenant(struct lease *lease);

@@ -5,6 +5,7 @@ state = declare_dependency(dependencies: uses, link_with: static_library('state'
   'ending.c',
   'lease.c',
   'login.c',
+  'pod.c',
   'records.c',
   'records_load.c',
   'user.c',

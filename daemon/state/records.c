@@ -237,11 +237,29 @@ int record_lease(struct state *state, struct lease *lease)
     stored.power_level = lease->power.level;
     stored.power_applied = lease->power.applied;
     stored.kernel_lock = lease->power.kernel_lock;
+    if (lease->pods) {
+        stored.kube_namespace = lease->pods->kube_namespace;
+        stored.pod_name = lease->pods->first_name;
+        stored.claim = lease->pods->claim;
+    }
 
     struct command_line command = command_that_fits(lease->command, &stored);
     stored.command = lease->command ? command.text : NULL;
     record.lease = &stored;
     return write_record(state, &lease->record, &record);
+}
+
+int record_pod(struct state *state, const struct lease *lease, struct pod *pod)
+{
+    Stored__Record record = STORED__RECORD__INIT;
+    Stored__Pod stored = STORED__POD__INIT;
+
+    stored.lease = lease->model.id;
+    stored.cgroup = pod->cgroup_id;
+    stored.name = pod->name;
+    stored.announced = pod->announced;
+    record.pod = &stored;
+    return write_record(state, &pod->record, &record);
 }
 
 int record_login(struct state *state, struct login *login)

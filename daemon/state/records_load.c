@@ -175,6 +175,9 @@ static int load_lease(struct state *state, const Stored__Lease *stored, unsigned
         stored->named.len != sizeof(struct device_set) || stored->units.len != sizeof(struct device_set) ||
         (unsigned)stored->power > POWER_PEAK || (unsigned)stored->requested_power > POWER_PEAK)
         return -EBADMSG;
+    bool has_pods = lease_kind_info((enum lease_kind)stored->kind)->kubernetes;
+    if (has_pods && (!stored->kube_namespace || !stored->pod_name))
+        return -EBADMSG;
     struct credentials who = {.uid = stored->uid,
                               .group_count = stored->n_groups,
                               .groups = stored->groups,
@@ -183,7 +186,8 @@ static int load_lease(struct state *state, const Stored__Lease *stored, unsigned
                               .contained = stored->contained != 0,
                               .stranger = stored->stranger != 0};
     struct lease *lease = lease_new(state, (enum lease_kind)stored->kind, &who, stored->note);
-    if (!lease || !lease_set_command(lease, stored->command))
+    if (!lease || !lease_set_command(lease, stored->command) ||
+        (has_pods && !lease_set_pods(lease, stored->kube_namespace, stored->pod_name, stored->claim)))
         return -ENOMEM;
     load_lease_fields(stored, &lease->model);
     lease->record = number;
@@ -202,6 +206,42 @@ static int load_lease(struct state *state, const Stored__Lease *stored, unsigned
     TEXT_FORMAT(lease->power.applied, "%s", stored->power_applied);
     lease->power.kernel_lock = stored->kernel_lock;
     return 0;
+}
+
+/* A daemon that was killed can leave a pod whose lease it had not yet stored, or had dropped already. */
+static int load_pod(struct state *state, const Stored__Pod *stored, unsigned number)
+{
+    struct lease *lease = lease_find(state, stored->lease);
+
+    if (!lease || !lease->pods || lease->pods->count == CLAIM_PODS_MAX || pod_find(lease->pods, stored->cgroup)) {
+        record_drop(state, &number);
+        return 0;
+    }
+
+    struct pod *pod = pod_add(lease->pods, stored->cgroup, stored->name);
+    if (!pod)
+        return -ENOMEM;
+    pod->announced = stored->announced;
+    pod->record = number;
+    return 0;
+}
+
+/* In a pass of their own, as a pod's record can lie before its lease's. */
+static int load_pods(struct state *state)
+{
+    int r = 0;
+
+    for (unsigned number = 1; r == 0 && number < state->store.count; number++) {
+        uint8_t payload[STORE_PAYLOAD_MAX];
+        struct arena arena = ARENA(64 * STORE_RECORD_SIZE);
+        size_t size = store_read(&state->store, number, payload);
+        const Stored__Record *record = size ? arena_unpack(&arena, &stored__record__descriptor, payload, size) : NULL;
+
+        if (record && record->pod)
+            r = load_pod(state, record->pod, number);
+        arena_free(&arena);
+    }
+    return r;
 }
 
 static int load_login(struct state *state, const Stored__Session *stored, unsigned number)
@@ -275,7 +315,9 @@ static int load_record(struct state *state, unsigned number)
         state->next_lease_id = record->next_lease_id;
     if (record && record->log_position > state->log_position)
         state->log_position = record->log_position;
-    if (record && record->unit)
+    if (record && record->pod)
+        r = 0; /* load_pods takes it */
+    else if (record && record->unit)
         r = load_device(state, record->unit, number);
     else if (record && record->lease)
         r = load_lease(state, record->lease, number);
@@ -286,7 +328,7 @@ static int load_record(struct state *state, unsigned number)
     else if (record && record->exempt_cgroups)
         r = load_exempt_cgroups(state, record->exempt_cgroups, number);
     if (r == 0)
-        r = record->unit || record->lease || record->ending || record->exempt_cgroups || record->session;
+        r = record->unit || record->lease || record->ending || record->exempt_cgroups || record->session || record->pod;
     arena_free(&arena);
     return r;
 }
@@ -352,6 +394,8 @@ int records_load(struct state *state, struct error *error)
             store_recycle(&state->store, number);
     }
     drop_leases_without_devices(state);
+    if (load_pods(state) < 0)
+        return error_set(error, -ENOMEM, "out of memory while reading the stored state");
     disown_devices_without_leases(state);
     if (state->store.damaged)
         records_note_loss(state);

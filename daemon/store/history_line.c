@@ -8,38 +8,6 @@
 #include <stdlib.h>
 #include <sys/wait.h>
 
-enum {
-    REPLACEMENT_CHARACTER = 0xfffd,
-};
-
-/* A stray byte gives the replacement character. */
-static uint32_t next_character(const char **text)
-{
-    uint32_t character;
-
-    *text += text_decode(*text, &character);
-    return character == TEXT_INVALID ? REPLACEMENT_CHARACTER : character;
-}
-
-/* In printable ASCII alone, so that the file is safe to show on a terminal. */
-static void put_string(FILE *out, const char *text)
-{
-    putc_unlocked('"', out);
-    for (const char *next = text; *next;) {
-        uint32_t character = next_character(&next);
-
-        if (character == '"' || character == '\\')
-            fprintf(out, "\\%c", (int)character);
-        else if (character >= ' ' && character <= '~')
-            putc_unlocked((int)character, out);
-        else if (character < 0x10000)
-            fprintf(out, "\\u%04x", character);
-        else
-            fprintf(out, "\\u%04x\\u%04x", 0xd800 + ((character - 0x10000) >> 10), 0xdc00 + (character & 0x3ff));
-    }
-    putc_unlocked('"', out);
-}
-
 static void put_key(FILE *out, const char *key)
 {
     fputs_unlocked(",\"", out);
@@ -52,7 +20,7 @@ static void put_text(FILE *out, const char *key, const char *text)
     if (!text || !*text)
         return;
     put_key(out, key);
-    put_string(out, text);
+    text_put_json(out, text);
 }
 
 static void put_number(FILE *out, const char *key, bool present, uint64_t number)
@@ -78,7 +46,7 @@ static void put_message(FILE *out, const ProtobufCMessage *message)
         fprintf(out, "%s\"%s\":", separator, field->name);
         separator = ",";
         if (field->type == PROTOBUF_C_TYPE_STRING)
-            put_string(out, *(const char *const *)value);
+            text_put_json(out, *(const char *const *)value);
         else if (field->type == PROTOBUF_C_TYPE_MESSAGE)
             put_message(out, *(const ProtobufCMessage *const *)value);
         else if (field->type == PROTOBUF_C_TYPE_UINT64)
@@ -98,7 +66,7 @@ static void put_gpus(FILE *out, const struct history_entry *entry)
         const struct history_gpu *gpu = &entry->gpus[i];
 
         fputs_unlocked(i ? ",{\"pci\":" : "{\"pci\":", out);
-        put_string(out, gpu->pci);
+        text_put_json(out, gpu->pci);
         put_text(out, "id", gpu->id);
         put_number(out, "partition", gpu->partition >= 0, (uint64_t)gpu->partition);
         put_number(out, "partitions", gpu->partitions > 1, gpu->partitions);

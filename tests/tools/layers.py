@@ -68,6 +68,7 @@ daemon/engine               daemon/policy* daemon/host/gate daemon/loop daemon/s
 daemon/providers/jobs       proto daemon/policy* daemon/host/process daemon/config daemon/store daemon/tasks/jobs daemon/loop
                             daemon/state daemon/engine/core +protobuf
 daemon/providers            daemon/policy* daemon/host/process daemon/config daemon/loop daemon/state daemon/engine/core
+                            daemon/engine/lease
 daemon/api                  common/probe proto daemon/policy* daemon/host/* daemon/config daemon/store daemon/tasks/*
                             daemon/loop daemon/ipc daemon/state daemon/report daemon/engine* daemon/providers* +protobuf
 daemon                      proto daemon/[!w]* +event
@@ -126,7 +127,8 @@ PURE_HEADERS = {"assert.h", "ctype.h", "errno.h", "inttypes.h", "limits.h", "std
 # These folders run on the event loop. These functions wait for a directory service, or for a lock that a tenant can hold.
 ON_THE_LOOP = [f"daemon/{name}" for name in ("loop", "ipc", "state", "report", "engine", "providers", "api")]
 MAY_STALL = {"getpwnam", "getpwnam_r", "getpwuid", "getpwuid_r", "getgrnam", "getgrnam_r", "getgrgid", "getgrgid_r",
-             "getgrouplist", "user_name_quickly", "pidref_open", "cgroup_holds", "process_read", "process_pin",
+             "getgrouplist", "user_name_quickly", "pidref_open", "cgroup_holds", "cgroup_holding",
+             "process_read", "process_pin",
              "process_read_stat", "process_cgroup_path", "process_live_thread", "process_in_container",
              "process_is_exiting"}
 # (file, function): why that call does no harm.

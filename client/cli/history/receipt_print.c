@@ -2,7 +2,8 @@
 
 #include "client/ipc/receipt.h"
 #include "client/output/describe.h"
-#include "client/output/report.h"
+#include "client/output/output.h"
+#include "common/base/scope.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -84,27 +85,9 @@ void receipt_print_text(const Wire__Receipt *receipt)
     }
 }
 
-static void report_gpu_receipt(json_object *parent, const char *key, const Wire__GpuReceipt *gpu)
-{
-    json_object *object = report_object(parent, key);
-    struct receipt_fields fields = receipt_fields(gpu);
-    for (const struct receipt_field *field = fields.all; field < fields.all + RECEIPT_FIELD_COUNT; field++) {
-        if (field->type == FIELD_TEXT)
-            report_text(object, field->name, field->text);
-        else if (field->type == FIELD_FLAG)
-            report_flag(object, field->name, field->number);
-        else
-            report_number_if(object, field->name, field->present, field->number);
-    }
-}
-
 void receipt_print_json(const Wire__Receipt *receipt)
 {
-    json_object *report = report_new();
+    AUTO_FREE char *json = must(receipt_json(receipt));
 
-    report_number(report, "lease", receipt->lease);
-    json_object *gpus = report_list(report, "gpus");
-    for (size_t i = 0; i < receipt->n_gpus; i++)
-        report_gpu_receipt(gpus, NULL, receipt->gpus[i]);
-    report_print(report, false);
+    (void)fputs(json, stdout);
 }

@@ -46,6 +46,37 @@ const char *gpuvalet_gpu_mode(const struct gpuvalet_gpu *gpu);
 const char *gpuvalet_gpu_state(const struct gpuvalet_gpu *gpu);
 const char *gpuvalet_gpu_cleaning(const struct gpuvalet_gpu *gpu);
 
+/* For a scheduler that picks GPUs by itself. */
+int gpuvalet_gpu_is_scheduled(const struct gpuvalet_gpu *gpu);           /* it has Scheduler=yes */
+int gpuvalet_gpu_partition(const struct gpuvalet_gpu *gpu);              /* -1 for a whole GPU */
+const char *gpuvalet_gpu_partition_mode(const struct gpuvalet_gpu *gpu); /* "SPX", "CPX"; NULL if it has none */
+int gpuvalet_gpu_numa_node(const struct gpuvalet_gpu *gpu);              /* -1 for none */
+uint64_t gpuvalet_gpu_xgmi_hive(const struct gpuvalet_gpu *gpu);         /* the same for linked GPUs; 0 for none */
+
+/* NULL, or why a new tenant could not have the GPU. One that is leased, being handed over or being cleaned is
+ * available. */
+const char *gpuvalet_gpu_unavailable(const struct gpuvalet_gpu *gpu);
+
+/* Of the GPUVALET_POD lease that has the GPU or waits for its hand-over; NULL or 0 without one. */
+const char *gpuvalet_gpu_pod(const struct gpuvalet_gpu *gpu);   /* "namespace/name" of the pod that it was made for */
+const char *gpuvalet_gpu_claim(const struct gpuvalet_gpu *gpu); /* the claim's name; NULL without a claim */
+size_t gpuvalet_gpu_pod_count(const struct gpuvalet_gpu *gpu);  /* its pods whose cgroups still exist */
+
+/* A new list at each change, for an event loop and one thread at a time. A watch connects by itself, also while no
+ * daemon runs and after a restart. None of these waits. */
+
+struct gpuvalet_watch;
+
+int gpuvalet_watch_new(struct gpuvalet_watch **watch);
+
+/* Readable when gpuvalet_watch_dispatch() has work to do. It stays the same, and belongs to the watch. */
+int gpuvalet_watch_fd(const struct gpuvalet_watch *watch);
+
+/* 1 and a list that the caller frees, or 0 for no news. -ECONNREFUSED once for each absence of the daemon, one at the
+ * start included; a list follows when it is back. */
+int gpuvalet_watch_dispatch(struct gpuvalet_watch *watch, struct gpuvalet_list **list);
+void gpuvalet_watch_free(struct gpuvalet_watch *watch);
+
 /* What to ask for. A new request, like NULL, means any one GPU, however long it takes. It can be used many times. */
 
 struct gpuvalet_request;
@@ -87,6 +118,15 @@ int gpuvalet_request_set_batch_job(struct gpuvalet_request *request, uint32_t ui
 /* For GPUVALET_CONTAINER. `pid` is its first process. Containers with the same `pod`, which may be NULL, share GPUs. */
 int gpuvalet_request_set_container(struct gpuvalet_request *request, uint32_t pid, const char *pod);
 
+/* For GPUVALET_POD, whose request must also name its GPUs. The key is the pod's UID, and the lease ends when the pod's
+ * cgroup is removed. `cgroup_id` may be 0 for a claim whose pod has no cgroup yet. */
+int gpuvalet_request_set_pod(struct gpuvalet_request *request, const char *kube_namespace, const char *name,
+                             const char *uid, uint64_t cgroup_id);
+
+/* Makes the lease a ResourceClaim's. The key is then the claim's UID, and the lease lasts until it is released. Asking
+ * again with another pod of the namespace lets that pod in too, up to 256 at a time. */
+int gpuvalet_request_set_claim(struct gpuvalet_request *request, const char *claim_name);
+
 /* Leases. One lasts until it is released or its holder is gone, and outlives a restart of the daemon. */
 
 struct gpuvalet_lease;
@@ -107,7 +147,9 @@ enum gpuvalet_kind {
     /* External: for a batch job's cgroup. Only root may ask. */
     GPUVALET_BATCH = 5,
     /* External: for a container, as long as its first process lives. */
-    GPUVALET_CONTAINER = 6
+    GPUVALET_CONTAINER = 6,
+    /* External: for a Kubernetes pod or claim, on GPUs with Scheduler=yes. Only root may ask. */
+    GPUVALET_POD = 7
 };
 
 enum gpuvalet_state {
@@ -220,6 +262,9 @@ size_t gpuvalet_receipt_gpu_count(const struct gpuvalet_receipt *receipt);
  * For null they give NULL and -ENODATA; for no such field or GPU, NULL and -EINVAL. Text belongs to the receipt. */
 const char *gpuvalet_receipt_text(const struct gpuvalet_receipt *receipt, size_t gpu, const char *name);
 int gpuvalet_receipt_number(const struct gpuvalet_receipt *receipt, size_t gpu, const char *name, uint64_t *number);
+
+/* What `gpuvalet receipt --json` prints, on several lines. The caller frees it. NULL when out of memory. */
+char *gpuvalet_receipt_json(const struct gpuvalet_receipt *receipt);
 void gpuvalet_receipt_free(struct gpuvalet_receipt *receipt);
 
 /* Memory and queues of an active brokered lease. `gpu` counts the lease's GPUs from 0. Freeing the lease frees them

@@ -31,6 +31,7 @@ int gpuvalet_request_new(struct gpuvalet_request **request)
         return client_fail_memory();
     wire__acquire__init(&(*request)->acquire);
     wire__behalf__init(&(*request)->external);
+    wire__pod__init(&(*request)->pod);
     return 0;
 }
 
@@ -151,6 +152,28 @@ int gpuvalet_request_set_container(struct gpuvalet_request *request, uint32_t pi
     return 0;
 }
 
+int gpuvalet_request_set_pod(struct gpuvalet_request *request, const char *kube_namespace, const char *name,
+                             const char *uid, uint64_t cgroup_id)
+{
+    if (!kube_namespace || !name || !uid)
+        return client_fail(-EINVAL, "a pod has a namespace, a name and a UID: give all three");
+
+    int r = set_text(&request->pod.kube_namespace, kube_namespace);
+    if (r == 0)
+        r = set_text(&request->pod.name, name);
+    if (r == 0)
+        r = set_text(&request->pod.uid, uid);
+    request->external.kubernetes = r == 0 ? &request->pod : NULL;
+    request->external.has_cgroup = true;
+    request->external.cgroup = cgroup_id;
+    return r;
+}
+
+int gpuvalet_request_set_claim(struct gpuvalet_request *request, const char *claim_name)
+{
+    return set_text(&request->pod.claim, claim_name);
+}
+
 void gpuvalet_request_free(struct gpuvalet_request *request)
 {
     if (!request)
@@ -161,5 +184,9 @@ void gpuvalet_request_free(struct gpuvalet_request *request)
     free(request->external.key);
     free(request->external.user);
     free(request->external.pod);
+    free(request->pod.kube_namespace);
+    free(request->pod.name);
+    free(request->pod.uid);
+    free(request->pod.claim);
     free(request);
 }

@@ -65,6 +65,16 @@ struct holder_filter holder_filter_of_tenant(const struct tenant *tenant, uint64
     return filter;
 }
 
+void holder_filter_add_cgroups(struct holder_filter *filter, const struct lease *lease)
+{
+    if (!lease_is_external(&lease->model) || !lease->engine->state->has_gate)
+        return;
+    filter->cgroup_root = lease->engine->host.cgroup_root;
+    filter->cgroup_count = lease_cgroup_count(lease);
+    for (unsigned i = 0; i < filter->cgroup_count; i++)
+        filter->cgroups[i] = lease_cgroup(lease, i);
+}
+
 void device_note_clean(struct device *device, const struct registers_result *result)
 {
     struct engine *engine = device->engine;

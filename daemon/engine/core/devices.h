@@ -13,6 +13,9 @@ struct machine_stamp machine_stamp_of(const struct state *state);
 /* Matches the tenant's processes: a user's, or a service's. */
 struct holder_filter holder_filter_of_tenant(const struct tenant *tenant, uint64_t newest_client);
 
+/* Makes the filter match all processes in an external lease's cgroups too. */
+void holder_filter_add_cgroups(struct holder_filter *filter, const struct lease *lease);
+
 /* Records the outcome of a clean of LDS and registers, and reports it. */
 void device_note_clean(struct device *device, const struct registers_result *result);
 

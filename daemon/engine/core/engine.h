@@ -53,6 +53,7 @@ struct engine {
     struct usage_watch *usage_watch;
     struct notice_allowance *notice_allowances; /* notify_command.c */
     struct jobs *jobs;
+    struct cgroup_watch *cgroup_watch;
 };
 
 /* The machine may have changed. */

@@ -10,6 +10,7 @@
 #include "daemon/engine/lease/verification.h"
 #include "daemon/engine/lease/vram.h"
 #include "daemon/report/audit.h"
+#include "daemon/state/records.h"
 #include "daemon/tasks/lease/admit.h"
 
 #include <errno.h>
@@ -370,10 +371,24 @@ void grant_open(struct lease *lease)
 
 /* --- 4. Announcing --- */
 
+void grant_announce_pods(struct lease *lease)
+{
+    for (unsigned i = 0; lease->pods && lease->pods->claim[0] && i < lease->pods->count; i++) {
+        struct pod *pod = &lease->pods->pods[i];
+
+        if (pod->announced)
+            continue;
+        audit_join(lease->engine->reporter, lease, pod);
+        pod->announced = true;
+        record_pod(lease->engine->state, lease, pod); /* after a failure, the next daemon announces the pod again */
+    }
+}
+
 void grant_announce(struct lease *lease)
 {
     /* The lease is stored, so its tenant need not wait for the journal. */
     lease->engine->flush_lease(lease);
     audit_grant(lease->engine->reporter, lease);
+    grant_announce_pods(lease);
     usage_begin(lease);
 }

@@ -13,5 +13,8 @@ void grant_admit(struct lease *lease);
 void grant_open(struct lease *lease);
 void grant_announce(struct lease *lease);
 
+/* Tells the journal and the history of the pods that an active claim's lease has let in since the last call. */
+void grant_announce_pods(struct lease *lease);
+
 /* A detached job's admission waits for the job's process. dispatch.c starts it again once this is false. */
 bool grant_lacks_job(const struct lease *lease);

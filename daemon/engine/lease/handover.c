@@ -5,6 +5,7 @@
 #include "daemon/engine/core/leases.h"
 #include "daemon/engine/core/notify_command.h"
 #include "daemon/engine/core/task_runner.h"
+#include "daemon/engine/lease/access.h"
 #include "daemon/engine/lease/health.h"
 #include "daemon/engine/lease/kept_memory.h"
 #include "daemon/engine/lease/leftovers.h"
@@ -87,11 +88,8 @@ static bool choose_filter(const struct lease *lease, const struct device *device
     if (!model->awaiting_release || !model->facts.usable || !device_has_fence(device))
         return false;
     *filter = all_of_tenant ? holder_filter_of_tenant(&lease->model.request.tenant, 0) : (struct holder_filter){0};
-    if (lease_is_external(&lease->model)) {
-        filter->cgroup_root = lease->engine->host.cgroup_root;
-        filter->cgroup_id = lease->cgroup_id;
-    }
-    return all_of_tenant || filter->cgroup_id;
+    holder_filter_add_cgroups(filter, lease);
+    return all_of_tenant || filter->cgroup_count > 0;
 }
 
 /* An error of a lease's last moment is found while there is still a lease to tell. */
@@ -130,26 +128,14 @@ static void plan_end(const struct lease *lease, bool searches, struct end_lease_
     }
 }
 
-/* A scheduler or an engine may have started its job anew in the same cgroup. */
-static bool cgroup_has_another_lease(const struct lease *lease)
-{
-    const struct policy_lease *other;
-
-    if (lease_is_external(&lease->model))
-        TAILQ_FOREACH(other, &lease->engine->policy->granted, link)
-            if (other != &lease->model && lease_of(other)->cgroup_id == lease->cgroup_id)
-                return true;
-    return false;
-}
-
 static void conclude_end(struct lease *lease, const char *failure, bool cgroup_left)
 {
     struct engine *engine = lease->engine;
 
     lease_look_for_exit(lease);
     job_forget_exit(&engine->host.gate, lease->cgroup_id);
-    if (lease->cgroup_id && engine->state->has_gate && !failure && !cgroup_left && !cgroup_has_another_lease(lease))
-        gate_revoke(&engine->host.gate, gate_cgroup(lease->cgroup_id), GATE_RULE_CONFINED);
+    if (!failure && !cgroup_left)
+        access_unconfine(lease);
     if (lease_kind_of(lease)->brokered)
         kept_memory_review(engine);
     policy_evicted(engine->policy, &lease->model, failure);

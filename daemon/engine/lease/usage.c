@@ -39,6 +39,7 @@ static void plan_device(const struct lease *lease, const struct device *device, 
 {
     device_copy_for_task(device, &plan->device);
     plan->filter = holder_filter_of_tenant(&lease->model.request.tenant, device->newest_client);
+    holder_filter_add_cgroups(&plan->filter, lease);
 }
 
 void usage_plan(const struct lease *lease, const struct device_set *devices, struct usage_check_input *input)

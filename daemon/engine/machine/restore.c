@@ -43,13 +43,13 @@ static int restore_lease(struct lease *lease, struct error *error)
         return error_set(error, -ENOMEM, "out of memory while taking up the stored leases");
     lease_watch_client(lease);
     if (model->state != LEASE_ACTIVE) {
-        bool is_confined = lease->cgroup_id && has_gate && (model->was_active || !lease_is_external(model));
+        bool is_confined = has_gate && (model->was_active || !lease_is_external(model));
 
-        return is_confined ? gate_allow(&engine->host.gate, gate_cgroup(lease->cgroup_id), GATE_RULE_CONFINED) : 0;
+        return is_confined ? access_confine(lease) : 0;
     }
 
     /* A job that began without the gate has no cgroup for the gate to let in. */
-    bool has_subject = lease_is_user_wide(model) || lease->cgroup_id;
+    bool has_subject = lease_is_user_wide(model) || lease->pods || lease->cgroup_id;
     lease_watch_worker(lease);
     if (model->timeslice.sliced)
         timeslice_resume(lease);

@@ -23,7 +23,7 @@ enum holder_kind holder_classify(const struct holder_search *search, const struc
 
     if (process->helper)
         return HOLDER_HELPER;
-    if (filter->cgroup_id && cgroup_holds(filter->cgroup_root, filter->cgroup_id, process->pid))
+    if (cgroup_holding(filter->cgroup_root, filter->cgroups, filter->cgroup_count, process->pid))
         return HOLDER_TENANTS;
     if (gate_exempts(search->gate, process))
         return HOLDER_MONITOR;

@@ -7,14 +7,19 @@
 #include "daemon/host/holders/dmabufs.h"
 #include "daemon/host/holders/proc_scan.h"
 
+enum {
+    HOLDER_CGROUPS_MAX = 256
+};
+
 /* The lease whose holders are being looked for. All zero for none. */
 struct holder_filter {
     bool by_uid;
     uid_t uid;
     char unit[GATE_UNIT_NAME_SIZE]; /* or slice: the processes in it are the tenant's too */
     uint64_t newest_client;         /* DRM clients up to this one were there before the lease */
-    uint64_t cgroup_id;             /* or 0; every process in it is the tenant's, root too */
     int cgroup_root;
+    unsigned cgroup_count;
+    uint64_t cgroups[HOLDER_CGROUPS_MAX]; /* every process in these is the tenant's, root too */
 };
 
 /* Matches the processes that have the uid, and all in its slice. */

@@ -115,22 +115,35 @@ uint64_t cgroup_id_at(int root, const char *path)
     return fstatat(root, path + strspn(path, "/"), &inode, AT_EMPTY_PATH) < 0 ? 0 : inode.st_ino;
 }
 
-static bool holds_thread(int root, uint64_t id, pid_t thread)
+static uint64_t holding_thread(int root, const uint64_t *ids, size_t count, pid_t thread)
 {
     char path[PATH_MAX];
 
     if (thread_cgroup_path(thread, path, sizeof(path)) < 0)
-        return false;
-    for (char *last; (last = strrchr(path, '/')); *last = '\0')
-        if (cgroup_id_at(root, path) == id)
-            return true;
-    return false;
+        return 0;
+    for (char *last; (last = strrchr(path, '/')); *last = '\0') {
+        uint64_t id = cgroup_id_at(root, path);
+
+        for (size_t i = 0; i < count; i++)
+            if (ids[i] == id)
+                return id;
+    }
+    return 0;
 }
 
 /* The main thread first, because the process can stall the search for another thread. */
+uint64_t cgroup_holding(int root, const uint64_t *ids, size_t count, pid_t pid)
+{
+    if (count == 0)
+        return 0;
+
+    uint64_t id = holding_thread(root, ids, count, pid);
+    return id ? id : holding_thread(root, ids, count, process_live_thread(pid));
+}
+
 bool cgroup_holds(int root, uint64_t id, pid_t pid)
 {
-    return holds_thread(root, id, pid) || holds_thread(root, id, process_live_thread(pid));
+    return cgroup_holding(root, &id, 1, pid) != 0;
 }
 
 int cgroup_move(int cgroup, pid_t pid)

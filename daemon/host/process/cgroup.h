@@ -30,6 +30,9 @@ uint64_t cgroup_id_at(int root, const char *path);
 /* The process is in that cgroup or below it. */
 bool cgroup_holds(int root, uint64_t id, pid_t pid);
 
+/* The innermost of these cgroups that holds the process, or 0. */
+uint64_t cgroup_holding(int root, const uint64_t *ids, size_t count, pid_t pid);
+
 /* Pid 0 is the caller. */
 int cgroup_move(int cgroup, pid_t pid);
 

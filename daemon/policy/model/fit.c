@@ -3,8 +3,10 @@
 #include "daemon/policy/model/device.h"
 #include "daemon/policy/model/isolation.h"
 #include "daemon/policy/model/lease.h"
+#include "daemon/policy/model/neighbours.h"
 #include "daemon/policy/model/refusal.h"
 #include "daemon/policy/model/shared_memory.h"
+#include "daemon/policy/model/vram.h"
 
 #include <inttypes.h>
 #include <stddef.h>
@@ -30,9 +32,12 @@ static bool device_could_serve(const struct policy *policy, const struct request
         return refuse(refusal, REFUSED_DENIED, "GPU %s is kept for a system service by Service=", facts->id);
     if (facts->scheduler && !request_kind(request)->scheduled)
         return refuse(refusal, REFUSED_DENIED,
-                      "GPU %s belongs to the batch scheduler (Scheduler=yes): ask that for it, as with `srun "
-                      "--gres=gpu:1`",
+                      "GPU %s belongs to the cluster's scheduler (Scheduler=yes): ask that for it, with `srun "
+                      "--gres=gpu:1` or in a pod's resources",
                       facts->id);
+    if (!facts->scheduler && request_kind(request)->kubernetes)
+        return refuse(refusal, REFUSED_DENIED,
+                      "GPU %s is not the cluster's: an admin can give it Scheduler=yes in gpuvalet.conf", facts->id);
     if (!facts->usable)
         return true;
     if (!device_suits_memory(policy, request, slot, refusal))
@@ -263,4 +268,49 @@ bool request_depends_on(const struct policy *policy, const struct request *reque
 
     return !request_pick(policy, request, &suitable, &picked) &&
            request_outlook(policy, request, &refusal) == OUTLOOK_GOOD;
+}
+
+/* A neighbour whose hand-over goes well is gone in a moment. */
+static bool has_staying_neighbour(const struct policy *policy, unsigned slot)
+{
+    struct device_set neighbours = devices_of_gpu(policy, slot);
+
+    device_set_remove(&neighbours, slot);
+    FOR_EACH_DEVICE(other, &neighbours)
+        if (policy->devices[other].lease || policy->devices[other].holders != HOLDERS_NONE)
+            return true;
+    return false;
+}
+
+static bool suits_new_tenant(const struct policy *policy, unsigned slot, struct refusal *why)
+{
+    static const struct request stranger = {.kind = LEASE_POD, .tenant.id = NO_TENANT};
+    const struct policy_device *device = &policy->devices[slot];
+
+    if (device->drained)
+        return refuse(why, REFUSED_UNAVAILABLE, "%s", device->drain_reason[0] ? device->drain_reason : "it is drained");
+    if (device->facts.kfd_locked)
+        return refuse(why, REFUSED_UNAVAILABLE, KFD_LOCKED_REASON);
+    if (device->facts.mode != MODE_MANAGED)
+        return refuse(why, REFUSED_UNAVAILABLE, "it is not managed: an admin can set Mode=managed");
+    if (device->facts.service)
+        return refuse(why, REFUSED_UNAVAILABLE, "it is kept for a system service by Service=");
+    if (device->lease)
+        return true;
+    if (device_must_be_clean(policy, device) && !device_has_cleaner(device) &&
+        device_holds_anothers_data(device, NO_TENANT))
+        return refuse(why, REFUSED_UNAVAILABLE, "it may hold an earlier tenant's data and cannot be cleaned: %s",
+                      device->facts.cleaner_remark);
+    if (!has_staying_neighbour(policy, slot))
+        return true;
+    if (handles_bar(policy, slot, &stranger, false))
+        return refuse(why, REFUSED_BUSY, "another partition of its GPU is in use, and " HANDLES_UNSAFE_REASON);
+    if (vram_bars(policy, slot, NO_TENANT))
+        return refuse(why, REFUSED_BUSY, "another partition of its GPU is in use, and " VRAM_UNCLEARED_REASON);
+    return true;
+}
+
+bool device_has_obstacle(const struct policy *policy, unsigned slot, struct refusal *why)
+{
+    return !suits_new_tenant(policy, slot, why);
 }

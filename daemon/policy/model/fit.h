@@ -27,3 +27,7 @@ bool request_pick_least_used(const struct policy *policy, const struct request *
 
 /* The request could be served, but not without some of these devices. */
 bool request_depends_on(const struct policy *policy, const struct request *request, const struct device_set *devices);
+
+/* What keeps any new tenant off a device although its state does not show that, for a scheduler that picks devices by
+ * itself. The device's own lease or hand-over is no obstacle, but a neighbour's lease can be. True fills in `why`. */
+bool device_has_obstacle(const struct policy *policy, unsigned slot, struct refusal *why);

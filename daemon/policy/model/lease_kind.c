@@ -16,6 +16,8 @@ static const struct lease_kind_info kinds[LEASE_KINDS] = {
                      .asked_by_root = true},
     [LEASE_CONTAINER] = {"container", SUBJECT_EXTERNAL_CGROUP, LIFETIME_PROCESS, KILL_HOLDERS, .limited = true,
                          .pod = true},
+    [LEASE_POD] = {"pod", SUBJECT_EXTERNAL_CGROUP, LIFETIME_CGROUP, KILL_HOLDERS, .scheduled = true,
+                   .kubernetes = true},
 };
 
 const struct lease_kind_info *lease_kind_info(enum lease_kind kind)

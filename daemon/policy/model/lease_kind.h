@@ -14,10 +14,11 @@ enum lease_kind {
     LEASE_SERVICE,     /* Service= in the configuration */
     LEASE_BATCH,       /* a batch scheduler's prolog */
     LEASE_CONTAINER,   /* a container engine's hook */
+    LEASE_POD,         /* the kubelet's plugin, for a pod or a claim */
 };
 
 enum {
-    LEASE_KINDS = LEASE_CONTAINER + 1
+    LEASE_KINDS = LEASE_POD + 1
 };
 
 enum lease_subject {
@@ -28,7 +29,7 @@ enum lease_subject {
 
 enum lease_lifetime {
     LIFETIME_PROCESS, /* the client, or the container's first process */
-    LIFETIME_CGROUP,  /* the external cgroup, if no epilog comes first */
+    LIFETIME_CGROUP,  /* the external cgroup, unless it is released first; a claim outlasts its pods */
     LIFETIME_RELEASE, /* nothing: it lasts until it is released, expires or is reclaimed */
     LIFETIME_LOGIN,   /* its user's login sessions */
     LIFETIME_CONFIG,  /* its line in the configuration */
@@ -47,7 +48,8 @@ struct lease_kind_info {
     enum lease_kill kills;        /* what is killed at its end */
     bool brokered;                /* only its worker opens the GPU, so it may share with other users */
     bool moves_client;            /* the client goes into the lease's cgroup, so a process has one such lease */
-    bool scheduled;               /* a batch scheduler asks for it, and it may have GPUs with Scheduler=yes */
+    bool scheduled;               /* a scheduler asks for it, and it may have GPUs with Scheduler=yes */
+    bool kubernetes;              /* it has only GPUs with Scheduler=yes, and belongs to a namespace and to no user */
     bool limited;                 /* MaxGPUs=, MaxDuration= and MaxRequests= apply */
     bool configured;              /* the configuration asks, not a user: it is never refused, nested or reclaimed */
     bool asked_by_root;           /* root asks in the user's name, so the user's groups must be looked up */

@@ -45,9 +45,12 @@ struct tenant {
 /* The owner of root's containers, which are strangers to the host's root and to each other. */
 #define CONTAINED_ROOT ((uint32_t)-2)
 
+/* Stands for the owner of a Kubernetes pod, which is no user's. The tenant's name is then "namespace/pod". */
+#define POD_OWNER ((uint32_t)-3)
+
 static inline uint64_t tenant_user(const struct tenant *tenant)
 {
-    return tenant->owner && tenant->owner != CONTAINED_ROOT ? tenant->owner : tenant->id;
+    return tenant->owner && tenant->owner != CONTAINED_ROOT && tenant->owner != POD_OWNER ? tenant->owner : tenant->id;
 }
 
 enum lease_state {
@@ -205,7 +208,7 @@ struct device_facts {
     enum verify_rule verify;
     enum slicing_rule slicing;
     uint64_t service; /* the only tenant that may have it, or 0 */
-    bool scheduler;   /* only batch jobs may have it */
+    bool scheduler;   /* only batch jobs and pods may have it */
     bool partitioned;
     bool display;
     bool integrated;
