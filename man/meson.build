@@ -10,6 +10,7 @@ install_man(
   'gpuvalet-json.7',
   'gpuvalet-leases.7',
   'gpuvalet-metrics.7',
+  'gpuvalet-kubelet.8',
   'gpuvalet-slurm.8',
   'gpuvaletd.8',
   'pam_gpuvalet.8',

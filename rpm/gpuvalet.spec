@@ -97,9 +97,9 @@ fi
 %preun
 # The gate outlives the daemon, so removal has to take it down. An upgrade must not: jobs go on behind it.
 if [ $1 -eq 0 ]; then
-    systemctl --no-reload disable gpuvalet.service gpuvalet.socket || :
+    systemctl --no-reload disable gpuvalet-kubelet.service gpuvalet.service gpuvalet.socket || :
     if [ -d /run/systemd/system ]; then
-        systemctl stop gpuvalet.service gpuvalet.socket run-gpuvalet_debugfs.mount || :
+        systemctl stop gpuvalet-kubelet.service gpuvalet.service gpuvalet.socket run-gpuvalet_debugfs.mount || :
         # Newer rpm runs scriptlets in a network namespace of their own, where udev's answers do not arrive.
         systemd-run --wait --pipe --quiet %{_sbindir}/gpuvaletd --disarm
     fi
@@ -115,7 +115,7 @@ if [ -d /run/systemd/system ]; then
             udevadm trigger --settle --action=change --subsystem-match=drm --subsystem-match=kfd || :
         [ ! -d /run/gpuvalet_debugfs ] || rmdir /run/gpuvalet_debugfs || :
     else
-        systemctl try-restart gpuvalet.service || :
+        systemctl try-restart gpuvalet.service gpuvalet-kubelet.service || :
     fi
 fi
 

@@ -17,8 +17,9 @@ installed_paths = {
 
 install_data('gpuvalet.socket', 'run-gpuvalet_debugfs.mount', install_dir: unit_dir, install_mode: 'rw-r--r--')
 install_data('gpuvalet.catalog', install_dir: prefix / 'lib/systemd/catalog', install_mode: 'rw-r--r--')
-configure_file(input: 'gpuvalet.service.in', output: '@BASENAME@', configuration: installed_paths,
-  install_dir: unit_dir)
+foreach unit : ['gpuvalet.service.in', 'gpuvalet-kubelet.service.in']
+  configure_file(input: unit, output: '@BASENAME@', configuration: installed_paths, install_dir: unit_dir)
+endforeach
 configure_file(input: '72-gpuvalet.rules.in', output: '@BASENAME@', configuration: installed_paths,
   install_dir: rules_dir)
 

@@ -87,6 +87,8 @@ client/output               proto client/ipc client/lib/include +json
 client/pam                  proto client/ipc +pam
 client/slurm                proto client/ipc client/lib/include client/output
 client/container            client/ipc client/lib/include client/output +json
+client/kubelet              proto client/lib/include client/output client/container +curl +event +json +nghttp2
+                            +protobuf +systemd +yaml
 client/cli/options          proto client/ipc client/output
 client/cli/status           proto client/ipc client/output client/cli/options +json
 client/cli/history          proto client/ipc client/output client/cli/options
@@ -102,16 +104,19 @@ client/cli                  client/output client/cli/*
 # Each library: how its headers' names begin, and how its symbols begin.
 LIBRARIES = {
     "bpf": ("bpf/", "bpf_|libbpf_|ring_buffer__"),
+    "curl": ("curl/", "curl_"),
     "drm": ("amdgpu.h|libdrm/amdgpu.h|xf86drm", "drm[A-Z]|amdgpu_"),
     "elf": ("gelf.h|libelf.h", "g?elf(32|64)?_"),
-    "event": ("event2/|event.h", "event_|evbuffer_|evutil_|bufferevent_"),
+    "event": ("event2/|event.h", "event_|evbuffer_|evutil_|evconnlistener_|bufferevent_"),
     "inih": ("ini.h", "ini_"),
     "json": ("json-c/|json.h", "json_"),
     "mpack": ("mpack.h", "mpack_"),
+    "nghttp2": ("nghttp2/", "nghttp2_"),
     "pam": ("security/", "pam_"),
     "protobuf": ("protobuf-c", "protobuf_c_"),
     "seccomp": ("seccomp.h", "seccomp_"),
     "systemd": ("systemd/", "sd_"),
+    "yaml": ("yaml.h", "yaml_"),
 }
 
 LIBRARY = "client/lib"  # a call of its public functions counts as a use of its public header

@@ -1,0 +1,21 @@
+/* Which pod the kubelet has given a device to, from the file in which it stores that before the pod starts. A device
+ * plugin's calls name no pod, and the PodResources API leaves out UIDs and init containers. */
+#pragma once
+
+#include "client/kubelet/devices.h"
+#include "client/kubelet/names.h"
+
+#include <json-c/json_object.h>
+
+#define CHECKPOINT_FILE "device-plugins/kubelet_internal_checkpoint"
+
+/* The strings belong to the checkpoint. */
+struct assignment {
+    const char *pod_uid;
+    const char *devices[DEVICES_MAX]; /* of all its containers, each once */
+    size_t device_count;
+};
+
+int checkpoint_find(json_object *checkpoint, const char *device, struct assignment *assignment, struct error *error);
+
+bool assignment_has(const struct assignment *assignment, const char *device);

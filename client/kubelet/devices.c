@@ -1,0 +1,64 @@
+#include "client/kubelet/devices.h"
+
+#include "client/output/output.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <string.h>
+
+static const char *name_of(const struct gpuvalet_gpu *gpu)
+{
+    const char *id = gpuvalet_gpu_id(gpu);
+    const char *mode = gpuvalet_gpu_partition_mode(gpu);
+    char lower[8];
+
+    if (gpuvalet_gpu_partition(gpu) < 0)
+        return format("gpu-%s", id);
+    TEXT_FORMAT(lower, "%s", mode ? mode : "part");
+    for (char *letter = lower; *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+    return format("gpu-%.*s-%s-%d", (int)strcspn(id, "."), id, lower, gpuvalet_gpu_partition(gpu));
+}
+
+struct devices devices_of(const struct gpuvalet_list *gpus)
+{
+    struct devices devices = {0};
+
+    for (size_t i = 0; gpus && i < gpuvalet_list_count(gpus); i++) {
+        const struct gpuvalet_gpu *gpu = gpuvalet_list_gpu(gpus, i);
+
+        if (!gpuvalet_gpu_is_scheduled(gpu))
+            continue;
+        if (devices.count == DEVICES_MAX)
+            devices.left_out++;
+        else
+            devices.all[devices.count++] = (struct device){name_of(gpu), gpu};
+    }
+    return devices;
+}
+
+int device_find(const struct gpuvalet_list *gpus, const char *name, const struct gpuvalet_gpu **gpu,
+                struct error *error)
+{
+    struct devices devices = devices_of(gpus);
+
+    for (size_t i = 0; i < devices.count; i++) {
+        *gpu = devices.all[i].gpu;
+        if (strcmp(devices.all[i].name, name) == 0 && gpuvalet_gpu_render_minor(*gpu) >= 0)
+            return 0;
+    }
+    return error_set(error, -ENODEV,
+                     "this node has no %.63s now: it has been partitioned anew, unbound or taken from the cluster. "
+                     "Delete the pod, so that it is given another",
+                     name);
+}
+
+const char *device_fault(const struct plugin *plugin, const struct device *device)
+{
+    return plugin->daemon_lost ? "gpuvaletd is not running" : gpuvalet_gpu_unavailable(device->gpu);
+}
+
+const char *render_node_of(const struct gpuvalet_gpu *gpu)
+{
+    return format("/dev/dri/renderD%d", gpuvalet_gpu_render_minor(gpu));
+}

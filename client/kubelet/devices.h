@@ -1,0 +1,33 @@
+/* The GPUs and partitions that the cluster is offered, under the names that Kubernetes knows them by. The strings are
+ * scratch. */
+#pragma once
+
+#include "client/kubelet/plugin.h"
+
+#define KFD_NODE "/dev/kfd"
+
+enum {
+    DEVICES_MAX = 128 /* what one ResourceSlice can hold */
+};
+
+struct device {
+    const char *name; /* "gpu-1", or "gpu-1-cpx-3": the partitions of another mode are other devices */
+    const struct gpuvalet_gpu *gpu;
+};
+
+struct devices {
+    struct device all[DEVICES_MAX];
+    size_t count;
+    size_t left_out; /* past the limit */
+};
+
+/* Those with Scheduler=yes. `gpus` may be NULL. */
+struct devices devices_of(const struct gpuvalet_list *gpus);
+
+int device_find(const struct gpuvalet_list *gpus, const char *name, const struct gpuvalet_gpu **gpu,
+                struct error *error);
+
+/* Why no pod should be sent to it, or NULL. */
+const char *device_fault(const struct plugin *plugin, const struct device *device);
+
+const char *render_node_of(const struct gpuvalet_gpu *gpu);
