@@ -12,6 +12,9 @@
 /* Appended to the socket's path, this names the file in which a daemon that could not start has left the reason. */
 #define WIRE_FAILURE_SUFFIX ".failure"
 
+/* With a Kubernetes namespace's name appended, the user to whom its pods are booked. */
+#define WIRE_NAMESPACE_PREFIX "namespace:"
+
 enum {
     FRAME_PAYLOAD_MAX = 16384,
     FRAME_REQUEST_MAX = 4096, /* a request is always one frame */

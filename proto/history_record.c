@@ -8,7 +8,7 @@ const char *record_event_name(enum record_event event)
         [RECORD_TRIMMED] = "trimmed", [RECORD_MARK] = "mark",
         [RECORD_DIGEST] = "digest",   [RECORD_WITHHELD] = "withheld",
         [RECORD_DONE] = "done",       [RECORD_EXIT] = "exit",
-        [RECORD_DRAIN] = "drain",
+        [RECORD_JOIN] = "join",       [RECORD_DRAIN] = "drain",
     };
 
     return names[event];
@@ -69,14 +69,17 @@ static uint64_t *number_named(struct record *record, struct json_span key)
 
 static struct json_span *string_named(struct record *record, struct json_span key)
 {
-    return json_is(key, "boot")      ? &record->boot
-           : json_is(key, "user")    ? &record->user
-           : json_is(key, "kind")    ? &record->kind
-           : json_is(key, "note")    ? &record->note
-           : json_is(key, "command") ? &record->command
-           : json_is(key, "result")  ? &record->result
-           : json_is(key, "reason")  ? &record->reason
-                                     : NULL;
+    return json_is(key, "boot")        ? &record->boot
+           : json_is(key, "user")      ? &record->user
+           : json_is(key, "kind")      ? &record->kind
+           : json_is(key, "note")      ? &record->note
+           : json_is(key, "command")   ? &record->command
+           : json_is(key, "result")    ? &record->result
+           : json_is(key, "reason")    ? &record->reason
+           : json_is(key, "namespace") ? &record->kube_namespace
+           : json_is(key, "pod")       ? &record->pod
+           : json_is(key, "claim")     ? &record->claim
+                                       : NULL;
 }
 
 static void take_field(struct json_scanner *scanner, struct json_span key, struct record *record)
@@ -128,7 +131,9 @@ bool record_parse(struct json_span line, struct record *record)
         !record->at || !has_gpus)
         return false;
     record->event = event_named(event);
-    if (record->event == RECORD_GRANT || record->event == RECORD_END)
+    if (record->event == RECORD_JOIN && !record->pod.start)
+        return false;
+    if (record->event == RECORD_GRANT || record->event == RECORD_END || record->event == RECORD_JOIN)
         return record->lease && has_since;
     return record->event != RECORD_CLEAN || record->result.start;
 }

@@ -17,6 +17,7 @@ enum record_event {
     RECORD_QUARANTINE,
     RECORD_DRAIN,
     RECORD_EXIT,     /* of a command that outlived its lease's end */
+    RECORD_JOIN,     /* of a pod, to a claim's lease */
     RECORD_TRIMMED,  /* its owner's records up to this one were dropped for room */
     RECORD_MARK,     /* stands in for the first record, or a boot's last, where that is left out */
     RECORD_DIGEST,   /* ends a digest */
@@ -41,6 +42,7 @@ struct record {
     int64_t uid; /* -1 for none */
     uint64_t bytes, skipped_lines;
     struct json_span boot, user, kind, note, command, result, reason;
+    struct json_span kube_namespace, pod, claim;
     size_t gpu_count;
     struct record_gpu gpus[RECORD_GPUS_MAX]; /* last, as only those in use are set */
 };

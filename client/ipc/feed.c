@@ -1,6 +1,8 @@
 #include "client/ipc/feed.h"
 
 #include <errno.h>
+#include <stdlib.h>
+#include <sys/socket.h>
 
 static void make_query(bool fresh, bool follow, Wire__Request *request, Wire__StatusQuery *query)
 {
@@ -50,6 +52,7 @@ void feed_close(struct feed *feed)
 {
     reconnect_free(&feed->daemon);
     reply_free(&feed->latest);
+    free(feed->frames);
 }
 
 int feed_fd(const struct feed *feed)
@@ -70,6 +73,7 @@ static void retry_later(struct feed *feed)
 {
     reconnect_later(&feed->daemon);
     feed->away = feed->asking = true;
+    feed->frames_size = 0;
 }
 
 void feed_refresh(struct feed *feed)
@@ -105,6 +109,29 @@ static bool take(struct feed *feed, struct reply *reply)
     return true;
 }
 
+/* Unlike connection_receive(), this does not wait for a long message's later frames. -EAGAIN until it has them all. */
+static int receive(struct feed *feed, struct reply *reply)
+{
+    for (bool more = true; more;) {
+        uint8_t *grown =
+            feed->frames_size < REPLY_BYTES_MAX ? realloc(feed->frames, feed->frames_size + FRAME_PAYLOAD_MAX) : NULL;
+
+        if (!grown)
+            return -ENOMEM;
+        feed->frames = grown;
+        ssize_t size = frame_receive(feed->daemon.connection.socket, grown + feed->frames_size, FRAME_PAYLOAD_MAX,
+                                     &more, &reply->fds, MSG_DONTWAIT);
+        frame_fds_close(&reply->fds);
+        if (size < 0)
+            return (int)size;
+        feed->frames_size += (size_t)size;
+    }
+    reply->arena = ARENA(REPLY_BYTES_MAX);
+    reply->message = arena_unpack(&reply->arena, &wire__reply__descriptor, feed->frames, feed->frames_size);
+    feed->frames_size = 0;
+    return reply->message ? 0 : -EBADMSG;
+}
+
 bool feed_advance(struct feed *feed)
 {
     struct reply reply = REPLY_INIT;
@@ -115,7 +142,7 @@ bool feed_advance(struct feed *feed)
             retry_later(feed);
         return false;
     }
-    int r = connection_receive(&feed->daemon.connection, DEADLINE_NOW, &reply);
+    int r = receive(feed, &reply);
     if (r == 0 && !reply.message->error)
         changed = take(feed, &reply);
     else if (r != -EAGAIN)

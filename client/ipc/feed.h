@@ -1,5 +1,5 @@
 /* The daemon's status: once, or as a feed that follows its changes across restarts of the daemon. Status is no part of
- * the ABI; other programs read `gpuvalet status --json --follow`. */
+ * the ABI; other programs use gpuvalet_watch, or read `gpuvalet status --json --follow`. */
 #pragma once
 
 #include "client/ipc/reconnect.h"
@@ -11,6 +11,8 @@ struct feed {
     struct reconnect daemon;
     struct reply latest;
     const Wire__Status *status; /* in `latest` */
+    uint8_t *frames;            /* of a message that has not arrived whole */
+    size_t frames_size;
     bool follow;
     bool asking; /* a request is unanswered */
     bool away;   /* from the loss of the connection until the next status */

@@ -113,9 +113,14 @@ const char *describe_health(const Wire__Health *health)
     return text ? text : "its memory counts are not read while it sleeps or is offline";
 }
 
+const char *pod_name(const Wire__Pod *pod)
+{
+    return format("%s/%s", pod->kube_namespace, pod->name);
+}
+
 const char *lease_user(const Wire__Lease *lease)
 {
-    return user_name(lease->has_uid, lease->uid, lease->user);
+    return lease->pod ? pod_name(lease->pod) : user_name(lease->has_uid, lease->uid, lease->user);
 }
 
 /* Whether the ids are like "1.3" and "1.4". */
@@ -162,8 +167,25 @@ const char *describe_expiry(const Wire__Lease *lease)
     return describe_until(lease->has_expires_at ? lease->expires_at : UINT64_MAX);
 }
 
+static const char *describe_claim(const Wire__Pod *pod)
+{
+    enum {
+        NAMED_MAX = 3
+    };
+    const char *text = format("claim %s with %s", pod->claim,
+                              pod->n_names == 0   ? "no pod"
+                              : pod->n_names == 1 ? "pod"
+                                                  : "pods");
+
+    for (size_t i = 0; i < pod->n_names && i < NAMED_MAX; i++)
+        text = format("%s%s %s", text, i ? "," : "", pod->names[i]);
+    return pod->n_names > NAMED_MAX ? format("%s and %zu more", text, pod->n_names - NAMED_MAX) : text;
+}
+
 static const char *with_note(const char *text, const Wire__Lease *lease)
 {
+    if (lease->pod && lease->pod->claim)
+        text = format("%s, %s", text, describe_claim(lease->pod));
     return lease->note && *lease->note ? format("%s: \"%s\"", text, lease->note) : text;
 }
 

@@ -18,7 +18,8 @@ uint64_t wipe_rate(const Wire__Wipe *wipe);              /* in bytes a second */
 /* "1 uncorrectable and 3 corrected memory errors, 16 retired pages" */
 const char *describe_health(const Wire__Health *health);
 
-const char *lease_user(const Wire__Lease *lease);
+const char *pod_name(const Wire__Pod *pod);                     /* "namespace/name" */
+const char *lease_user(const Wire__Lease *lease);               /* or its pod */
 const char *describe_ids(const char *const *ids, size_t count); /* "GPUs 0,1.0-1.7" */
 const char *describe_gpus(const Wire__Lease *lease);            /* likewise */
 const char *describe_lease(const Wire__Lease *lease);

@@ -11,6 +11,13 @@ static const char *unless_empty(const char *text)
     return text && *text ? text : NULL;
 }
 
+static void report_pod(json_object *object, const Wire__Pod *pod)
+{
+    report_text(object, "namespace", pod ? pod->kube_namespace : NULL);
+    report_text(object, "pod", pod ? pod->name : NULL);
+    report_text(object, "claim", pod ? pod->claim : NULL);
+}
+
 void report_lease(json_object *parent, const char *key, const Wire__Lease *lease)
 {
     json_object *object = report_object(parent, key);
@@ -22,6 +29,10 @@ void report_lease(json_object *parent, const char *key, const Wire__Lease *lease
     report_text(object, "user", user_name(lease->has_uid, lease->uid, lease->user));
     REPORT_OPTIONAL(object, lease, uid);
     REPORT_OPTIONAL(object, lease, pid);
+    report_pod(object, lease->pod);
+    json_object *pods = report_list(object, "pods");
+    for (size_t i = 0; lease->pod && i < lease->pod->n_names; i++)
+        report_text(pods, NULL, lease->pod->names[i]);
     report_text(object, "note", unless_empty(lease->note));
     json_object *gpus = report_list(object, "gpus");
     for (size_t i = 0; i < lease->n_gpus; i++)
@@ -135,6 +146,7 @@ static void report_processes(json_object *parent, const Wire__Unit *device)
         report_number(object, "pid", process->pid);
         report_text(object, "user", process->user);
         report_number(object, "uid", process->uid);
+        report_pod(object, process->pod);
         report_text(object, "command", process->command);
         report_number(object, "vram_bytes", process->vram_bytes);
     }

@@ -1,6 +1,7 @@
 #include "daemon/api/processes.h"
 
 #include "daemon/api/user_names.h"
+#include "daemon/report/describe.h"
 #include "daemon/state/device.h"
 #include "daemon/store/protobuf.h"
 
@@ -49,8 +50,21 @@ bool processes_await_names(const struct client *client)
     return awaited;
 }
 
+/* A pod's uids mean nothing on the host. `lease` may be NULL. */
+static void name_pod(struct arena *arena, const struct lease *lease, const struct gpu_process *process,
+                     Wire__Process *message)
+{
+    const struct pod *pod = lease ? pod_find(lease->pods, process->cgroup_id) : NULL;
+
+    if (!pod)
+        return;
+    message->user = arena_copy_text(arena, describe_account(lease->pods->kube_namespace).text);
+    message->pod = describe_pod_named(arena, lease, pod->name);
+}
+
 static void describe_device_processes(struct arena *arena, const struct client *client, bool all,
-                                      const struct gpu_processes *processes, Wire__Unit *device)
+                                      const struct policy_device *model, const struct gpu_processes *processes,
+                                      Wire__Unit *device)
 {
     device->processes = arena_alloc(arena, processes->count * sizeof(void *));
     for (const struct gpu_process *process = processes->list; process < processes->list + processes->count; process++) {
@@ -70,6 +84,7 @@ static void describe_device_processes(struct arena *arena, const struct client *
         message->user = arena_copy_text(arena, lease ? lease->model.request.tenant.name : name);
         message->command = (char *)process->command;
         message->vram_bytes = process->vram_bytes;
+        name_pod(arena, lease_of(model->lease), process, message);
         device->processes[device->n_processes++] = message;
     }
     WIRE_SET(device, other_processes, processes->left_out + processes->count - (uint32_t)device->n_processes);
@@ -88,7 +103,7 @@ void processes_describe(struct arena *arena, const struct client *client, Wire__
         const struct gpu_processes *processes = processes_of(client->state, policy->order[i]);
 
         if (processes)
-            describe_device_processes(arena, client, all, processes, status->gpus[i]);
+            describe_device_processes(arena, client, all, model, processes, status->gpus[i]);
         if (!all && model->holders != HOLDERS_NONE && model->occupant != client->who->uid)
             status->gpus[i]->reason = (char *)"held open by a process; it recovers by itself once that is closed";
     }

@@ -3,6 +3,7 @@
 #include "daemon/loop/log.h"
 #include "daemon/loop/wall_clock.h"
 #include "daemon/policy/tenant_id.h"
+#include "daemon/report/describe.h"
 #include "daemon/report/describe_receipt.h"
 #include "daemon/store/protobuf.h"
 
@@ -34,9 +35,20 @@ static uid_t history_uid(const struct tenant *tenant)
     return tenant->owner == CONTAINED_ROOT ? 0 : tenant->owner ? tenant->owner : tenant_id_uid(tenant->id);
 }
 
+/* For an entry that has no lease to take them from. A pod's name that was cut to fit the tenant's is left out. */
+static void take_pod_names(struct history_entry *entry, const struct tenant *tenant)
+{
+    size_t length = strcspn(tenant->name, "/");
+
+    entry->uid = -1;
+    TEXT_FORMAT(entry->kube_namespace, "%.*s", (int)length, tenant->name);
+    if (tenant->name[length] && strlen(tenant->name) < sizeof(tenant->name) - 1)
+        entry->pod = tenant->name + length + 1;
+}
+
 static struct history_entry entry_about(enum history_event event, const struct tenant *tenant, uint64_t lease_id)
 {
-    return (struct history_entry){.event = event,
+    struct history_entry entry = {.event = event,
                                   .lease = lease_id,
                                   .uid = !lease_id || (tenant->id & TENANT_SERVICE) ? -1 : (int64_t)history_uid(tenant),
                                   .user = tenant->name,
@@ -44,6 +56,10 @@ static struct history_entry entry_about(enum history_event event, const struct t
                                   .note = "",
                                   .result = "",
                                   .reason = ""};
+
+    if (tenant->owner == POD_OWNER)
+        take_pod_names(&entry, tenant);
+    return entry;
 }
 
 static struct history_entry lease_entry(const struct state *state, enum history_event event, const struct lease *lease)
@@ -58,6 +74,10 @@ static struct history_entry lease_entry(const struct state *state, enum history_
     entry.command = lease->command;
     entry.exited = lease->exit_status >= 0;
     entry.exit_status = lease->exit_status;
+    if (lease->pods) {
+        entry.pod = lease->pods->first_name;
+        entry.claim = lease->pods->claim;
+    }
     return entry;
 }
 
@@ -66,6 +86,7 @@ static void to_history(struct reporter *reporter, struct history_entry entry, co
 {
     const struct state *state = reporter->state;
     struct history_gpu gpus[DEVICE_SLOTS];
+    struct account_name account = describe_account(entry.kube_namespace);
 
     FOR_EACH_DEVICE(slot, devices) {
         const struct device_facts *facts = &state->policy.devices[slot].facts;
@@ -79,6 +100,8 @@ static void to_history(struct reporter *reporter, struct history_entry entry, co
                                  gpu->probed ? gpu->probed->partition_count : 0, own};
     }
     entry.gpus = gpus;
+    if (entry.kube_namespace[0])
+        entry.user = account.text;
     entry.time_ms = wall_time(state->policy.now);
     entry.uptime_ms = state->policy.now;
     history_feed_append(&reporter->history, &entry, state->store.boot_id, state->config.history_bytes);
@@ -86,7 +109,7 @@ static void to_history(struct reporter *reporter, struct history_entry entry, co
 
 static void add_field(char field[FIELD_SIZE], const char ***end, const char *name, const char *value)
 {
-    if (!value[0])
+    if (!value || !value[0])
         return;
     text_format(field, FIELD_SIZE, "GPUVALET_%s=%s", name, value);
     *(*end)++ = field;
@@ -96,11 +119,12 @@ static void to_journal(const struct state *state, int priority, const char *id, 
                        const struct device_set *devices, const char *message)
 {
     enum {
-        FIELDS = 9
+        FIELDS = 12
     };
     char texts[FIELDS][FIELD_SIZE];
     const char *fields[FIELDS + 2] = {id};
     const char **end = fields + 1;
+    struct account_name account = describe_account(entry->kube_namespace);
     char lease[24] = "";
     char uid[24] = "";
     char ids[FIELD_SIZE / 2] = "";
@@ -117,9 +141,18 @@ static void to_journal(const struct state *state, int priority, const char *id, 
             TEXT_APPEND(addresses, "%s%s", addresses[0] ? "," : "", pci);
     }
     const char *const values[FIELDS][2] = {
-        {"LEASE", lease},          {"UID", uid},          {"USER", entry->user}, {"GPU", ids},
-        {"PCI", addresses},        {"KIND", entry->kind}, {"NOTE", entry->note}, {"RESULT", entry->result},
+        {"LEASE", lease},
+        {"UID", uid},
+        {"USER", entry->kube_namespace[0] ? account.text : entry->user},
+        {"GPU", ids},
+        {"PCI", addresses},
+        {"KIND", entry->kind},
+        {"NOTE", entry->note},
+        {"RESULT", entry->result},
         {"REASON", entry->reason},
+        {"NAMESPACE", entry->kube_namespace},
+        {"POD", entry->pod},
+        {"CLAIM", entry->claim},
     };
     for (size_t i = 0; i < FIELDS; i++)
         add_field(texts[i], &end, values[i][0], values[i][1]);
@@ -148,12 +181,14 @@ void audit_grant(struct reporter *reporter, const struct lease *lease)
 void audit_join(struct reporter *reporter, const struct lease *lease, const struct pod *pod)
 {
     const struct policy_lease *model = &lease->model;
-    struct history_entry entry = lease_entry(reporter->state, HISTORY_GRANT, lease);
+    struct history_entry entry = lease_entry(reporter->state, HISTORY_JOIN, lease);
     char message[FIELD_SIZE];
 
+    entry.pod = pod->name;
     TEXT_FORMAT(message, "pod %s/%s joined claim %s (lease %" PRIu64 ")", lease->pods->kube_namespace, pod->name,
                 lease->pods->claim, model->id);
     to_journal(reporter->state, LOG_INFO, ID_JOIN, &entry, &model->devices, message);
+    to_history(reporter, entry, &model->devices, NULL);
 }
 
 /* Refusals cost their asker nothing, and must not use up the journal's rate limit, which the other entries need. */

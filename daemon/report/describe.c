@@ -6,6 +6,7 @@
 #include "daemon/report/describe_wait.h"
 #include "daemon/state/device.h"
 #include "daemon/store/protobuf.h"
+#include "proto/frame.h"
 
 #include <string.h>
 
@@ -66,14 +67,11 @@ _Static_assert((int)POWER_PEAK == (int)WIRE__POWER_LEVEL__POWER_PEAK &&
 
 _Static_assert(COUNT_OF(kinds) == LEASE_KINDS, "each kind has a name on the wire");
 
-struct account_name describe_account(const struct tenant *tenant)
+struct account_name describe_account(const char *kube_namespace)
 {
     struct account_name name;
 
-    if (tenant->owner == POD_OWNER)
-        TEXT_FORMAT(name.text, "namespace:%.*s", (int)strcspn(tenant->name, "/"), tenant->name);
-    else
-        TEXT_FORMAT(name.text, "%s", tenant->name);
+    TEXT_FORMAT(name.text, WIRE_NAMESPACE_PREFIX "%s", kube_namespace);
     return name;
 }
 
@@ -100,21 +98,37 @@ static char *text_or_none(const char *text)
 
 static char *describe_user(struct arena *arena, const struct lease *lease)
 {
-    const struct tenant *tenant = &lease->model.request.tenant;
-
-    return lease->pods ? arena_copy_text(arena, describe_account(tenant).text) : (char *)tenant->name;
+    return lease->pods ? arena_copy_text(arena, describe_account(lease->pods->kube_namespace).text)
+                       : (char *)lease->model.request.tenant.name;
 }
 
-static Wire__Pod *describe_pod(struct arena *arena, const struct lease *lease)
+Wire__Pod *describe_pod_named(struct arena *arena, const struct lease *lease, const char *name)
 {
-    Wire__Pod *message = lease && lease->pods ? arena_new_message(arena, &wire__pod__descriptor) : NULL;
+    Wire__Pod *message = arena_new_message(arena, &wire__pod__descriptor);
 
     if (!message)
         return NULL;
     message->kube_namespace = lease->pods->kube_namespace;
-    message->name = lease->pods->first_name;
+    message->name = (char *)name;
     message->claim = text_or_none(lease->pods->claim);
     WIRE_SET(message, count, lease->pods->count);
+    return message;
+}
+
+static Wire__Pod *describe_pod(struct arena *arena, const struct lease *lease)
+{
+    return lease && lease->pods ? describe_pod_named(arena, lease, lease->pods->first_name) : NULL;
+}
+
+static Wire__Pod *describe_all_pods(struct arena *arena, const struct lease *lease)
+{
+    Wire__Pod *message = describe_pod(arena, lease);
+
+    if (!message)
+        return NULL;
+    message->names = arena_alloc(arena, lease->pods->count * sizeof(void *));
+    for (unsigned i = 0; message->names && i < lease->pods->count; i++)
+        message->names[message->n_names++] = lease->pods->pods[i].name;
     return message;
 }
 
@@ -189,7 +203,7 @@ Wire__Lease *describe_lease(struct arena *arena, const struct state *state, cons
     message->kind = kinds[model->request.kind];
     message->state = lease_states[model->state];
     message->user = describe_user(arena, lease);
-    message->pod = describe_pod(arena, lease);
+    message->pod = describe_all_pods(arena, lease);
     message->note = text_or_none(lease->note);
     WIRE_SET(message, since_at, since_at(lease));
     if (lease->user && lease->who.uid != CONTAINED_ROOT)

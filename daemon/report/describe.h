@@ -21,8 +21,11 @@ struct account_name {
     char text[TENANT_NAME_SIZE];
 };
 
-/* To whom the tenant's use is booked: its own name, or "namespace:NAME" for a pod. No user's name has a colon. */
-struct account_name describe_account(const struct tenant *tenant);
+/* The user to whom a namespace's pods are booked: "namespace:NAME". No real user's name has a colon. */
+struct account_name describe_account(const char *kube_namespace);
+
+/* The lease's namespace and claim, with that pod's name. NULL when the arena is exhausted. */
+Wire__Pod *describe_pod_named(struct arena *arena, const struct lease *lease, const char *name);
 
 Wire__LeaseKind describe_lease_kind(enum lease_kind kind);
 Wire__Error__Code describe_refusal(enum refusal_kind kind);

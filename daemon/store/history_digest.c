@@ -4,7 +4,9 @@
 
 #include <sys/stat.h>
 
+/* Of a lease that has not ended: its grant, or a pod's joining. */
 struct open_grant {
+    bool is_join;
     uint64_t lease;
     struct json_span line;
 };
@@ -26,7 +28,7 @@ static void end_boot(struct digest *digest)
         history_put_mark(digest->out, &digest->last);
 }
 
-static int take_grant(struct digest *digest, uint64_t lease, struct json_span line)
+static int take_grant(struct digest *digest, const struct record *record, struct json_span line)
 {
     if (digest->grant_count == digest->grant_room) {
         struct open_grant *grants = reallocarray(digest->grants, 2 * digest->grant_room + 1, sizeof(*grants));
@@ -35,19 +37,24 @@ static int take_grant(struct digest *digest, uint64_t lease, struct json_span li
         digest->grants = grants;
         digest->grant_room = 2 * digest->grant_room + 1;
     }
-    digest->grants[digest->grant_count++] = (struct open_grant){lease, line};
+    digest->grants[digest->grant_count++] = (struct open_grant){record->event == RECORD_JOIN, record->lease, line};
     return 0;
 }
 
 static void take_end(struct digest *digest, uint64_t lease, struct json_span line)
 {
-    for (size_t i = digest->grant_count; i-- > 0;) {
-        if (digest->grants[i].lease == lease) {
-            digest->grants[i] = digest->grants[--digest->grant_count];
-            return;
-        }
+    bool granted_here = false;
+    size_t kept = 0;
+
+    for (size_t i = 0; i < digest->grant_count; i++) {
+        if (digest->grants[i].lease == lease)
+            granted_here |= !digest->grants[i].is_join;
+        else
+            digest->grants[kept++] = digest->grants[i];
     }
-    history_put_line(digest->out, line);
+    digest->grant_count = kept;
+    if (!granted_here)
+        history_put_line(digest->out, line);
 }
 
 static int summarise(struct digest *digest, const struct history_file *file)
@@ -66,8 +73,8 @@ static int summarise(struct digest *digest, const struct history_file *file)
             history_put_mark(digest->out, &digest->last);
         if (record.at > digest->latest_at)
             digest->latest_at = record.at;
-        if (record.event == RECORD_GRANT)
-            r = take_grant(digest, record.lease, line);
+        if (record.event == RECORD_GRANT || record.event == RECORD_JOIN)
+            r = take_grant(digest, &record, line);
         else if (record.event == RECORD_END)
             take_end(digest, record.lease, line);
     }

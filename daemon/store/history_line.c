@@ -89,10 +89,14 @@ static void put_exit(FILE *out, int status)
 
 char *history_line(const struct history_entry *entry, const char *boot)
 {
-    static const char *const events[] = {
-        [HISTORY_GRANT] = "grant",           [HISTORY_END] = "end",   [HISTORY_CLEAN] = "clean",
-        [HISTORY_QUARANTINE] = "quarantine", [HISTORY_EXIT] = "exit", [HISTORY_DRAIN] = "drain"};
-    bool of_lease = entry->event == HISTORY_GRANT || entry->event == HISTORY_END;
+    static const char *const events[] = {[HISTORY_GRANT] = "grant",
+                                         [HISTORY_END] = "end",
+                                         [HISTORY_JOIN] = "join",
+                                         [HISTORY_CLEAN] = "clean",
+                                         [HISTORY_QUARANTINE] = "quarantine",
+                                         [HISTORY_EXIT] = "exit",
+                                         [HISTORY_DRAIN] = "drain"};
+    bool of_lease = entry->event == HISTORY_GRANT || entry->event == HISTORY_JOIN || entry->event == HISTORY_END;
     char *line = NULL;
     size_t length;
     FILE *out = open_memstream(&line, &length);
@@ -111,6 +115,9 @@ char *history_line(const struct history_entry *entry, const char *boot)
     put_number(out, "inside", entry->inside != 0, entry->inside);
     put_number(out, "uid", entry->lease && entry->uid >= 0, (uint64_t)entry->uid);
     put_text(out, "user", entry->user);
+    put_text(out, "namespace", entry->kube_namespace);
+    put_text(out, "pod", entry->pod);
+    put_text(out, "claim", entry->claim);
     put_text(out, "kind", entry->kind);
     put_text(out, "note", entry->note);
     put_text(out, "command", entry->command);

@@ -9,6 +9,7 @@
 enum history_event {
     HISTORY_GRANT,
     HISTORY_END,
+    HISTORY_JOIN, /* of a pod, to a claim's lease */
     HISTORY_CLEAN,
     HISTORY_QUARANTINE,
     HISTORY_EXIT, /* of a command that outlived its lease's end */
@@ -33,10 +34,12 @@ struct history_entry {
     size_t gpu_count;
     const struct history_gpu *gpus;
     uint64_t lease;    /* unique within a boot; for a clean, a quarantine or a drain, the lease before it, or 0 */
-    uint64_t since_ms; /* GRANT and END: when the lease began */
+    uint64_t since_ms; /* GRANT, JOIN and END: when the lease began */
     uint64_t inside;   /* the reservation whose GPUs it used, or 0 */
-    int64_t uid;       /* -1 for a service */
+    int64_t uid;       /* -1 for a service and a pod */
     const char *user;
+    char kube_namespace[64]; /* or "" */
+    const char *pod, *claim; /* or NULL */
     const char *kind;
     const char *note;
     const char *command; /* or NULL */

@@ -9,6 +9,7 @@
 #include "common/base/calendar.h"
 #include "common/base/clock.h"
 #include "common/base/quantity.h"
+#include "common/base/text.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -17,6 +18,8 @@
 enum {
     OPTION_SINCE = OPTION_FIRST_FREE,
     OPTION_UNTIL,
+    OPTION_NAMESPACE,
+    OPTION_POD,
     OPTION_CSV
 };
 
@@ -24,6 +27,8 @@ struct history_options {
     struct selection selection;
     char **gpus;
     size_t gpu_count;
+    const char *kube_namespace;
+    char account[128]; /* the user that the namespace's pods are booked to */
     bool json, csv;
 };
 
@@ -52,6 +57,8 @@ static void check_options(const struct history_options *options)
 
     if (options->json && options->csv)
         usage_error("--json and --csv are two formats; give only one of them");
+    if (options->kube_namespace && selection->user)
+        usage_error("a pod belongs to a namespace and to no user; give only one of --user and --namespace");
     if (selection->until_at && selection->until_at <= selection->from_at)
         usage_error("--until (%s) must be later than --since (%s)", clock_time(selection->until_at),
                     clock_time(selection->from_at));
@@ -70,6 +77,10 @@ static int read_options(struct history_options *options, int argc, char **argv)
             options->selection.from_at = option_moment("--since", option_time_words(argc, argv), false);
         } else if (key == OPTION_UNTIL) {
             options->selection.until_at = option_moment("--until", option_time_words(argc, argv), true);
+        } else if (key == OPTION_NAMESPACE) {
+            options->kube_namespace = optarg;
+        } else if (key == OPTION_POD) {
+            options->selection.pod = optarg;
         } else if (key == OPTION_CSV) {
             options->csv = true;
         } else {
@@ -77,6 +88,10 @@ static int read_options(struct history_options *options, int argc, char **argv)
         }
     }
     check_options(options);
+    if (options->kube_namespace) {
+        TEXT_FORMAT(options->account, WIRE_NAMESPACE_PREFIX "%s", options->kube_namespace);
+        options->selection.user = options->account;
+    }
     return result;
 }
 
@@ -100,6 +115,8 @@ static int visit(struct past *past, const struct selection *selection, uint64_t 
     if (result == 0 && past->own_only && selection->user && selection->uid != past->uid)
         result = client_fail(-EACCES, "only root and the members of AdminGroup= see the leases of others, such as '%s'",
                              selection->user);
+    if (result == 0 && past->own_only && selection->pod)
+        result = client_fail(-EACCES, "only root and the members of AdminGroup= see the leases of pods");
     if (result == 0)
         result = past_read(past, reply.fds.fd[0], &visitor);
     reply_free(&reply);
@@ -176,6 +193,8 @@ static int run(int argc, char **argv)
 
 static const struct command_option option_table[] = {
     {"user", 'u', "USER", "only this user's, uid's or service's leases"},
+    {"namespace", OPTION_NAMESPACE, "NAME", "only this Kubernetes namespace's leases"},
+    {"pod", OPTION_POD, "POD", "only the leases of this pod: NAME or NAMESPACE/NAME"},
     {"gpus", 'g', "GPU,...", "only these GPUs"},
     {"since", OPTION_SINCE, "TIME", "from a date or time, or so long ago: 2027-01-15, yesterday, 12h, 30d"},
     {"until", OPTION_UNTIL, "TIME", "up to then; a date includes that day"},

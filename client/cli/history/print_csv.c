@@ -1,6 +1,7 @@
 #include "client/cli/history/print_csv.h"
 
 #include "client/output/output.h"
+#include "common/base/scope.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -8,7 +9,7 @@
 
 /* Scripts rely on the order, so a new column goes at the end. */
 static const char header[] = "id,boot,kind,user,uid,gpus,inside,state,since,ended,held_ms,used_ms,gpu_hours,"
-                             "used_gpu_hours,cause,exit_status,signal,command,note,reason\r\n";
+                             "used_gpu_hours,cause,exit_status,signal,command,note,reason,namespace,claim,pods\r\n";
 
 static bool is_printable_ascii(const char *text)
 {
@@ -69,6 +70,19 @@ static void put_time(bool present, uint64_t at_ms)
         fputs_unlocked(text, stdout);
 }
 
+static void put_pods(const struct past_lease *lease)
+{
+    AUTO_FREE char *names = NULL;
+    size_t size;
+    FILE *list = lease->pod_count ? must(open_memstream(&names, &size)) : NULL;
+
+    for (size_t i = 0; i < lease->pod_count; i++)
+        (void)fprintf(list, i ? " %s" : "%s", lease->pods[i]);
+    if (list)
+        must(fclose(list) == 0 ? names : NULL);
+    put_text(names);
+}
+
 void past_csv_lease(const struct selection *selection, const struct past_lease *lease, const char *user)
 {
     const char *gpus = lease->gpus[0].id;
@@ -97,6 +111,9 @@ void past_csv_lease(const struct selection *selection, const struct past_lease *
     put_text(lease->command);
     put_text(lease->note);
     put_text(lease->reason);
+    put_text(lease->kube_namespace);
+    put_text(lease->claim);
+    put_pods(lease);
     fputs_unlocked("\r\n", stdout);
 }
 

@@ -184,6 +184,13 @@ void past_report_lease(const struct selection *selection, const struct past_leas
     put_text("kind", lease->kind);
     put_text("user", user);
     put_number("uid", lease->uid >= 0, (uint64_t)lease->uid);
+    put_text("namespace", lease->kube_namespace);
+    put_text("pod", lease->pod_count ? lease->pods[0] : NULL);
+    put_text("claim", lease->claim);
+    put_open("pods", "[");
+    for (size_t i = 0; i < lease->pod_count; i++)
+        put_text(NULL, lease->pods[i]);
+    put_close("]");
     put_text("note", lease->note);
     put_text("command", lease->command);
     put_number("inside", lease->inside != 0, lease->inside);

@@ -66,6 +66,7 @@ static const char *exit_text(const struct past_lease *lease)
 void past_print_lease(const struct selection *selection, const struct past_lease *lease, const char *user)
 {
     const char *gpus = lease->gpus[0].id;
+    const char *owner = lease->kube_namespace ? lease->kube_namespace : user;
     bool alike = true;
 
     if (selection->lease_count == 0)
@@ -77,11 +78,14 @@ void past_print_lease(const struct selection *selection, const struct past_lease
     }
     bool fits = strlen(gpus) <= GPUS_COLUMNS;
     struct quantity_text length = duration_format(lease->held_ms);
-    print_row(lease->id, user, fits ? gpus : format("%zu GPUs", lease->gpu_count), clock_time(lease->since_at),
+    print_row(lease->id, owner, fits ? gpus : format("%zu GPUs", lease->gpu_count), clock_time(lease->since_at),
               past_end_is_unknown(lease) ? format("%s+", length.text) : length.text,
               lease->has_used_ms ? duration_format(lease->used_ms).text : "-",
               lease->cause ? lease->cause : past_state_word(lease->state), alike ? outcome(&lease->gpus[0]) : "mixed");
-    print_detail("user", text_columns(safe(user)) > USER_COLUMNS ? user : NULL);
+    print_detail("claim", lease->claim);
+    for (size_t i = 0; i < lease->pod_count; i++)
+        print_detail("pod", format("%s/%s", owner, lease->pods[i]));
+    print_detail("user", !lease->kube_namespace && text_columns(safe(user)) > USER_COLUMNS ? user : NULL);
     print_detail("GPUs", fits ? NULL : gpus);
     if (!alike)
         print_outcomes(lease);

@@ -208,7 +208,25 @@ static void take_exit(struct tracked *entry, const struct record *record)
     entry->lease.signal = record->signal;
 }
 
-/* An end repeats all that its grant said, since the grant may have been dropped. */
+/* The first pod of a claim joins like the rest, and is listed already. */
+static void add_pod(struct tracked *entry, const char *name)
+{
+    struct past_lease *lease = &entry->lease;
+    size_t count = lease->pod_count;
+
+    if (!name || (count > 0 && strcmp(lease->pods[0], name) == 0))
+        return;
+    if ((count & (count - 1)) == 0) {
+        const char **pods = must(arena_alloc(&entry->arena, (count ? 2 * count : 1) * sizeof(*pods)));
+
+        for (size_t i = 0; i < count; i++)
+            pods[i] = lease->pods[i];
+        lease->pods = pods;
+    }
+    lease->pods[lease->pod_count++] = name;
+}
+
+/* A join and an end repeat all that their grant said, since the grant may have been dropped. */
 static void take_lease(struct reader *reader)
 {
     const struct record *record = &reader->record;
@@ -220,6 +238,8 @@ static void take_lease(struct reader *reader)
         entry->lease.inside = record->inside;
         entry->lease.uid = record->uid;
         entry->lease.user = text(&entry->arena, record->user);
+        entry->lease.kube_namespace = text(&entry->arena, record->kube_namespace);
+        entry->lease.claim = text(&entry->arena, record->claim);
         entry->lease.kind = text(&entry->arena, record->kind);
         entry->lease.note = text(&entry->arena, record->note);
         entry->lease.command = text(&entry->arena, record->command);
@@ -230,6 +250,8 @@ static void take_lease(struct reader *reader)
     struct past_lease *lease = &entry->lease;
     if (lease->state == PAST_ENDED)
         return;
+    if (record->event == RECORD_JOIN || lease->pod_count == 0)
+        add_pod(entry, text(&entry->arena, record->pod));
     entry->last_round = reader->round;
     lease->until_at = record->at;
     if (record->event != RECORD_END)
@@ -337,7 +359,7 @@ static int take_record(struct reader *reader)
     reader->past->withheld |= record->event == RECORD_WITHHELD;
     if (record->event != RECORD_DIGEST)
         note_time(reader);
-    if (record->event == RECORD_GRANT || record->event == RECORD_END)
+    if (record->event == RECORD_GRANT || record->event == RECORD_JOIN || record->event == RECORD_END)
         take_lease(reader);
     if (record->event == RECORD_EXIT)
         take_exit(find_entry(reader, record->boot, record->lease), record);
@@ -358,6 +380,15 @@ static double share_of(const Wire__Status *status, const Wire__Unit *device)
     return 1.0 / (double)(siblings ? siblings : 1);
 }
 
+static void take_running_pods(struct tracked *entry, const Wire__Pod *pod)
+{
+    entry->lease.kube_namespace = keep(&entry->arena, pod->kube_namespace);
+    entry->lease.claim = keep(&entry->arena, pod->claim);
+    add_pod(entry, keep(&entry->arena, pod->name));
+    for (size_t i = 0; i < pod->n_names; i++)
+        add_pod(entry, keep(&entry->arena, pod->names[i]));
+}
+
 /* Takes a running lease from the status, since the record of its grant may have been dropped. */
 static void take_running(struct reader *reader, const Wire__Lease *now, const Wire__Unit *device)
 {
@@ -372,6 +403,8 @@ static void take_running(struct reader *reader, const Wire__Lease *now, const Wi
         entry->lease.user = keep(&entry->arena, now->user);
         entry->lease.kind = lease_kind_word(now->kind);
         entry->lease.note = keep(&entry->arena, now->note);
+        if (now->pod)
+            take_running_pods(entry, now->pod);
     }
 
     struct past_lease *lease = &entry->lease;

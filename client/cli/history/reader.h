@@ -36,8 +36,12 @@ struct past_lease {
     uint64_t exit_status; /* as a shell gives it */
     uint64_t signal;      /* that killed the command, or 0 */
     bool has_used_ms, has_exit_status;
-    int64_t uid; /* -1 for a service */
+    int64_t uid; /* -1 for a service and a pod */
     const char *user;
+    const char *kube_namespace;
+    const char *claim;
+    size_t pod_count;
+    const char **pods; /* the one that it was made for, then those that joined */
     const char *kind;
     const char *note;
     const char *command;

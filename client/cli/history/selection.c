@@ -69,6 +69,21 @@ static bool is_users(const struct selection *selection, int64_t uid, const char 
     return !selection->user || compare_texts(user, selection->user) == 0;
 }
 
+static bool has_pod(const struct selection *selection, const struct past_lease *lease)
+{
+    const char *name = selection->pod;
+    size_t length = lease->kube_namespace ? strlen(lease->kube_namespace) : 0;
+
+    if (!name)
+        return true;
+    if (length && strncmp(name, lease->kube_namespace, length) == 0 && name[length] == '/')
+        name += length + 1;
+    for (size_t i = 0; i < lease->pod_count; i++)
+        if (strcmp(name, lease->pods[i]) == 0)
+            return true;
+    return false;
+}
+
 static bool is_gpu(const struct wanted_gpu *wanted, const struct past_gpu *gpu)
 {
     if (!wanted->pci)
@@ -117,6 +132,10 @@ int selection_fail_unknown(const struct selection *selection, const Wire__Status
 {
     const char *valid = "";
 
+    if (!selection->user_known && strncmp(selection->user, WIRE_NAMESPACE_PREFIX, strlen(WIRE_NAMESPACE_PREFIX)) == 0)
+        return client_fail(-EINVAL,
+                           "the history has no lease of a namespace '%s'; `gpuvalet history` lists those that it has",
+                           selection->user + strlen(WIRE_NAMESPACE_PREFIX));
     if (!selection->user_known)
         return client_fail(-EINVAL,
                            "neither this host nor its history has a user '%s'; give a name, a uid or a service's unit",
@@ -221,7 +240,7 @@ static void print_lease(void *context, const struct past_lease *whole)
             gpus[lease.gpu_count++] = whole->gpus[i];
     if (lease.gpu_count == 0 || lease.until_at < selection->from_at ||
         is_after_period(selection, lease.until_at - MIN(lease.held_ms, lease.until_at)) ||
-        !is_users(selection, lease.uid, lease.user))
+        !is_users(selection, lease.uid, lease.user) || !has_pod(selection, &lease))
         return;
 
     struct past_usage *usage = usage_of(selection, lease.uid, lease.user);
@@ -267,8 +286,9 @@ static void keep_upkeep(void *context, const struct past_gpu *gpu)
 {
     struct selection *selection = context;
 
-    if (selection->user || gpu->handled_at < selection->from_at || is_after_period(selection, gpu->handled_at) ||
-        !is_wanted(selection, gpu) || (gpu->cleaned && !selection->wants_cleans))
+    if (selection->user || selection->pod || gpu->handled_at < selection->from_at ||
+        is_after_period(selection, gpu->handled_at) || !is_wanted(selection, gpu) ||
+        (gpu->cleaned && !selection->wants_cleans))
         return;
 
     struct past_gpu **found = tfind(gpu, &selection->upkeep_tree, by_outcome);

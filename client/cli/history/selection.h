@@ -33,6 +33,7 @@ struct wanted_gpu {
 struct selection {
     /* The caller's to set. */
     const char *user;           /* NULL for everybody */
+    const char *pod;            /* "name" or "namespace/name"; NULL for any lease */
     uint64_t from_at, until_at; /* the period; each is 0 for no bound */
     bool wants_cleans;          /* among the upkeep, beside quarantines */
     void (*print)(const struct selection *selection, const struct past_lease *lease, const char *user);

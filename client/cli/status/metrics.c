@@ -48,6 +48,36 @@ static void write_dirty(struct exposition *out, struct labels labels, const Wire
     exposition_number(out, "", labels, device->dirty != 0);
 }
 
+/* A pod's lease is its device's only one. A pod that is made anew can overlap with the last of its name. */
+static void write_pods(struct exposition *out, struct labels labels, const Wire__Unit *device,
+                       const Wire__Counters *host)
+{
+    const Wire__Pod *pod = device->n_leases ? device->leases[0]->pod : NULL;
+
+    (void)host;
+    if (!pod)
+        return;
+    labels = labels_with(labels, "namespace", pod->kube_namespace);
+    labels = labels_with(labels, "claim", pod->claim ? pod->claim : "");
+    for (size_t i = 0; i < pod->n_names; i++) {
+        size_t first = 0;
+
+        while (strcmp(pod->names[first], pod->names[i]) != 0)
+            first++;
+        if (first == i)
+            exposition_number(out, "", labels_with(labels, "pod", pod->names[i]), 1);
+    }
+}
+
+static struct labels with_pod(struct labels labels, const Wire__Pod *pod)
+{
+    if (!pod)
+        return labels;
+    labels = labels_with(labels, "namespace", pod->kube_namespace);
+    labels = labels_with(labels, "pod", pod->name);
+    return labels_with(labels, "claim", pod->claim ? pod->claim : "");
+}
+
 /* Prometheus refuses a repeated set of labels, so a user's leases are one sample, written at the first. */
 static void write_leases(struct exposition *out, struct labels labels, const Wire__Unit *device,
                          const Wire__Counters *host)
@@ -56,7 +86,7 @@ static void write_leases(struct exposition *out, struct labels labels, const Wir
 
     (void)host;
     for (size_t i = 0; i < device->n_leases; i++)
-        users[i] = safe(lease_user(device->leases[i]));
+        users[i] = safe(user_name(device->leases[i]->has_uid, device->leases[i]->uid, device->leases[i]->user));
     for (size_t i = 0; i < device->n_leases; i++) {
         const char *user = users[i];
         uint64_t count = 0;
@@ -67,7 +97,7 @@ static void write_leases(struct exposition *out, struct labels labels, const Wir
             }
         }
         if (user)
-            exposition_number(out, "", labels_with(labels, "user", user), count);
+            exposition_number(out, "", with_pod(labels_with(labels, "user", user), device->leases[i]->pod), count);
     }
     free((void *)users);
 }
@@ -135,6 +165,7 @@ static const struct device_metric device_metrics[] = {
     {"gpu_canary_failed", "gauge", "1 while a canary shows that cleaning it does not work.", write_canary},
     {"gpu_health_drained", "gauge", "1 while it is drained for a fault of its memory.", write_health_drain},
     {"gpu_leases", "gauge", "The leases that a user has on it.", write_leases},
+    {"gpu_pod_info", "gauge", "Always 1, for each Kubernetes pod that may open it.", write_pods},
     {"grants_total", "counter", "Leases granted on it.", write_grants},
     {"cleans_total", "counter", "Cleans, by result. With none and off it was handed on uncleaned.", write_cleans},
     {"quarantines_total", "counter", "Times that it was quarantined.", write_quarantines},

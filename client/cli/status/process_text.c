@@ -1,5 +1,6 @@
 #include "client/cli/status/process_text.h"
 
+#include "client/output/describe.h"
 #include "client/output/output.h"
 #include "common/base/quantity.h"
 
@@ -28,8 +29,8 @@ const char *describe_process(Wire__Unit *const *devices, size_t count, const Wir
 
         bytes += there ? there->vram_bytes : 0;
     }
-    return format("%s runs %s (pid %u), %s of VRAM", process->user, process->command, process->pid,
-                  size_format(bytes).text);
+    return format("%s runs %s (pid %u), %s of VRAM", process->pod ? pod_name(process->pod) : process->user,
+                  process->command, process->pid, size_format(bytes).text);
 }
 
 const char *describe_other_processes(const Wire__Unit *device, size_t shown)

@@ -57,6 +57,8 @@ static void plan_device(const struct device *device, struct status_device *plan)
     const struct policy_device *model = device->model;
 
     device_copy_for_task(device, &plan->device);
+    if (model->lease && lease_of(model->lease)->pods)
+        holder_filter_add_cgroups(&plan->filter, lease_of(model->lease));
     plan->engine_ns = device->processes ? device->processes->engine_ns : 0;
     plan->gpu_is_busy = gpu_is_busy(policy, device->slot);
     plan->reads_isolation = model->facts.has_isolation && isolation_is_settled(model);

@@ -2,6 +2,7 @@
 
 #include "common/base/scope.h"
 #include "daemon/host/holders/clients.h"
+#include "daemon/host/process/cgroup.h"
 
 #include <limits.h>
 #include <mntent.h>
@@ -58,6 +59,7 @@ static void insert(struct gpu_processes *processes, const struct gpu_process *pr
 void gpu_processes_read(const struct holder_search *search, const struct proc_scan *proc_scan,
                         const struct holders *holders, struct gpu_processes *processes)
 {
+    const struct holder_filter *filter = search->filter;
     struct client_list clients = {0};
 
     if (holders->count == 0)
@@ -70,6 +72,7 @@ void gpu_processes_read(const struct holder_search *search, const struct proc_sc
             continue;
         TEXT_FORMAT(process.command, "%s", holder->process.command);
         process.vram_bytes = add_up(search, proc_scan, &clients, process.pid, processes);
+        process.cgroup_id = cgroup_holding(filter->cgroup_root, filter->cgroups, filter->cgroup_count, process.pid);
         insert(processes, &process);
     }
     client_list_free(&clients);

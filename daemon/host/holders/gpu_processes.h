@@ -12,6 +12,7 @@ struct gpu_process {
     uid_t uid;
     char command[16];
     uint64_t vram_bytes;
+    uint64_t cgroup_id; /* of the filter's cgroups, the one that holds it; or 0 */
 };
 
 struct gpu_processes {

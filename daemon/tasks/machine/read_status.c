@@ -12,6 +12,7 @@ static void read_device(const struct host *host, const struct status_device *pla
 
     if (target_open(&target, host, &plan->device, NULL) < 0)
         return;
+    target.search.filter = &plan->filter;
     result->isolation = plan->reads_isolation ? isolation_get(target.root, target.gpu, target.partition, &error) : -1;
     if (holders_find(&target.search, scan, &holders, &error) == 0) {
         gpu_processes_read(&target.search, scan, &holders, &result->processes);

@@ -10,7 +10,8 @@
 
 struct status_device {
     struct task_device device;
-    bool gpu_is_busy; /* so reading its sensors cannot keep it from sleeping */
+    struct holder_filter filter; /* its lease's pods */
+    bool gpu_is_busy;            /* so reading its sensors cannot keep it from sleeping */
     bool reads_isolation, finds_occupants;
     uint64_t engine_ns; /* as the last scan found it */
 
