@@ -6,6 +6,7 @@
 #include "daemon/engine/lease/verification.h"
 #include "daemon/engine/machine/device_watch.h"
 #include "daemon/engine/machine/health_check.h"
+#include "daemon/engine/machine/status_scan.h"
 #include "daemon/host/gpu/reset.h"
 #include "daemon/loop/log.h"
 
@@ -15,7 +16,9 @@
 
 enum {
     SAME_RESET_MS = 2000, /* the driver logs one reset in several ways */
-    AFTERMATH_MS = 100
+    AFTERMATH_MS = 100,
+    /* A tool switches one GPU after another, and the KFD context of a discovery or a scrub would make the next fail. */
+    SWITCHES_OVER_MS = 2000
 };
 
 struct resets {
@@ -25,6 +28,7 @@ struct resets {
     bool past_unknown; /* the last daemon did not store how far it had read */
     bool heard;        /* of a reset or a resume, since the position was last stored */
     uint64_t quiet_until[GPU_SLOTS];
+    struct timer switches_over;
 };
 
 static struct device_set devices_hit(const struct engine *engine, const struct gpu_slot *gpu, bool with_hive)
@@ -102,10 +106,18 @@ static void take_failed_reset(struct engine *engine, const struct device_set *de
                                  : "the kernel's reset of its XGMI hive failed; see `dmesg`");
 }
 
+/* The scan asks for a discovery only if the topology is new to the daemon, which after its own switch it is not. */
+static void on_switches_over(void *engine)
+{
+    status_scan_start(engine);
+}
+
 static void take_event(struct engine *engine, const struct reset_event *news)
 {
-    const struct gpu_slot *gpu = news->kind ? gpu_slot_find(engine->state, news->pci) : NULL;
+    const struct gpu_slot *gpu = news->pci[0] ? gpu_slot_find(engine->state, news->pci) : NULL;
 
+    if (news->kind == RESET_KFD_DEVICE || news->missed)
+        timer_set_in(engine->loop, &engine->resets->switches_over, SWITCHES_OVER_MS, on_switches_over, engine);
     if (news->missed) {
         set_again(engine, &engine->policy->listed);
         outdate_verifications(engine, &engine->policy->listed, true);
@@ -201,6 +213,7 @@ void resets_close(struct engine *engine)
     if (!resets)
         return;
     loop_source_stop(&resets->readable);
+    timer_stop(&resets->switches_over);
     scope_close(&resets->log.fd);
     free(resets);
 }

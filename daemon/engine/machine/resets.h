@@ -1,4 +1,5 @@
-/* Acts on the resets, resumes and memory errors in the kernel's log, those that came while no daemon ran too. */
+/* Acts on the resets, resumes, memory errors and partition switches in the kernel's log, those that came while no
+ * daemon ran too. */
 #pragma once
 
 #include "daemon/engine/core/engine.h"

@@ -61,8 +61,11 @@ static bool skip(char **text, const char *prefix)
 /* "amdgpu 0000:05:00.0: amdgpu: GPU reset(1) succeeded!" */
 static enum reset_kind kind_of(char *text, char pci[PCI_ADDRESS_SIZE])
 {
-    char *message = skip(&text, "amdgpu ") ? strstr(text, ": ") : NULL;
+    /* kgd2kfd_device_init, whether it succeeds or not */
+    if (skip(&text, "kfd kfd: "))
+        return strstr(text, "added device") || strstr(text, "NOT added") ? RESET_KFD_DEVICE : RESET_NONE;
 
+    char *message = skip(&text, "amdgpu ") ? strstr(text, ": ") : NULL;
     if (!message)
         return RESET_NONE;
     *message = '\0';

@@ -28,6 +28,7 @@ enum reset_kind {
     RESET_OF_QUEUE,    /* or of a ring; Linux 7.3 also says this after the whole GPU's */
     RESET_RESUMED,     /* its power firmware has started afresh: after a system or runtime suspend, or in a reset */
     RESET_RAS,         /* no reset, but word of an uncorrectable error or of retired pages */
+    RESET_KFD_DEVICE,  /* no reset, and no address: KFD has set a GPU up, as it does in each partition switch */
 };
 
 struct reset_event {
