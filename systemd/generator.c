@@ -27,6 +27,17 @@ static int order_after_daemon(const char *directory, const char *unit, struct er
     return 0;
 }
 
+/* A cgroup's path names no unit, so these wait: those that start LXC's, Incus's and Proxmox's containers. */
+static int order_container_managers(const char *directory, struct error *error)
+{
+    static const char *const units[] = {"lxc.service", "lxc@.service", "incus.service", "pve-guests.service"};
+    int result = 0;
+
+    for (size_t i = 0; result == 0 && i < COUNT_OF(units); i++)
+        result = order_after_daemon(directory, units[i], error);
+    return result;
+}
+
 static int generate(const char *directory, struct error *error)
 {
     static struct config config;
@@ -36,7 +47,9 @@ static int generate(const char *directory, struct error *error)
         struct gpu_settings settings;
 
         config_gpu_settings(&config, config_gpu_section(&config, i), false, &settings);
-        if (settings.service[0])
+        if (settings.service[0] == '/')
+            result = order_container_managers(directory, error);
+        else if (settings.service[0])
             result = order_after_daemon(directory, settings.service, error);
     }
     return result;

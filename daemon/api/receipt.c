@@ -35,7 +35,7 @@ static enum tie tie_to(const struct client *client, const struct ancestry *ances
     for (unsigned i = 0; has_client && i < ANCESTRY_DEPTH && ancestry->pids[i]; i++)
         if (ancestry->pids[i] == lease->client.pidref.pid)
             return TIE_ANCESTOR + i;
-    if (lease_kind_of(lease)->configured && strcmp(ancestry->process.unit, model->request.tenant.name) == 0)
+    if (lease_kind_of(lease)->configured && process_is_in(&ancestry->process, model->request.tenant.name))
         return TIE_SERVICE;
     if (!client_owns(client, lease))
         return TIE_NONE;

@@ -44,7 +44,7 @@ struct name_list {
 struct exempt {
     struct name_list users;
     size_t unit_count;
-    char units[CONFIG_LIST_MAX][UNIT_NAME_SIZE];
+    char units[CONFIG_LIST_MAX][UNIT_NAME_SIZE]; /* or cgroups' paths, which begin with a slash */
 };
 
 /* One GPU's settings, with the defaults filled in. */
@@ -56,7 +56,7 @@ struct gpu_settings {
     enum verify_rule verify;
     bool scheduler;
     enum slicing_rule slicing;
-    char service[UNIT_NAME_SIZE]; /* "" for none */
+    char service[UNIT_NAME_SIZE]; /* a unit, a cgroup's path, or "" for none */
 };
 
 struct user_limits {

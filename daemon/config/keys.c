@@ -2,6 +2,7 @@
 
 #include "common/base/quantity.h"
 #include "common/base/scope.h"
+#include "daemon/config/cgroup_path.h"
 #include "daemon/config/names.h"
 
 #include <ctype.h>
@@ -273,8 +274,10 @@ static int check_unit(const char *name, struct error *error)
         return error_set(error, -EINVAL, "the unit name \"%s\" is too long; the most is %d characters", name,
                          UNIT_NAME_SIZE - 1);
     if (name[strspn(name, UNIT_CHARACTERS)] || suffix == name || name[0] == '@' || suffix[-1] == '@')
-        return error_set(error, -EINVAL,
-                         "\"%s\" is not the name of one unit; write it as ollama.service or job@1.service", name);
+        return error_set(
+            error, -EINVAL,
+            "\"%s\" is not the name of one unit; write it as ollama.service or job@1.service, or a cgroup as /lxc/101",
+            name);
     if (strcmp(suffix, ".service") != 0 && strcmp(suffix, ".scope") != 0 && strcmp(suffix, ".slice") != 0)
         return error_set(error, -EINVAL,
                          "\"%s\" is no service, scope or slice; write it as systemctl does, in the same letter case",
@@ -311,10 +314,13 @@ static int parse_service(const struct config_value *value, void *field, struct e
 
     if (!value->text[0])
         return 0;
+    if (config_is_cgroup_path(value->text))
+        return config_cgroup_path(value->text, field, error);
     TEXT_FORMAT(name, "%s%s", value->text, config_unit_suffix(value->text) ? "" : ".service");
     if (!config_unit_suffix(name) || strcasecmp(config_unit_suffix(name), ".service") != 0 ||
         strpbrk(name, CONFIG_LIST_SEPARATORS))
-        return refuse(value, "one system service, such as ollama.service", error);
+        return refuse(value, "one system service, such as ollama.service, or one cgroup, such as /lxc.payload.box",
+                      error);
     int result = check_unit(name, error);
     if (result == 0)
         text_format(field, UNIT_NAME_SIZE, "%s", name);
@@ -343,11 +349,13 @@ static bool text_is_unset(const void *field)
 static int exempt_unit(struct exempt *exempt, const char *name, struct error *error)
 {
     char unit[UNIT_NAME_SIZE] = {0};
-    int result = check_unit(name, error);
+    bool is_path = config_is_cgroup_path(name);
+    int result = is_path ? config_cgroup_path(name, unit, error) : check_unit(name, error);
 
     if (result < 0)
         return result;
-    TEXT_FORMAT(unit, "%s", name);
+    if (!is_path)
+        TEXT_FORMAT(unit, "%s", name);
     return add_to_set(exempt->units, &exempt->unit_count, unit, sizeof(unit), compare_names, error);
 }
 
@@ -355,7 +363,9 @@ static int add_exemption(const struct config_value *value, void *field, const ch
 {
     struct exempt *exempt = field;
 
-    return config_unit_suffix(name) ? exempt_unit(exempt, name, error) : add_name(value, &exempt->users, name, error);
+    if (config_is_cgroup_path(name) || config_unit_suffix(name))
+        return exempt_unit(exempt, name, error);
+    return add_name(value, &exempt->users, name, error);
 }
 
 static int parse_exempt(const struct config_value *value, void *field, struct error *error)

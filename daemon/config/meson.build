@@ -1,5 +1,6 @@
 uses = [probe, proto, dependency('inih')]
 config = declare_dependency(dependencies: uses, link_with: static_library('config',
+  'cgroup_path.c',
   'config.c',
   'keys.c',
   'lines.c',

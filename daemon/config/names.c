@@ -184,7 +184,7 @@ bool config_list_is_one_name(const char *text, bool group)
         return true;
     for (const char *next = text; *(next += strspn(next, " ")); next += strlen(word)) {
         TEXT_FORMAT(word, "%.*s", (int)strcspn(next, " "), next);
-        if (!group && config_unit_suffix(word))
+        if (!group && (config_unit_suffix(word) || word[0] == '/'))
             return false;
     }
     for (const char *next = text; *(next += strspn(next, " ")); next += strlen(word)) {

@@ -239,6 +239,7 @@ def configuration(_):
         "MaxBrokeredVRAM=auto\nMaxGPUs=unlimited\nVerify=always\nDirectDoorbells=off\n",
         "[GPU 0000:26:00.0]\nMode=open\nPartition=CPX,NPS4\nService=ollama\nAllowUsers=ada\nIsolation=on\n"
         "[Group lab]\nMaxDuration=forever\n[User ada]\nMaxGPUs=2\n[User ada]\nMaxGPUs=2\n",
+        "[Daemon]\nExempt=/sys/fs/cgroup/lxc/101/ lxc.payload.a\n[GPU 1:0.0]\nService=0::/user.slice/a/user@1.service\n",
         '[Daemon]\nAdminGroup="gpu admins"\nExempt=\'a b\', c\n[Group "first years"]\n[GPU 1:0.0]\nAllowGroups="0 1"\n',
         "[Daemon]\nClean=sometimes\n", "[Daemon]\nMaxGPU=1\n", "[User root]\n", "[Deamon]\n", "Enforce\n",
     )]

@@ -63,7 +63,7 @@ int exempt_cgroups_replace(struct engine *engine, const uint64_t *ids, size_t co
         if ((r = record_exempt_cgroups(state, &wanted)) < 0)
             return error_set(error, r, "cannot store the exempt cgroups in %s: %m", state->options->state_directory);
         *set = wanted;
-        log_message(LOG_NOTICE, "%zu cgroup%s now exempt at root's request; `sudo gpuvalet doctor` lists them",
+        log_message(LOG_NOTICE, "%zu cgroup%s now exempt at root's request; `sudo gpuvalet doctor -v` lists them",
                     set->count, set->count == 1 ? " is" : "s are");
         engine->due.rescans = true; /* a holder may be a monitor now */
     }

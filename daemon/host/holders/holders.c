@@ -27,8 +27,7 @@ enum holder_kind holder_classify(const struct holder_search *search, const struc
         return HOLDER_TENANTS;
     if (gate_exempts(search->gate, process))
         return HOLDER_MONITOR;
-    if ((filter->by_uid && process->uid == filter->uid) ||
-        (filter->unit[0] && (strcmp(process->unit, filter->unit) == 0 || strcmp(process->slice, filter->unit) == 0)))
+    if ((filter->by_uid && process->uid == filter->uid) || process_is_in(process, filter->unit))
         return HOLDER_TENANTS;
     return HOLDER_OTHER;
 }

@@ -15,7 +15,7 @@ enum {
 struct holder_filter {
     bool by_uid;
     uid_t uid;
-    char unit[GATE_UNIT_NAME_SIZE]; /* or slice: the processes in it are the tenant's too */
+    char unit[GATE_UNIT_NAME_SIZE]; /* or slice, or cgroup's path: the processes in it are the tenant's too */
     uint64_t newest_client;         /* DRM clients up to this one were there before the lease */
     int cgroup_root;
     unsigned cgroup_count;

@@ -134,6 +134,7 @@ void process_parse_cgroup(const char *cgroup_path, struct process *process)
 
     process->unit[0] = process->slice[0] = '\0';
     process->job = 0;
+    TEXT_FORMAT(process->path, "%.*s", (int)sizeof(process->path) - 1, cgroup_path);
     for (int depth = 1; *name; depth++) {
         size_t length = strcspn(name, "/");
         if (!process->unit[0] && !is_slice(name, length))
@@ -146,6 +147,15 @@ void process_parse_cgroup(const char *cgroup_path, struct process *process)
     }
     process->helper = strcmp(cgroup_path, "/" HELPERS_CGROUP "/" TASKS_CGROUP) == 0;
     process->confined = process->job != 0;
+}
+
+bool process_is_in(const struct process *process, const char *name)
+{
+    size_t length = strlen(name);
+
+    if (name[0] != '/')
+        return name[0] && (strcmp(process->unit, name) == 0 || strcmp(process->slice, name) == 0);
+    return strncmp(process->path, name, length) == 0 && (process->path[length] == '/' || !process->path[length]);
 }
 
 int process_read(pid_t pid, struct process *process)

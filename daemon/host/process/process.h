@@ -17,6 +17,7 @@ struct process {
     char command[16];
     char unit[112];  /* its outermost cgroup that is no slice */
     char slice[112]; /* the slice at depth 2, such as user-1000.slice */
+    char path[113];  /* of its cgroup, cut one character past the longest path that a rule can have */
     bool confined;   /* in a job's or a worker's cgroup */
     bool helper;     /* a child process of the daemon */
     uint64_t job;    /* the lease that its innermost job's cgroup is named after, or 0; anyone can make such a name */
@@ -43,6 +44,9 @@ int process_for_each_other_table(pid_t pid, int (*visit)(pid_t pid, pid_t thread
 
 /* Returns a pidfd for the process that process_read saw, or -ESRCH. */
 int process_pin(const struct process *process);
+
+/* Whether it is in the unit or the slice of that name, or at or below the cgroup of that path. */
+bool process_is_in(const struct process *process, const char *name);
 
 /* Fills in the fields that come from the cgroup's path. */
 void process_parse_cgroup(const char *cgroup_path, struct process *process);

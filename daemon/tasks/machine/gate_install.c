@@ -1,6 +1,7 @@
 #include "daemon/tasks/machine/gate_install.h"
 
 #include "common/base/scope.h"
+#include "daemon/config/cgroup_path.h"
 #include "daemon/host/gate/gate_load.h"
 #include "daemon/host/process/cgroup.h"
 #include "daemon/host/process/cgroup_limits.h"
@@ -9,6 +10,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
+
+_Static_assert((int)CGROUP_PATH_DEPTH_MAX == (int)GATE_PATH_DEPTH_MAX &&
+                   (int)UNIT_NAME_SIZE == (int)GATE_UNIT_NAME_SIZE,
+               "the gate follows every path that the configuration accepts");
 
 int gate_install(bool *was_attached, struct error *error)
 {

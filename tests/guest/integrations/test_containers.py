@@ -7,7 +7,8 @@ import shutil
 import signal
 
 from tests.guest import harness
-from tests.support import testkit
+from tests.guest.programs import rocm_client
+from tests.support import testkit, wire
 from tests.support.guest.engines import IMAGE, ROOTFS, EngineTest
 from tests.support.guest.tenants import GPU0, GPU1, TenantTest, card_node
 
@@ -24,16 +25,31 @@ class Spec(TenantTest):
     machines = ("rdna3-new",)  # on Linux 6.12 a GPU that leaves takes KFD from all
 
     def test_it_follows_a_hot_plug_and_goes_with_the_gate(self):
-        self.assertEqual(spec_nodes(), {"0": self.nodes[:1], "1": self.nodes[1:], "all": self.nodes})
+        self.assertEqual(spec_nodes(), {"0": self.nodes[:1], "1": self.nodes[1:], "all": self.nodes, "any": self.nodes})
         pathlib.Path("/sys/bus/pci/devices", self.units[0]["pci"], "remove").write_text("1")
         self.wait_status(lambda now: len(now["gpus"]) == 1)
-        self.assertEqual(spec_nodes(), {"0": self.nodes[1:], "all": self.nodes[1:]})
+        self.assertEqual(spec_nodes(), dict.fromkeys(("0", "all", "any"), self.nodes[1:]))
         pathlib.Path("/sys/bus/pci/rescan").write_text("1")
         now = self.wait_status(lambda now: [unit["state"] for unit in now["gpus"]] == ["ready", "ready"])
         nodes = [harness.render_node(unit) for unit in now["gpus"]]
-        self.assertEqual(spec_nodes(), {"0": nodes[:1], "1": nodes[1:], "all": nodes})
+        self.assertEqual(spec_nodes(), {"0": nodes[:1], "1": nodes[1:], "all": nodes, "any": nodes})
         self.stop_daemon()
         self.assertFalse(SPEC.exists())
+
+
+class ForeignSwitch(TenantTest):
+    def test_the_spec_and_the_status_follow_a_write_to_sysfs_from_any_namespace(self):
+        self.addCleanup(self.gpuvalet, "partition", "1", "SPX", "--wait", "30s")
+        follower = self.enterContext(wire.Connection("/run/gpuvalet/socket"))
+        follower.ask(status={"follow": True})  # which, unlike the command, makes the daemon look at nothing
+        self.execute(["unshare", "--net", "--mount", "sh", "-c",
+                      f"mount -t sysfs sysfs /mnt && echo DPX >/mnt/bus/pci/devices/{GPU1}/current_compute_partition"])
+        while b"\x0a\x031.1" not in follower.recv(1 << 16):  # a device's id
+            pass
+        self.assertEqual(list(spec_nodes()), ["0", "1", "1.0", "1.1", "all", "any"])
+        self.wait_state("1.1", "ready")
+        self.assertEqual(spec_nodes()["1.1"], [harness.render_node(self.unit("1.1"))])
+        self.assertFalse(self.can_open(spec_nodes()["1.1"][0], "tenant1"))
 
 
 class Mounts(TenantTest):
@@ -184,6 +200,39 @@ class RootlessPodman(EngineTest):
         self.assertEqual([lease["kind"] for lease in self.leases()["0"]], ["reservation", "container"])
         self.assertEqual(container.finish(), 0)
         self.assertEqual([lease["kind"] for lease in self.leases()["0"]], ["reservation"])
+
+
+@testkit.slow
+class AnyGpu(EngineTest):
+    volumes = ("containers", "rocm")
+
+    def run_shell(self, *options, **user):
+        self.import_image("podman", **user)
+        mounts = [f"--volume={path}:{path}:ro" for path in ("/usr", "/mnt/rocm", rocm_client.__file__)]
+        return self.shell(["podman", "run", "--rm", "-i", "--device=gpuvalet/gpu=any", *mounts, *options, IMAGE, "sh"], **user)
+
+    def seen_by_rocm(self, container):
+        output, status = self.ask(container, f"/usr/bin/python3 -S {rocm_client.__file__} hsa")
+        self.assertEqual(status, 0, output)
+        return json.loads(output.splitlines()[-1])
+
+    def test_each_container_gets_one_gpu_of_its_own_while_there_is_one(self):
+        self.start_user_manager("tenant1")
+        self.gpuvalet("reserve", "-g", "1", user="tenant1")
+        self.addCleanup(self.gpuvalet, "release", "--force", user="tenant1")
+        rootless, roots = self.run_shell(**RootlessPodman.tenant), self.run_shell("--env=GPUVALET_ANY_GPU=0")
+        self.assertEqual((self.seen_by_rocm(roots), self.seen_by_rocm(rootless)), ([GPU0], [GPU1]))
+        self.assert_refused(roots, self.nodes[1])
+
+        late = self.execute(["podman", "run", "--rm", "--device=gpuvalet/gpu=any", IMAGE, "ls"], status=None)
+        self.assertIn(f"exit code: {os.EX_TEMPFAIL}", late.stderr)
+        self.spawn(["journalctl", "--identifier=gpuvalet-oci-hook", "--follow"]).expect("no GPU is free for it: GPU 0")
+        self.assertEqual((rootless.finish(), roots.finish()), (0, 0))
+
+    def test_it_adds_to_a_named_gpu(self):
+        container = self.run_shell("--device=gpuvalet/gpu=1")
+        self.assertEqual(list(self.leases()), ["0", "1"])
+        self.assertEqual(container.finish(), 0)
 
 
 @testkit.slow

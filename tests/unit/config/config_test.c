@@ -78,7 +78,7 @@ TEST(every_key_is_printed_as_it_was_read)
 {
     static const char all[] =
         "[Daemon]\nEnforce=no\nClean=best-effort\nIsolation=on\nVerify=always\nScheduler=yes\n"
-        "Exempt=root 61001 a.slice b@1.service\nAdminGroup=61002\nMaxGPUs=2\nMaxDuration=90min\n"
+        "Exempt=root 61001 /lxc/101 a.slice b@1.service\nAdminGroup=61002\nMaxGPUs=2\nMaxDuration=90min\n"
         "ReserveFor=1d\nMaxBookings=0\nBookAhead=7d\nBookingLapse=forever\n"
         "WarnBefore=0\nReclaimIdle=2h\nKillGrace=1500ms\nHolderTimeout=3s\n"
         "CleanTimeout=4s\nHistorySize=64K\nMaxConnections=5\nMaxRequests=6\nMaxJobs=7\n"
@@ -147,6 +147,13 @@ TEST(what_is_ambiguous_is_refused_and_changes_nothing)
         {"[GPU " GPU "]\nAllowUsers=\n", 2, "nobody or everybody"},
         {"[GPU " GPU "]\nService=../a.service\n", 2, "not the name of one unit"},
         {"[GPU " GPU "]\nService=a.service b.service\n", 2, "one system service"},
+        {"[GPU " GPU "]\nService=lxc/101\n", 2, "a cgroup as /lxc/101"},
+        {"[GPU " GPU "]\nService=/a /b\n", 2, "not the path of one cgroup"},
+        {"[GPU " GPU "]\nService=/sys/fs/cgroup/\n", 2, "holds every process"},
+        {"[Daemon]\nExempt=/lxc.payload.*\n", 2, "wildcard"},
+        {"[Daemon]\nExempt=/a/../b\n", 2, "has . or .."},
+        {"[Daemon]\nExempt=/1/2/3/4/5/6/7/8/9\n", 2, "8 levels"},
+        {"[Daemon]\nExempt=/user.slice/user-7.slice/user@7.service/box\n", 2, "could put any process"},
         {"[GPU " GPU "]\nService=a\nMode=ignore\n", 3, "Mode=ignore"},
         {"[GPU " GPU
          "]\nAllowUsers=1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32 33",
@@ -172,6 +179,30 @@ TEST(a_long_comment_hides_no_setting)
     TEXT_FORMAT(text, "[Daemon]\n#%0198dEnforce=no\n", 0);
     load(text);
     assert_true(config.enforce);
+}
+
+TEST(a_cgroup_s_path_is_the_same_however_it_is_spelled)
+{
+    static const char *const spellings[] = {"/lxc/101",
+                                            "/lxc/101/",
+                                            "//lxc//101",
+                                            "/sys/fs/cgroup/lxc/101/",
+                                            "0::/lxc/101",
+                                            "\"/lxc/101\"",
+                                            "/sys/fs/cgroup/unified/lxc/101"};
+    struct gpu_settings settings;
+    char text[256];
+
+    for (size_t i = 0; i < COUNT_OF(spellings); i++) {
+        TEXT_FORMAT(text, "[Daemon]\nExempt=/lxc/101 %s, lxc.payload.a\n[GPU " GPU "]\nService=%s\n", spellings[i],
+                    spellings[i]);
+        load(text);
+        config_gpu_settings(&config, GPU, false, &settings);
+        assert_string_equal(settings.service, "/lxc/101");
+        assert_true(config.exempt.unit_count == 2 && config.exempt.users.count == 0);
+        assert_string_equal(config.exempt.units[0], "/lxc.payload.a");
+        assert_string_equal(config.exempt.units[1], "/lxc/101");
+    }
 }
 
 TEST(a_gpu_inherits_what_it_does_not_set)

@@ -1,10 +1,10 @@
 #!/bin/bash
-# Prints a directory with Debian's Podman, Docker and containerd, unpacked with what the guest lacks for them.
+# Prints a directory with Debian's Podman, Docker, containerd and LXC, unpacked with what the guest lacks for them.
 set -euo pipefail
 # shellcheck source=tests/guest/machine/cache.sh
 source "$(dirname "$0")/../cache.sh"
 
-packages=(podman crun catatonit uidmap dbus-user-session docker.io containerd runc apparmor busybox-static)
+packages=(podman crun catatonit uidmap dbus-user-session docker.io containerd runc apparmor busybox-static lxc)
 root=$("$(dirname "$0")/../root.sh")
 
 fill() {
@@ -26,4 +26,4 @@ fill() {
     chmod -R a+rX .
 }
 
-cached containers "$root $(<"$0")" fill "Fetching Podman, Docker and containerd"
+cached containers "$root $(<"$0")" fill "Fetching Podman, Docker, containerd and LXC"
