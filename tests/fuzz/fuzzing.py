@@ -31,6 +31,9 @@ TARGETS = {
                                 "proto/history_record.c proto/json_scan.c "
                                 "daemon/store/history_answer.c daemon/store/history_digest.c daemon/store/history_trim.c"),
     "container_configuration": Target(3000, 75, "client/container/render_nodes.c"),
+    "kubelet_calls": Target(2000, 80, "client/kubelet/grpc.c"),
+    "kubelet_documents": Target(3000, 75, "client/kubelet/checkpoint.c client/kubelet/claim.c "
+                                          "client/kubelet/kubeconfig.c client/kubelet/pods.c"),
     "engine_command": Target(3000, 75, "client/cli/lease/container_command.c"),
     "slurm_configuration": Target(1000, 80, "client/slurm/conf.c client/slurm/devices.c"),
     "topology": Target(600, 75, "common/probe/*.c daemon/host/holders/clients.c daemon/host/gpu/fences.c"),

@@ -24,6 +24,8 @@ fuzz_targets = {
   'history': {'with': ['output.c'], 'uses': [cli, client, store]},
   'slurm_configuration': {'with': ['mutate.c'], 'uses': [cli, client], 'mocks': ['fopen64']},
   'container_configuration': {'uses': container, 'mocks': ['stat64']},
+  'kubelet_calls': {'uses': [kubelet, client]},
+  'kubelet_documents': {'uses': [kubelet, client]},
   'engine_command': {'with': ['output.c'], 'uses': [cli, client], 'mocks': ['connection_ask']},
   'topology': {'with': ['mutate.c', 'output.c'], 'uses': [host, worker_kfd, client]},
   'subordinate_uids': {'uses': probe},

@@ -287,6 +287,46 @@ def container_configuration(_):
     )]
 
 
+def kubelet_calls(_):
+    def frame(kind, flags, stream, payload):
+        return len(payload).to_bytes(3, "big") + bytes([kind, flags]) + stream.to_bytes(4, "big") + payload
+
+    def call(stream, path, message, compressed=0):
+        return (frame(1, 4, stream, b"\x83\x04" + bytes([len(path)]) + path) +
+                frame(0, 1, stream, bytes([compressed]) + len(message).to_bytes(4, "big") + message))
+
+    claims = b"\x0a\x09\x0a\x01n\x12\x01u\x1a\x01c"
+    reset = frame(3, 0, 1, b"\0\0\0\x08")
+    return [call(1, b"/echo", claims) + call(3, b"/watch", b""), call(1, b"/other", b""), call(1, b"/echo", b"\xff"),
+            call(1, b"/echo", claims, 1), call(1, b"/watch", b"") + reset, frame(1, 5, 1, b"\x04\x05/echo"),
+            frame(1, 4, 1, b"\x04\x05/echo") + frame(7, 0, 0, bytes(8))]
+
+
+def kubelet_documents(_):
+    uid = "0a1b2c3d-1111-2222-3333-444455556666"
+    result = {"driver": "gpuvalet", "pool": "n", "device": "gpu-0", "request": "gpu/big"}
+    entry = {"PodUID": uid, "ResourceName": "amd.com/gpu", "DeviceIDs": {"-1": ["gpu-0"], "1": ["gpu-1"]}}
+
+    def claim(*parameters):
+        config = [{"source": source, "requests": ["gpu"], "opaque": {"driver": "gpuvalet", "parameters": each}}
+                  for source, each in zip(("FromClass", "FromClaim", "FromClaim"), parameters)]
+        results = [result, {**result, "adminAccess": True}, {"driver": "other"}]
+        return {"metadata": {"namespace": "team", "name": "c", "uid": uid},
+                "status": {"allocation": {"devices": {"results": results, "config": config}}}}
+
+    documents = [claim({"kind": "K", "power": "peak"}, {"power": "standard"}, {"power": "peak"}), claim({"power": "peak"}),
+                 claim({"power": None}), claim({"speed": 1}),
+                 {"Data": {"PodDeviceEntries": [entry, {**entry, "ResourceName": "other"}]}},
+                 {"Data": {"PodDeviceEntries": [entry, {**entry, "PodUID": "b"}]}}]
+    kubeconfig = """current-context: c
+contexts: [{name: c, context: {cluster: k, user: u}}]
+clusters: [{name: k, cluster: {server: "https://server", certificate-authority: ca.crt}}]
+users: [{name: u, user: {%s}}]"""
+    users = ("token: t, exec: null", "client-certificate-data: YQ==, client-key: /key", "exec: {command: c}", "token: ''")
+    texts = [f"team_train_{uid}", f"0::/kubepods.slice/kubepods-pod{uid.replace('-', '_')}.slice/c.scope"]
+    return [text.encode() for text in [*map(json.dumps, documents), *(kubeconfig % user for user in users), *texts]]
+
+
 def engine_command(_):
     return [bytes([choice]) + words.replace(" ", "\0").encode() for choice in range(3) for words in (
         "sudo -E docker --context x run -it --rm --device /dev/kfd --gpus=all -e A='b' rocm/pytorch python3",

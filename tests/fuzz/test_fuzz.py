@@ -7,7 +7,8 @@ from tests.fuzz import fuzzing
 from tests.support import testkit
 
 # A command exits when memory runs out, and the last allocates nothing of its own.
-WITHOUT_ALLOCATIONS = ("history", "slurm_configuration", "container_configuration", "engine_command", "subordinate_uids")
+WITHOUT_ALLOCATIONS = ("history", "slurm_configuration", "container_configuration", "kubelet_calls",
+                       "kubelet_documents", "engine_command", "subordinate_uids")
 
 
 def brief_run(name):
