@@ -12,7 +12,7 @@ class Model(testkit.TestCase):
         summary = self.execute([MODEL, 1, 1000000], timeout=600).stdout
         events, *happenings = map(int, re.findall(r"\d+", summary))
         self.assertEqual(events, 1000000)
-        self.assertTrue(all(count > 1000 for count in happenings), summary)
+        self.assertTrue(all(count > 500 for count in happenings), summary)
 
     def test_it_catches_a_step_taken_out_of_the_hand_over(self):
         for step, promise in (("clean", "a ready GPU is clean"), ("holder-check", "last tenant holds it|no dirty"),

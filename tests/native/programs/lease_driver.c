@@ -24,6 +24,7 @@ enum {
 static struct gpuvalet_request *request;
 static struct gpuvalet_lease *lease;
 static struct gpuvalet_receipt *receipt;
+static struct gpuvalet_watch *watch;
 static pthread_t threads[THREADS];
 static int results[THREADS];
 static int thread_argument;
@@ -44,6 +45,66 @@ static int list(void)
     r = (int)gpuvalet_list_count(gpus);
     gpuvalet_list_free(gpus);
     return r;
+}
+
+static const char *or_dash(const char *text)
+{
+    return text ? text : "-";
+}
+
+/* Frees the list. `result` is that of the call that gave it. */
+static int show_facts(int result, struct gpuvalet_list *gpus)
+{
+    const struct gpuvalet_gpu *gpu;
+
+    for (size_t i = 0; gpus && (gpu = gpuvalet_list_gpu(gpus, i)); i++)
+        printf("%s|%d|%d|%s|%d|%" PRIu64 "|%s|%s|%zu|%s\n", gpuvalet_gpu_id(gpu), gpuvalet_gpu_is_scheduled(gpu),
+               gpuvalet_gpu_partition(gpu), or_dash(gpuvalet_gpu_partition_mode(gpu)), gpuvalet_gpu_numa_node(gpu),
+               gpuvalet_gpu_xgmi_hive(gpu), or_dash(gpuvalet_gpu_pod(gpu)), or_dash(gpuvalet_gpu_claim(gpu)),
+               gpuvalet_gpu_pod_count(gpu), or_dash(gpuvalet_gpu_unavailable(gpu)));
+    gpuvalet_list_free(gpus);
+    return result;
+}
+
+static int list_facts(void)
+{
+    struct gpuvalet_list *gpus;
+    int r = gpuvalet_list_gpus(&gpus);
+
+    return show_facts(r, gpus);
+}
+
+/* Dispatches only when the descriptor says so: once, or until there is news. */
+static int follow_watch(bool once)
+{
+    struct pollfd watched = {.fd = gpuvalet_watch_fd(watch), .events = POLLIN};
+    struct gpuvalet_list *gpus = NULL;
+    int r = 0;
+
+    while (poll(&watched, 1, -1) == 1 && (r = gpuvalet_watch_dispatch(watch, &gpus)) == 0 && !once)
+        continue;
+    return show_facts(r, gpus);
+}
+
+static int show_receipt(void)
+{
+    char *json = gpuvalet_receipt_json(receipt);
+
+    printf("%s", json ? json : "");
+    free(json);
+    return 0;
+}
+
+/* "CGROUP NAMESPACE NAME UID" */
+static int set_pod(const char *text)
+{
+    char names[3][400];
+    char *rest;
+    uint64_t cgroup = strtoull(text, &rest, 10);
+
+    if (sscanf(rest, "%399s %399s %399s", names[0], names[1], names[2]) != 3)
+        abort();
+    return gpuvalet_request_set_pod(request, names[0], names[1], names[2], cgroup);
 }
 
 static int show(void)
@@ -217,7 +278,14 @@ static int set_option(const char *name, const char *text, int number)
     if (strcmp(name, "key") == 0)
         return gpuvalet_request_set_key(request, text);
     if (strcmp(name, "batch-job") == 0)
-        return gpuvalet_request_set_batch_job(request, number, "batcher", 0);
+        return gpuvalet_request_set_batch_job(request, number, "batcher",
+                                              strtoull(text + strcspn(text, " "), NULL, 10));
+    if (strcmp(name, "pod") == 0)
+        return set_pod(text);
+    if (strcmp(name, "claim") == 0)
+        return gpuvalet_request_set_claim(request, *text ? text : NULL);
+    if (strcmp(name, "request-power") == 0)
+        return gpuvalet_request_set_power(request, number);
     if (strcmp(name, "container") == 0)
         return gpuvalet_request_set_container(request, number, "pod");
     if (strcmp(name, "shared-memory") == 0)
@@ -241,6 +309,14 @@ static int obey(const char *name, const char *text, int number)
 
     if (strcmp(name, "list") == 0)
         return list();
+    if (strcmp(name, "facts") == 0)
+        return list_facts();
+    if (strcmp(name, "watch") == 0)
+        return gpuvalet_watch_new(&watch);
+    if (strcmp(name, "watch-next") == 0 || strcmp(name, "watch-once") == 0)
+        return follow_watch(strcmp(name, "watch-once") == 0);
+    if (strcmp(name, "receipt-json") == 0)
+        return show_receipt();
     if (strcmp(name, "acquire") == 0 || strcmp(name, "start") == 0) {
         int r = (*name == 'a' ? gpuvalet_lease_acquire : gpuvalet_lease_start)(number, request, &lease);
         first_fd = r == 0 ? gpuvalet_lease_fd(lease) : -1;
@@ -326,6 +402,7 @@ int main(void)
     }
     gpuvalet_lease_free(lease);
     gpuvalet_request_free(request);
+    gpuvalet_watch_free(watch);
     gpuvalet_receipt_free(receipt);
     return 0;
 }

@@ -118,7 +118,7 @@ static void check_beginning(struct job *job)
                 "a booking keeps to its time");
         world.bookings++;
     }
-    if (lease->outer_id || lease->adopts)
+    if (lease->outer_id || lease->adopts || lease_is_external(lease))
         return;
     REQUIRE(lease->booking.cut_by || !runs_into_booking(lease, &lease->devices, lease->expires_at, false),
             "a new lease gives way to a booking");

@@ -56,7 +56,8 @@ static void request(void)
             device_set_add(&asked->named, slot);
     }
     add_waiting_terms(asked);
-    if (below(6) == 0)
+    add_cluster_terms(asked);
+    if (!request_kind(asked)->scheduled && below(6) == 0)
         book(job);
     else
         job->in_use = policy_request(policy, &job->lease, &refusal);
@@ -320,6 +321,7 @@ static void come_to_rest(void)
 static void boot(void)
 {
     world.calm = false;
+    world.has_cluster = below(4) == 0;
     world.percent_sharing = below(3) * 45;
     for (unsigned gpu = 0; gpu < GPUS; gpu++)
         world.gpus[gpu] = (struct true_gpu){.plugged = true};
@@ -362,6 +364,8 @@ int main(int argc, char **argv)
             check_waiting();
         } while (++world.step % EVENTS_PER_BOOT);
         come_to_rest();
+        world.has_cluster = false;
+        list_devices();
         crowd_the_line();
         come_to_rest();
     }
@@ -373,5 +377,6 @@ int main(int argc, char **argv)
            world.stops);
     printf("%lu bookings begun, %lu leases cut short\n", world.bookings, world.cuts);
     printf("%lu leases reclaimed, %lu GPUs adopted\n", world.reclaims, world.adoptions);
+    printf("%lu grants to pods, %lu ready GPUs with an obstacle\n", world.pods, world.obstacles);
     return 0;
 }

@@ -453,6 +453,29 @@ static void with_faulty_handles_a_native_lease_has_no_other_user_beside_it(void 
     assert_string_equal(has(native), "GPU 2");
 }
 
+static void a_scheduler_is_told_of_a_partition_that_its_neighbour_bars(void **state)
+{
+    (void)state;
+    split_with_faulty_handles(2);
+    assert_false(device_has_obstacle(&policy, 1, &refusal));
+    struct policy_lease *neighbour = ask(ALICE, 1);
+    assert_false(device_has_obstacle(&policy, 0, &refusal));
+    assert_true(device_has_obstacle(&policy, 1, &refusal));
+    assert_non_null(strstr(refusal.text, HANDLES_UNSAFE_REASON));
+
+    policy_set_handles(&policy, &policy.devices[1], false);
+    assert_false(device_has_obstacle(&policy, 1, &refusal));
+    policy_set_proofs(&policy, &policy.devices[1], true, false);
+    assert_true(device_has_obstacle(&policy, 1, &refusal));
+    assert_non_null(strstr(refusal.text, VRAM_UNCLEARED_REASON));
+
+    scans_hang = true;
+    end(neighbour);
+    scans_hang = false;
+    assert_int_equal(device_state(&policy.devices[0]), STATE_DRAINING);
+    assert_false(device_has_obstacle(&policy, 0, &refusal) || device_has_obstacle(&policy, 1, &refusal));
+}
+
 static void a_request_that_will_not_wait_still_waits_out_a_neighbour_s_hand_over(void **state)
 {
     struct request request = wish(BOB, 1);
@@ -484,6 +507,7 @@ int main(void)
         cmocka_unit_test_teardown(vram_that_one_partition_s_tenant_left_needs_a_wipe_on_all_for_anybody_else, stop),
         cmocka_unit_test_teardown(users_share_a_gpu_s_partitions_only_if_the_kernel_clears_new_vram, stop),
         cmocka_unit_test_teardown(with_faulty_handles_a_native_lease_has_no_other_user_beside_it, stop),
+        cmocka_unit_test_teardown(a_scheduler_is_told_of_a_partition_that_its_neighbour_bars, stop),
         cmocka_unit_test_teardown(a_request_that_will_not_wait_still_waits_out_a_neighbour_s_hand_over, stop),
         cmocka_unit_test_teardown(counts_only_devices_of_one_size, stop),
         cmocka_unit_test_teardown(grants_all_or_nothing_and_never_starves_a_large_request, stop),

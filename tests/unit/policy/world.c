@@ -56,6 +56,7 @@ void list_devices(void)
                                                                 : i % 2  ? SLICING_SOLID
                                                                          : SLICING_LIQUID,
                                                      .partitioned = gpu == 3,
+                                                     .scheduler = world.has_cluster && (gpu == 0 || gpu == 3),
                                                      .has_isolation = gpu != 1,
                                                      .cleaning = gpu == 1   ? CLEANING_NONE
                                                                  : gpu == 2 ? CLEANING_SCRUB
@@ -94,6 +95,7 @@ static void open_gate(struct job *job)
         for (const struct job *other = world.jobs; other < world.jobs + LEASES_MAX; other++)
             if (other != job && other->in_use && other->gate_open && device_set_has(&other->lease.devices, slot))
                 world.mixings += check_neighbour(lease, &other->lease, slot);
+        check_cluster_grant(lease, slot);
         if (lease->adopts) {
             check_adoption(lease, device);
             continue;
@@ -286,6 +288,7 @@ static void check_device(const struct true_device *known)
 void check_promises(void)
 {
     check_bookings();
+    check_cluster();
     for (unsigned i = 0; i < DEVICES; i++)
         check_device(&world.devices[i]);
     for (const struct job *job = world.jobs; job < world.jobs + LEASES_MAX; job++)

@@ -76,6 +76,7 @@ struct world {
     enum dropped_step dropped;
     uint64_t random, step;
     unsigned percent_sharing; /* of requests, in this boot, that are for one shared brokered GPU */
+    bool has_cluster;         /* in this boot, GPUs 0 and 3 have Scheduler=yes */
     bool calm;                /* nothing fails any more */
     struct policy policy;
     struct true_gpu gpus[GPUS];
@@ -86,7 +87,7 @@ struct world {
     uint64_t next_id;
     unsigned long bookings, cuts;
     unsigned long grants, cleans, quarantines, restarts, mixings, slices, backfills, inner_waits, stops;
-    unsigned long reclaims, adoptions;
+    unsigned long reclaims, adoptions, pods, obstacles;
 };
 
 extern struct world world;
@@ -111,6 +112,11 @@ void waiter_acts(void);
 void continue_client(struct job *job);
 void finish_client_check(struct job *job);
 void crowd_the_line(void);
+
+/* cluster.c */
+void add_cluster_terms(struct request *request);
+void check_cluster_grant(const struct policy_lease *lease, unsigned slot);
+void check_cluster(void);
 
 /* helpers.c */
 void begin_operation(struct action action);
