@@ -56,7 +56,7 @@ static bool take_count(const char **text, const char *label, uint64_t *count)
 }
 
 /* Older drivers have no line for deferred errors. */
-bool memory_health_parse_errors(const char *text, struct memory_health *health)
+static bool parse_errors(const char *text, struct memory_health *health)
 {
     uint64_t uncorrectable;
     uint64_t correctable;
@@ -80,7 +80,7 @@ static void read_errors(const char *root, const struct gpu *gpu, struct memory_h
 
     if (r < 0)
         TEXT_FORMAT(health->failure, "ras/%s: %s", name ? name : "umc_err_count", strerror((int)-r));
-    else if (!memory_health_parse_errors(text, health))
+    else if (!parse_errors(text, health))
         TEXT_FORMAT(health->failure, "ras/%s says \"%.*s\"", name, (int)strcspn(text, "\n"), text);
     else
         health->errors = COUNT_KNOWN;

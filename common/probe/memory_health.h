@@ -37,9 +37,6 @@ void memory_health_read(const char *root, const struct gpu *gpu, struct memory_h
 /* The same, but leaves a sleeping GPU unread. */
 void memory_health_read_if_awake(const char *root, const struct gpu *gpu, struct memory_health *health);
 
-/* Takes the text of umc_err_count apart. */
-bool memory_health_parse_errors(const char *text, struct memory_health *health);
-
 static inline bool gpu_has_memory_health(const struct gpu *gpu)
 {
     return gpu && (gpu->counts_errors || gpu->lists_retired_pages);

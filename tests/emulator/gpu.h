@@ -112,6 +112,7 @@ struct error_banks {
     unsigned count;
     struct error_bank {
         bool deferred; /* uncorrectable, and its data is poisoned; else corrected */
+        bool was_read;
         uint64_t address;
     } list[12]; /* smu_v13_0_6_mca_smu_funcs' max_ce_count */
 };
@@ -133,9 +134,7 @@ struct gpu {
     uint8_t *vram;
     uint8_t gds[4 * KIB];
     uint8_t *eeprom; /* NULL without RAS */
-    struct {
-        struct error_banks unread, counted;
-    } errors;
+    struct error_banks errors;
     void *registers;
     uint64_t gart_table, gart_first_page, gart_last_page;
 

@@ -70,6 +70,7 @@ def prepare(target, directory):
     tree = make_tree(directory / "root")
     if target == "topology":
         add_holders(tree)
+        tree.write(tree.set_memory_counts(tree.gpus[0], ue=1, ce=2, de=3, pages=2), version="table version: 0x21000")
     (directory / "gpuvalet.conf").write_text(CONFIG)
     files = sorted(path for path in (directory / "root").rglob("*") if path.is_file() and not path.is_symlink())
     (directory / "files").write_text("".join(f"{path.relative_to(directory / 'root')}\n" for path in files))

@@ -152,7 +152,8 @@ const struct command resume_command = {
     .name = "resume",
     .summary = "put a drained GPU back into service",
     .operands = "GPU...",
-    .description = "Put drained GPUs back into service.",
+    .description = "Put drained GPUs back into service. This accepts the memory errors and retired pages that have "
+                   "been found so far.",
     .options = plain_options,
     .run = resume,
 };

@@ -10,6 +10,7 @@
 enum {
     PATIENCE_MS = 2000,
     TIMEOUT_MS = 60000,
+    COLLECTION_MS = 1000,
     FIRST_RETRY_MS = 125,
     LAST_RETRY_MS = 32000
 };
@@ -21,6 +22,7 @@ struct gpu_check {
     uint64_t began_sequence, done_sequence; /* when the present check began, and the last finished one */
     uint64_t retry_ms;                      /* 0 for no retry */
     struct timer timer;                     /* for patience while it runs, and then for a retry */
+    struct timer collection;
 };
 
 struct health_check {
@@ -97,6 +99,22 @@ void health_check_after_event(struct engine *engine, const struct device_set *de
     }
 }
 
+static void on_collected(void *context)
+{
+    const struct gpu_check *check = context;
+    struct device_set devices = devices_of_gpu(check->engine->policy, check->gpu_slot * PARTITIONS_PER_GPU);
+
+    health_check_after_event(check->engine, &devices);
+}
+
+void health_check_after_error(struct engine *engine, unsigned gpu_slot)
+{
+    struct gpu_check *check = &engine->health_check->gpus[gpu_slot];
+
+    if (!timer_is_set(&check->collection))
+        timer_set_in(engine->loop, &check->collection, COLLECTION_MS, on_collected, check);
+}
+
 void health_check_all(struct engine *engine)
 {
     struct device_set firsts = health_devices_to_read(engine, &engine->policy->listed);
@@ -128,7 +146,9 @@ int health_check_open(struct engine *engine)
 
 void health_check_close(struct engine *engine)
 {
-    for (unsigned i = 0; engine->health_check && i < GPU_SLOTS; i++)
+    for (unsigned i = 0; engine->health_check && i < GPU_SLOTS; i++) {
         timer_stop(&engine->health_check->gpus[i].timer);
+        timer_stop(&engine->health_check->gpus[i].collection);
+    }
     free(engine->health_check);
 }

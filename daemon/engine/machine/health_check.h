@@ -11,6 +11,10 @@ void health_check_close(struct engine *engine);
  */
 void health_check_after_event(struct engine *engine, const struct device_set *devices);
 
+/* The same for the driver's word of an error, once the driver has had time to collect it. Linux 6.12 holds no lock
+ * while it fetches errors from the firmware, so a reading at that moment could get in its way. */
+void health_check_after_error(struct engine *engine, unsigned gpu_slot);
+
 /* Somebody asks about all GPUs. */
 void health_check_all(struct engine *engine);
 

@@ -130,10 +130,12 @@ static void take_event(struct engine *engine, const struct reset_event *news)
         return;
     struct device_set devices = devices_hit(engine, gpu, news->kind == RESET_HIVE_FAILED);
     uint64_t *quiet_until = &engine->resets->quiet_until[gpu - engine->state->gpus];
+    if (news->kind == RESET_RAS) {
+        health_check_after_error(engine, (unsigned)(gpu - engine->state->gpus));
+        return;
+    }
     health_check_after_event(engine, &devices);
     switch (news->kind) {
-    case RESET_RAS:
-        return;
     case RESET_RESUMED:
         set_again(engine, &devices);
         outdate_verifications(engine, &devices, false);

@@ -37,7 +37,7 @@ void eeprom_transfer(struct gpu *gpu);
 /* ras.c */
 bool ras_add_error(struct gpu *gpu, bool deferred, uint64_t address);
 uint32_t ras_count_banks(struct gpu *gpu);
-uint32_t ras_read_bank(const struct gpu *gpu, uint32_t argument);
+uint32_t ras_read_bank(struct gpu *gpu, uint32_t argument);
 void ras_invoke(struct gpu *gpu);
 
 /* mec.c */

@@ -27,11 +27,11 @@ enum {
 
 bool ras_add_error(struct gpu *gpu, bool deferred, uint64_t address)
 {
-    struct error_banks *banks = &gpu->errors.unread;
+    struct error_banks *banks = &gpu->errors;
 
     if (!gpu->has_ras || banks->count == COUNT(banks->list) || address >= gpu->vram_bytes)
         return false;
-    banks->list[banks->count++] = (struct error_bank){deferred, address};
+    banks->list[banks->count++] = (struct error_bank){.deferred = deferred, .address = address};
     log_gpu(gpu, "memory_error deferred=%d", deferred);
     /* gmc_v9_0_sw_init's ecc_irq. The driver learns of a corrected error only by asking. */
     if (deferred && !gpu->faults.error_unannounced)
@@ -42,25 +42,30 @@ bool ras_add_error(struct gpu *gpu, bool deferred, uint64_t address)
 /* The driver has asked for banks to be cleared as they are read (smu_v13_0_6_mca_set_debug_mode). */
 uint32_t ras_count_banks(struct gpu *gpu)
 {
-    gpu->errors.counted = gpu->errors.unread;
-    gpu->errors.unread.count = 0;
-    return gpu->errors.counted.count;
+    struct error_banks *banks = &gpu->errors;
+    unsigned kept = 0;
+
+    for (unsigned i = 0; i < banks->count; i++)
+        if (!banks->list[i].was_read)
+            banks->list[kept++] = banks->list[i];
+    return banks->count = kept;
 }
 
 /* The argument is the bank's index and an offset in bytes (__smu_v13_0_6_mca_dump_bank). */
-uint32_t ras_read_bank(const struct gpu *gpu, uint32_t argument)
+uint32_t ras_read_bank(struct gpu *gpu, uint32_t argument)
 {
     unsigned index = bits(argument, 16, 16), word = bits(argument, 2, 14);
 
-    if (index >= gpu->errors.counted.count || word >= 2 * BANK_REGISTERS)
+    if (index >= gpu->errors.count || word >= 2 * BANK_REGISTERS)
         return 0;
 
-    const struct error_bank *bank = &gpu->errors.counted.list[index];
+    struct error_bank *bank = &gpu->errors.list[index];
     const uint64_t registers[BANK_REGISTERS] = {
         [BANK_STATUS] = STATUS(Val) | STATUS(AddrV) | (bank->deferred ? STATUS(Deferred) | STATUS(UECC) : STATUS(CECC)),
         [BANK_ADDRESS] = bank->address / CHANNELS,
         [BANK_MISC0] = ONE_ERROR,
         [BANK_IPID] = UMC_IPID};
+    bank->was_read |= word == 2 * BANK_REGISTERS - 1;
     return bits(registers[word / 2], word % 2 * 32, 32);
 }
 

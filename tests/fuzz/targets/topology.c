@@ -2,6 +2,7 @@
  * sysfs, debugfs, the kernel's log and a saved power level. An empty piece removes the file. */
 #include "common/base/file.h"
 #include "common/base/scope.h"
+#include "common/probe/memory_health.h"
 #include "common/probe/partition_modes.h"
 #include "common/probe/shared_memory.h"
 #include "daemon/host/gpu/fences.h"
@@ -58,6 +59,7 @@ static void read_gpu(const struct gpu *gpu)
 {
     struct partition_offer source;
     struct gpu_usage usage;
+    struct memory_health health;
     struct power_saved saved;
     struct error error;
 
@@ -67,6 +69,9 @@ static void read_gpu(const struct gpu *gpu)
     if (!gpu->usable)
         return;
     gpu_usage_read(root, gpu, true, &usage);
+    memory_health_read_if_awake(root, gpu, &health);
+    CHECK(memory_health_is_unreadable(&health) == (health.failure[0] != '\0'));
+    CHECK(health.errors == COUNT_KNOWN || memory_health_uncorrected(&health) == 0);
     partition_offer_read(root, gpu, &source);
     partition_mode_check(gpu, &source, (struct partition_mode){COMPUTE_CPX, 4}, &error);
     power_state_read(root, gpu, &saved.state, &error);

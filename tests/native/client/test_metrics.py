@@ -4,12 +4,21 @@ import json
 import os
 import re
 import subprocess
+from unittest.mock import ANY
 
 from tests.native import harness
 from tests.native.daemon.test_server import AS_TENANT
 from tests.support import paths
 
 NAME = 'a"b\\c\x1b[2J'
+
+
+def promtool(case):
+    fetched = subprocess.run([paths.TOP / "tests/tools/promtool.sh"], capture_output=True, text=True, timeout=600)
+    if fetched.returncode == os.EX_UNAVAILABLE:
+        case.skipTest(f"promtool cannot be fetched: {fetched.stderr}")
+    case.assertEqual(fetched.returncode, 0, fetched.stderr)
+    return f"{fetched.stdout.strip()}/promtool"
 
 
 class Metrics(harness.DaemonTest):
@@ -28,11 +37,7 @@ class Metrics(harness.DaemonTest):
         return [value for (each, has), value in samples.items() if each == name and has >= labels.items()]
 
     def check_with_promtool(self):
-        fetched = subprocess.run([paths.TOP / "tests/tools/promtool.sh"], capture_output=True, text=True, timeout=600)
-        if fetched.returncode == os.EX_UNAVAILABLE:
-            self.skipTest(f"promtool cannot be fetched: {fetched.stderr}")
-        self.assertEqual(fetched.returncode, 0, fetched.stderr)
-        command = [f"{fetched.stdout.strip()}/promtool", "check", "metrics"]
+        command = [promtool(self), "check", "metrics"]
         checked = self.execute(command, input=self.gpuvalet("metrics").stdout)
         self.assertEqual(checked.stdout + checked.stderr, "")
         return command
@@ -51,6 +56,8 @@ class Metrics(harness.DaemonTest):
     def test_text_stays_text(self):
         tree = self.tree(1)
         tree.write(f"sys/bus/pci/devices/{tree.gpus[0]}", product_name=NAME)
+        tree.write(f"sys/bus/pci/devices/{tree.gpus[0]}", serial_number=NAME)
+        tree.set_memory_counts(tree.gpus[0], ce=1, pages=1)
         self.start_daemon(tree)
         self.hold("--note", 'x"} 1\ngpuvalet_forged 1')
         text = self.gpuvalet("metrics").stdout
@@ -127,10 +134,11 @@ class Metrics(harness.DaemonTest):
         self.wait_state(0, "ready")
         report = json.loads(self.gpuvalet("metrics", "--json").stdout)
         self.assertEqual(report["version"], 1)
+        printed_at = "report_time_seconds", frozenset()
         self.assertEqual({(sample["name"].removeprefix("gpuvalet_"), frozenset(sample["labels"].items())): sample["value"]
-                          for family in report["metrics"] for sample in family["samples"]}, self.metrics())
+                          for family in report["metrics"] for sample in family["samples"]}, self.metrics() | {printed_at: ANY})
 
-    def test_it_has_the_daemon_read_nothing_of_a_gpu(self):
+    def test_it_has_the_daemon_read_no_sensor_or_memory_use(self):
         """`status` does, and shows that a read would be noticed."""
         self.start_daemon(self.tree(1))
         used = self.root.root / f"sys/bus/pci/devices/{self.root.gpus[0]}/mem_info_vram_used"
