@@ -399,13 +399,13 @@ int grpc_listen(struct grpc_server *server, const char *path, const struct grpc_
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     struct sockaddr_un draft = address;
-    const char *name = strrchr(path, '/') + 1;
 
-    if (strlen(path) + 1 >= sizeof(address.sun_path))
-        return error_set(error, -ENAMETOOLONG, "cannot listen on %s: %m for a socket", path);
     TEXT_FORMAT(address.sun_path, "%s", path);
+    if (strlen(address.sun_path) + 1 == sizeof(address.sun_path))
+        return error_set(error, -ENAMETOOLONG, "cannot listen on %s: %m for a socket", path);
+    const char *name = strrchr(address.sun_path, '/') + 1;
     /* The kubelet connects as soon as it sees a socket, but passes over names that begin with a dot. */
-    TEXT_FORMAT(draft.sun_path, "%.*s.%s", (int)(name - path), path, name);
+    TEXT_FORMAT(draft.sun_path, "%.*s.%s", (int)(name - address.sun_path), address.sun_path, name);
     unlink(draft.sun_path);
     unlink(path);
 
