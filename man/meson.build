@@ -11,6 +11,7 @@ install_man(
   'gpuvalet-leases.7',
   'gpuvalet-metrics.7',
   'gpuvalet-kubelet.8',
+  'gpuvalet-libvirt-hook.8',
   'gpuvalet-slurm.8',
   'gpuvaletd.8',
   'pam_gpuvalet.8',

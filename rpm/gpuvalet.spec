@@ -13,6 +13,7 @@ BuildRequires:  gcc
 BuildRequires:  lld >= 22
 BuildRequires:  meson >= 0.63
 BuildRequires:  pam-devel
+BuildRequires:  pkgconfig(expat)
 BuildRequires:  pkgconfig(inih)
 BuildRequires:  pkgconfig(json-c) >= 0.14
 BuildRequires:  pkgconfig(libbpf) >= 1.0

@@ -108,7 +108,7 @@ const char *lease_kind_word(Wire__LeaseKind kind)
         [WIRE__LEASE_KIND__KIND_BROKERED] = "brokered", [WIRE__LEASE_KIND__KIND_RESERVATION] = "reservation",
         [WIRE__LEASE_KIND__KIND_LOGIN] = "login",       [WIRE__LEASE_KIND__KIND_SERVICE] = "service",
         [WIRE__LEASE_KIND__KIND_BATCH] = "batch",       [WIRE__LEASE_KIND__KIND_CONTAINER] = "container",
-        [WIRE__LEASE_KIND__KIND_POD] = "pod",
+        [WIRE__LEASE_KIND__KIND_POD] = "pod",           [WIRE__LEASE_KIND__KIND_VM] = "vm",
     };
 
     return WORD(words, kind);

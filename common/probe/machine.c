@@ -40,7 +40,7 @@ static uint64_t base_class(const char *root, const char *pci)
     return class_code >> 16;
 }
 
-static bool is_amd_gpu(const char *root, const char *pci)
+bool machine_has_gpu_at(const char *root, const char *pci)
 {
     uint64_t vendor = 0;
 
@@ -61,7 +61,7 @@ static int list_gpus(const char *root, struct machine *machine, struct error *er
     if (r)
         return error_set(error, r, "cannot list %s/sys/bus/pci/devices: %m; sysfs must be at %s/sys", root, root);
     for (const struct dirent *entry; (entry = readdir(devices));) {
-        if (pci_address_parse(entry->d_name, pci) != 0 || !is_amd_gpu(root, pci))
+        if (pci_address_parse(entry->d_name, pci) != 0 || !machine_has_gpu_at(root, pci))
             continue;
         if (machine->gpu_count == GPU_MAX)
             return error_set(error, -E2BIG, "this host has more than %d AMD GPUs, the most that gpuvalet handles",

@@ -18,6 +18,9 @@ int machine_probe(const char *root, struct machine *machine, struct error *error
  * the GPU. */
 int machine_probe_outside_gate(const char *root, struct machine *machine, struct error *error);
 
+/* Reads only what the PCI bus says of the device, under any driver. */
+bool machine_has_gpu_at(const char *root, const char *pci);
+
 /* One GPU by its address; -ENODEV when that is no AMD GPU. */
 int gpu_probe(const char *root, const char *pci, struct gpu *gpu, struct error *error);
 

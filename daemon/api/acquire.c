@@ -9,6 +9,7 @@
 #include "daemon/providers/jobs/queue.h"
 #include "daemon/providers/jobs/start.h"
 #include "daemon/providers/pods.h"
+#include "daemon/providers/vms.h"
 #include "daemon/report/audit.h"
 #include "daemon/report/describe.h"
 
@@ -37,6 +38,21 @@ static const char *pod_mistake(const Wire__Acquire *acquire)
     if (!acquire->n_gpus)
         return "a pod's lease must name its GPUs";
     return acquire->shared ? "a pod's lease cannot be a shared one: pods share GPUs through a claim" : NULL;
+}
+
+static const char *vm_mistake(const Wire__Acquire *acquire)
+{
+    const Wire__Behalf *behalf = acquire->behalf;
+
+    if (!behalf || !behalf->key[0])
+        return "a VM's lease needs the VM's UUID as its key";
+    if (!behalf->vm || !behalf->vm[0] || behalf->pid == 0 || behalf->pid > INT_MAX)
+        return "a VM's lease needs the VM's name, and the pid of the process that starts or runs it";
+    if (!acquire->n_gpus)
+        return "a VM's lease must name its GPUs";
+    if (acquire->shared || acquire->power || acquire->has_duration_ms || acquire->has_ends_at)
+        return "a VM has its GPUs to itself until it stops: ask for no sharing, power state or time limit";
+    return NULL;
 }
 
 static const char *external_mistake(const Wire__Behalf *behalf, const struct lease_kind_info *kind)
@@ -68,6 +84,8 @@ const char *acquire_mistake(const Wire__Acquire *acquire, enum lease_kind kind)
         return "unknown power level: there are standard, min_sclk, min_mclk and peak";
     if (lease_kind_info(kind)->kubernetes)
         return pod_mistake(acquire);
+    if (lease_kind_info(kind)->passthrough)
+        return vm_mistake(acquire);
     return external_mistake(acquire->behalf, lease_kind_info(kind));
 }
 
@@ -336,14 +354,14 @@ static void refuse_pod(struct client *client, int r, const struct error *error)
     client_refuse(client, code, "%s", error->text);
 }
 
-/* With NULL the request has been refused. */
-static struct lease *submit_pod_lease(struct client *client, const Wire__Acquire *acquire,
-                                      const struct pod_request *asked)
+/* For a pod's or a VM's new lease, which is NULL or not `filled` if memory ran out. With NULL the request has been
+ * refused. */
+static struct lease *submit_without_user(struct client *client, const Wire__Acquire *acquire, struct lease *lease,
+                                         bool filled)
 {
-    struct lease *lease = lease_new(client->state, LEASE_POD, &(struct credentials){.uid = 0}, acquire->note);
     struct refusal refusal;
 
-    if (lease && (!pods_fill(lease, asked) || !lease_set_command(lease, acquire->command))) {
+    if (lease && (!filled || !lease_set_command(lease, acquire->command))) {
         lease_free(client->state, lease);
         lease = NULL;
     }
@@ -356,6 +374,42 @@ static struct lease *submit_pod_lease(struct client *client, const Wire__Acquire
     else
         return lease;
     return NULL;
+}
+
+static struct lease *submit_pod_lease(struct client *client, const Wire__Acquire *acquire,
+                                      const struct pod_request *asked)
+{
+    struct lease *lease = lease_new(client->state, LEASE_POD, &(struct credentials){.uid = 0}, acquire->note);
+
+    return submit_without_user(client, acquire, lease, lease && pods_fill(lease, asked));
+}
+
+static void acquire_for_vm(struct client *client, const Wire__Acquire *acquire)
+{
+    const Wire__Behalf *behalf = acquire->behalf;
+    const struct external_asker asker = {client->who, client->caller->pid, client->user->name};
+    struct pidref process;
+    struct error error;
+
+    int r = vms_check(&asker, (pid_t)behalf->pid, &process, &error);
+    if (r < 0) {
+        client_refuse(client, r == -EPERM ? WIRE__ERROR__CODE__DENIED : WIRE__ERROR__CODE__INVALID, "%s", error.text);
+        return;
+    }
+
+    struct lease *lease = vms_find_lease(client->api->engine, behalf->key);
+    if (lease && !names_same_devices(client, acquire, lease))
+        return;
+    if (lease) {
+        vms_take_process(lease, &process);
+    } else {
+        lease = lease_new(client->state, LEASE_VM, &(struct credentials){.uid = 0}, acquire->note);
+        if (lease)
+            vms_fill(lease, behalf->key, behalf->vm, &process);
+        lease = submit_without_user(client, acquire, lease, true);
+    }
+    if (lease)
+        client_attach(client, lease);
 }
 
 static void acquire_for_pod(struct client *client, const Wire__Acquire *acquire)
@@ -423,6 +477,10 @@ void on_acquire(struct client *client, const Wire__Request *request)
         return;
     if (lease_kind_info(kind)->kubernetes) {
         acquire_for_pod(client, acquire);
+        return;
+    }
+    if (lease_kind_info(kind)->passthrough) {
+        acquire_for_vm(client, acquire);
         return;
     }
     if (!may_have_another(client, kind) || (behalf && !find_external_owner(client, acquire, kind, &owner)))

@@ -133,6 +133,8 @@ static void drain_or_resume(struct client *client, const Wire__Admin *admin)
 static void revoke_one(struct client *client, struct lease *lease, const char *reason, struct lines *lines)
 {
     lines_add(lines, "lease %" PRIu64 " of %s: revoked", lease->model.id, lease->model.request.tenant.name);
+    if (lease_outlasts_driver(&lease->model))
+        lines_add(lines, "that does not stop the VM, and its GPUs stay offline until amdgpu has them again");
     policy_end(&client->state->policy, &lease->model, END_REVOKED, reason);
 }
 

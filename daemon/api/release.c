@@ -49,7 +49,7 @@ static bool select_by_key(struct client *client, const char *key, struct selecti
             selection->count = 1;
         }
     if (selection->count == 0)
-        client_refuse(client, WIRE__ERROR__CODE__NOT_FOUND, "that job, container or pod has no lease");
+        client_refuse(client, WIRE__ERROR__CODE__NOT_FOUND, "that job, container, pod or VM has no lease");
     return selection->count > 0;
 }
 

@@ -114,6 +114,7 @@ struct config {
     uint64_t brokered_vram;        /* MaxBrokeredVRAM=auto, which is 0 */
     uint64_t brokered_host_memory; /* MaxBrokeredHostMemory=auto */
     uint32_t brokered_queues;      /* MaxBrokeredQueues=8 */
+    bool ignore_unbind_fault;      /* IgnoreUnbindFault=no */
     bool ignore_handle_fault;      /* IgnoreGEMHandleFault=no */
     bool direct_doorbells;         /* DirectDoorbells=yes */
     uint64_t slice_ms;             /* SliceLength=4s */

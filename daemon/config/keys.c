@@ -440,6 +440,7 @@ const struct config_key config_daemon_keys[] = {
     {"MaxBrokeredHostMemory", FIELD(config, brokered_host_memory), &size_or_auto_type, .least = 4 << 20},
     {"MaxBrokeredQueues", FIELD(config, brokered_queues), &count_type, .least = 1},
     {"IgnoreGEMHandleFault", FIELD(config, ignore_handle_fault), .type = &switch_type},
+    {"IgnoreUnbindFault", FIELD(config, ignore_unbind_fault), .type = &switch_type},
     {"DirectDoorbells", FIELD(config, direct_doorbells), .type = &switch_type},
     {"TimeSlicing", FIELD(config, slicing), &choice_type, .choices = slicing_rules},
     {"SliceLength", FIELD(config, slice_ms), &duration_type, .least = 1},

@@ -18,6 +18,7 @@
 #include "daemon/engine/machine/history_trim.h"
 #include "daemon/engine/machine/repartition.h"
 #include "daemon/engine/machine/resets.h"
+#include "daemon/engine/machine/spells.h"
 #include "daemon/loop/log.h"
 #include "daemon/report/audit.h"
 #include "daemon/state/records.h"
@@ -135,7 +136,7 @@ static const struct {
     const char *name;
     void (*act)(struct device *device);
 } device_actions[] = {
-    ACTION(DEVICE_SAVE, device_save),        ACTION(DEVICE_SCAN, handover_scan),
+    ACTION(DEVICE_SAVE, spells_save_device), ACTION(DEVICE_SCAN, handover_scan),
     ACTION(DEVICE_CLEAN, handover_clean),    ACTION(DEVICE_CLEAN_SLICE, handover_clean_slice),
     ACTION(DEVICE_ISOLATE, isolation_apply), ACTION(DEVICE_QUARANTINED, report_quarantine),
 };

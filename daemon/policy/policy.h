@@ -47,8 +47,8 @@ struct device_listing {
     struct device_facts facts;
 };
 
-/* Takes all devices, in bus order. A device that is missing or no longer usable loses its leases. A new device
- * counts as dirty unless the caller has filled in its stored fields first. */
+/* Takes all devices, in bus order. A device that is missing or no longer usable loses its leases, but a VM keeps a GPU
+ * that is still listed. A new device counts as dirty unless the caller has filled in its stored fields first. */
 void policy_set_devices(struct policy *policy, const struct device_listing *listings, size_t count);
 
 /* A slot is used for the first time. Call before filling in its stored fields, if it has any. */
@@ -59,6 +59,15 @@ void policy_device_unused(struct policy *policy, struct policy_device *device);
 
 /* A partition switch has made this device. It takes what an admin has said of its GPU's first partition. */
 void policy_device_split_off(struct policy *policy, struct policy_device *device);
+
+/* Once device_begins_spell: the driver becomes the device's last tenant, and `id` stands for its lease. */
+void policy_spell_began(struct policy *policy, struct policy_device *device, const struct tenant *driver, uint64_t id);
+
+/* amdgpu has been bound to the device anew, after who knows what. Call before the policy_set_devices that lists it. */
+void policy_device_rebound(struct policy *policy, struct policy_device *device);
+
+/* The active lease's VM runs. */
+void policy_vm_started(struct policy *policy, struct policy_lease *lease);
 
 /* After a restart, for each stored device, before policy_set_devices. `unguarded`: anybody may have used the device
  * meanwhile, because the gate was down or the records are damaged. */

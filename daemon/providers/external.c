@@ -26,7 +26,8 @@ bool external_may_schedule(const struct external_asker *asker)
 bool external_has_key(const struct lease *lease, uid_t asker, const char *key)
 {
     return lease_is_external(&lease->model) && lease->key == name_hash(key) &&
-           (lease_kind_of(lease)->scheduled ? may_schedule(asker) : asker == lease->who.uid);
+           (lease_kind_of(lease)->scheduled || lease_kind_of(lease)->passthrough ? may_schedule(asker)
+                                                                                 : asker == lease->who.uid);
 }
 
 int external_check_job(struct engine *engine, const struct external_asker *asker, uint64_t cgroup,
@@ -108,7 +109,7 @@ struct lease *external_find_earlier(struct engine *engine, uid_t asker, const ch
     struct lease *lease;
 
     TAILQ_FOREACH(lease, &engine->state->leases, link) {
-        bool same_key = !lease->pods && external_has_key(lease, asker, key);
+        bool same_key = !lease->pods && !lease_kind_of(lease)->passthrough && external_has_key(lease, asker, key);
         bool same_cgroup = lease_has_cgroup(lease, owner->cgroup_id);
 
         if (same_key && (pid_watch_has_exited(&lease->client) || !has_owner(lease, owner)))

@@ -7,4 +7,5 @@ providers = declare_dependency(dependencies: uses, link_with: static_library('pr
   'login.c',
   'pods.c',
   'services.c',
+  'vms.c',
   c_args: strict, dependencies: uses))

@@ -288,6 +288,40 @@ void audit_clean(struct reporter *reporter, const struct device *device, bool cl
     audit_device(reporter, device, LOG_INFO, ID_CLEAN, entry, message);
 }
 
+static void audit_spell(struct reporter *reporter, const struct device *device, enum history_event event,
+                        const char *result, const char *reason)
+{
+    const struct spell *spell = &device->spell;
+    struct tenant driver = spell_tenant(spell);
+    struct history_entry entry = entry_about(event, &driver, spell->id);
+    char message[FIELD_SIZE];
+
+    entry.since_ms = spell->began_at;
+    entry.held_ms = reporter->state->policy.now - spell->since;
+    entry.kind = "driver";
+    entry.result = result;
+    entry.reason = reason;
+    if (event == HISTORY_GRANT)
+        TEXT_FORMAT(message, "GPU %s has gone to the %s driver with no lease", device->model->facts.id, spell->driver);
+    else
+        TEXT_FORMAT(message, "GPU %s is no longer booked to %s: %s", device->model->facts.id, spell->driver, reason);
+    audit_device(reporter, device, LOG_NOTICE, event == HISTORY_GRANT ? ID_GRANT : ID_END, entry, message);
+}
+
+void audit_spell_began(struct reporter *reporter, const struct device *device)
+{
+    audit_spell(reporter, device, HISTORY_GRANT, "", "");
+}
+
+void audit_spell_ended(struct reporter *reporter, const struct device *device)
+{
+    if (!device->gpu->probed)
+        audit_spell(reporter, device, HISTORY_END, cause_names[END_GPU_LOST], "the kernel no longer lists the GPU");
+    else
+        audit_spell(reporter, device, HISTORY_END, cause_names[END_RELEASED],
+                    device->gpu->probed->usable ? "amdgpu has the GPU again" : "a VM has leased the GPU");
+}
+
 void audit_quarantine(struct reporter *reporter, const struct device *device)
 {
     const struct policy_device *model = device->model;

@@ -12,5 +12,7 @@ void audit_join(struct reporter *reporter, const struct lease *lease, const stru
 void audit_refusal(struct reporter *reporter, const struct lease *lease, const struct refusal *refusal);
 void audit_exit(struct reporter *reporter, const struct lease *lease);
 void audit_clean(struct reporter *reporter, const struct device *device, bool cleaned);
+void audit_spell_began(struct reporter *reporter, const struct device *device);
+void audit_spell_ended(struct reporter *reporter, const struct device *device);
 void audit_quarantine(struct reporter *reporter, const struct device *device);
 void audit_drain(struct reporter *reporter, const struct device *device, const char *fault);

@@ -15,7 +15,7 @@ static const Wire__LeaseKind kinds[] = {
     [LEASE_BROKERED] = WIRE__LEASE_KIND__KIND_BROKERED, [LEASE_RESERVATION] = WIRE__LEASE_KIND__KIND_RESERVATION,
     [LEASE_LOGIN] = WIRE__LEASE_KIND__KIND_LOGIN,       [LEASE_SERVICE] = WIRE__LEASE_KIND__KIND_SERVICE,
     [LEASE_BATCH] = WIRE__LEASE_KIND__KIND_BATCH,       [LEASE_CONTAINER] = WIRE__LEASE_KIND__KIND_CONTAINER,
-    [LEASE_POD] = WIRE__LEASE_KIND__KIND_POD,
+    [LEASE_POD] = WIRE__LEASE_KIND__KIND_POD,           [LEASE_VM] = WIRE__LEASE_KIND__KIND_VM,
 };
 
 static const Wire__Lease__State lease_states[] = {
@@ -452,6 +452,8 @@ Wire__Unit *describe_device(struct arena *arena, const struct state *state, unsi
     if (facts->scheduler)
         WIRE_SET(message, scheduler, true);
     message->state = device_states[device_state(device)];
+    if (state->devices[slot]->spell.id)
+        WIRE_SET(message, spell, state->devices[slot]->spell.id);
     if (device->held_for)
         WIRE_SET(message, held_for, device->held_for->id);
     message->reason =

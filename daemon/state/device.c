@@ -1,7 +1,9 @@
 #include "daemon/state/device.h"
 
+#include "common/base/hash.h"
 #include "daemon/host/gate/gate.h"
 #include "daemon/loop/wall_clock.h"
+#include "daemon/policy/tenant_id.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -55,6 +57,14 @@ uint64_t gpu_slot_vram_bytes(const struct gpu_slot *gpu)
     for (uint32_t i = 0; gpu->probed && i < gpu->probed->partition_count; i++)
         bytes += gpu->probed->partitions[i].vram_bytes;
     return bytes;
+}
+
+struct tenant spell_tenant(const struct spell *spell)
+{
+    struct tenant tenant = {.id = hash_bytes(spell->driver, strlen(spell->driver)) | TENANT_SERVICE};
+
+    TEXT_FORMAT(tenant.name, "%s", spell->driver);
+    return tenant;
 }
 
 const struct partition *device_partition(const struct device *device)

@@ -6,6 +6,14 @@
 
 struct engine;
 
+/* The time for which another driver has a GPU with no lease: see engine/machine/spells.h. */
+struct spell {
+    uint64_t id;       /* from the same count as leases'; 0 for no spell */
+    uint64_t since;    /* on the policy's clock */
+    uint64_t began_at; /* since 1970 */
+    char driver[32];
+};
+
 struct device {
     struct policy_device *model;
     struct gpu_slot *gpu;
@@ -25,6 +33,7 @@ struct device {
     char clean_failure[REASON_SIZE / 2]; /* why it did not happen, on a device with no fence */
     uint64_t reported_lease_id;          /* the lease after which a clean was last put in the history */
 
+    struct spell spell;
     bool canary_ordered;
     bool was_reset; /* since its last hand-over */
     struct receipt receipt;
@@ -58,6 +67,8 @@ void devices_free(struct state *state);
 /* NULL when no GPU has had that address in this boot. "" finds a free slot. */
 struct gpu_slot *gpu_slot_find(struct state *state, const char *pci);
 uint64_t gpu_slot_vram_bytes(const struct gpu_slot *gpu);
+
+struct tenant spell_tenant(const struct spell *spell);
 
 /* NULL when the driver has no such device now. */
 const struct partition *device_partition(const struct device *device);

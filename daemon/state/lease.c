@@ -10,7 +10,8 @@
 #include <sys/random.h>
 
 enum {
-    HANDOVER_PATIENCE_MS = 15000
+    HANDOVER_PATIENCE_MS = 15000,
+    VM_PATIENCE_MS = 120000 /* a GPU that has just left another VM also has a canary and a wipe */
 };
 
 uint64_t name_hash(const char *name)
@@ -52,7 +53,8 @@ static void set_tenant(const struct state *state, struct lease *lease)
 struct lease *lease_new(struct state *state, enum lease_kind kind, const struct credentials *who, const char *note)
 {
     struct lease *lease = calloc(1, sizeof(*lease));
-    bool has_user = !lease_kind_info(kind)->configured && !lease_kind_info(kind)->kubernetes;
+    bool has_user =
+        !lease_kind_info(kind)->configured && !lease_kind_info(kind)->kubernetes && !lease_kind_info(kind)->passthrough;
 
     if (!lease)
         return NULL;
@@ -199,8 +201,10 @@ void lease_set_limits(const struct state *state, struct lease *lease)
 
 void lease_set_wait(const struct state *state, struct lease *lease, uint64_t wait_ms)
 {
+    uint64_t patience = lease_kind_of(lease)->passthrough ? VM_PATIENCE_MS : HANDOVER_PATIENCE_MS;
+
     lease->model.request.impatient = wait_ms == 0;
-    lease->model.request.give_up_at = time_after(state->policy.now, wait_ms ? wait_ms : HANDOVER_PATIENCE_MS);
+    lease->model.request.give_up_at = time_after(state->policy.now, wait_ms ? wait_ms : patience);
 }
 
 void lease_changed(struct state *state, struct lease *lease)

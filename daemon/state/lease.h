@@ -30,7 +30,7 @@ struct lease_follower {
 
 struct lease {
     struct policy_lease model; /* first, so that the policy's pointer is ours */
-    struct user *user;         /* NULL for a service and a pod */
+    struct user *user;         /* NULL for a service, a pod and a VM */
     struct credentials who;
     uint8_t token[TOKEN_SIZE];
     char *note;
@@ -71,6 +71,7 @@ struct lease {
         struct timer deadline;
         bool gate_open;
         bool awaits_discovery, awaits_wipe;
+        bool looked_at_end; /* a VM's lease: a discovery has been asked for since it ended */
         bool passed_health; /* its admission has found no fault in its GPUs' memory */
         unsigned power_tries;
         bool awaits_job; /* a detached job's process has yet to connect */

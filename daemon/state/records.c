@@ -82,6 +82,17 @@ static Stored__Receipt stored_receipt(const struct receipt *receipt, Stored__Wip
     return stored;
 }
 
+static Stored__Spell stored_spell(struct spell *spell)
+{
+    Stored__Spell stored = STORED__SPELL__INIT;
+
+    stored.id = spell->id;
+    stored.since = spell->since;
+    stored.began_at = spell->began_at;
+    stored.driver = spell->driver;
+    return stored;
+}
+
 int record_device(struct state *state, struct device *device)
 {
     struct policy_device *model = device->model;
@@ -93,6 +104,7 @@ int record_device(struct state *state, struct device *device)
     Stored__Wipe last_wipe = stored_wipe(&gpu->last_wipe);
     Stored__Wipe receipt_wipe = stored_wipe(&device->receipt.wipe);
     Stored__Receipt receipt = stored_receipt(&device->receipt, &receipt_wipe);
+    Stored__Spell spell = stored_spell(&device->spell);
 
     stored.slot = slot;
     stored.pci = gpu->pci;
@@ -134,6 +146,9 @@ int record_device(struct state *state, struct device *device)
     stored.has_was_reset = stored.was_reset = device->was_reset;
     stored.wipe = gpu->last_wipe.ended_at ? &last_wipe : NULL;
     stored.receipt = device->receipt.taken ? &receipt : NULL;
+    stored.has_absence = model->absence != ABSENCE_NONE;
+    stored.absence = model->absence;
+    stored.spell = device->spell.id ? &spell : NULL;
     record.unit = &stored;
     return write_record(state, &device->record, &record);
 }
@@ -174,6 +189,7 @@ static void store_lease(struct policy_lease *lease, Stored__Lease *stored)
     stored->expiry_warned = lease->expiry_warned;
     stored->closing = lease->closing;
     stored->has_adopts = stored->adopts = lease->adopts;
+    stored->has_vm_started = stored->vm_started = lease->vm_started;
     stored->has_taken_up = stored->taken_up = lease->booking.taken_up;
     stored->has_cut_by = stored->has_full_expiry = lease->booking.cut_by != 0;
     stored->cut_by = lease->booking.cut_by;

@@ -80,7 +80,8 @@ static int load_device(struct state *state, const Stored__Unit *stored, unsigned
 {
     if (stored->slot >= DEVICE_SLOTS || state->devices[stored->slot] || stored->step > STEP_FAILED ||
         stored->residue > DIRTY_TENANT || stored->before_scrub > DIRTY_TENANT || stored->vram > DIRTY_TENANT ||
-        stored->isolation_by_hand > ISOLATION_OFF || stored->slicing > SLICING_LIQUID)
+        stored->isolation_by_hand > ISOLATION_OFF || stored->slicing > SLICING_LIQUID ||
+        stored->absence > ABSENCE_SPELL)
         return -EBADMSG;
     struct gpu_slot *gpu = &state->gpus[gpu_slot_of(stored->slot)];
     if (gpu->pci[0] && strcmp(gpu->pci, stored->pci) != 0)
@@ -99,6 +100,10 @@ static int load_device(struct state *state, const Stored__Unit *stored, unsigned
     device->exempt_opens_at_clean = stored->clean_mark;
     device->newest_client = stored->newest_client;
     device->reported_lease_id = stored->reported_lease;
+    if (stored->spell) {
+        device->spell = (struct spell){stored->spell->id, stored->spell->since, stored->spell->began_at, ""};
+        TEXT_FORMAT(device->spell.driver, "%s", stored->spell->driver);
+    }
 
     struct policy_device *model = device->model;
     model->step = (enum device_step)stored->step;
@@ -111,6 +116,7 @@ static int load_device(struct state *state, const Stored__Unit *stored, unsigned
     TEXT_FORMAT(model->last_tenant.name, "%s", stored->last_tenant_name);
     model->last_lease_id = stored->last_lease;
     model->awaiting_release = stored->departing;
+    model->absence = (enum absence)stored->absence;
     model->drained = stored->drained;
     TEXT_FORMAT(model->drain_reason, "%s", stored->drain_reason);
     model->isolation_by_hand = (enum isolation_rule)stored->isolation_by_hand;
@@ -126,7 +132,7 @@ static void load_lease_fields(const Stored__Lease *stored, struct policy_lease *
     struct request *request = &lease->request;
 
     request->tenant.id = stored->tenant;
-    if (request_kind(request)->configured)
+    if (request_kind(request)->configured || request_kind(request)->passthrough)
         request->owner = stored->tenant;
     TEXT_FORMAT(request->tenant.name, "%s", stored->tenant_name);
     request->count = stored->count;
@@ -154,6 +160,7 @@ static void load_lease_fields(const Stored__Lease *stored, struct policy_lease *
     lease->expiry_warned = stored->expiry_warned;
     lease->closing = stored->closing;
     lease->adopts = stored->adopts;
+    lease->vm_started = stored->vm_started;
     lease->booking =
         (struct booking){.taken_up = stored->taken_up, .cut_by = stored->cut_by, .full_expiry = stored->full_expiry};
     lease->idle_since = stored->idle_since;

@@ -4,7 +4,8 @@ set -euo pipefail
 
 build=(gcc libc6-dev make python3 meson ninja-build pkgconf clang systemd udev libbpf-dev libdrm-dev libsystemd-dev
     libevent-dev libprotobuf-c-dev protobuf-c-compiler libinih-dev libjson-c-dev libcmocka-dev libseccomp-dev
-    clang-22 lld-22 libelf-dev libmpack-dev libpam0g-dev libcurl4-openssl-dev libnghttp2-dev libyaml-dev)
+    clang-22 lld-22 libelf-dev libmpack-dev libpam0g-dev libcurl4-openssl-dev libnghttp2-dev libyaml-dev
+    libexpat1-dev)
 guest=(debian-archive-keyring mmdebstrap fakeroot fakechroot e2fsprogs busybox-static cpio kmod xz-utils zstd
     clang-tools-22 time protobuf-compiler python3-protobuf openssl)
 test=(git g++ zsh libclang-rt-dev llvm libjemalloc2 python3-grpcio python3-yaml)

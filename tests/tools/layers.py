@@ -89,6 +89,7 @@ client/slurm                proto client/ipc client/lib/include client/output
 client/container            client/ipc client/lib/include client/output +json
 client/kubelet              proto client/lib/include client/output client/container +curl +event +json +nghttp2
                             +protobuf +systemd +yaml
+client/libvirt              common/probe client/ipc client/lib/include client/output +expat
 client/cli/options          proto client/ipc client/output
 client/cli/status           proto client/ipc client/output client/cli/options +json
 client/cli/history          proto client/ipc client/output client/cli/options
@@ -108,6 +109,7 @@ LIBRARIES = {
     "drm": ("amdgpu.h|libdrm/amdgpu.h|xf86drm", "drm[A-Z]|amdgpu_"),
     "elf": ("gelf.h|libelf.h", "g?elf(32|64)?_"),
     "event": ("event2/|event.h", "event_|evbuffer_|evutil_|evconnlistener_|bufferevent_"),
+    "expat": ("expat.h", "XML_"),
     "inih": ("ini.h", "ini_"),
     "json": ("json-c/|json.h", "json_"),
     "mpack": ("mpack.h", "mpack_"),

@@ -288,6 +288,10 @@ static void take_outcome(struct reader *reader, const struct record_gpu *gpu)
 {
     const struct record *record = &reader->record;
     struct use *next = record->lease ? LIST_FIRST(&device_of(reader, gpu)->uses) : NULL;
+
+    /* A GPU that another driver had whole may come back in partitions. */
+    if (record->lease && !next)
+        next = LIST_FIRST(&device_of(reader, &(struct record_gpu){.pci = gpu->pci, .partition = -1})->uses);
     bool taken = false;
 
     for (struct use *use = next; use; use = next) {
@@ -416,7 +420,8 @@ static void take_running(struct reader *reader, const Wire__Lease *now, const Wi
     lease->until_at = realtime_ms();
     lease->held_ms = since(now->since_at, lease->until_at); /* the daemon gives that by the clock as it is set now */
     for (size_t i = 0; i < lease->gpu_count; i++)
-        if (strcmp(lease->gpus[i].pci, device->pci) == 0 && lease->gpus[i].partition == partition)
+        if (strcmp(lease->gpus[i].pci, device->pci) == 0 &&
+            (lease->gpus[i].partition == partition || lease->gpus[i].partition < 0))
             return;
 
     struct past_gpu *gpus = must(arena_alloc(&entry->arena, (lease->gpu_count + 1) * sizeof(*gpus)));
@@ -427,6 +432,17 @@ static void take_running(struct reader *reader, const Wire__Lease *now, const Wi
     lease->gpus = gpus;
 }
 
+static void take_spell(const struct reader *reader, uint64_t id)
+{
+    struct tracked *entry = find_entry(reader, span_of(reader->this_boot), id);
+
+    if (!entry || entry->lease.state == PAST_ENDED)
+        return;
+    entry->lease.state = PAST_RUNNING;
+    entry->lease.until_at = realtime_ms();
+    entry->lease.held_ms = since(entry->lease.since_at, entry->lease.until_at);
+}
+
 static void take_status(struct reader *reader)
 {
     const struct past *past = reader->past;
@@ -434,6 +450,8 @@ static void take_status(struct reader *reader)
     for (size_t i = 0; past->status && i < past->status->n_gpus; i++) {
         const Wire__Unit *device = past->status->gpus[i];
 
+        if (device->has_spell)
+            take_spell(reader, device->spell);
         for (size_t j = 0; j < device->n_leases; j++) {
             const Wire__Lease *lease = device->leases[j];
 

@@ -127,6 +127,10 @@ int gpuvalet_request_set_pod(struct gpuvalet_request *request, const char *kube_
  * again with another pod of the namespace lets that pod in too, up to 256 at a time. */
 int gpuvalet_request_set_claim(struct gpuvalet_request *request, const char *claim_name);
 
+/* For GPUVALET_VM, whose request must also name its GPUs. The key is the VM's UUID. The lease lasts as long as `pid`,
+ * the process that starts the VM. Once the VM runs, ask again with the pid of the process that runs it. */
+int gpuvalet_request_set_vm(struct gpuvalet_request *request, const char *name, uint32_t pid);
+
 /* Leases. One lasts until it is released or its holder is gone, and outlives a restart of the daemon. */
 
 struct gpuvalet_lease;
@@ -149,7 +153,9 @@ enum gpuvalet_kind {
     /* External: for a container, as long as its first process lives. */
     GPUVALET_CONTAINER = 6,
     /* External: for a Kubernetes pod or claim, on GPUs with Scheduler=yes. Only root may ask. */
-    GPUVALET_POD = 7
+    GPUVALET_POD = 7,
+    /* External: for a virtual machine, whose whole GPUs may then go to vfio-pci and back. Only root may ask. */
+    GPUVALET_VM = 8
 };
 
 enum gpuvalet_state {

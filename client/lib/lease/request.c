@@ -174,6 +174,17 @@ int gpuvalet_request_set_claim(struct gpuvalet_request *request, const char *cla
     return set_text(&request->pod.claim, claim_name);
 }
 
+int gpuvalet_request_set_vm(struct gpuvalet_request *request, const char *name, uint32_t pid)
+{
+    int r = set_text(&request->external.vm, name);
+
+    if (r < 0)
+        return r;
+    request->external.has_pid = true;
+    request->external.pid = pid;
+    return 0;
+}
+
 void gpuvalet_request_free(struct gpuvalet_request *request)
 {
     if (!request)
@@ -184,6 +195,7 @@ void gpuvalet_request_free(struct gpuvalet_request *request)
     free(request->external.key);
     free(request->external.user);
     free(request->external.pod);
+    free(request->external.vm);
     free(request->pod.kube_namespace);
     free(request->pod.name);
     free(request->pod.uid);

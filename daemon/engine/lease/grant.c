@@ -31,7 +31,8 @@ static struct device_set devices_to_wipe(const struct lease *lease, uint64_t gpu
         struct device *device = lease->engine->state->devices[slot];
 
         if (model->outer_id || model->adopts || lease_joins(model, device->model) || gpus >> gpu_slot_of(slot) & 1 ||
-            !vram_may_be_wiped(device) || !vram_needs_wipe(device, &model->request.tenant))
+            !device->model->facts.usable || !vram_may_be_wiped(device) ||
+            !vram_needs_wipe(device, &model->request.tenant))
             continue;
         gpus |= UINT64_C(1) << gpu_slot_of(slot);
         device_set_add(&devices, slot);
@@ -126,7 +127,8 @@ static uint64_t plan_admission(const struct lease *lease, const struct device_se
 
         device->work.admitted_generation = device->model->generation;
         timeout_ms = time_after(timeout_ms, state->config.clean_timeout_ms);
-        if (lease->model.outer_id)
+        /* A VM may take a GPU as it is from another driver, where nothing can be done to it. */
+        if (lease->model.outer_id || !device->model->facts.usable)
             continue;
 
         struct admit_device *plan = &input->devices[input->count++];

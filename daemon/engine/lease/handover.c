@@ -176,6 +176,12 @@ void handover_end_lease(struct lease *lease)
 {
     struct device_set to_read = devices_to_read_at_end(lease);
 
+    /* A VM's GPUs may have changed drivers a moment ago. The end of the discovery brings the lease here again. */
+    if (lease_outlasts_driver(&lease->model) && !lease->work.looked_at_end) {
+        lease->work.looked_at_end = lease->work.awaits_discovery = true;
+        discovery_request(lease->engine);
+        return;
+    }
     if (lease->engine->state->has_gate || lease->worker.pidref.pid || lease->model.power_level ||
         !device_set_empty(&to_read))
         start_end(lease, true);

@@ -165,7 +165,7 @@ static void start_check(void *context)
     watch->due_at = NEVER;
     watch->touched = (struct device_set){0};
     TAILQ_FOREACH(model, &engine->policy->granted, link)
-        if (model->state == LEASE_ACTIVE) {
+        if (model->state == LEASE_ACTIVE && !request_kind(&model->request)->passthrough) {
             struct lease_work *work = &lease_of(model)->work;
 
             work->usage_round = watch->round;

@@ -101,6 +101,7 @@ static void take_configuration(struct engine *engine, const struct discover_resu
         name_service_take_configuration(engine);
     }
     policy_set_settings(engine->policy, &(struct policy_settings){.enforce = config->enforce,
+                                                                  .ignore_unbind_fault = config->ignore_unbind_fault,
                                                                   .holder_timeout = config->holder_timeout_ms,
                                                                   .warn_before = config->warn_ms,
                                                                   .reclaim_idle = config->reclaim_idle_ms,
@@ -240,6 +241,7 @@ static void plan(const struct engine *engine, struct discover_input *input)
         if (!gpu->seen_usable)
             continue;
         TEXT_FORMAT(input->known[input->known_count].pci, "%s", gpu->pci);
+        input->known[input->known_count].partitioned = gpu->probed && gpu->probed->partitioned;
         input->known[input->known_count++].display = gpu->display;
     }
 }

@@ -6,6 +6,7 @@
 #include "daemon/engine/core/devices.h"
 #include "daemon/engine/lease/access.h"
 #include "daemon/engine/machine/restore.h"
+#include "daemon/engine/machine/spells.h"
 #include "daemon/host/gpu/power_saved.h"
 #include "daemon/loop/log.h"
 
@@ -48,6 +49,7 @@ static struct device_facts gpu_facts(const struct engine *engine, const struct g
                                  .has_isolation = gpu->has_isolation,
                                  .xgmi_hive = gpu->xgmi_hive,
                                  .numa_node = gpu->numa_node};
+    facts.other_driver = gpu->driver[0] && strcmp(gpu->driver, "amdgpu") != 0;
     facts.blocks_xnack = gpu_blocks_xnack(gpu);
     TEXT_FORMAT(facts.memory_obstacle, "%s", memory_obstacle_text(gpu_memory_obstacle(gpu)));
     TEXT_FORMAT(facts.unusable_reason, "%s", gpu->remark);
@@ -82,6 +84,7 @@ static int list_gpu(struct engine *engine, uint32_t index, const struct gpu_find
         slot->verification.stale = true;
         slot->verification.switch_cleans = false;
         slot->verification.allocation = ALLOCATION_UNKNOWN; /* it may be another build of the module */
+        spells_note_rebind(engine, gpu_slot);
     }
     if (!gpu->usable || is_bound_anew(engine->state->devices[(size_t)gpu_slot * PARTITIONS_PER_GPU], findings))
         slot->health.counts = (struct memory_health){0};

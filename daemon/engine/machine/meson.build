@@ -12,5 +12,6 @@ engine_machine = declare_dependency(dependencies: uses, link_with: static_librar
   'repartition.c',
   'resets.c',
   'restore.c',
+  'spells.c',
   'status_scan.c',
   c_args: strict, dependencies: uses))

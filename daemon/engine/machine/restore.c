@@ -49,7 +49,8 @@ static int restore_lease(struct lease *lease, struct error *error)
     }
 
     /* A job that began without the gate has no cgroup for the gate to let in. */
-    bool has_subject = lease_is_user_wide(model) || lease->pods || lease->cgroup_id;
+    bool has_subject =
+        lease_is_user_wide(model) || lease->pods || lease->cgroup_id || lease_kind_of(lease)->passthrough;
     lease_watch_worker(lease);
     if (model->timeslice.sliced)
         timeslice_resume(lease);

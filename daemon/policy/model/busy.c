@@ -36,6 +36,8 @@ static void explain_busy_device(const struct policy *policy, unsigned slot, cons
         text_append(text, size, "shares its VRAM with a partition that is in use, and " VRAM_UNCLEARED_REASON);
     else if (handles_bar(policy, slot, request, true))
         text_append(text, size, "has another user beside it, and " HANDLES_UNSAFE_REASON " (IgnoreGEMHandleFault=)");
+    else if (request_waits_for_unbind(policy, request))
+        text_append(text, size, "is free, but a VM's start and work on other GPUs must take turns");
     else if (request->power_level && power_holder)
         text_append(text, size, "is free");
     else

@@ -39,6 +39,23 @@ bool device_is_online(const struct policy_device *device)
     return device->facts.usable && device->facts.mode != MODE_IGNORE;
 }
 
+bool device_is_with_vm(const struct policy_device *device)
+{
+    return device->lease && request_kind(&device->lease->request)->passthrough;
+}
+
+bool device_is_detached(const struct policy_device *device)
+{
+    return device->facts.other_driver && device->lease_count == 0 && device->step == STEP_IDLE && !device->held &&
+           !device->isolating;
+}
+
+bool device_begins_spell(const struct policy_device *device)
+{
+    return device->facts.other_driver && device->facts.mode != MODE_IGNORE && device->absence == ABSENCE_NONE &&
+           !device->lease;
+}
+
 bool device_is_free(const struct policy_device *device)
 {
     return device_state(device) == STATE_READY && device->lease_count == 0 && !device->isolating;
@@ -61,7 +78,7 @@ bool device_may_be_adopted(const struct policy_device *device, const struct requ
 
 enum device_state device_state(const struct policy_device *device)
 {
-    if (!device_is_online(device))
+    if (!device_is_online(device) && !device_is_with_vm(device))
         return STATE_OFFLINE;
     switch (device->step) {
     case STEP_LEASED:

@@ -21,6 +21,15 @@ const char *device_reason(const struct policy_device *device); /* "" for none */
 /* The driver has the device, and the configuration does not ignore it. */
 bool device_is_online(const struct policy_device *device);
 
+/* A virtual machine's lease has the device, under whichever driver. */
+bool device_is_with_vm(const struct policy_device *device);
+
+/* Another driver has the device, and no lease has: only a virtual machine can take it as it is. */
+bool device_is_detached(const struct policy_device *device);
+
+/* Another driver has taken the device, and that is not yet booked to anybody. */
+bool device_begins_spell(const struct policy_device *device);
+
 /* The gate refuses an open without a lease. */
 bool device_is_fenced(const struct policy *policy, const struct policy_device *device);
 

@@ -10,10 +10,41 @@
 
 #include <inttypes.h>
 #include <stddef.h>
+#include <string.h>
 
 static struct device_set request_pool(const struct policy *policy, const struct request *request)
 {
     return device_set_empty(&request->named) ? policy->pool : request->named;
+}
+
+static bool device_suits_vm(const struct policy *policy, const struct request *request, unsigned slot,
+                            struct refusal *refusal)
+{
+    const struct policy_device *device = &policy->devices[slot];
+    const struct policy_lease *victim = request_unbind_victim(policy, request);
+    const char *id = device->facts.id;
+    int gpu_length = (int)strcspn(id, ".");
+    bool is_own = device->absence == ABSENCE_VM && device->last_tenant.id == request->tenant.id;
+
+    /* Linux 7.3 frees a partition's DRM device at an unbind, while any process can still reach it through KFD. */
+    if (device->facts.partitioned)
+        return refuse(
+            refusal, REFUSED_UNAVAILABLE,
+            "GPU %.*s is partitioned, and taking it from amdgpu could crash the host: run `gpuvalet partition "
+            "%.*s spx` first",
+            gpu_length, id, gpu_length, id);
+    if (device->facts.other_driver && !device->lease && !is_own && device_must_be_clean(policy, device))
+        return refuse(refusal, REFUSED_UNAVAILABLE,
+                      "GPU %s may hold the data of %s, and cannot be cleaned while %s. Bind it to amdgpu and give its "
+                      "<hostdev> managed='yes', or set Mode=ignore for it",
+                      id, device->absence == ABSENCE_VM ? device->last_tenant.name : "an earlier tenant",
+                      device->facts.unusable_reason);
+    if (victim && !device->lease)
+        return refuse(refusal, REFUSED_BUSY,
+                      "taking GPU %s from amdgpu would stop the work of %s on GPU %s for good, by a fault of the "
+                      "driver: start the VM once no lease but a VM's is left (IgnoreUnbindFault=)",
+                      id, victim->request.tenant.name, policy->devices[device_set_next(&victim->devices, 0)].facts.id);
+    return true;
 }
 
 static bool device_could_serve(const struct policy *policy, const struct request *request, unsigned slot,
@@ -38,6 +69,8 @@ static bool device_could_serve(const struct policy *policy, const struct request
     if (!facts->scheduler && request_kind(request)->kubernetes)
         return refuse(refusal, REFUSED_DENIED,
                       "GPU %s is not the cluster's: an admin can give it Scheduler=yes in gpuvalet.conf", facts->id);
+    if (request_kind(request)->passthrough && !device_suits_vm(policy, request, slot, refusal))
+        return false;
     if (!facts->usable)
         return true;
     if (!device_suits_memory(policy, request, slot, refusal))
@@ -67,7 +100,11 @@ static bool device_could_serve(const struct policy *policy, const struct request
 static bool device_is_available(const struct policy_device *device, const struct request *request,
                                 struct refusal *refusal)
 {
-    if (!device->facts.usable)
+    /* A VM's GPU is busy rather than offline, but a booking must know how it is partitioned. */
+    bool needs_amdgpu = device_is_with_vm(device) ? request->booked
+                                                  : !device->facts.other_driver || !request_kind(request)->passthrough;
+
+    if (!device->facts.usable && needs_amdgpu)
         return refuse(refusal, REFUSED_UNAVAILABLE, "GPU %s is offline: %s", device->facts.id, device_reason(device));
     if (!device_can_begin_jobs(device, refusal))
         return false;
@@ -115,6 +152,8 @@ static bool go_together(const struct policy *policy, unsigned a, unsigned b, enu
     uint64_t larger = first->vram_bytes > second->vram_bytes ? first->vram_bytes : second->vram_bytes;
     uint64_t smaller = first->vram_bytes + second->vram_bytes - larger;
 
+    if (!first->usable || !second->usable) /* a VM has it, and its size is not known */
+        return closeness == ANYWHERE;
     /* Devices of one model differ a little, by the VRAM that firmware keeps for itself. */
     if (first->partitioned != second->partitioned || larger - smaller > larger / 16)
         return false;

@@ -1,6 +1,9 @@
 #include "daemon/policy/model/lease.h"
 
+#include "daemon/policy/model/device.h"
 #include "daemon/policy/model/refusal.h"
+
+#include <stddef.h>
 
 unsigned request_size(const struct request *request)
 {
@@ -14,7 +17,50 @@ bool lease_is_user_wide(const struct policy_lease *lease)
 
 bool lease_is_external(const struct policy_lease *lease)
 {
-    return request_kind(&lease->request)->subject == SUBJECT_EXTERNAL_CGROUP;
+    const struct lease_kind_info *kind = request_kind(&lease->request);
+
+    return kind->subject == SUBJECT_EXTERNAL_CGROUP || kind->passthrough;
+}
+
+bool lease_outlasts_driver(const struct policy_lease *lease)
+{
+    return request_kind(&lease->request)->passthrough && lease->was_active;
+}
+
+static bool will_unbind(const struct policy *policy, const struct request *request)
+{
+    if (request_kind(request)->passthrough && !policy->settings.ignore_unbind_fault)
+        FOR_EACH_DEVICE(slot, &request->named)
+            if (policy->devices[slot].facts.usable)
+                return true;
+    return false;
+}
+
+const struct policy_lease *request_unbind_victim(const struct policy *policy, const struct request *request)
+{
+    const struct policy_lease *lease;
+
+    if (will_unbind(policy, request))
+        TAILQ_FOREACH(lease, &policy->granted, link)
+            if (lease->state < LEASE_ENDING && !request_kind(&lease->request)->passthrough &&
+                !device_set_overlaps(&lease->devices, &request->named))
+                return lease;
+    return NULL;
+}
+
+bool request_waits_for_unbind(const struct policy *policy, const struct request *request)
+{
+    const struct policy_lease *lease;
+
+    if (will_unbind(policy, request))
+        FOR_EACH_DEVICE(slot, &policy->listed)
+            if (device_is_nearly_free(&policy->devices[slot]) && device_state(&policy->devices[slot]) != STATE_READY)
+                return true;
+    if (!request_kind(request)->passthrough)
+        TAILQ_FOREACH(lease, &policy->granted, link)
+            if (lease->state < LEASE_ENDING && !lease->vm_started && will_unbind(policy, &lease->request))
+                return true;
+    return false;
 }
 
 bool lease_shares(const struct policy_lease *lease, unsigned slot)
@@ -34,7 +80,7 @@ bool lease_has_gpu_natively(const struct policy *policy, const struct policy_lea
     for (unsigned sibling = first; sibling < first + PARTITIONS_PER_GPU; sibling++)
         if (device_set_has(&policy->listed, sibling) && !device_set_has(&lease->devices, sibling))
             return false;
-    return !request_kind(&lease->request)->brokered;
+    return !request_kind(&lease->request)->brokered && !request_kind(&lease->request)->passthrough;
 }
 
 bool policy_may_extend(const struct policy_lease *lease, uint64_t by, struct refusal *refusal)

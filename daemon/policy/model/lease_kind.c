@@ -18,6 +18,7 @@ static const struct lease_kind_info kinds[LEASE_KINDS] = {
                          .pod = true},
     [LEASE_POD] = {"pod", SUBJECT_EXTERNAL_CGROUP, LIFETIME_CGROUP, KILL_HOLDERS, .scheduled = true,
                    .kubernetes = true},
+    [LEASE_VM] = {"vm", SUBJECT_NOBODY, LIFETIME_PROCESS, KILL_HOLDERS, .passthrough = true},
 };
 
 const struct lease_kind_info *lease_kind_info(enum lease_kind kind)

@@ -15,20 +15,22 @@ enum lease_kind {
     LEASE_BATCH,       /* a batch scheduler's prolog */
     LEASE_CONTAINER,   /* a container engine's hook */
     LEASE_POD,         /* the kubelet's plugin, for a pod or a claim */
+    LEASE_VM,          /* libvirt's hook */
 };
 
 enum {
-    LEASE_KINDS = LEASE_POD + 1
+    LEASE_KINDS = LEASE_VM + 1
 };
 
 enum lease_subject {
     SUBJECT_OWN_CGROUP,      /* a cgroup that the daemon makes, for the client or its worker */
     SUBJECT_EXTERNAL_CGROUP, /* a cgroup that a scheduler or a container engine made, and will remove */
     SUBJECT_TENANT,          /* all processes of the user or the service: the lease is user-wide */
+    SUBJECT_NOBODY,          /* a virtual machine opens none of amdgpu's nodes */
 };
 
 enum lease_lifetime {
-    LIFETIME_PROCESS, /* the client, or the container's first process */
+    LIFETIME_PROCESS, /* the client, the container's first process, or the process that starts or runs the VM */
     LIFETIME_CGROUP,  /* the external cgroup, unless it is released first; a claim outlasts its pods */
     LIFETIME_RELEASE, /* nothing: it lasts until it is released, expires or is reclaimed */
     LIFETIME_LOGIN,   /* its user's login sessions */
@@ -50,6 +52,7 @@ struct lease_kind_info {
     bool moves_client;            /* the client goes into the lease's cgroup, so a process has one such lease */
     bool scheduled;               /* a scheduler asks for it, and it may have GPUs with Scheduler=yes */
     bool kubernetes;              /* it has only GPUs with Scheduler=yes, and belongs to a namespace and to no user */
+    bool passthrough;             /* its whole GPUs go to another driver and back while it lasts; it is no user's */
     bool limited;                 /* MaxGPUs=, MaxDuration= and MaxRequests= apply */
     bool configured;              /* the configuration asks, not a user: it is never refused, nested or reclaimed */
     bool asked_by_root;           /* root asks in the user's name, so the user's groups must be looked up */

@@ -160,6 +160,7 @@ struct policy_lease {
     bool was_active;
     bool expiry_warned;
     bool adopts;             /* its tenant was on its devices already: see adoption.h */
+    bool vm_started;         /* its VM runs, so no unbind is still to come */
     bool closing;            /* a login lease after the last logout: it ends once nothing has it open */
     uint64_t idle_since;     /* NEVER while its devices run work */
     uint64_t reclaim_at;     /* NEVER until the tenant has been warned */
@@ -201,7 +202,8 @@ struct device_facts {
     char id[8];
     bool usable;
     char unusable_reason[REASON_SIZE / 2];
-    bool kfd_locked; /* leases go on, but no job, scrub or canary can begin */
+    bool other_driver; /* why it is not usable: such a driver as vfio-pci has it */
+    bool kfd_locked;   /* leases go on, but no job, scrub or canary can begin */
     enum gpu_mode mode;
     enum clean_rule clean;
     enum isolation_rule isolation;
@@ -241,6 +243,13 @@ enum dirty_state {
     DIRTY_UNKNOWN,
     DIRTY_NONE,
     DIRTY_TENANT
+};
+
+/* Who has had a GPU since it left amdgpu. That is the device's last tenant. */
+enum absence {
+    ABSENCE_NONE,
+    ABSENCE_VM,    /* also once the VM's lease has ended */
+    ABSENCE_SPELL, /* another driver, with no lease */
 };
 
 enum holders_seen {
@@ -298,6 +307,7 @@ struct policy_device {
     uint64_t left_at; /* when its last holder was seen to have gone, or 0 */
     uint64_t last_lease_id;
     bool awaiting_release; /* last_tenant has not yet been seen to let go */
+    enum absence absence;
     enum holders_seen holders;
     uint64_t occupant; /* with HOLDERS_FOREIGN: the user whose they all are, or NO_TENANT */
     uint64_t holder_deadline;
@@ -367,6 +377,7 @@ struct tried_gaps {
 /* From the configuration, through policy_set_settings. */
 struct policy_settings {
     bool enforce;
+    bool ignore_unbind_fault; /* an admin accepts that one GPU's unbind may stop the work on all others */
     uint64_t holder_timeout;
     uint64_t warn_before;
     uint64_t reclaim_idle; /* or NEVER */

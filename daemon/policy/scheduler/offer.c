@@ -207,7 +207,7 @@ static bool consider(struct policy *policy, struct policy_lease *lease, struct o
                             .may_grow = may_grow};
     choice.free_or_lent = device_set_either(&choice.free_or_lent, &choice.free);
     if (pick_around_bookings(policy, request, &choice, offer, &suitable, &picked) &&
-        !tenant_is_leaving(policy, request))
+        !tenant_is_leaving(policy, request) && !request_waits_for_unbind(policy, request))
         return grant(policy, lease, offer, &picked);
     if (request->impatient)
         drop_barred(policy, request, &soon, false);
@@ -276,7 +276,8 @@ void offer_devices(struct policy *policy)
     devices = device_set_either(&devices, &policy->exclusive);
     devices = device_set_without(&policy->listed, &devices);
     FOR_EACH_DEVICE(slot, &devices) {
-        if (device_is_free(&policy->devices[slot]))
+        if (device_is_free(&policy->devices[slot]) ||
+            (policy->demand.for_device[slot] && device_is_detached(&policy->devices[slot])))
             device_set_add(&offer.free, slot);
         else if (device_is_nearly_free(&policy->devices[slot]))
             device_set_add(&offer.nearly_free, slot);

@@ -6,6 +6,7 @@
 #include "daemon/policy/queues/action_queue.h"
 #include "daemon/policy/transition/handover.h"
 #include "daemon/policy/transition/isolation.h"
+#include "daemon/policy/transition/passthrough.h"
 #include "daemon/policy/transition/sharing.h"
 #include "daemon/policy/transition/timeslice.h"
 
@@ -18,7 +19,7 @@ static void end_leases_on(struct policy *policy, unsigned slot, const char *caus
 
     text_append(reason, sizeof(reason), "GPU %s went away: %s", policy->devices[slot].facts.id, cause);
     TAILQ_FOREACH(lease, &policy->granted, link)
-        if (device_set_has(&lease->devices, slot))
+        if (device_set_has(&lease->devices, slot) && !lease_outlasts_driver(lease))
             policy_end(policy, lease, END_GPU_LOST, reason);
 }
 
@@ -34,6 +35,8 @@ static void update_device(struct policy *policy, unsigned slot, const struct dev
     if (!facts->usable || (policy->running && was_usable && !device_is_fenced(policy, device)))
         device->dirty_state = device->vram = DIRTY_UNKNOWN;
     device->facts = *facts;
+    if (facts->usable || !device_set_has(&policy->listed, slot))
+        device->absence = ABSENCE_NONE;
     device->used_natively |= !device_is_fenced(policy, device);
     device_review_scrub(device);
     device->isolation_due = true;
@@ -48,13 +51,19 @@ static void update_device(struct policy *policy, unsigned slot, const struct dev
     isolation_settle(policy, device);
 }
 
-static struct device_set pool_of(const struct device_listing *listings, size_t count)
+/* A VM's GPU is expected back, so requests wait for it and do not turn to an open GPU. */
+static bool is_in_pool(const struct policy_device *device, const struct device_facts *facts)
+{
+    return (facts->usable || device_is_with_vm(device) || device->absence == ABSENCE_VM) && facts->mode != MODE_IGNORE;
+}
+
+static struct device_set pool_of(const struct policy *policy, const struct device_listing *listings, size_t count)
 {
     struct device_set managed = {0};
     struct device_set open = {0};
 
     for (size_t i = 0; i < count; i++)
-        if (listings[i].facts.usable && listings[i].facts.mode != MODE_IGNORE)
+        if (is_in_pool(&policy->devices[listings[i].slot], &listings[i].facts))
             device_set_add(listings[i].facts.mode == MODE_MANAGED ? &managed : &open, listings[i].slot);
     return device_set_empty(&managed) ? open : managed;
 }
@@ -65,7 +74,8 @@ void policy_set_devices(struct policy *policy, const struct device_listing *list
 
     assert(count <= DEVICE_SLOTS);
     policy->listed = (struct device_set){0};
-    policy->pool = pool_of(listings, count);
+    policy->pool = pool_of(policy, listings, count);
+    passthrough_before_listing(policy, listings, count);
     policy->device_count = (unsigned)count;
     for (size_t i = 0; i < count; i++) {
         policy->order[i] = listings[i].slot;
@@ -74,12 +84,14 @@ void policy_set_devices(struct policy *policy, const struct device_listing *list
     }
     FOR_EACH_DEVICE(slot, &missing) {
         struct device_facts facts = policy->devices[slot].facts;
-        facts.usable = false;
+        facts.usable = facts.other_driver = false;
         reason_set(facts.unusable_reason, sizeof(facts.unusable_reason), "the kernel no longer lists it");
         update_device(policy, slot, &facts);
     }
     for (size_t i = 0; i < count; i++)
         update_device(policy, listings[i].slot, &listings[i].facts);
+    if (policy->running)
+        passthrough_review(policy);
     policy->review_due = true;
 }
 
@@ -121,6 +133,7 @@ void policy_resumed(struct policy *policy)
 {
     assert(!policy->running);
     policy->running = true;
+    passthrough_review(policy);
     FOR_EACH_DEVICE(slot, &policy->listed) {
         struct policy_device *device = &policy->devices[slot];
         sharing_review(policy, device);

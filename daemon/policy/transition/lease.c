@@ -40,6 +40,7 @@ void lease_admit(struct policy *policy, struct policy_lease *lease, const struct
     assert(lease->state == LEASE_WAITING && !lease->waitlist);
     FOR_EACH_DEVICE(slot, devices)
         assert(lease->outer_id || lease->adopts || device_is_free(&policy->devices[slot]) ||
+               (request_kind(&lease->request)->passthrough && device_is_detached(&policy->devices[slot])) ||
                (lease->request.shared && device_is_shared(&policy->devices[slot])));
     lease->state = LEASE_ADMITTING;
     lease->inside = lease->stopped = false;
@@ -167,6 +168,10 @@ void lease_open(struct policy *policy, struct policy_lease *lease)
         device->last_tenant = lease->request.tenant;
         device->last_lease_id = lease->id;
         device->awaiting_release = true;
+        if (!device->facts.usable) { /* a VM has taken it as it is, from another driver */
+            device->dirty_state = device->vram = DIRTY_UNKNOWN;
+            device->absence = ABSENCE_VM;
+        }
         device_due(policy, device, DEVICE_SAVE);
         policy->review_due |= !device_has_cleaner(device) && device_is_fenced(policy, device);
     }
@@ -359,7 +364,8 @@ static bool devices_can_return_to(const struct policy *policy, const struct poli
 {
     FOR_EACH_DEVICE(slot, &lease->devices) {
         const struct policy_device *device = &policy->devices[slot];
-        if (!device->facts.usable || (lease->outer_id ? !device->lease : is_anothers(device, lease)))
+        if ((!device->facts.usable && !lease_outlasts_driver(lease)) ||
+            (lease->outer_id ? !device->lease : is_anothers(device, lease)))
             return false;
     }
     return !has_failed_device(policy, lease);

@@ -5,6 +5,7 @@ policy_transition = declare_dependency(dependencies: policy_queues, link_with: s
   'inventory.c',
   'isolation.c',
   'lease.c',
+  'passthrough.c',
   'power.c',
   'reservation.c',
   'sharing.c',

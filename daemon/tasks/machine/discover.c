@@ -1,5 +1,7 @@
 #include "daemon/tasks/machine/discover.h"
 
+#include "common/base/deadline.h"
+#include "common/base/directory.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
 #include "daemon/config/load.h"
@@ -16,7 +18,9 @@
 #include <unistd.h>
 
 enum {
-    KFD_PATIENCE_MS = 3000 /* for an unbind or a short reset to end */
+    KFD_PATIENCE_MS = 3000, /* for an unbind or a short reset to end */
+    UNBIND_PATIENCE_MS = 60000,
+    UNBIND_POLL_MS = 50
 };
 
 static const struct known_gpu *find_known(const struct discover_input *input, const char *pci)
@@ -39,8 +43,37 @@ static uint64_t instance_of(const char *root, const struct gpu *gpu)
     return inode.st_ino * PARTITION_COUNTS + gpu->partition_count;
 }
 
+/* The driver's link goes when an unbind begins, and DRIVER= when it ends. */
+static bool is_being_unbound(const char *root, const char *pci)
+{
+    char uevent[512] = "";
+
+    if (path_exists(GPU_SYSFS "/driver", root, pci))
+        return false;
+    file_read(uevent, sizeof(uevent), GPU_SYSFS "/uevent", root, pci);
+    return strstr(uevent, "DRIVER=amdgpu\n") != NULL;
+}
+
+/* Linux 7.3 frees the partitions' DRM devices early in an unbind, and sends their uevents. Until KFD has dropped its
+ * nodes, a read of its topology follows pointers into that freed memory. */
+static int await_unbinds(const char *root, const struct discover_input *input, struct error *error)
+{
+    uint64_t deadline = deadline_after(UNBIND_PATIENCE_MS);
+
+    for (const struct known_gpu *gpu = input->known; gpu < input->known + input->known_count; gpu++)
+        while (gpu->partitioned && is_being_unbound(root, gpu->pci)) {
+            if (deadline_left(deadline) == 0)
+                return error_set(error, -EBUSY, "amdgpu is still being unbound from %s: end the processes that use it",
+                                 gpu->pci);
+            usleep(UNBIND_POLL_MS * 1000);
+        }
+    return 0;
+}
+
 static int probe(const char *root, const struct discover_input *input, struct findings *findings, struct error *error)
 {
+    if (await_unbinds(root, input, error) < 0)
+        return -EBUSY;
     topology_generation(root, &findings->topology_generation);
 
     int r = machine_probe(root, &findings->machine, error);

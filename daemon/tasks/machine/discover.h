@@ -20,6 +20,7 @@ struct discover_input {
     struct known_gpu {
         char pci[PCI_ADDRESS_SIZE];
         bool display;
+        bool partitioned; /* at the last discovery */
     } known[GPU_SLOTS];
 
     struct config config;
