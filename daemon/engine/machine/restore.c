@@ -3,6 +3,7 @@
 #include "common/base/scope.h"
 #include "daemon/engine/core/leases.h"
 #include "daemon/engine/lease/access.h"
+#include "daemon/engine/lease/grant.h"
 #include "daemon/engine/lease/power.h"
 #include "daemon/engine/lease/timeslice.h"
 #include "daemon/engine/machine/exempt_cgroups.h"
@@ -52,6 +53,7 @@ static int restore_lease(struct lease *lease, struct error *error)
     bool has_subject =
         lease_is_user_wide(model) || lease->pods || lease->cgroup_id || lease_kind_of(lease)->passthrough;
     lease_watch_worker(lease);
+    grant_announce_pods(lease);
     if (model->timeslice.sliced)
         timeslice_resume(lease);
     if (!has_subject && has_gate)
