@@ -89,6 +89,8 @@ static int prepare_client(struct client *client, const struct worker_start *star
         r = kfd_require_export(&client->kfd, error);
     for (size_t i = 0; r == 0 && i < client->kfd.gpu_count; i++)
         r = kfd_require_sdma(&client->kfd.gpus[i], error);
+    for (size_t i = 0; r == 0 && i < client->kfd.gpu_count; i++)
+        r = kfd_read_clock(&client->kfd.gpus[i], error);
     if (r == 0)
         r = watchdog_open(&client->watchdog, error);
     if (r == 0)

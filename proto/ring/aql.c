@@ -26,7 +26,7 @@ enum {
     SCRATCH_APERTURE = 0x20000,
     FEATURE_DISPATCH = 1,
     PROPERTY_64_BIT = 2,
-    SIGNAL_OF_USER = 1,
+    PROPERTY_TIMESTAMPS = 8,
 };
 
 struct packet {
@@ -79,8 +79,10 @@ void aql_prepare(struct aql_ring *ring)
     pointers->lds_aperture = LDS_APERTURE;
     pointers->scratch_aperture = SCRATCH_APERTURE;
     pointers->read_offset = offsetof(struct aql_pointers, read);
-    pointers->properties = PROPERTY_64_BIT;
-    pointers->signal.kind = SIGNAL_OF_USER;
+    /* Always, as on HIP's queues. */
+    pointers->properties = PROPERTY_64_BIT | PROPERTY_TIMESTAMPS;
+    pointers->signal.kind = pointers->inactive.kind = AQL_SIGNAL_OF_USER;
+    pointers->inactive_address = ring->pointers_address + offsetof(struct aql_pointers, inactive);
     prepare_cache_commands(ring);
 }
 
@@ -163,7 +165,7 @@ bool aql_write_launch(struct aql_ring *ring, const struct aql_kernel *kernel, co
     struct packet packet = {.header = TYPE_DISPATCH | IN_ORDER, .setup = dimensions_of(launch)};
     uint32_t offset;
 
-    if (!has_room(ring, 1) || !reserve_arguments(ring, kernel->all_size, &offset))
+    if (!has_room(ring, launch->times_address ? 2 : 1) || !reserve_arguments(ring, kernel->all_size, &offset))
         return false;
     write_arguments(ring, ring->arguments + offset, kernel, launch);
     for (size_t axis = 0; axis < 3; axis++) {
@@ -173,6 +175,13 @@ bool aql_write_launch(struct aql_ring *ring, const struct aql_kernel *kernel, co
     packet.lds_size = kernel->lds_size + launch->dynamic_lds;
     packet.descriptor_address = kernel->descriptor_address;
     packet.arguments_address = ring->arguments_address + offset;
+    packet.scratch_size = launch->scratch_size;
+    /* A packet has one signal, and the next ticket would overwrite the times in the tickets' own. */
+    if (launch->times_address) {
+        packet.signal_address = launch->times_address;
+        append(ring, &packet);
+        packet = (struct packet){.header = TYPE_BARRIER | IN_ORDER};
+    }
     append_with_ticket(ring, &packet);
     return true;
 }

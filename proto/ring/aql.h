@@ -2,6 +2,8 @@
  * submission takes a ticket, a number that counts up from 1, and tickets complete in order. */
 #pragma once
 
+#include "proto/ring/dependency.h"
+
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -16,10 +18,21 @@ enum {
     AQL_CHUNK_SIZE = 16 << 10,
     AQL_CHUNKS = 16,
     AQL_ARGUMENTS_SIZE = AQL_CHUNKS * AQL_CHUNK_SIZE,
+    AQL_SIGNAL_OF_USER = 1,
 };
 
-/* The first 256 bytes are laid out as the firmware and compiled kernels expect a queue (amd_queue_t), and the next 64
- * as a signal (amd_signal_t). `write` and `read` count packets and never wrap. */
+/* As the firmware expects a signal (amd_signal_t), at a multiple of 64. */
+struct aql_signal {
+    int64_t kind;
+    _Atomic int64_t value; /* each packet that completes takes 1 off */
+    uint64_t mailbox_address;
+    uint32_t event_id, unused_1;
+    uint64_t start, end; /* of the last such packet, in ticks of the GPU's clock */
+    uint64_t unused_2[2];
+};
+
+/* The first 256 bytes are laid out as the firmware and compiled kernels expect a queue (amd_queue_t). `write` and
+ * `read` count packets and never wrap. */
 struct aql_pointers {
     uint32_t type, features;
     uint64_t ring_address, doorbell_signal;
@@ -28,24 +41,23 @@ struct aql_pointers {
     uint32_t lds_aperture, scratch_aperture;
     uint32_t last_cu, last_wave, unused_2[12];
     _Atomic uint64_t read;
-    uint32_t read_offset, scratch[10];
-    uint32_t properties, unused_3[18];
+    uint32_t read_offset, scratch_ring, scratch_descriptor[4];
+    uint64_t scratch_address, scratch_xcc_size;
+    uint32_t scratch_lane_size, properties;
+    uint64_t unused_3, inactive_address, unused_4[7];
 
-    struct {
-        int64_t kind;
-        _Atomic int64_t value; /* each ticket that completes takes 1 off */
-        uint64_t mailbox_address;
-        uint32_t event_id, unused[9];
-    } signal;
-
+    struct aql_signal signal; /* of every ticket */
     uint32_t cache_commands[16];
     _Atomic uint64_t submitted;  /* the last ticket. `read` alone cannot tell that a kernel still runs */
     _Atomic uint64_t exceptions; /* the driver's bits for what stopped the queue */
+    struct dependency_note note;
+    _Alignas(64) struct aql_signal inactive; /* the firmware's code while it waits for scratch memory */
 };
 
 _Static_assert(offsetof(struct aql_pointers, write) == 56 && offsetof(struct aql_pointers, read) == 128 &&
                    offsetof(struct aql_pointers, properties) == 180 && offsetof(struct aql_pointers, signal) == 256 &&
-                   offsetof(struct aql_pointers, submitted) == 384,
+                   offsetof(struct aql_pointers, inactive_address) == 192 &&
+                   offsetof(struct aql_pointers, submitted) == 384 && offsetof(struct aql_pointers, note) == 400,
                "the layout is the firmware's, and part of the wire");
 
 struct aql_ring {
@@ -87,6 +99,9 @@ struct aql_kernel {
     uint32_t workgroup_max;
     uint32_t required_workgroup[3]; /* zeros for any */
     bool whole_workgroups;          /* it was compiled for grids that workgroups divide */
+    bool dynamic_stack;             /* the compiler does not know how deep its calls go */
+    uint32_t scratch_size;          /* for each work-item, without such a stack */
+    uint32_t wave_size;             /* in work-items */
 };
 
 struct aql_launch {
@@ -95,6 +110,8 @@ struct aql_launch {
     uint32_t dynamic_lds;
     const void *arguments;
     size_t arguments_size;
+    uint32_t scratch_size;  /* for each work-item */
+    uint64_t times_address; /* of a signal that gets the kernel's times, or 0 */
 };
 
 /* In bytes. */

@@ -6,7 +6,9 @@ enum {
     OP_COPY_LINEAR = 1,
     OP_FENCE = 5,
     OP_TRAP = 6,
+    OP_POLL = 8,
     OP_FILL = 11,
+    OP_GLOBAL_TIMESTAMP = 13 | 2 << 8,
     OP_USER_CACHE_CONTROL = 17 | 1 << 8,
 
     COPY_WORDS = 7,
@@ -14,6 +16,13 @@ enum {
     FENCE_WORDS = 4,
     TRAP_WORDS = 2,
     CACHE_WORDS = 5,
+    POLL_WORDS = 6,
+    TIMESTAMP_WORDS = 3,
+    AWAIT_WORDS = 3 * FENCE_WORDS + 2 * POLL_WORDS,
+
+    POLL_AT_MOST = 2 << 28,
+    POLL_AT_LEAST = 5 << 28,
+    POLL_FOR_EVER = 0xfff << 16 | 4, /* the retries, and the interval between them */
 
     FENCE_UNCACHED = 3 << 16,
     FENCE_SYSTEM_MEMORY = 1 << 20,
@@ -24,6 +33,8 @@ enum {
 };
 
 #define FILL_BY_WORDS (2U << 30)
+#define POLL_MEMORY (1U << 31)
+#define TOP_BIT (1U << 31)
 
 uint32_t sdma_version_of(uint32_t gfx_target_version)
 {
@@ -71,6 +82,47 @@ static uint32_t *put_fence(uint32_t *at, uint32_t version, uint64_t address, uin
     return at;
 }
 
+static uint32_t *put_timestamp(uint32_t *at, uint64_t address)
+{
+    *at++ = OP_GLOBAL_TIMESTAMP;
+    return put_address(at, address);
+}
+
+static uint32_t *put_poll(uint32_t *at, uint64_t address, uint32_t comparison, uint32_t value)
+{
+    *at++ = OP_POLL | POLL_MEMORY | comparison;
+    at = put_address(at, address);
+    *at++ = value;
+    *at++ = UINT32_MAX;
+    *at++ = POLL_FOR_EVER;
+    return at;
+}
+
+bool sdma_can_await(uint32_t ticket)
+{
+    return -ticket > DEPENDENCY_WINDOW;
+}
+
+/* The counter of a low ticket may not have wrapped yet, and one that counts down starts at 0. Either would pass the
+ * comparison, so the first poll waits until the counter is in the ticket's half. */
+static uint32_t *put_await(uint32_t *at, uint32_t version, const struct dependency *dependency)
+{
+    uint64_t note = dependency->note_address;
+    uint32_t ticket = dependency->ticket;
+    uint32_t highest = ticket <= DEPENDENCY_WINDOW ? TOP_BIT : UINT32_MAX;
+
+    at = put_fence(at, version, note + offsetof(struct dependency_note, ticket), ticket);
+    at = put_fence(at, version, note + offsetof(struct dependency_note, queue), dependency->queue);
+    if (dependency->counts_down) {
+        at = put_poll(at, dependency->counter_address, POLL_AT_LEAST, -highest);
+        at = put_poll(at, dependency->counter_address, POLL_AT_MOST, -ticket);
+    } else {
+        at = put_poll(at, dependency->counter_address, POLL_AT_MOST, highest);
+        at = put_poll(at, dependency->counter_address, POLL_AT_LEAST, ticket);
+    }
+    return put_fence(at, version, note + offsetof(struct dependency_note, queue), 0);
+}
+
 static bool shares_caches(const struct sdma_ring *ring)
 {
     return ring->version >= 5;
@@ -106,6 +158,12 @@ static uint32_t batch_size(const struct sdma_ring *ring, const struct sdma_job *
 {
     uint32_t words = 2 * FENCE_WORDS + TRAP_WORDS + (shares_caches(ring) ? 2 * CACHE_WORDS : 0);
 
+    if (job->times_address && !job->begun)
+        words += TIMESTAMP_WORDS;
+    if (job->times_address && job->size <= (uint64_t)BATCH_PACKETS_MAX * SDMA_PACKET_SPAN)
+        words += TIMESTAMP_WORDS;
+    if (job->kind == SDMA_AWAIT)
+        return 4 * (words + AWAIT_WORDS);
     if (job->kind == SDMA_PACKETS)
         return 4 * words + (uint32_t)job->size;
     return 4 * (words + packets_in_batch(job) * (job->kind == SDMA_COPY ? COPY_WORDS : FILL_WORDS));
@@ -145,9 +203,14 @@ bool sdma_write_batch(struct sdma_ring *ring, struct sdma_job *job)
     memset(ring->words + offset / 4, 0, padding);
 
     uint32_t *at = ring->words + (padding ? 0 : offset / 4);
+    if (job->times_address && !job->begun)
+        at = put_timestamp(at, job->times_address + offsetof(struct sdma_times, start));
+    job->begun = true;
     at = put_cache_control(at, ring, CACHE_WRITE_BACK | CACHE_INVALIDATE);
-    at = put_work(at, job);
+    at = job->kind == SDMA_AWAIT ? put_await(at, ring->version, job->dependency) : put_work(at, job);
     at = put_cache_control(at, ring, CACHE_WRITE_BACK);
+    if (job->times_address && job->size == 0)
+        at = put_timestamp(at, job->times_address + offsetof(struct sdma_times, end));
     put_completion(at, ring, atomic_fetch_add(&ring->submitted, 1) + 1);
     /* Some engines poll this pointer and need no doorbell. */
     atomic_store(&ring->pointers->write, write + padding + size);

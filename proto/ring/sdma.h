@@ -2,6 +2,8 @@
  * takes a ticket, a number that counts up from 1, and tickets complete in order. */
 #pragma once
 
+#include "proto/ring/dependency.h"
+
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -21,6 +23,13 @@ struct sdma_pointers {
     _Alignas(64) _Atomic uint64_t read;
     uint64_t activity;                   /* the driver looks for a counter here */
     _Alignas(64) _Atomic uint32_t fence; /* the low half of the last ticket that completed */
+    struct dependency_note note;
+};
+
+/* In ticks of the GPU's clock, which the engine writes only at a multiple of 32. */
+struct sdma_times {
+    _Alignas(32) uint64_t start;
+    _Alignas(32) uint64_t end;
 };
 
 _Static_assert(offsetof(struct sdma_pointers, read) == 64 && offsetof(struct sdma_pointers, fence) == 128,
@@ -42,18 +51,25 @@ struct sdma_job {
         SDMA_COPY,
         SDMA_FILL,    /* `to` and `size` are multiples of 4 */
         SDMA_PACKETS, /* `size` is a multiple of 4, and at most sdma_packets_max() */
+        SDMA_AWAIT,   /* `size` is 0, and the ticket has passed sdma_can_await() */
     } kind;
     uint64_t size;
     uint64_t to;
     uint64_t from;
     uint32_t pattern;
     const void *packets;
+    const struct dependency *dependency;
+    uint64_t times_address; /* of a struct sdma_times, or 0 */
+    bool begun;
 };
 
 /* The engine's major version on a GPU with that gfx_target_version; 0 when these packets do not suit it. */
 uint32_t sdma_version_of(uint32_t gfx_target_version);
 
 uint32_t sdma_packets_max(const struct sdma_ring *ring);
+
+/* The engine compares 32 bits without a sign, so it would miss a ticket after which the counter soon wraps. */
+bool sdma_can_await(uint32_t ticket);
 
 /* Writes the job's next batch, which takes a ticket and ends in an interrupt, and takes that much off the job. The
  * caller then rings the doorbell with the write pointer, and goes on while job->size is not 0. Returns false, having

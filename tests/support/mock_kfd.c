@@ -389,6 +389,8 @@ void mock_client_close(struct client *client)
         must(client_unload_code(client, LIST_FIRST(&client->codes)->id, &error) == 0);
     while (!LIST_EMPTY(&client->buffers))
         must(client_free_buffer(client, LIST_FIRST(&client->buffers)->id, &error) == 0);
+    for (size_t i = 0; i < GPUS; i++)
+        memory_free(&client->await_shaders[i].image);
     /* The events' mailboxes, with the guard page that memory.c puts behind them. Anything else is a leak. */
     const struct allocation *mailboxes = &driver.allocations[MAILBOXES];
     munmap((void *)(uintptr_t)mailboxes->address, mailboxes->size + memory_round(1));

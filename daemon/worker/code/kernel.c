@@ -9,6 +9,7 @@
 enum {
     DESCRIPTOR_ALIGNMENT = 64,
     ENTRY_ALIGNMENT = 256,
+    PROPERTY_WAVE_32 = 1 << 10,
     PROPERTY_DYNAMIC_STACK = 1 << 11,
     SHOWN_NAME_MAX = 100,
     SHOWN_NAMES_MAX = 3,
@@ -38,6 +39,11 @@ static const char *const left_zero[] = {
     "hidden_none",          "hidden_global_offset_x",   "hidden_global_offset_y",    "hidden_global_offset_z",
     "hidden_default_queue", "hidden_completion_action", "hidden_multigrid_sync_arg",
 };
+
+/* A runtime's services, and the function of AMD's device library that uses each. */
+static const struct {
+    const char *argument, *function;
+} services[] = {{"hidden_hostcall_buffer", "__ockl_hostcall_internal"}, {"hidden_heap_v1", "__ockl_dm_alloc"}};
 
 static int shown_length(struct metadata text)
 {
@@ -148,9 +154,35 @@ static int add_argument(struct aql_kernel *kernel, struct metadata argument, str
     return 0;
 }
 
-static int read_arguments(struct aql_kernel *kernel, struct metadata entry, struct error *error)
+static bool lists_argument(struct metadata entry, const char *kind)
 {
     struct metadata_list arguments = metadata_list(metadata_field(entry, ".args"));
+
+    for (struct metadata argument; metadata_next(&arguments, &argument);)
+        if (metadata_text_is(metadata_field(argument, ".value_kind"), kind))
+            return true;
+    return false;
+}
+
+/* Without optimisation, or with a call through a pointer, the compiler lists every hidden argument, even the one for
+ * launches that span GPUs. The code then tells whether a service is used. If that misleads, the kernel faults at 0. */
+static bool is_unused_service(const struct code_object *code, struct metadata argument, bool lists_all)
+{
+    uint64_t address;
+
+    for (size_t i = 0; lists_all && i < COUNT_OF(services); i++)
+        if (metadata_text_is(metadata_field(argument, ".value_kind"), services[i].argument))
+            return !find_symbol(code->elf, SHT_SYMTAB,
+                                (struct metadata){services[i].function, strlen(services[i].function)}, &address);
+    return false;
+}
+
+static int read_arguments(const struct code_object *code, struct aql_kernel *kernel, struct metadata entry,
+                          struct error *error)
+{
+    struct metadata_list arguments = metadata_list(metadata_field(entry, ".args"));
+    bool lists_all = lists_argument(entry, "hidden_multigrid_sync_arg");
+    size_t unused = 0;
     uint32_t alignment = 0;
     int r = 0;
 
@@ -164,7 +196,10 @@ static int read_arguments(struct aql_kernel *kernel, struct metadata entry, stru
     for (size_t i = 0; i < AQL_HIDDEN_COUNT; i++)
         kernel->hidden[i] = AQL_ABSENT;
     for (struct metadata argument; r == 0 && metadata_next(&arguments, &argument);)
-        r = add_argument(kernel, argument, error);
+        if (unused < COUNT_OF(services) && is_unused_service(code, argument, lists_all))
+            unused++;
+        else
+            r = add_argument(kernel, argument, error);
     kernel->padded_size = (kernel->own_size + alignment - 1) / alignment * alignment;
     return r;
 }
@@ -183,19 +218,15 @@ static void read_workgroup(struct aql_kernel *kernel, struct metadata entry)
         (void)metadata_number(size, &kernel->required_workgroup[axis]);
 }
 
-static int check_needs(const struct descriptor *descriptor, uint32_t lds_max, struct error *error)
+static int read_needs(struct aql_kernel *kernel, const struct descriptor *descriptor, struct error *error)
 {
-    static const char advice[] = "and these queues have none; compile with -O2, avoid recursion and large local "
-                                 "arrays, or use a native lease";
-
-    if (descriptor->properties & PROPERTY_DYNAMIC_STACK)
-        return error_set(error, -EOPNOTSUPP, "it needs scratch memory for a call stack, %s", advice);
-    if (descriptor->scratch_size > 0)
-        return error_set(error, -EOPNOTSUPP, "it needs %u bytes of scratch memory for each work-item, %s",
-                         descriptor->scratch_size, advice);
-    if (descriptor->lds_size > lds_max)
-        return error_set(error, -EOPNOTSUPP, "it needs %u bytes of LDS, and the GPU has %u", descriptor->lds_size,
-                         lds_max);
+    kernel->lds_size = descriptor->lds_size;
+    kernel->scratch_size = descriptor->scratch_size;
+    kernel->dynamic_stack = (descriptor->properties & PROPERTY_DYNAMIC_STACK) != 0;
+    kernel->wave_size = descriptor->properties & PROPERTY_WAVE_32 ? 32 : 64;
+    if (kernel->lds_size > kernel->lds_max)
+        return error_set(error, -EOPNOTSUPP, "it needs %u bytes of LDS, and the GPU has %u", kernel->lds_size,
+                         kernel->lds_max);
     return 0;
 }
 
@@ -208,12 +239,11 @@ static int read_kernel(const struct code_object *code, const char *name, struct 
     if (r == 0)
         r = read_descriptor(code, entry, &kernel->descriptor_address, &descriptor, error);
     if (r == 0)
-        r = check_needs(&descriptor, code->lds_max, error);
+        r = read_needs(kernel, &descriptor, error);
     if (r == 0)
-        r = read_arguments(kernel, entry, error);
+        r = read_arguments(code, kernel, entry, error);
     if (r < 0)
         return r;
-    kernel->lds_size = descriptor.lds_size;
     read_workgroup(kernel, entry);
     return aql_kernel_is_sound(kernel) ? 0 : code_damaged(error, "the kernel's metadata contradicts itself");
 }

@@ -6,6 +6,7 @@ worker_code_lib = static_library('worker_code', shader_table,
   'metadata.c',
   'object.c',
   'runner.c',
+  'symbols.c',
   'target.c',
   c_args: strict, dependencies: uses)
 worker_code = declare_dependency(link_with: worker_code_lib, dependencies: uses)

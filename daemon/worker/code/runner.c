@@ -39,6 +39,8 @@ int runner_launch(struct runner *runner, const char *kernel, const struct aql_la
 
     if (r < 0)
         return r;
+    if (found.scratch_size > 0 || found.dynamic_stack)
+        return error_set(error, -EOPNOTSUPP, "the built-in kernel \"%s\" was compiled to need scratch memory", kernel);
     r = aql_check_launch(&found, launch, error->text, sizeof(error->text));
     if (r < 0)
         return error_set(error, r, "cannot launch \"%s\": %s", kernel, error->text);

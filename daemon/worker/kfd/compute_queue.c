@@ -69,8 +69,8 @@ static void prepare_ring(struct queue *queue, uint32_t ring_size)
     pointers->ring_address = queue->ring_memory.address;
     pointers->last_cu = shape->cus - 1;
     pointers->last_wave = shape->waves_per_simd * shape->simds_per_cu - 1;
-    pointers->signal.mailbox_address = queue->event.mailbox_address;
-    pointers->signal.event_id = queue->event.id;
+    pointers->signal.mailbox_address = pointers->inactive.mailbox_address = queue->event.mailbox_address;
+    pointers->signal.event_id = pointers->inactive.event_id = queue->event.id;
 }
 
 /* The driver demands a separate mapping for each part. All are GTT, which comes zeroed. */

@@ -98,6 +98,9 @@ int compute_shape_read(struct compute_shape *shape, const struct topology_node *
         return error_set(error, -EOPNOTSUPP, "KFD's topology does not describe the compute units of this %s",
                          shape->target);
     shape->xccs = xccs;
+    shape->engines = MAX(property(node, "array_count", 0) / property(node, "simd_arrays_per_engine", 1), xccs);
+    shape->scratch_slots_per_cu = property(node, "max_slots_scratch_cu", 0);
+    shape->wave_size = property(node, "wave_front_size", 0);
     /* As in AMD's runtime, whose AQL queues on gfx94x have none. */
     shape->eop_size = version >= GFX940 && version < GFX950 ? 0 : EOP_SIZE;
     size_save_area(shape, node);

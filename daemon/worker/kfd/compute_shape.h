@@ -14,6 +14,9 @@ struct compute_shape {
     char target[TARGET_NAME_SIZE]; /* "gfx942" */
     uint32_t xccs;                 /* 0 where there can be no compute queue */
     uint32_t cus;                  /* of all XCCs together */
+    uint32_t engines;              /* shader engines, likewise */
+    uint32_t scratch_slots_per_cu;
+    uint32_t wave_size;
     uint32_t simds_per_cu;
     uint32_t waves_per_simd;
     uint32_t vector_bytes_per_cu;

@@ -3,6 +3,7 @@
 #include "common/base/backoff.h"
 #include "common/base/file.h"
 #include "common/probe/topology.h"
+#include "daemon/worker/kfd/drm_abi.h"
 #include "daemon/worker/kfd/kfd_abi.h"
 #include "proto/ring/sdma.h"
 
@@ -184,4 +185,23 @@ int kfd_acquire_gpus(struct kfd *kfd, struct error *error)
     /* This also clears what the MES scheduler has kept of an earlier process. It must come before any queue. */
     int r = kfd->minor_version >= KFD_MINOR_WITH_RUNTIME ? kfd_ioctl(kfd, KFD_CALL_RUNTIME, &runtime) : 0;
     return r < 0 ? error_set(error, r, "cannot enable KFD's runtime: %m") : 0;
+}
+
+int kfd_read_clock(struct kfd_gpu *gpu, struct error *error)
+{
+    struct drm_amdgpu_info_device device = {0};
+    struct drm_amdgpu_info query = {
+        .return_pointer = (uintptr_t)&device, .return_size = sizeof(device), .query = AMDGPU_INFO_DEV_INFO};
+
+    if (ioctl(gpu->render_fd, DRM_IOCTL_AMDGPU_INFO, &query) < 0)
+        return error_set(error, -errno, "cannot read the clock rate of renderD%u: %m", gpu->render_minor);
+    gpu->clock_khz = device.gpu_counter_freq;
+    return 0;
+}
+
+uint64_t kfd_available_vram(const struct kfd_gpu *gpu)
+{
+    struct kfd_ioctl_get_available_memory_args query = {.gpu_id = gpu->id};
+
+    return kfd_ioctl(gpu->kfd, AMDKFD_IOC_AVAILABLE_MEMORY, &query) < 0 ? 0 : query.available;
 }

@@ -23,6 +23,7 @@ struct kfd_gpu {
     uint32_t sdma_version; /* 0 where we cannot write its packets */
     uint32_t sdma_queues;  /* the hardware's, for all processes together */
     uint64_t vram_bytes;
+    uint32_t clock_khz; /* of its timestamps; 0 before kfd_read_clock */
     bool large_bar;
     bool direct;     /* its SDMA queues can have direct doorbells */
     uint64_t linked; /* a bit for each of our GPUs that it has a link to */
@@ -57,6 +58,12 @@ int kfd_require_sdma(const struct kfd_gpu *gpu, struct error *error);
 
 /* Opens each GPU's render node and gives its address space to KFD. */
 int kfd_acquire_gpus(struct kfd *kfd, struct error *error);
+
+/* After kfd_acquire_gpus. */
+int kfd_read_clock(struct kfd_gpu *gpu, struct error *error);
+
+/* What the driver would still give of the GPU's VRAM, to all processes together; 0 if it does not say. */
+uint64_t kfd_available_vram(const struct kfd_gpu *gpu);
 
 /* An ioctl, repeated when it is interrupted or the driver says to try again. */
 int kfd_ioctl(const struct kfd *kfd, unsigned long request, void *arguments);

@@ -12,5 +12,6 @@ worker_kfd_lib = static_library('worker_kfd',
   'links.c',
   'memory.c',
   'queue.c',
+  'scratch.c',
   c_args: strict, include_directories: 'compat', dependencies: uses)
 worker_kfd = declare_dependency(link_with: worker_kfd_lib, include_directories: 'compat', dependencies: uses)

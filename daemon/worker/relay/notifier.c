@@ -38,6 +38,9 @@ static void *run(void *argument)
         r = event_wait(queue->gpu->kfd, &queue->event, EVENT_FOREVER, &error);
         if (r == 0)
             r = compute_queue_check(queue, &error);
+        /* The main thread supplies scratch memory. */
+        if (r == 0 && queue->aql.pointers && atomic_load(&queue->aql.pointers->inactive.value) != 0)
+            (void)eventfd_write(notifier->failure_fd, 1);
         if (r < 0)
             notifier_fail(notifier, r, &error);
         else

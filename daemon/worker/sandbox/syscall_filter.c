@@ -29,6 +29,7 @@ static const int plain_calls[] = {
 /* Not among them: XNACK, SVM, the debugger, CRIU, SMI events and the trap handler. */
 static const uint64_t kfd_requests[] = {AMDKFD_IOC_ALLOC_MEMORY_OF_GPU,
                                         AMDKFD_IOC_FREE_MEMORY_OF_GPU,
+                                        AMDKFD_IOC_AVAILABLE_MEMORY,
                                         AMDKFD_IOC_MAP_MEMORY_TO_GPU,
                                         AMDKFD_IOC_UNMAP_MEMORY_FROM_GPU,
                                         AMDKFD_IOC_GET_DMABUF_INFO,

@@ -104,11 +104,6 @@ bool accounting_still_exists(struct accounting *accounting, uint64_t inode)
     return ferror(accounting->watched);
 }
 
-/* `used` is the sum over all of the user's leases. */
-struct allowance {
-    uint64_t limit, used;
-};
-
 static bool fits(const struct accounting *accounting, const struct kfd_gpu *gpu, enum resource resource, uint64_t own,
                  uint64_t more, struct allowance *allowance)
 {
@@ -173,6 +168,25 @@ int accounting_reserve_queue(struct accounting *accounting, const struct kfd_gpu
                      "too many queues on this GPU: the limit is %" PRIu64 " and %" PRIu64
                      " are in use by this user's leases",
                      allowance.limit, allowance.used);
+}
+
+struct allowance accounting_memory_allowance(struct accounting *accounting, const struct kfd_gpu *gpu,
+                                             enum memory_kind kind)
+{
+    size_t account = account_of(accounting, gpu, kind);
+    struct allowance allowance;
+
+    (void)recount(accounting);
+    (void)fits(accounting, gpu, resource_of(account), bytes_in_use(accounting, account), 0, &allowance);
+    return allowance;
+}
+
+uint64_t accounting_queue_limit(const struct accounting *accounting, const struct kfd_gpu *gpu, enum resource engine)
+{
+    struct allowance allowance;
+
+    (void)fits(accounting, gpu, engine, 0, 0, &allowance);
+    return allowance.limit;
 }
 
 void accounting_note_free(struct accounting *accounting, uint64_t size)

@@ -18,6 +18,11 @@ struct usage {
     uint32_t buffers;
 };
 
+/* `used` is the sum over all of the user's leases. */
+struct allowance {
+    uint64_t limit, used;
+};
+
 struct accounting {
     int watch_fd;
     FILE *watched; /* the fdinfo of watch_fd, opened before the system call filter forbids that */
@@ -43,6 +48,11 @@ int accounting_reserve(struct accounting *accounting, const struct kfd_gpu *gpu,
 /* The same for one more queue, beside the `count` of that engine which this lease has there. */
 int accounting_reserve_queue(struct accounting *accounting, const struct kfd_gpu *gpu, enum resource engine,
                              uint64_t count, struct error *error);
+
+/* As they are now. Other users' leases change both. */
+struct allowance accounting_memory_allowance(struct accounting *accounting, const struct kfd_gpu *gpu,
+                                             enum memory_kind kind);
+uint64_t accounting_queue_limit(const struct accounting *accounting, const struct kfd_gpu *gpu, enum resource engine);
 
 /* After each request: tells the other workers what memory is in use now. */
 void accounting_publish(struct accounting *accounting);

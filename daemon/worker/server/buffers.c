@@ -8,9 +8,11 @@
 #include <string.h>
 #include <sys/stat.h>
 
-static int allocate_vram(struct client *client, struct memory *memory, struct kfd_gpu *gpu, uint64_t size,
+int client_allocate_vram(struct client *client, struct memory *memory, struct kfd_gpu *gpu, uint64_t size,
                          struct error *error)
 {
+    if (client->kfd.has_direct)
+        return memory_allocate(memory, gpu, MEMORY_VRAM, size, error);
     usage_view_await_turn(&client->accounting.usage_view);
     int r = client_set_running(client, gpu, false, error);
     if (r < 0)
@@ -48,9 +50,8 @@ int client_allocate_buffer(struct client *client, const Worker__Allocate *reques
     if (!buffer)
         return error_set(error, -ENOMEM, "the worker is out of memory");
     /* GTT pages come zeroed from every kernel. */
-    r = kind == MEMORY_VRAM && !client->kfd.has_direct
-            ? allocate_vram(client, &buffer->memory, gpu, request->size, error)
-            : memory_allocate(&buffer->memory, gpu, kind, request->size, error);
+    r = kind == MEMORY_VRAM ? client_allocate_vram(client, &buffer->memory, gpu, request->size, error)
+                            : memory_allocate(&buffer->memory, gpu, kind, request->size, error);
     if (r == 0)
         r = frame_fds_add(fds, accounting_export(&client->accounting, &buffer->memory, error));
     if (r < 0) {

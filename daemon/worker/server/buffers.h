@@ -12,3 +12,7 @@ int client_free_buffer(struct client *client, uint64_t id, struct error *error);
 /* The caller keeps `fd`. */
 int client_import_buffer(struct client *client, int fd, Worker__Buffer *reply, struct error *error);
 int client_share_buffer(struct client *client, const Worker__Share *request, struct error *error);
+
+/* Zeroed. The caller has reserved it, counts it, and frees `memory` after a failure too. */
+int client_allocate_vram(struct client *client, struct memory *memory, struct kfd_gpu *gpu, uint64_t size,
+                         struct error *error);

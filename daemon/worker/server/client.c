@@ -4,6 +4,8 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <inttypes.h>
+#include <sys/param.h>
 
 int client_gpu(struct client *client, uint32_t index, struct kfd_gpu **gpu, struct error *error)
 {
@@ -14,6 +16,25 @@ int client_gpu(struct client *client, uint32_t index, struct kfd_gpu **gpu, stru
     if (client->hung)
         return error_set(error, -EDEADLK, "%s", client->hang.text);
     return events_check(&client->kfd, error);
+}
+
+struct client_queue *client_find_queue(const struct client *client, uint64_t id, struct error *error)
+{
+    struct client_queue *queue;
+
+    LIST_FOREACH(queue, &client->queues, link)
+        if (queue->id == id)
+            return queue;
+    (void)error_set(error, -ENOENT, "there is no queue %" PRIu64, id);
+    return NULL;
+}
+
+uint64_t client_free_vram(struct client *client, const struct kfd_gpu *gpu)
+{
+    struct allowance vram = accounting_memory_allowance(&client->accounting, gpu, MEMORY_VRAM);
+    uint64_t available = kfd_available_vram(gpu);
+
+    return MIN(vram.limit - MIN(vram.limit, vram.used), available);
 }
 
 static int set_running(const struct client *client, struct queue *queue, bool running, struct error *error)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/worker/code/object.h"
+#include "daemon/worker/kfd/scratch.h"
 #include "daemon/worker/relay/notifier.h"
 #include "daemon/worker/relay/relay.h"
 #include "daemon/worker/server/accounting.h"
@@ -20,6 +21,11 @@ struct client_buffer {
     bool imported;
 };
 
+struct client_scratch {
+    struct memory memory;
+    struct scratch_layout layout;
+};
+
 struct client_queue {
     LIST_ENTRY(client_queue) link;
     uint64_t id;
@@ -27,7 +33,9 @@ struct client_queue {
     struct relay relay;
     struct notifier notifier;
     struct progress progress;
-    bool halted; /* for good, after a failure */
+    struct client_scratch scratch;
+    struct client_scratch next_scratch; /* larger, until the firmware asks for it */
+    bool halted;                        /* for good, after a failure */
 };
 
 struct client_code {
@@ -35,6 +43,11 @@ struct client_code {
     uint64_t id;
     struct code_object object;
     struct memory image;
+};
+
+struct client_shader {
+    struct memory image;
+    struct aql_kernel kernel;
 };
 
 /* See timeslice.h. */
@@ -53,6 +66,8 @@ struct client {
     LIST_HEAD(, client_buffer) buffers;
     LIST_HEAD(, client_queue) queues;
     LIST_HEAD(, client_code) codes;
+    LIST_HEAD(, client_dependency) dependencies;
+    struct client_shader await_shaders[KFD_GPU_MAX];
     uint64_t code_bytes; /* the sum of the code objects' file sizes */
     uint64_t last_id;
     uint64_t doorbells[DOORBELL_REGISTRY_ENTRIES]; /* the inodes in the doorbell registry */
@@ -67,6 +82,12 @@ struct client {
 /* Looks up a GPU by its index in the lease. Fails after a fault, a reset or a hang, since no queue would run new work.
  */
 int client_gpu(struct client *client, uint32_t index, struct kfd_gpu **gpu, struct error *error);
+
+/* NULL, with the error set, if there is none. */
+struct client_queue *client_find_queue(const struct client *client, uint64_t id, struct error *error);
+
+/* How much more VRAM both the quota and the driver allow. */
+uint64_t client_free_vram(struct client *client, const struct kfd_gpu *gpu);
 
 /* Pauses or resumes the client's queues on one GPU. Queues with direct doorbells cannot be paused, and are only
  * removed after a hang. Outside the client's time slice this does nothing: the queues stay paused. */

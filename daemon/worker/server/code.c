@@ -2,6 +2,7 @@
 
 #include "common/base/scope.h"
 #include "daemon/worker/code/kernel.h"
+#include "daemon/worker/code/symbols.h"
 #include "daemon/worker/kfd/compute_queue.h"
 
 #include <assert.h>
@@ -125,14 +126,9 @@ static struct client_code *find(const struct client *client, uint64_t id, struct
     return NULL;
 }
 
-int client_find_kernel(struct client *client, const Worker__FindKernel *request, struct aql_kernel *kernel,
-                       Worker__Kernel *reply, struct error *error)
+void client_describe_kernel(struct aql_kernel *kernel, Worker__Kernel *reply)
 {
-    const struct client_code *code = find(client, request->code, error);
-    int r = code ? code_object_kernel(&code->object, code->image.address, request->name, kernel, error) : -ENOENT;
-
-    if (r < 0)
-        return r;
+    *reply = (Worker__Kernel)WORKER__KERNEL__INIT;
     reply->descriptor_address = kernel->descriptor_address;
     reply->lds_size = kernel->lds_size;
     reply->lds_max = kernel->lds_max;
@@ -145,6 +141,52 @@ int client_find_kernel(struct client *client, const Worker__FindKernel *request,
     reply->n_required_workgroup = COUNT_OF(kernel->required_workgroup);
     reply->required_workgroup = kernel->required_workgroup;
     reply->whole_workgroups = kernel->whole_workgroups;
+    reply->has_scratch_size = reply->has_dynamic_stack = reply->has_wave_size = true;
+    reply->scratch_size = kernel->scratch_size;
+    reply->dynamic_stack = kernel->dynamic_stack;
+    reply->wave_size = kernel->wave_size;
+}
+
+int client_find_kernel(struct client *client, const Worker__FindKernel *request, struct aql_kernel *kernel,
+                       Worker__Kernel *reply, struct error *error)
+{
+    const struct client_code *code = find(client, request->code, error);
+    int r = code ? code_object_kernel(&code->object, code->image.address, request->name, kernel, error) : -ENOENT;
+
+    if (r < 0)
+        return r;
+    if (!request->scratch && (kernel->scratch_size > 0 || kernel->dynamic_stack))
+        return error_set(
+            error, -EOPNOTSUPP,
+            "the kernel \"%.100s\" needs scratch memory, which this libgpuvalet cannot ask for; upgrade it",
+            request->name);
+    client_describe_kernel(kernel, reply);
+    return 0;
+}
+
+int client_list_symbols(struct client *client, const Worker__ListSymbols *request, struct symbol_page *page,
+                        Worker__Reply *reply, struct error *error)
+{
+    const struct client_code *code = find(client, request->code, error);
+    struct code_symbol symbol;
+
+    if (!code)
+        return -ENOENT;
+    reply->cursor = request->cursor;
+    reply->symbols = page->pointers;
+    for (size_t bytes = 0; reply->n_symbols < SYMBOL_PAGE_COUNT && bytes < SYMBOL_PAGE_BYTES;
+         bytes += symbol.name_size) {
+        if (!code_next_symbol(&code->object, &reply->cursor, FRAME_REQUEST_MAX, &symbol))
+            return 0;
+        Worker__Symbol *entry = &page->symbols[reply->n_symbols];
+        *entry = (Worker__Symbol)WORKER__SYMBOL__INIT;
+        entry->name = (ProtobufCBinaryData){symbol.name_size, (uint8_t *)symbol.name};
+        entry->kernel = symbol.is_kernel;
+        entry->address = code->image.address + symbol.offset;
+        entry->size = symbol.size;
+        page->pointers[reply->n_symbols++] = entry;
+    }
+    reply->has_cursor = true;
     return 0;
 }
 

@@ -1,7 +1,9 @@
 #include "daemon/worker/server/queues.h"
 
 #include "daemon/worker/kfd/compute_queue.h"
+#include "daemon/worker/server/dependencies.h"
 #include "daemon/worker/server/doorbells.h"
+#include "daemon/worker/server/scratch.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -106,9 +108,13 @@ static int drop_queue(struct client *client, struct client_queue *queue)
     /* The relay stops first, since the next queue may get the same hardware doorbell. */
     relay_stop(&queue->relay);
     accounting_note_free(&client->accounting, queue->queue.ring_memory.size + queue->queue.save_area.size);
+    client_keep_counter(client, queue);
     int r = queue_destroy(&queue->queue);
     if (r < 0)
         client->broken = true;
+    else
+        client_free_scratch(client, queue);
+    client_drop_dependencies(client, queue);
     free(queue);
     return r;
 }
@@ -174,14 +180,11 @@ int client_create_queue(struct client *client, const Worker__CreateQueue *reques
 
 int client_destroy_queue(struct client *client, uint64_t id, struct error *error)
 {
-    struct client_queue *queue;
+    struct client_queue *queue = client_find_queue(client, id, error);
 
-    LIST_FOREACH(queue, &client->queues, link) {
-        if (queue->id != id)
-            continue;
-        LIST_REMOVE(queue, link);
-        int r = drop_queue(client, queue);
-        return r < 0 ? error_set(error, r, "the driver could not stop the queue: %m") : 0;
-    }
-    return error_set(error, -ENOENT, "there is no queue %" PRIu64, id);
+    if (!queue)
+        return -ENOENT;
+    LIST_REMOVE(queue, link);
+    int r = drop_queue(client, queue);
+    return r < 0 ? error_set(error, r, "the driver could not stop the queue: %m") : 0;
 }

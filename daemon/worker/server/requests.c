@@ -3,8 +3,11 @@
 #include "daemon/worker/sandbox/fd_filter.h"
 #include "daemon/worker/server/buffers.h"
 #include "daemon/worker/server/code.h"
+#include "daemon/worker/server/dependencies.h"
+#include "daemon/worker/server/facts.h"
 #include "daemon/worker/server/monitor.h"
 #include "daemon/worker/server/queues.h"
+#include "daemon/worker/server/scratch.h"
 #include "proto/message.h"
 
 #include <errno.h>
@@ -20,6 +23,8 @@ struct answer {
     Worker__Code code;
     Worker__Kernel kernel;
     struct aql_kernel found;
+    uint64_t facts[FACT_COUNT];
+    struct symbol_page symbols;
     struct frame_fds fds;
 };
 
@@ -43,6 +48,19 @@ static int receive(int socket, struct arena *arena, Worker__Request **request, s
     return 0;
 }
 
+static int add_dependency(struct client *client, const Worker__Depend *request, struct answer *answer,
+                          struct error *error)
+{
+    struct aql_kernel *kernel;
+    int r = client_add_dependency(client, request, &kernel, error);
+
+    if (r == 0 && kernel) {
+        client_describe_kernel(kernel, &answer->kernel);
+        answer->reply.kernel = &answer->kernel;
+    }
+    return r;
+}
+
 static int perform(struct client *client, const Worker__Request *request, const struct frame_fds *given,
                    struct answer *answer, struct error *error)
 {
@@ -62,7 +80,6 @@ static int perform(struct client *client, const Worker__Request *request, const 
         answer->reply.code = &answer->code;
         return client_load_code(client, request->load_code, &answer->code, error);
     case WORKER__REQUEST__BODY_FIND_KERNEL:
-        answer->kernel = (Worker__Kernel)WORKER__KERNEL__INIT;
         answer->reply.kernel = &answer->kernel;
         return client_find_kernel(client, request->find_kernel, &answer->found, &answer->kernel, error);
     case WORKER__REQUEST__BODY_UNLOAD_CODE:
@@ -74,6 +91,16 @@ static int perform(struct client *client, const Worker__Request *request, const 
         return client_import_buffer(client, given->fd[0], &answer->buffer, error);
     case WORKER__REQUEST__BODY_SHARE:
         return client_share_buffer(client, request->share, error);
+    case WORKER__REQUEST__BODY_RESERVE_SCRATCH:
+        return client_reserve_scratch(client, request->reserve_scratch, error);
+    case WORKER__REQUEST__BODY_DEPEND:
+        return add_dependency(client, request->depend, answer, error);
+    case WORKER__REQUEST__BODY_DESCRIBE:
+        answer->reply.n_facts = FACT_COUNT;
+        answer->reply.facts = answer->facts;
+        return client_describe(client, request->describe, answer->facts, error);
+    case WORKER__REQUEST__BODY_LIST_SYMBOLS:
+        return client_list_symbols(client, request->list_symbols, &answer->symbols, &answer->reply, error);
     default:
         return error_set(error, -EOPNOTSUPP,
                          "this worker, of gpuvalet " GPUVALET_VERSION ", does not know that request");

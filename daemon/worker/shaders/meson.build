@@ -1,5 +1,6 @@
 # NAME.c is compiled for each target, and shader_open() offers it under NAME.
 shader_flags = {
+  'await': [],
   # From gfx10 on, a workgroup then keeps to one compute unit, and one workgroup can take all of it.
   'scrub': ['-mcumode', '-fconvergent-functions'],
   'vector_add': [],

@@ -2,6 +2,8 @@
 #include "tests/emulator/log.h"
 #include "tests/emulator/queues/queue.h"
 
+#include <inttypes.h>
+
 #include "kfd_ioctl.h"
 
 /* Offsets in ROCr's amd_signal_t and amd_queue_t, which the firmware knows too. */
@@ -9,16 +11,23 @@ enum {
     SIGNAL_VALUE = 8,
     SIGNAL_MAILBOX = 16,
     SIGNAL_EVENT = 24,
+    SIGNAL_START = 32,
+    SIGNAL_END = 40,
 };
 enum {
     QUEUE_READ_INDEX = 128,
     QUEUE_SCRATCH_RING = 140,
+    QUEUE_SCRATCH_DESCRIPTOR = 144,
     QUEUE_SCRATCH_ADDRESS = 160,
+    QUEUE_SCRATCH_XCC_BYTES = 168,
+    QUEUE_SCRATCH_LANE_BYTES = 176,
+    QUEUE_PROPERTIES = 180,
     QUEUE_INACTIVE_SIGNAL = 192,
 };
 
 #define DESCRIPTOR_PROPERTIES 56
 #define PROPERTY_WAVE32 (1U << 10)
+#define PROPERTY_PROFILING (1U << 3) /* of a queue */
 #define ERROR_NO_SCRATCH 0x1
 #define ERROR_WAVE32 0x400
 
@@ -68,6 +77,12 @@ static void set_signal(struct queue *queue, uint64_t signal, int64_t value)
     queue->gpu->chip->interrupt(queue, CAUSE_END_OF_PIPE, event);
 }
 
+static void stamp(struct queue *queue, uint64_t signal, unsigned field)
+{
+    if (signal && queue_load(queue, queue->read_at - QUEUE_READ_INDEX + QUEUE_PROPERTIES, 4) & PROPERTY_PROFILING)
+        queue_store(queue, signal + field, gpu_clock(), 8);
+}
+
 static enum progress refuse(struct queue *queue, uint32_t code)
 {
     log_queue(queue, "bad_packet header=0x%08x code=%u", packet_word(queue, 0), code);
@@ -111,6 +126,20 @@ static void read_scratch(struct queue *queue, struct shader_launch *launch)
     launch->scratch_wave_bytes = bits(ring, 12, 15) * (layout->isa == GFX942 ? 1024 : 256);
 }
 
+/* All that the queue says of its scratch, less the address, so that a test can compare two runtimes. */
+static void log_scratch(struct queue *queue, const struct shader_launch *launch)
+{
+    uint64_t base = queue_load(queue, launch->queue_address + QUEUE_SCRATCH_DESCRIPTOR, 8);
+    uint64_t rest = queue_load(queue, launch->queue_address + QUEUE_SCRATCH_DESCRIPTOR + 8, 8);
+
+    log_queue(
+        queue,
+        "scratch waves=%u wave_bytes=%u lane_bytes=%" PRIu64 " xcc_bytes=%" PRIu64 " descriptor=%#" PRIx64 ",%#" PRIx64,
+        launch->scratch_waves, launch->scratch_wave_bytes,
+        queue_load(queue, launch->queue_address + QUEUE_SCRATCH_LANE_BYTES, 4),
+        queue_load(queue, launch->queue_address + QUEUE_SCRATCH_XCC_BYTES, 8), base - launch->scratch_address, rest);
+}
+
 /* With too little scratch, the firmware puts an error in the queue's inactive signal and waits until it is cleared. */
 static enum progress start(struct queue *queue, const struct shader_packet *packet, uint64_t address)
 {
@@ -135,8 +164,12 @@ static enum progress start(struct queue *queue, const struct shader_packet *pack
             return PACKET_WAITS;
         }
     }
-    if (isolation_admits(queue))
-        dispatch_start(queue, &launch);
+    if (!isolation_admits(queue))
+        return PACKET_WAITS;
+    if (packet->private_bytes)
+        log_scratch(queue, &launch);
+    stamp(queue, packet->completion, SIGNAL_START);
+    dispatch_start(queue, &launch);
     return PACKET_WAITS;
 }
 
@@ -186,6 +219,9 @@ enum progress aql_step(struct queue *queue)
         return progress;
     queue->has_unlogged_work = packet.type != TYPE_KERNEL_DISPATCH; /* a dispatch is logged as it starts */
     queue_log_work(queue);
+    if (packet.type != TYPE_KERNEL_DISPATCH)
+        stamp(queue, packet.dispatch.completion, SIGNAL_START);
+    stamp(queue, packet.dispatch.completion, SIGNAL_END);
     queue_store(queue, address, TYPE_INVALID, 2);
     queue_store(queue, queue->read_at, ++queue->read, 8);
     if (packet.dispatch.completion)

@@ -129,7 +129,10 @@ enum progress sdma_step(struct queue *queue)
     case SDMA_OP_ATOMIC:
         return add(queue, FIELD(header, ATOMIC_HEADER_atomic_op));
     case SDMA_OP_TIMESTAMP:
-        queue_store(queue, packet_pair(queue, 1), gpu_clock(), 8);
+        /* The other kinds set or read a counter of the engine's own. ROCr keeps the address to a multiple of 32. */
+        if (FIELD(header, TIMESTAMP_GET_GLOBAL_HEADER_sub_op) != SDMA_SUBOP_TIMESTAMP_GET_GLOBAL)
+            return PACKET_UNKNOWN;
+        queue_store(queue, packet_pair(queue, 1) & ~31ULL, gpu_clock(), 8);
         return packet_done(queue, 3);
     case SDMA_OP_SRBM_WRITE:
         register_write(queue->gpu, packet_word(queue, 1), packet_word(queue, 2));

@@ -1,9 +1,11 @@
 """The emulated GPUs' own log and their faults, with the calls to the driver merged in.
 
-The GPUs' events, with their keys besides pci. The first five entries also have partition, engine, doorbell and pasid,
+The GPUs' events, with their keys besides pci. The first six entries also have partition, engine, doorbell and pasid,
 and the pid and uid of that PASID's owner.
     work (bytes, and items for a kernel): A process's queue ran packets, or a kernel ring began its submission. It is
         logged before a fence shows it.
+    scratch (waves, wave_bytes, lane_bytes, xcc_bytes, descriptor): What a queue says of its scratch memory, as a kernel
+        that needs it starts.
     waves_ended, waves_saved, waves_restored: A kernel ends, is preempted, or goes on.
     process_switch (cleaned, why): Under isolation, another process gets the partition.
     vm_fault, bad_packet, bad_shader (address; header; why, pc, encoding): A queue stops.

@@ -239,10 +239,7 @@ static void kernels_are_refused_by_name(void **state)
 {
     (void)state;
     kernel_refused("absent", -ENOENT, "only \"store\", \"follow_pointer\", \"show_hidden\" and 3 more");
-    kernel_refused("needs_scratch", -EOPNOTSUPP, "bytes of scratch memory");
     kernel_refused("needs_hostcall", -EOPNOTSUPP, "hidden_hostcall_buffer");
-    descriptor("store.kd")[14] |= 1 << 11;
-    kernel_refused("store", -EOPNOTSUPP, "call stack");
     descriptor("store.kd")[0] = 65537;
     kernel_refused("store", -EOPNOTSUPP, "65537 bytes of LDS");
     descriptor("store.kd")[4] += 4;
