@@ -2,7 +2,9 @@
  * writes to this shared page and the worker's relay passes the value on. */
 #pragma once
 
+#include <linux/futex.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -19,11 +21,18 @@ struct doorbell_page {
     _Alignas(64) _Atomic uint32_t relay_asleep;
     _Alignas(64) _Atomic uint32_t failure; /* an errno, once the queue has stopped for good; stored after `cause` */
     char cause[DOORBELL_CAUSE_SIZE];
-    uint64_t fault_address; /* for EFAULT; stored before `failure` too */
+    uint64_t fault_address;        /* for EFAULT; stored before `failure` too */
+    _Atomic uint32_t relay_thread; /* a robust futex, which the kernel marks when the worker is killed */
 };
 
-_Static_assert(offsetof(struct doorbell_page, relay_asleep) == 64 && offsetof(struct doorbell_page, cause) == 132,
+_Static_assert(offsetof(struct doorbell_page, relay_asleep) == 64 && offsetof(struct doorbell_page, cause) == 132 &&
+                   offsetof(struct doorbell_page, relay_thread) == 400,
                "the layout is part of the wire");
 
 /* Makes a system call, on the eventfd `kick`, only when the relay sleeps. */
 int doorbell_ring(struct doorbell_page *page, int kick, uint64_t value);
+
+static inline bool doorbell_worker_has_gone(const struct doorbell_page *page)
+{
+    return atomic_load(&page->relay_thread) & FUTEX_OWNER_DIED;
+}

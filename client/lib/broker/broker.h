@@ -17,7 +17,8 @@ int broker_call(struct gpuvalet_lease *lease, const Worker__Request *request, st
 int broker_call_with(struct gpuvalet_lease *lease, const Worker__Request *request, const struct frame_fds *fds,
                      struct worker_reply *reply);
 
-/* For a request whose failure nobody could act on. It leaves client_error() alone. */
+/* The same for a request that frees something, whose failure nobody could act on. It leaves client_error() alone,
+ * and needs no free descriptor. */
 void broker_notify(struct gpuvalet_lease *lease, const Worker__Request *request);
 
 int worker_reply_take_fd(struct worker_reply *reply, size_t index);

@@ -1,12 +1,14 @@
 #include "client/lib/broker/buffer.h"
 
+#include "client/lib/broker/retire.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/memfd.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -14,15 +16,40 @@ enum {
     HUGE_PAGE = 2 << 20
 };
 
-static void buffer_abandon(void *object)
+static atomic_size_t own_count;
+
+size_t buffer_own_count(void)
+{
+    return atomic_load(&own_count);
+}
+
+static void keep_descriptor(struct gpuvalet_buffer *buffer, int fd)
+{
+    buffer->dmabuf = fd;
+    atomic_fetch_add(&own_count, fd >= 0);
+}
+
+struct gpuvalet_buffer *buffer_new_handle(struct gpuvalet_lease *lease, size_t gpu, enum gpuvalet_memory memory,
+                                          uint64_t size)
+{
+    struct gpuvalet_buffer *made = lease_new_handle(lease, sizeof(*made));
+
+    if (made)
+        *made = (struct gpuvalet_buffer){.lease = lease, .gpu = gpu, .memory = memory, .size = size, .dmabuf = -1};
+    return made;
+}
+
+void buffer_abandon(void *object)
 {
     struct gpuvalet_buffer *buffer = object;
 
     if (buffer->bytes)
         munmap(buffer->bytes, buffer->whole_size);
-    if (buffer->dmabuf >= 0)
+    if (buffer->dmabuf >= 0) {
         close(buffer->dmabuf);
-    free(buffer);
+        atomic_fetch_sub(&own_count, 1);
+    }
+    lease_free_handle(buffer->lease, buffer, sizeof(*buffer));
 }
 
 /* As mmap() would, but at a multiple of 2 MiB. */
@@ -46,7 +73,7 @@ static void *buffer_map_host(const struct gpuvalet_buffer *buffer)
     return bytes;
 }
 
-static int allocate(struct gpuvalet_buffer *buffer)
+static int allocate(struct gpuvalet_buffer *buffer, bool unpaused)
 {
     Worker__Allocate wanted = WORKER__ALLOCATE__INIT;
     Worker__Request request = WORKER__REQUEST__INIT;
@@ -55,16 +82,17 @@ static int allocate(struct gpuvalet_buffer *buffer)
     wanted.gpu = buffer->gpu < UINT32_MAX ? (uint32_t)buffer->gpu : UINT32_MAX;
     wanted.memory = buffer->memory == GPUVALET_VRAM ? WORKER__ALLOCATE__MEMORY__VRAM : WORKER__ALLOCATE__MEMORY__GTT;
     wanted.size = buffer->size;
+    (void)unpaused;
     request.body_case = WORKER__REQUEST__BODY_ALLOCATE;
     request.allocate = &wanted;
-    int r = broker_call(buffer->lease, &request, &reply);
+    int r = retire_call(buffer->lease, &request, NULL, &reply);
     const Worker__Buffer *given = r == 0 ? reply.message->buffer : NULL;
     if (given && given->size >= buffer->size && reply.fds.count > 0) {
         buffer->id = given->id;
         buffer->address = given->address;
         buffer->whole_size = given->size;
         buffer->mappable = given->mappable;
-        buffer->dmabuf = worker_reply_take_fd(&reply, 0);
+        keep_descriptor(buffer, worker_reply_take_fd(&reply, 0));
     } else if (r == 0) {
         r = client_fail(-EPROTO, "the worker's answer holds no buffer");
     }
@@ -80,7 +108,7 @@ static int offer(struct gpuvalet_buffer *buffer)
 
     request.body_case = WORKER__REQUEST__BODY_IMPORT;
     request.import = &import;
-    int r = broker_call_with(buffer->lease, &request, &(struct frame_fds){1, {buffer->dmabuf}}, &reply);
+    int r = retire_call(buffer->lease, &request, &(struct frame_fds){1, {buffer->dmabuf}}, &reply);
     const Worker__Buffer *given = r == 0 ? reply.message->buffer : NULL;
     if (given && given->has_memory && given->size <= INT64_MAX && given->size % (uint64_t)getpagesize() == 0) {
         buffer->id = given->id;
@@ -114,13 +142,16 @@ static int supply_pages(struct gpuvalet_buffer *buffer)
 
 int gpuvalet_buffer_import(struct gpuvalet_lease *lease, int fd, struct gpuvalet_buffer **buffer)
 {
-    struct gpuvalet_buffer *made = malloc(sizeof(*made));
+    int r = lease_check(lease);
 
     *buffer = NULL;
+    if (r < 0)
+        return r;
+    struct gpuvalet_buffer *made = buffer_new_handle(lease, 0, GPUVALET_HOST, 0);
     if (!made)
         return client_fail_memory();
-    *made = (struct gpuvalet_buffer){.lease = lease, .dmabuf = fcntl(fd, F_DUPFD_CLOEXEC, 0)};
-    int r = made->dmabuf < 0 ? client_fail(-errno, "cannot import descriptor %d: %m", fd) : offer(made);
+    keep_descriptor(made, fcntl(fd, F_DUPFD_CLOEXEC, 0));
+    r = made->dmabuf < 0 ? client_fail(-errno, "cannot import descriptor %d: %m", fd) : offer(made);
     if (r == -ENODATA && (r = supply_pages(made)) == 0)
         r = offer(made);
     if (r < 0) {
@@ -155,8 +186,9 @@ static int buffer_new_host(struct gpuvalet_lease *lease, uint64_t size, struct g
 {
     if (size == 0 || size > INT64_MAX - HUGE_PAGE)
         return client_fail(-EINVAL, "a buffer cannot have %" PRIu64 " bytes", size);
-    uint64_t whole_size = (size + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
-    int fd = make_memfd(whole_size, MFD_HUGETLB | MFD_HUGE_2MB);
+    bool huge = size >= HUGE_PAGE;
+    uint64_t whole_size = roundup(size, huge ? HUGE_PAGE : (uint64_t)getpagesize());
+    int fd = huge ? make_memfd(whole_size, MFD_HUGETLB | MFD_HUGE_2MB) : -1;
     if (fd < 0)
         fd = make_memfd(whole_size, 0);
     if (fd < 0)
@@ -168,22 +200,18 @@ static int buffer_new_host(struct gpuvalet_lease *lease, uint64_t size, struct g
     return r;
 }
 
-int gpuvalet_buffer_new(struct gpuvalet_lease *lease, size_t gpu, enum gpuvalet_memory memory, uint64_t size,
-                        struct gpuvalet_buffer **buffer)
+int buffer_new_own(struct gpuvalet_lease *lease, size_t gpu, enum gpuvalet_memory memory, uint64_t size, bool unpaused,
+                   struct gpuvalet_buffer **buffer)
 {
     *buffer = NULL;
     if (memory == GPUVALET_HOST)
         return buffer_new_host(lease, size, buffer);
-    if (memory != GPUVALET_VRAM && memory != GPUVALET_GTT)
-        return client_fail(-EINVAL, "%d is no kind of memory; use GPUVALET_VRAM, GPUVALET_GTT or GPUVALET_HOST",
-                           (int)memory);
-    struct gpuvalet_buffer *made = malloc(sizeof(*made));
+    struct gpuvalet_buffer *made = buffer_new_handle(lease, gpu, memory, size);
     if (!made)
         return client_fail_memory();
-    *made = (struct gpuvalet_buffer){.lease = lease, .gpu = gpu, .memory = memory, .size = size};
-    int r = allocate(made);
+    int r = allocate(made, unpaused);
     if (r < 0) {
-        free(made);
+        buffer_abandon(made);
         return r;
     }
     lease_add_resource(lease, &made->resource, made, buffer_abandon);
@@ -191,17 +219,37 @@ int gpuvalet_buffer_new(struct gpuvalet_lease *lease, size_t gpu, enum gpuvalet_
     return 0;
 }
 
+void buffer_take_memory(struct gpuvalet_buffer *buffer, struct gpuvalet_buffer *own)
+{
+    struct gpuvalet_lease *lease = buffer->lease;
+
+    pthread_mutex_lock(&lease->broker.lock);
+    LIST_REMOVE(&own->resource, entry);
+    buffer->id = own->id;
+    buffer->address = own->address;
+    buffer->whole_size = own->whole_size;
+    buffer->dmabuf = own->dmabuf;
+    buffer->bytes = own->bytes;
+    buffer->block = NULL;
+    buffer->range = NULL;
+    pthread_mutex_unlock(&lease->broker.lock);
+    lease_free_handle(lease, own, sizeof(*own));
+}
+
 int gpuvalet_buffer_share(struct gpuvalet_buffer *buffer, size_t gpu)
 {
     Worker__Share share = WORKER__SHARE__INIT;
     Worker__Request request = WORKER__REQUEST__INIT;
     struct worker_reply reply = {0};
+    int r = lease_check(buffer->lease);
 
-    share.buffer = buffer->id;
+    if (r < 0)
+        return r;
+    share.buffer = (buffer->block ? buffer->block : buffer)->id;
     share.gpu = gpu < UINT32_MAX ? (uint32_t)gpu : UINT32_MAX;
     request.body_case = WORKER__REQUEST__BODY_SHARE;
     request.share = &share;
-    int r = broker_call(buffer->lease, &request, &reply);
+    r = broker_call(buffer->lease, &request, &reply);
     worker_reply_free(&reply);
     if (r == 0)
         atomic_fetch_or(&buffer->shared_with, UINT64_C(1) << gpu);
@@ -225,12 +273,9 @@ uint64_t gpuvalet_buffer_size(const struct gpuvalet_buffer *buffer)
 
 uint64_t gpuvalet_buffer_address(const struct gpuvalet_buffer *buffer)
 {
+    if (buffer->block)
+        atomic_store(&((struct gpuvalet_buffer *)buffer)->address_known, true);
     return buffer->address;
-}
-
-int gpuvalet_buffer_fd(const struct gpuvalet_buffer *buffer)
-{
-    return buffer->dmabuf;
 }
 
 static int map_once(struct gpuvalet_buffer *buffer)
@@ -250,25 +295,44 @@ static int map_once(struct gpuvalet_buffer *buffer)
     return 0;
 }
 
-int gpuvalet_buffer_map(struct gpuvalet_buffer *buffer, void **bytes)
+int buffer_bytes(struct gpuvalet_buffer *buffer, char **bytes)
 {
     pthread_mutex_lock(&buffer->lease->broker.lock);
-    int r = map_once(buffer);
-    *bytes = buffer->bytes;
+    struct gpuvalet_buffer *whole = buffer->block ? buffer->block : buffer;
+    int r = map_once(whole);
+    *bytes = r < 0 ? NULL : (char *)whole->bytes + (buffer->address - whole->address);
     pthread_mutex_unlock(&buffer->lease->broker.lock);
     return r;
 }
 
-void gpuvalet_buffer_free(struct gpuvalet_buffer *buffer)
+int gpuvalet_buffer_map(struct gpuvalet_buffer *buffer, void **bytes)
+{
+    char *mapped = NULL;
+    int r = lease_check(buffer->lease);
+
+    if (r == 0)
+        r = buffer_bytes(buffer, &mapped);
+    if (r == 0)
+        atomic_store(&buffer->address_known, true);
+    *bytes = mapped;
+    return r;
+}
+
+static void release(struct gpuvalet_lease *lease, uint64_t id)
 {
     Worker__Request request = WORKER__REQUEST__INIT;
 
-    if (!buffer)
-        return;
-    struct gpuvalet_lease *lease = buffer->lease;
     request.body_case = WORKER__REQUEST__BODY_FREE_BUFFER;
-    request.free_buffer = buffer->id;
+    request.free_buffer = id;
+    broker_notify(lease, &request);
+}
+
+void buffer_free_own(struct gpuvalet_buffer *buffer)
+{
+    struct gpuvalet_lease *lease = buffer->lease;
+    uint64_t id = buffer->id;
+
     lease_remove_resource(lease, &buffer->resource);
     buffer_abandon(buffer);
-    broker_notify(lease, &request);
+    retire(lease, release, id);
 }

@@ -1,6 +1,7 @@
 #include "client/lib/broker/code.h"
 
 #include "client/lib/broker/buffer.h"
+#include "client/lib/broker/retire.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -21,7 +22,7 @@ static int load_from(struct gpuvalet_code *code, const struct gpuvalet_buffer *b
     wanted.size = buffer->size;
     request.body_case = WORKER__REQUEST__BODY_LOAD_CODE;
     request.load_code = &wanted;
-    int r = broker_call(code->lease, &request, &reply);
+    int r = retire_call(code->lease, &request, NULL, &reply);
     if (r == 0 && reply.message->code)
         code->id = reply.message->code->id;
     else if (r == 0)
@@ -34,7 +35,7 @@ static int load(struct gpuvalet_code *code, const void *bytes, size_t size)
 {
     struct gpuvalet_buffer *buffer;
     void *copy;
-    int r = gpuvalet_buffer_new(code->lease, code->gpu, GPUVALET_GTT, size, &buffer);
+    int r = buffer_new_own(code->lease, code->gpu, GPUVALET_GTT, size, false, &buffer);
 
     if (r == 0)
         r = gpuvalet_buffer_map(buffer, &copy);
@@ -42,34 +43,41 @@ static int load(struct gpuvalet_code *code, const void *bytes, size_t size)
         memcpy(copy, bytes, size);
         r = load_from(code, buffer);
     }
-    gpuvalet_buffer_free(buffer);
+    if (buffer)
+        buffer_free_own(buffer);
     return r;
 }
 
+/* The program never frees a kernel, and so may have its handle for ever. */
 static void code_abandon(void *object)
 {
     struct gpuvalet_code *code = object;
 
     for (struct gpuvalet_kernel *kernel = LIST_FIRST(&code->kernels), *next; kernel; kernel = next) {
         next = LIST_NEXT(kernel, entry);
-        free(kernel);
+        free(kernel->name);
+        *kernel = (struct gpuvalet_kernel){0};
     }
-    free(code);
+    lease_free_handle(code->lease, code, sizeof(*code));
 }
 
 int gpuvalet_code_load(struct gpuvalet_lease *lease, size_t gpu, const void *bytes, size_t size,
                        struct gpuvalet_code **code)
 {
+    int r = lease_check(lease);
+
     *code = NULL;
+    if (r < 0)
+        return r;
     if (size == 0)
         return client_fail(-ENOEXEC, "the code object is empty");
-    struct gpuvalet_code *made = malloc(sizeof(*made));
+    struct gpuvalet_code *made = lease_new_handle(lease, sizeof(*made));
     if (!made)
         return client_fail_memory();
     *made = (struct gpuvalet_code){.lease = lease, .gpu = gpu};
-    int r = load(made, bytes, size);
+    r = load(made, bytes, size);
     if (r < 0) {
-        free(made);
+        code_abandon(made);
         return r;
     }
     lease->broker.code_loads++;
@@ -131,21 +139,22 @@ static const struct gpuvalet_kernel *known_kernel(struct gpuvalet_code *code, co
 
 int gpuvalet_code_kernel(struct gpuvalet_code *code, const char *name, const struct gpuvalet_kernel **kernel)
 {
-    size_t size = strlen(name) + 1;
+    int r = lease_check(code->lease);
 
-    *kernel = known_kernel(code, name);
-    if (*kernel)
-        return 0;
-    if (size > NAME_SIZE_MAX)
+    *kernel = r < 0 ? NULL : known_kernel(code, name);
+    if (r < 0 || *kernel)
+        return r;
+    if (strlen(name) >= NAME_SIZE_MAX)
         return client_fail(-EINVAL, "a kernel's name must be shorter than %d bytes", NAME_SIZE_MAX);
-    struct gpuvalet_kernel *made = malloc(sizeof(*made) + size);
+    struct gpuvalet_kernel *made = lease_new_handle(code->lease, sizeof(*made));
     if (!made)
         return client_fail_memory();
     made->code = code;
-    memcpy(made->name, name, size);
-    int r = ask_for_kernel(made);
+    made->name = strdup(name);
+    r = made->name ? ask_for_kernel(made) : client_fail_memory();
     if (r < 0) {
-        free(made);
+        free(made->name);
+        lease_free_handle(code->lease, made, sizeof(*made));
         return r;
     }
     pthread_mutex_lock(&code->lease->broker.lock);
@@ -170,16 +179,24 @@ uint32_t gpuvalet_kernel_segment_size(const struct gpuvalet_kernel *kernel)
     return kernel->aql.all_size;
 }
 
-void gpuvalet_code_free(struct gpuvalet_code *code)
+static void release(struct gpuvalet_lease *lease, uint64_t id)
 {
     Worker__Request request = WORKER__REQUEST__INIT;
 
-    if (!code)
-        return;
-    struct gpuvalet_lease *lease = code->lease;
     request.body_case = WORKER__REQUEST__BODY_UNLOAD_CODE;
-    request.unload_code = code->id;
+    request.unload_code = id;
+    broker_notify(lease, &request);
+}
+
+void gpuvalet_code_free(struct gpuvalet_code *code)
+{
+    struct gpuvalet_lease *lease = code ? lease_begin_free(&code->lease) : NULL;
+
+    if (!lease)
+        return;
+    uint64_t id = code->id;
     lease_remove_resource(lease, &code->resource);
     code_abandon(code);
-    broker_notify(lease, &request);
+    retire(lease, release, id);
+    lease_end_free(lease);
 }

@@ -14,7 +14,7 @@ struct gpuvalet_code {
 
 struct gpuvalet_kernel {
     LIST_ENTRY(gpuvalet_kernel) entry;
-    struct gpuvalet_code *code;
+    struct gpuvalet_code *code; /* NULL once that is freed */
     struct aql_kernel aql;
-    char name[];
+    char *name;
 };

@@ -1,5 +1,6 @@
-/* gpuvalet_queue: a ring that this process shares with the GPU, and its doorbell. queue.c creates and frees it;
- * queue_work.c and queue_compute.c write packets, and queue_wait.c waits for them. Work makes no call to the worker. */
+/* gpuvalet_queue: a ring that this process shares with the GPU, and its doorbell. queue_new.c creates and frees
+ * it; queue_work.c and queue_compute.c write packets, and queue_wait.c waits for them. Work makes no call to the
+ * worker. */
 #pragma once
 
 #include "client/lib/broker/broker.h"
@@ -16,6 +17,7 @@ enum {
 struct gpuvalet_queue {
     struct lease_resource resource;
     struct gpuvalet_lease *lease;
+    LIST_ENTRY(gpuvalet_queue) entry; /* in the lease's list for as long as the worker may run it */
     size_t gpu;
     uint64_t id;
     enum gpuvalet_engine engine;
@@ -27,14 +29,40 @@ struct gpuvalet_queue {
     int wake;       /* for the thread that waits inside the library */
 
     pthread_mutex_t submit_lock;
-    struct sdma_ring ring; /* for GPUVALET_SDMA */
-    struct aql_ring aql;   /* for GPUVALET_AQL */
-    uint64_t code_loads;   /* the lease's count when this queue last invalidated the instruction cache */
+    struct sdma_ring ring;            /* for GPUVALET_SDMA */
+    struct aql_ring aql;              /* for GPUVALET_AQL */
+    uint64_t code_loads;              /* the lease's count when this queue last invalidated the instruction cache */
+    _Atomic uint64_t own_packets_end; /* the write pointer at the last gpuvalet_queue_doorbell() */
+    atomic_bool nonblocking;
 
     /* Of the threads that wait, one watches the descriptor and the others wait for it to come back. */
     pthread_mutex_t wait_lock;
-    pthread_cond_t watch_over;
+    LIST_HEAD(, lease_sleeper) followers;
     bool watched;
 };
 
-int queue_ring_doorbell(struct gpuvalet_queue *queue, uint64_t value);
+static inline int queue_ring_doorbell(struct gpuvalet_queue *queue, uint64_t value)
+{
+    if (queue->direct.page) {
+        direct_doorbell_ring(&queue->direct, value);
+        return 0;
+    }
+    int r = doorbell_ring(queue->doorbell, queue->kick, value);
+    return r < 0 ? client_fail(r, "cannot wake the worker's relay: %m") : 0;
+}
+
+/* The last ticket given out, and the last that is done. */
+static inline uint64_t queue_submitted(const struct gpuvalet_queue *queue)
+{
+    return atomic_load(queue->engine == GPUVALET_AQL ? &queue->aql.submitted : &queue->ring.submitted);
+}
+
+static inline uint64_t queue_completed(const struct gpuvalet_queue *queue)
+{
+    return queue->engine == GPUVALET_AQL ? aql_completed(&queue->aql) : sdma_completed(&queue->ring);
+}
+
+static inline uint64_t queue_read_pointer(const struct gpuvalet_queue *queue)
+{
+    return atomic_load(queue->engine == GPUVALET_AQL ? &queue->aql.pointers->read : &queue->ring.pointers->read);
+}

@@ -25,23 +25,22 @@ static bool try_to_write(struct gpuvalet_queue *queue, const struct work *work)
                         : aql_write_packets(&queue->aql, work->packets, work->size);
 }
 
+/* The doorbell rings after a failure too: a flush of the caches may be in the ring, and would look like a hang. */
 static int write_work(struct gpuvalet_queue *queue, const struct work *work)
 {
-    for (;;) {
-        uint64_t next = aql_completed(&queue->aql) + 1;
+    LEASE_WAITER(waiter, atomic_load(&queue->lease->interruptible));
+    int r = 0;
 
-        if (try_to_write(queue, work))
-            return queue_ring_doorbell(queue, aql_doorbell_value(&queue->aql));
-        int r = queue_await(queue, next, deadline_after(ROOM_RECHECK_MS));
-        if (r < 0 && r != -ETIMEDOUT)
-            return r;
-    }
+    for (uint64_t done = queue_completed(queue); r == 0 && !try_to_write(queue, work); done = queue_completed(queue))
+        r = queue_await_room(queue, &waiter, done);
+    int rung = queue_ring_doorbell(queue, aql_doorbell_value(&queue->aql));
+    return r < 0 ? r : rung;
 }
 
 static int submit(struct gpuvalet_queue *queue, const struct work *work, uint64_t *ticket)
 {
     int cancel_state;
-    int r = queue_check(queue);
+    int r = queue_check_open(queue);
 
     if (r < 0)
         return r;
@@ -66,7 +65,12 @@ int gpuvalet_queue_launch(struct gpuvalet_queue *queue, const struct gpuvalet_ke
                                    .arguments = arguments,
                                    .arguments_size = size}};
     char reason[256];
+    int r = lease_check(queue->lease);
 
+    if (r < 0)
+        return r;
+    if (!kernel->code)
+        return client_fail(-EBADF, "the kernel's code object has been freed; load it again");
     if (queue->engine != GPUVALET_AQL)
         return client_fail(-EINVAL, "kernels run on a GPUVALET_AQL queue");
     if (kernel->code->lease != queue->lease || kernel->code->gpu != queue->gpu)
@@ -95,6 +99,7 @@ int compute_doorbell(struct gpuvalet_queue *queue, uint64_t write_pointer)
                            " and below %" PRIu64,
                            write_pointer, least, end);
     queue->aql.pointers->write = write_pointer;
+    atomic_store(&queue->own_packets_end, write_pointer);
     return queue_ring_doorbell(queue, aql_doorbell_value(&queue->aql));
 }
 

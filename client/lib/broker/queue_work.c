@@ -12,31 +12,68 @@ enum gpuvalet_doorbell gpuvalet_queue_doorbell_kind(const struct gpuvalet_queue 
     return queue->direct.page ? GPUVALET_DOORBELL_DIRECT : GPUVALET_DOORBELL_RELAYED;
 }
 
-static int write_batch(struct gpuvalet_queue *queue, struct sdma_job *job)
+/* More than the job's batches take, each of which moves up to 16 packets' worth. */
+static uint64_t most_bytes(const struct sdma_job *job)
 {
-    for (;;) {
-        uint64_t next = sdma_completed(&queue->ring) + 1;
+    return job->kind == SDMA_PACKETS ? job->size + 128 : (1 + job->size / (16 * SDMA_PACKET_SPAN)) * 640;
+}
 
-        if (sdma_write_batch(&queue->ring, job))
-            return queue_ring_doorbell(queue, atomic_load(&queue->ring.pointers->write));
-        int r = queue_await(queue, next, deadline_after(ROOM_RECHECK_MS));
-        if (r < 0 && r != -ETIMEDOUT)
-            return r;
+static bool sdma_fits_ring(const struct sdma_ring *ring, const struct sdma_job *job)
+{
+    return 2 * most_bytes(job) < ring->size;
+}
+
+static bool sdma_has_room(const struct sdma_ring *ring, const struct sdma_job *job)
+{
+    return ring->pointers->write + 2 * most_bytes(job) - ring->pointers->read < ring->size;
+}
+
+/* Waits until the ring has room for all of the job, so that -EAGAIN or -EINTR leaves none of it there. */
+static int write_whole(struct gpuvalet_queue *queue, struct sdma_job *job)
+{
+    LEASE_WAITER(waiter, atomic_load(&queue->lease->interruptible));
+    int r = 0;
+
+    for (uint64_t done = queue_completed(queue); r == 0 && !sdma_has_room(&queue->ring, job);
+         done = queue_completed(queue))
+        r = queue_await_room(queue, &waiter, done);
+    if (r < 0)
+        return r;
+    while (sdma_write_batch(&queue->ring, job) && job->size > 0)
+        continue;
+    return queue_ring_doorbell(queue, atomic_load(&queue->ring.pointers->write));
+}
+
+/* For a job that may not fit even an empty ring. */
+static int write_in_batches(struct gpuvalet_queue *queue, struct sdma_job *job)
+{
+    LEASE_WAITER(waiter, false);
+    int r = 0;
+
+    if (atomic_load(&queue->nonblocking))
+        return client_fail(-EMSGSIZE,
+                           "a nonblocking queue with a ring of %u bytes cannot take a copy or fill of %" PRIu64
+                           " bytes; split it, or make a larger ring",
+                           queue->ring.size, job->size);
+    while (r == 0 && job->size > 0) {
+        uint64_t done = queue_completed(queue);
+
+        r = sdma_write_batch(&queue->ring, job) ? queue_ring_doorbell(queue, atomic_load(&queue->ring.pointers->write))
+                                                : queue_await_room(queue, &waiter, done);
     }
+    return r;
 }
 
 static int submit(struct gpuvalet_queue *queue, struct sdma_job job, uint64_t *ticket)
 {
     int cancel_state;
-    int r = queue_check(queue);
+    int r = queue_check_open(queue);
 
     if (r < 0)
         return r;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     pthread_mutex_lock(&queue->submit_lock);
-    do
-        r = write_batch(queue, &job);
-    while (r == 0 && job.size > 0);
+    r = sdma_fits_ring(&queue->ring, &job) ? write_whole(queue, &job) : write_in_batches(queue, &job);
     if (r == 0 && ticket)
         *ticket = atomic_load(&queue->ring.submitted);
     pthread_mutex_unlock(&queue->submit_lock);
@@ -48,6 +85,10 @@ static int submit(struct gpuvalet_queue *queue, struct sdma_job job, uint64_t *t
 static int check_range(const struct gpuvalet_queue *queue, const struct gpuvalet_buffer *buffer, uint64_t offset,
                        uint64_t size)
 {
+    int r = lease_check(queue->lease);
+
+    if (r < 0 || (r = lease_check(buffer->lease)) < 0)
+        return r;
     if (queue->engine != GPUVALET_SDMA)
         return client_fail(-EINVAL, "copies and fills run on a GPUVALET_SDMA queue");
     if (buffer->lease != queue->lease)
@@ -92,6 +133,10 @@ int gpuvalet_queue_fill(struct gpuvalet_queue *queue, struct gpuvalet_buffer *to
 
 int gpuvalet_queue_submit(struct gpuvalet_queue *queue, const void *packets, size_t size, uint64_t *ticket)
 {
+    int r = lease_check(queue->lease);
+
+    if (r < 0)
+        return r;
     if (queue->engine == GPUVALET_AQL)
         return compute_submit(queue, packets, size, ticket);
     if (size % 4 != 0 || size > sdma_packets_max(&queue->ring))
@@ -107,23 +152,28 @@ int gpuvalet_queue_version(const struct gpuvalet_queue *queue)
 
 void *gpuvalet_queue_ring(struct gpuvalet_queue *queue, size_t *size)
 {
+    *size = 0;
+    if (lease_check(queue->lease) < 0)
+        return NULL;
     *size = queue->engine == GPUVALET_AQL ? queue->aql.size : queue->ring.size;
     return queue->engine == GPUVALET_AQL ? (void *)queue->aql.packets : queue->ring.words;
 }
 
 uint64_t gpuvalet_queue_read_pointer(const struct gpuvalet_queue *queue)
 {
-    return atomic_load(queue->engine == GPUVALET_AQL ? &queue->aql.pointers->read : &queue->ring.pointers->read);
+    return queue->lease ? queue_read_pointer(queue) : 0;
 }
 
 uint64_t gpuvalet_queue_write_pointer(const struct gpuvalet_queue *queue)
 {
+    if (!queue->lease)
+        return 0;
     return atomic_load(queue->engine == GPUVALET_AQL ? &queue->aql.pointers->write : &queue->ring.pointers->write);
 }
 
 int gpuvalet_queue_doorbell(struct gpuvalet_queue *queue, uint64_t write_pointer)
 {
-    int r = queue_check(queue);
+    int r = queue_check_open(queue);
 
     if (r < 0)
         return r;
@@ -137,5 +187,6 @@ int gpuvalet_queue_doorbell(struct gpuvalet_queue *queue, uint64_t write_pointer
                            write_pointer, gpuvalet_queue_write_pointer(queue),
                            gpuvalet_queue_read_pointer(queue) + queue->ring.size);
     atomic_store(&queue->ring.pointers->write, write_pointer);
+    atomic_store(&queue->own_packets_end, write_pointer);
     return queue_ring_doorbell(queue, write_pointer);
 }

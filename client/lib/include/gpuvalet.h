@@ -6,9 +6,9 @@
  *   -EBUSY         it can be had later                -ECONNREFUSED  no daemon is running
  *   -EACCES        the caller may not have it         -ETIMEDOUT     no answer in time
  *
- * Any thread may use a lease at any time, until one frees it. The library handles no signal, and starts a thread
- * only for a direct doorbell. A forked child may only free its copy of a lease, which leaves the parent's lease alone.
- * Enumerations may grow. */
+ * Any thread may use a lease at any time, until one frees it. The library handles no signal. It starts a thread for
+ * each queue with a direct doorbell, and no other. A forked child may only free its copies of a lease and its objects,
+ * which leaves the parent's alone; other calls give -ECHILD. Enumerations may grow. */
 #ifndef GPUVALET_H
 #define GPUVALET_H
 
@@ -187,6 +187,10 @@ int gpuvalet_lease_start(enum gpuvalet_kind kind, const struct gpuvalet_request 
 /* 0 once the lease is active, or why it is not. A negative timeout is none; after -ETIMEDOUT it still waits. */
 int gpuvalet_lease_wait(struct gpuvalet_lease *lease, int timeout_ms);
 
+/* From now on a signal's handler, even with SA_RESTART, ends the thread's gpuvalet_lease_wait(), gpuvalet_queue_wait()
+ * or wait for room in a ring, with -EINTR. Nothing has been submitted then, and the call can be repeated. */
+void gpuvalet_lease_set_interruptible(struct gpuvalet_lease *lease, int interruptible);
+
 /* Readable when gpuvalet_lease_dispatch() has work to do. It stays the same, and belongs to the lease. */
 int gpuvalet_lease_fd(struct gpuvalet_lease *lease);
 
@@ -221,6 +225,10 @@ char *gpuvalet_lease_take_notice(struct gpuvalet_lease *lease);
 
 /* Takes the stable power state of an active lease's GPUs, or drops it with GPUVALET_POWER_NONE. */
 int gpuvalet_lease_set_power(struct gpuvalet_lease *lease, enum gpuvalet_power level);
+
+/* Moves an active lease's expiry, within the user's limits and others' bookings. After -ECONNRESET or -ETIMEDOUT it may
+ * have moved, as gpuvalet_lease_expires_at() shows once the daemon is back. */
+int gpuvalet_lease_extend(struct gpuvalet_lease *lease, uint64_t milliseconds);
 
 /* Ends the lease, or cancels it while it waits, which wakes other threads with -ECANCELED. After a native lease the
  * caller is out of the lease's cgroup on return; see GPUVALET_NATIVE. Where no daemon answers within ten seconds it
@@ -274,7 +282,7 @@ char *gpuvalet_receipt_json(const struct gpuvalet_receipt *receipt);
 void gpuvalet_receipt_free(struct gpuvalet_receipt *receipt);
 
 /* Memory and queues of an active brokered lease. `gpu` counts the lease's GPUs from 0. Freeing the lease frees them
- * too. More errors:
+ * too; they may still be freed afterwards, and other calls on them give -EBADF. More errors:
  *   -EDQUOT   a limit of the user, which the message states    -EFAULT   the GPU touched an address that it may not
  *   -ENOMEM   the driver has no more                           -EIO      the GPU was reset
  *   -ENOEXEC  the GPU cannot run that code or packet           -EDEADLK  a queue hung
@@ -299,14 +307,19 @@ enum gpuvalet_engine {
     GPUVALET_AQL = 2   /* runs kernels */
 };
 
-/* The memory is zeroed. New VRAM pauses that GPU's queues while it is. */
+/* The memory is zeroed, and its address a multiple of 256. Over 256 KiB, new VRAM pauses that GPU's queues meanwhile.
+ * Smaller buffers are pooled once the process's buffers hold half of its descriptors, or 2048. */
 int gpuvalet_buffer_new(struct gpuvalet_lease *lease, size_t gpu, enum gpuvalet_memory memory, uint64_t size,
                         struct gpuvalet_buffer **buffer);
 uint64_t gpuvalet_buffer_size(const struct gpuvalet_buffer *buffer);
 uint64_t gpuvalet_buffer_address(const struct gpuvalet_buffer *buffer); /* as the GPU sees it */
-int gpuvalet_buffer_fd(const struct gpuvalet_buffer *buffer);           /* its dma-buf or memfd; dup() it to keep it */
 enum gpuvalet_memory gpuvalet_buffer_memory(const struct gpuvalet_buffer *buffer);
 size_t gpuvalet_buffer_gpu(const struct gpuvalet_buffer *buffer); /* for VRAM, the one that it lies on */
+
+/* Its dma-buf or memfd, which holds no other buffer; dup() it to keep it. A pooled buffer first waits for the queues
+ * and moves to memory of its own, and no other thread may use it meanwhile. That fails with -EBUSY once its address or
+ * mapping has been asked for, so ask for the descriptor first. */
+int gpuvalet_buffer_fd(const struct gpuvalet_buffer *buffer);
 
 /* Makes a buffer of all that `fd` holds, which the caller keeps. It must be open for writing, and be a memfd of whole
  * pages with F_SEAL_SHRINK and F_SEAL_GROW, or a dma-buf of an AMD GPU. -EXDEV for VRAM outside the lease. */
@@ -320,10 +333,14 @@ int gpuvalet_buffer_share(struct gpuvalet_buffer *buffer, size_t gpu);
 int gpuvalet_buffer_read(struct gpuvalet_buffer *buffer, uint64_t offset, void *bytes, size_t size);
 int gpuvalet_buffer_write(struct gpuvalet_buffer *buffer, uint64_t offset, const void *bytes, size_t size);
 
+/* Like a write, from a file, whose position stays. Each piece is read while the GPU copies the one before. -ENODATA if
+ * the file ends too soon. */
+int gpuvalet_buffer_load(struct gpuvalet_buffer *buffer, uint64_t offset, int fd, uint64_t file_offset, uint64_t size);
+
 /* The mapping lasts as long as the buffer. -ENOTSUP for VRAM behind a small BAR. */
 int gpuvalet_buffer_map(struct gpuvalet_buffer *buffer, void **bytes);
 
-/* Wait first for the work that uses it. */
+/* Does not wait. Work that has been submitted may go on using the memory, which stays charged until that is done. */
 void gpuvalet_buffer_free(struct gpuvalet_buffer *buffer);
 
 /* `ring_size` is a power of two from a page to 8 MiB, or 0 for the default. */
@@ -337,6 +354,10 @@ int gpuvalet_queue_copy(struct gpuvalet_queue *queue, struct gpuvalet_buffer *to
                         const struct gpuvalet_buffer *from, uint64_t from_offset, uint64_t size, uint64_t *ticket);
 int gpuvalet_queue_fill(struct gpuvalet_queue *queue, struct gpuvalet_buffer *to, uint64_t offset, uint32_t pattern,
                         uint64_t size, uint64_t *ticket);
+
+/* From now on work that finds the ring full fails with -EAGAIN, and none of it is submitted. Try again when the queue's
+ * descriptor is readable. -EMSGSIZE for a copy or fill that the ring could never hold. */
+void gpuvalet_queue_set_nonblocking(struct gpuvalet_queue *queue, int nonblocking);
 
 /* 0 once that ticket's work, and all before it, is done. A negative timeout is none. */
 int gpuvalet_queue_wait(struct gpuvalet_queue *queue, uint64_t ticket, int timeout_ms);
@@ -373,7 +394,7 @@ int gpuvalet_code_load(struct gpuvalet_lease *lease, size_t gpu, const void *byt
  * scratch memory or a runtime's help. */
 int gpuvalet_code_kernel(struct gpuvalet_code *code, const char *name, const struct gpuvalet_kernel **kernel);
 
-/* Wait first for its kernels. */
+/* Launches that have been submitted still run. */
 void gpuvalet_code_free(struct gpuvalet_code *code);
 
 /* Like a copy, but for a GPUVALET_AQL queue. `grid` counts work-items, not workgroups. `arguments` are the kernel's, as

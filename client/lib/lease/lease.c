@@ -19,18 +19,16 @@ enum {
     RELEASE_TIMEOUT_MS = 10000,
     POWER_TIMEOUT_MS = 60000, /* a sleeping GPU is woken first */
     RESTART_ALLOWANCE_MS = 5000,
+    UNWAKEABLE_SLEEP_MS = 10,
     CHOSEN_TOKEN_SIZE = 16
 };
 
-/* Touches neither the lock nor the epoll's contents, which a forked child shares with its parent. */
+/* Does not touch the epoll's contents, which a forked child shares with its parent. */
 void gpuvalet_lease_detach(struct gpuvalet_lease *lease)
 {
     if (!lease)
         return;
-    for (struct lease_resource *resource = LIST_FIRST(&lease->broker.resources), *next; resource; resource = next) {
-        next = LIST_NEXT(resource, entry);
-        resource->abandon(resource->object);
-    }
+    resources_close(lease);
     reconnect_free(&lease->daemon);
     scope_close(&lease->event_fd);
     scope_close(&lease->worker_socket);
@@ -39,22 +37,6 @@ void gpuvalet_lease_detach(struct gpuvalet_lease *lease)
     free(lease->waits_for);
     arena_free(&lease->grant_arena);
     free(lease);
-}
-
-void lease_add_resource(struct gpuvalet_lease *lease, struct lease_resource *resource, void *object,
-                        void (*abandon)(void *object))
-{
-    *resource = (struct lease_resource){.object = object, .abandon = abandon};
-    pthread_mutex_lock(&lease->broker.lock);
-    LIST_INSERT_HEAD(&lease->broker.resources, resource, entry);
-    pthread_mutex_unlock(&lease->broker.lock);
-}
-
-void lease_remove_resource(struct gpuvalet_lease *lease, struct lease_resource *resource)
-{
-    pthread_mutex_lock(&lease->broker.lock);
-    LIST_REMOVE(resource, entry);
-    pthread_mutex_unlock(&lease->broker.lock);
 }
 
 /* Takes `socket`. Even on failure the caller detaches what `made` points to, if anything. */
@@ -72,6 +54,7 @@ static int lease_new(int socket, struct gpuvalet_lease **made)
         .give_up_at = DEADLINE_NEVER,
         .event_fd = -1,
         .broker.call_lock = PTHREAD_MUTEX_INITIALIZER,
+        .broker.move_lock = PTHREAD_MUTEX_INITIALIZER,
         .broker.lock = PTHREAD_MUTEX_INITIALIZER,
         .broker.staging.lock = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -79,6 +62,8 @@ static int lease_new(int socket, struct gpuvalet_lease **made)
         .expires_at = GPUVALET_FOREVER,
         .worker_socket = -1,
     };
+    TAILQ_INIT(&lease->broker.retired);
+    resources_open(lease);
     int r = reconnect_init(&lease->daemon);
     lease->daemon.connection.socket = socket;
     if (r < 0)
@@ -206,9 +191,11 @@ static _Thread_local int cancel_state;
 /* Takes the lock, unless it fails. */
 static int enter(struct gpuvalet_lease *lease)
 {
+    /* A child of clone() or _Fork() has run no fork handler. */
     if (lease->owner != getpid())
-        return client_fail(-ECHILD, "lease %" PRIu64 " belongs to the process that took it; a child takes its own",
-                           lease->key.id);
+        lease->inherited = true;
+    if (lease->inherited)
+        return lease_check(lease);
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     pthread_mutex_lock(&lease->lock);
     return 0;
@@ -221,47 +208,68 @@ static int leave(struct gpuvalet_lease *lease, int result)
     return result;
 }
 
-int lease_open_wake_fd(void)
+/* Signals stay pending between sleeps, so that none is handled without ending the wait. */
+void lease_waiter_begin(struct lease_waiter *waiter)
 {
-    int wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    sigset_t all;
 
-    return wake < 0 ? client_fail(-errno, "cannot make a descriptor to wait with: %m") : wake;
+    if (waiter->begun)
+        return;
+    waiter->begun = true;
+    sigfillset(&all);
+    if (waiter->interruptible)
+        pthread_sigmask(SIG_SETMASK, &all, &waiter->signals);
+    waiter->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 }
 
-static void sleep_unlocked(struct gpuvalet_lease *lease, int wake, int also, int timeout_ms)
+void lease_waiter_end(struct lease_waiter *waiter)
 {
-    struct lease_sleeper sleeper = {.wake = wake};
-    struct pollfd watched[] = {{.fd = lease->daemon.connection.socket, .events = POLLIN},
+    if (!waiter->begun)
+        return;
+    scope_close(&waiter->wake);
+    if (waiter->interruptible)
+        pthread_sigmask(SIG_SETMASK, &waiter->signals, NULL);
+}
+
+static int sleep_unlocked(struct gpuvalet_lease *lease, struct lease_waiter *waiter, int also, int timeout_ms)
+{
+    lease_waiter_begin(waiter);
+    if (waiter->wake < 0 && (timeout_ms < 0 || timeout_ms > UNWAKEABLE_SLEEP_MS))
+        timeout_ms = UNWAKEABLE_SLEEP_MS;
+
+    const struct timespec timeout = {.tv_sec = timeout_ms / 1000, .tv_nsec = timeout_ms % 1000 * 1000000L};
+    struct lease_sleeper sleeper = {.wake = waiter->wake};
+    struct pollfd watched[] = {{.fd = waiter->wake, .events = POLLIN},
+                               {.fd = lease->daemon.connection.socket, .events = POLLIN},
                                {.fd = lease->daemon.timer, .events = POLLIN},
-                               {.fd = wake, .events = POLLIN},
                                {.fd = also, .events = POLLIN}};
     eventfd_t count;
 
-    assert(wake >= 0);
     LIST_INSERT_HEAD(&lease->sleepers, &sleeper, entry);
     pthread_mutex_unlock(&lease->lock);
-    (void)poll(watched, COUNT_OF(watched), timeout_ms);
+    int ready = ppoll(watched, COUNT_OF(watched), timeout_ms < 0 ? NULL : &timeout,
+                      waiter->interruptible ? &waiter->signals : NULL);
+    bool interrupted = ready < 0 && errno == EINTR && waiter->interruptible;
     pthread_mutex_lock(&lease->lock);
     LIST_REMOVE(&sleeper, entry);
-    (void)eventfd_read(wake, &count);
+    if (watched[0].revents)
+        (void)eventfd_read(waiter->wake, &count);
+    return interrupted ? client_fail(-EINTR, "a signal interrupted the wait") : 0;
 }
 
 /* -ETIMEDOUT comes without a message. */
-static int await(struct gpuvalet_lease *lease, bool (*done)(const struct gpuvalet_lease *), uint64_t deadline)
+static int await(struct gpuvalet_lease *lease, struct lease_waiter *waiter, bool (*done)(const struct gpuvalet_lease *),
+                 uint64_t deadline)
 {
-    AUTO_CLOSE int wake = -1;
-
     for (;;) {
         link_advance(lease);
         if (done(lease))
             return 0;
 
         int timeout_ms = deadline_left(deadline);
-        if (timeout_ms == 0)
-            return -ETIMEDOUT;
-        if (wake < 0 && (wake = lease_open_wake_fd()) < 0)
-            return wake;
-        sleep_unlocked(lease, wake, -1, timeout_ms);
+        int r = timeout_ms == 0 ? -ETIMEDOUT : sleep_unlocked(lease, waiter, -1, timeout_ms);
+        if (r < 0)
+            return r;
     }
 }
 
@@ -289,12 +297,13 @@ static int call_daemon(struct gpuvalet_lease *lease, Wire__Request *request,
                        bool (*done)(const struct gpuvalet_lease *), uint64_t timeout_ms)
 {
     uint64_t deadline = deadline_after(timeout_ms);
-    struct lease_call call = {.request = request};
-    int r = await(lease, has_no_call, deadline);
+    struct lease_call call = {.request = request, .only_once = request->body_case == WIRE__REQUEST__BODY_EXTEND};
+    LEASE_WAITER(waiter, false);
+    int r = await(lease, &waiter, has_no_call, deadline);
 
     if (r == 0) {
         lease->call = &call;
-        r = await(lease, done, deadline);
+        r = await(lease, &waiter, done, deadline);
         assert(lease->call == &call);
         lease->call = NULL;
         state_wake_sleepers(lease);
@@ -306,13 +315,19 @@ static int call_daemon(struct gpuvalet_lease *lease, Wire__Request *request,
     return r != -ETIMEDOUT ? r : client_fail(r, "gpuvaletd did not answer in time; see `systemctl status gpuvalet`");
 }
 
+void gpuvalet_lease_set_interruptible(struct gpuvalet_lease *lease, int interruptible)
+{
+    atomic_store(&lease->interruptible, interruptible != 0);
+}
+
 int gpuvalet_lease_wait(struct gpuvalet_lease *lease, int timeout_ms)
 {
+    LEASE_WAITER(waiter, atomic_load(&lease->interruptible));
     int r = enter(lease);
 
     if (r < 0)
         return r;
-    r = await(lease, is_decided, timeout_ms < 0 ? DEADLINE_NEVER : deadline_after((uint64_t)timeout_ms));
+    r = await(lease, &waiter, is_decided, timeout_ms < 0 ? DEADLINE_NEVER : deadline_after((uint64_t)timeout_ms));
     if (r == -ETIMEDOUT)
         r = client_fail(-ETIMEDOUT, "lease %" PRIu64 " is still waiting", lease->key.id);
     else if (lease->state == GPUVALET_ENDED)
@@ -355,7 +370,7 @@ int lease_worker_socket(struct gpuvalet_lease *lease)
     return leave(lease, r);
 }
 
-int lease_sleep(struct gpuvalet_lease *lease, int wake, int fd, uint64_t deadline)
+int lease_sleep(struct gpuvalet_lease *lease, struct lease_waiter *waiter, int fd, uint64_t deadline)
 {
     int r = enter(lease);
 
@@ -364,8 +379,7 @@ int lease_sleep(struct gpuvalet_lease *lease, int wake, int fd, uint64_t deadlin
     link_advance(lease);
     if (lease->state == GPUVALET_ENDED)
         return leave(lease, fail_ended(lease));
-    sleep_unlocked(lease, wake, fd, deadline_left(deadline));
-    return leave(lease, 0);
+    return leave(lease, sleep_unlocked(lease, waiter, fd, deadline_left(deadline)));
 }
 
 int gpuvalet_lease_set_power(struct gpuvalet_lease *lease, enum gpuvalet_power level)
@@ -381,6 +395,23 @@ int gpuvalet_lease_set_power(struct gpuvalet_lease *lease, enum gpuvalet_power l
     if (r < 0)
         return r;
     r = call_daemon(lease, &request, is_call_over, POWER_TIMEOUT_MS);
+    return leave(lease, lease->state == GPUVALET_ENDED ? fail_ended(lease) : r);
+}
+
+int gpuvalet_lease_extend(struct gpuvalet_lease *lease, uint64_t milliseconds)
+{
+    Wire__Extend extend = WIRE__EXTEND__INIT;
+    Wire__Request request = WIRE__REQUEST__INIT;
+
+    extend.has_lease = true;
+    extend.lease = lease->key.id;
+    extend.by_ms = milliseconds;
+    request.body_case = WIRE__REQUEST__BODY_EXTEND;
+    request.extend = &extend;
+    int r = enter(lease);
+    if (r < 0)
+        return r;
+    r = call_daemon(lease, &request, is_call_over, ANSWER_TIMEOUT_MS);
     return leave(lease, lease->state == GPUVALET_ENDED ? fail_ended(lease) : r);
 }
 
@@ -461,7 +492,7 @@ void gpuvalet_lease_free(struct gpuvalet_lease *lease)
 {
     if (!lease)
         return;
-    if (lease->owner == getpid())
+    if (lease->owner == getpid() && !lease->inherited)
         (void)gpuvalet_lease_release(lease);
     gpuvalet_lease_detach(lease);
 }

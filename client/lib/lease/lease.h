@@ -2,7 +2,9 @@
  * and wakes the others. The public calls are in gpuvalet.h; these serve the broker, and take the lock themselves. */
 #pragma once
 
-#include "client/lib/lease/state.h"
+#include "client/lib/lease/resources.h"
+
+#include <signal.h>
 
 /* Follows an active lease, on a socket that is attached to it (which this consumes) or, with -1, on a new one. */
 int lease_adopt(const struct lease_key *key, int socket, struct gpuvalet_lease **lease);
@@ -10,12 +12,22 @@ int lease_adopt(const struct lease_key *key, int socket, struct gpuvalet_lease *
 /* The socket of an active brokered lease's worker, which stays the lease's, or a negative errno with a message. */
 int lease_worker_socket(struct gpuvalet_lease *lease);
 
-/* A new eventfd for lease_sleep(), by which other threads wake the sleeper, or a negative errno with a message. */
-int lease_open_wake_fd(void);
+/* One call's wait, which may sleep many times. It costs nothing before the first. */
+struct lease_waiter {
+    bool interruptible; /* by a signal's handler */
+    bool begun;
+    int wake; /* an eventfd by which other threads wake this one; without one to be had it is -1, and sleeps are short
+               */
+    sigset_t signals; /* the thread's own mask. Between the sleeps of an interruptible wait all are blocked */
+};
 
-/* Sleeps until `fd`, which may be -1, is readable, an event comes, or the deadline. Fails if the lease had ended. */
-int lease_sleep(struct gpuvalet_lease *lease, int wake, int fd, uint64_t deadline);
+#define LEASE_WAITER(name, is_interruptible) \
+    __attribute__((cleanup(lease_waiter_end))) struct lease_waiter name = {.interruptible = (is_interruptible)}
 
-void lease_add_resource(struct gpuvalet_lease *lease, struct lease_resource *resource, void *object,
-                        void (*abandon)(void *object));
-void lease_remove_resource(struct gpuvalet_lease *lease, struct lease_resource *resource);
+/* The first sleep does this itself. */
+void lease_waiter_begin(struct lease_waiter *waiter);
+void lease_waiter_end(struct lease_waiter *waiter);
+
+/* Sleeps until `fd`, which may be -1, is readable, an event comes, or the deadline, but may return sooner. Fails if the
+ * lease had ended, and with -EINTR. */
+int lease_sleep(struct gpuvalet_lease *lease, struct lease_waiter *waiter, int fd, uint64_t deadline);

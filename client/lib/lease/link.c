@@ -6,10 +6,18 @@
 
 void link_close(struct gpuvalet_lease *lease)
 {
+    struct lease_call *call = lease->call;
+
     reconnect_stop(&lease->daemon);
     lease->link = LINK_DOWN;
-    if (lease->call)
-        lease->call->sent = false;
+    if (call && call->only_once && call->sent && !call->answered) {
+        call->answered = true;
+        call->result = -ECONNRESET;
+        text_escape(call->message, sizeof(call->message),
+                    "gpuvaletd went away before it answered; once it is back, see whether the lease has changed");
+    }
+    if (call)
+        call->sent = false;
     state_wake_sleepers(lease);
 }
 

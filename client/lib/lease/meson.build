@@ -4,6 +4,7 @@ client_lease_lib = static_library('client_lease',
   'lease.c',
   'link.c',
   'request.c',
+  'resources.c',
   'state.c',
   c_args: strict, dependencies: client_lease_uses, pic: true)
 client_lease = declare_dependency(link_with: client_lease_lib, dependencies: client_lease_uses)

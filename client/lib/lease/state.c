@@ -30,6 +30,7 @@ void state_end(struct gpuvalet_lease *lease, enum gpuvalet_cause cause, int erro
     if (lease->state == GPUVALET_ENDED)
         return;
     lease->state = GPUVALET_ENDED;
+    atomic_store(&lease->ended, true);
     lease->position = 0;
     lease->cause = cause;
     lease->end_error = error;

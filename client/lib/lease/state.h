@@ -6,11 +6,13 @@
 #include "client/lib/include/gpuvalet.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <sys/queue.h>
 
 enum {
     LEASE_TOKEN_MAX = 64,
-    LEASE_NOTICES_MAX = 32
+    LEASE_NOTICES_MAX = 32,
+    HANDLE_SIZES = 8
 };
 
 /* All that it takes to attach to a lease. */
@@ -28,10 +30,10 @@ enum link_state {
     LINK_CALLING
 };
 
-/* A thread's request. It is sent again after a reconnection, so it must be one that can be repeated. */
+/* A thread's request. It is sent again after a reconnection, unless it cannot be repeated. */
 struct lease_call {
     Wire__Request *request;
-    bool sent, answered;
+    bool only_once, sent, answered;
     int result;
     char message[ERROR_TEXT_SIZE];
 };
@@ -42,18 +44,38 @@ struct lease_sleeper {
     int wake;
 };
 
-/* A buffer, queue or code object, which is freed with its lease at the latest. */
+/* Something of the broker's that is freed with its lease at the latest. See resources.h. */
 struct lease_resource {
     LIST_ENTRY(lease_resource) entry;
     void *object;
-    void (*abandon)(void *object); /* takes no lock and sends nothing, so a forked child may call it */
+    void (*abandon)(void *object); /* sends nothing, so a forked child may call it */
+};
+
+struct handles {
+    struct handle_chunk *newest;
+    size_t count; /* given out and not freed */
+    struct {
+        size_t size;
+        void *first;
+    } freed[HANDLE_SIZES];
 };
 
 /* What a brokered lease keeps for the code in ../broker. */
 struct lease_broker {
     pthread_mutex_t call_lock; /* from a request to the worker until its reply */
-    pthread_mutex_t lock;      /* guards the resources, the buffers' mappings and the lists of kernels */
+    pthread_mutex_t move_lock; /* while a buffer leaves its pool */
+    unsigned frees_under_way;  /* resources.c guards these two */
+    bool abandoning;
+
+    /* Guards the handles and lists here, the pools, the buffers' mappings and the lists of kernels. It is never held
+     * while sleeping. */
+    pthread_mutex_t lock;
+    struct handles handles;
     LIST_HEAD(, lease_resource) resources;
+    LIST_HEAD(, gpuvalet_queue) queues;
+    LIST_HEAD(, pool) pools;
+    TAILQ_HEAD(, retired) retired; /* the oldest first */
+
     _Atomic uint64_t code_loads;
     struct staging { /* made at the first read or write of VRAM */
         pthread_mutex_t lock;
@@ -68,6 +90,10 @@ struct gpuvalet_lease {
     struct lease_key key;
     uint64_t give_up_at; /* when a waiting lease stops waiting for an absent daemon */
     int event_fd;        /* in the caller's epoll; set when an event was taken in, until the next dispatch */
+
+    LIST_ENTRY(gpuvalet_lease) entry; /* among the process's leases */
+    bool inherited;                   /* set in a forked child, before it runs */
+    atomic_bool ended, interruptible;
 
     struct lease_broker broker; /* has locks of its own */
 

@@ -10,6 +10,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 enum {
     SPIN_NS = 50000
@@ -25,6 +26,18 @@ static void sleep_unless_rung(struct relay *relay, uint64_t last)
     atomic_store(&relay->page->relay_asleep, 0);
 }
 
+/* So the client sees the worker's death without a system call. A robust mutex would keep its list's pointers in the
+ * page, where the client could change them. */
+static void hold_robust_futex(struct relay *relay)
+{
+    relay->robust_entry.next = &relay->robust_list.list;
+    relay->robust_list = (struct robust_list_head){
+        .list.next = &relay->robust_entry,
+        .futex_offset = (long)((uintptr_t)&relay->page->relay_thread - (uintptr_t)&relay->robust_entry)};
+    atomic_store(&relay->page->relay_thread, (uint32_t)gettid());
+    (void)syscall(SYS_set_robust_list, &relay->robust_list, sizeof(relay->robust_list));
+}
+
 /* The value is not checked: whatever it is, it reaches the client's own queue only, as with a real doorbell. */
 static void *run(void *argument)
 {
@@ -32,6 +45,8 @@ static void *run(void *argument)
     uint64_t last = DOORBELL_UNRUNG;
     uint64_t awake_until_ns = 0;
 
+    hold_robust_futex(relay);
+    sem_post(&relay->started);
     while (!atomic_load(&relay->stopping)) {
         uint64_t value = atomic_load(&relay->page->value);
 
@@ -76,6 +91,7 @@ int relay_start(struct relay *relay, volatile uint64_t *doorbell, struct error *
     assert(doorbell);
     *relay = (struct relay){.page_fd = -1, .kick_fd = -1, .stop_fd = -1};
     relay->doorbell = doorbell;
+    sem_init(&relay->started, 0, 0);
     relay->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     int r = relay->epoll_fd < 0 ? -errno : make_page(relay);
     if (r == 0)
@@ -86,7 +102,7 @@ int relay_start(struct relay *relay, volatile uint64_t *doorbell, struct error *
         r = -pthread_create(&relay->thread, NULL, run, relay);
     relay->running = r == 0;
     if (r == 0)
-        return 0;
+        return (int)TEMP_FAILURE_RETRY(sem_wait(&relay->started));
     relay_stop(relay);
     return error_set(error, r, "cannot start a doorbell relay: %m");
 }

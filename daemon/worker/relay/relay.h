@@ -7,6 +7,7 @@
 #include "proto/ring/doorbell.h"
 
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdbool.h>
 
 struct relay {
@@ -19,6 +20,9 @@ struct relay {
     /* Optional; set both before anyone can ring. Atomic, as a sanitizer cannot see that order through a client. */
     const struct watchdog *_Atomic watchdog;
     struct progress *_Atomic progress;
+    struct robust_list_head robust_list; /* of the thread, with one entry */
+    struct robust_list robust_entry;
+    sem_t started;
     atomic_bool stopping;
     bool running;
     pthread_t thread;

@@ -73,12 +73,12 @@ static uint32_t last_filled_word(struct gpuvalet_buffer *buffer)
 
 static void host(void)
 {
-    struct gpuvalet_buffer *buffer = new_buffer(GPUVALET_HOST, PAGE);
+    struct gpuvalet_buffer *buffer = new_buffer(GPUVALET_HOST, 2UL * MIB);
     uint32_t *words;
 
     OK(gpuvalet_buffer_map(buffer, (void **)&words));
     CHECK((uintptr_t)words % (2UL * MIB) == 0 && gpuvalet_buffer_address(buffer) % (2UL * MIB) == 0);
-    CHECK(gpuvalet_buffer_size(buffer) == PAGE && words[1] == 0);
+    CHECK(gpuvalet_buffer_size(buffer) == 2UL * MIB && words[1] == 0);
     fill(queue, buffer, 7);
     CHECK(words[1] == 7);
     gpuvalet_buffer_free(buffer);
@@ -95,7 +95,7 @@ static void host(void)
 /* Where the host has set huge pages aside. */
 static void huge(void)
 {
-    struct gpuvalet_buffer *buffer = new_buffer(GPUVALET_HOST, PAGE);
+    struct gpuvalet_buffer *buffer = new_buffer(GPUVALET_HOST, 2UL * MIB);
     struct stat file;
 
     CHECK(fstat(gpuvalet_buffer_fd(buffer), &file) == 0 && file.st_blksize == 2L * MIB);
@@ -197,13 +197,13 @@ static void staging(void)
 /* With 2 MiB of VRAM, 4 MiB of host memory and 2 queues. The first queue takes two pages. */
 static void limits(void)
 {
-    struct gpuvalet_buffer *buffer, *own = new_buffer(GPUVALET_HOST, 1);
+    struct gpuvalet_buffer *buffer, *own = new_buffer(GPUVALET_HOST, 2UL * MIB);
     struct gpuvalet_queue *more;
 
     new_buffer(GPUVALET_VRAM, MIB);
     REFUSED(gpuvalet_buffer_new(lease, 0, GPUVALET_VRAM, MIB + 1, &buffer), EDQUOT,
             "the limit is 2097152 bytes and 1048576 are in use");
-    REFUSED(gpuvalet_buffer_new(lease, 0, GPUVALET_HOST, 1, &buffer), EDQUOT,
+    REFUSED(gpuvalet_buffer_new(lease, 0, GPUVALET_HOST, 2UL * MIB, &buffer), EDQUOT,
             "the limit is 4194304 bytes and 2105344 are in use");
     REFUSED(gpuvalet_buffer_new(lease, 0, GPUVALET_GTT, 2UL * MIB, &buffer), EDQUOT, "2105344 are in use");
     gpuvalet_buffer_free(own);

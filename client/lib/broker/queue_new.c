@@ -1,8 +1,9 @@
+/* Creates and frees queues. */
 #include "client/lib/broker/queue.h"
+#include "client/lib/broker/retire.h"
 
 #include <errno.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -82,11 +83,24 @@ static int create(struct gpuvalet_queue *queue, size_t ring_size)
     wanted.has_direct = wanted.direct = true;
     request.body_case = WORKER__REQUEST__BODY_CREATE_QUEUE;
     request.create_queue = &wanted;
-    int r = broker_call(queue->lease, &request, &reply);
+    int r = retire_call(queue->lease, &request, NULL, &reply);
     if (r == 0)
         r = take_queue(queue, &reply);
     worker_reply_free(&reply);
     return r;
+}
+
+static void unmap_ring(struct gpuvalet_queue *queue)
+{
+    if (queue->ring.words)
+        munmap(queue->ring.words, queue->ring.size);
+    if (queue->aql.packets)
+        munmap(queue->aql.packets, queue->aql.size);
+    if (queue->aql.arguments)
+        munmap(queue->aql.arguments, AQL_ARGUMENTS_SIZE);
+    queue->ring.words = NULL;
+    queue->aql.packets = NULL;
+    queue->aql.arguments = NULL;
 }
 
 static void queue_abandon(void *object)
@@ -94,44 +108,50 @@ static void queue_abandon(void *object)
     struct gpuvalet_queue *queue = object;
     const int fds[] = {queue->kick, queue->completion, queue->wake};
 
+    pthread_mutex_lock(&queue->lease->broker.lock);
+    if (queue->entry.le_prev)
+        LIST_REMOVE(queue, entry);
+    pthread_mutex_unlock(&queue->lease->broker.lock);
     direct_doorbell_close(&queue->direct);
     for (size_t i = 0; i < sizeof(fds) / sizeof(fds[0]); i++)
         if (fds[i] >= 0)
             close(fds[i]);
-    if (queue->ring.words)
-        munmap(queue->ring.words, queue->ring.size);
+    unmap_ring(queue);
     if (queue->ring.pointers)
         munmap(queue->ring.pointers, sizeof(*queue->ring.pointers));
-    if (queue->aql.packets)
-        munmap(queue->aql.packets, queue->aql.size);
     if (queue->aql.pointers)
         munmap(queue->aql.pointers, sizeof(*queue->aql.pointers));
-    if (queue->aql.arguments)
-        munmap(queue->aql.arguments, AQL_ARGUMENTS_SIZE);
     if (queue->doorbell)
         munmap(queue->doorbell, sizeof(*queue->doorbell));
-    free(queue);
+    lease_free_handle(queue->lease, queue, sizeof(*queue));
 }
 
+/* The queue leaves the lease's list only once the worker has stopped it, or memory that it uses could be given back.
+ * The worker's accounts wait for this process's mappings, so those of the large parts go first. */
 static void destroy(struct gpuvalet_queue *queue)
 {
-    struct gpuvalet_lease *lease = queue->lease;
     Worker__Request request = WORKER__REQUEST__INIT;
 
     request.body_case = WORKER__REQUEST__BODY_DESTROY_QUEUE;
     request.destroy_queue = queue->id;
+    direct_doorbell_close(&queue->direct);
+    unmap_ring(queue);
+    if (queue->id != 0)
+        broker_notify(queue->lease, &request);
     queue_abandon(queue);
-    if (request.destroy_queue != 0)
-        broker_notify(lease, &request);
 }
 
 int gpuvalet_queue_new(struct gpuvalet_lease *lease, size_t gpu, enum gpuvalet_engine engine, size_t ring_size,
                        struct gpuvalet_queue **queue)
 {
+    int r = lease_check(lease);
+
     *queue = NULL;
+    if (r < 0)
+        return r;
     if (engine != GPUVALET_SDMA && engine != GPUVALET_AQL)
         return client_fail(-EINVAL, "%d is no engine; use GPUVALET_SDMA or GPUVALET_AQL", (int)engine);
-    struct gpuvalet_queue *made = malloc(sizeof(*made));
+    struct gpuvalet_queue *made = lease_new_handle(lease, sizeof(*made));
     if (!made)
         return client_fail_memory();
     *made = (struct gpuvalet_queue){
@@ -143,32 +163,28 @@ int gpuvalet_queue_new(struct gpuvalet_lease *lease, size_t gpu, enum gpuvalet_e
         .wake = -1,
         .submit_lock = PTHREAD_MUTEX_INITIALIZER,
         .wait_lock = PTHREAD_MUTEX_INITIALIZER,
-        .watch_over = PTHREAD_COND_INITIALIZER,
     };
-    int r = create(made, ring_size);
+    r = create(made, ring_size);
     if (r < 0) {
         destroy(made);
         return r;
     }
     lease_add_resource(lease, &made->resource, made, queue_abandon);
+    pthread_mutex_lock(&lease->broker.lock);
+    LIST_INSERT_HEAD(&lease->broker.queues, made, entry);
+    pthread_mutex_unlock(&lease->broker.lock);
     *queue = made;
     return 0;
 }
 
 void gpuvalet_queue_free(struct gpuvalet_queue *queue)
 {
-    if (!queue)
-        return;
-    lease_remove_resource(queue->lease, &queue->resource);
-    destroy(queue);
-}
+    struct gpuvalet_lease *lease = queue ? lease_begin_free(&queue->lease) : NULL;
 
-int queue_ring_doorbell(struct gpuvalet_queue *queue, uint64_t value)
-{
-    if (queue->direct.page) {
-        direct_doorbell_ring(&queue->direct, value);
-        return 0;
-    }
-    int r = doorbell_ring(queue->doorbell, queue->kick, value);
-    return r < 0 ? client_fail(r, "cannot wake the worker's relay: %m") : 0;
+    if (!lease)
+        return;
+    lease_remove_resource(lease, &queue->resource);
+    destroy(queue);
+    retire_collect(lease);
+    lease_end_free(lease);
 }
