@@ -116,7 +116,7 @@ def kubeconfig(server: str, cluster: Object, user: Object) -> Object:
 
 def devices(slices: dict[str, Object], node: str) -> dict[str, Object]:
     """What gpuvalet offers on that node, by name."""
-    return {device["name"]: device for item in slices.values() for device in item["spec"].get("devices", [])
+    return {device["name"]: device for item in slices.values() for device in item["spec"].get("devices") or []
             if (item["spec"]["driver"], item["spec"].get("nodeName")) == ("gpuvalet", node)}
 
 
