@@ -44,7 +44,7 @@ static uint64_t digest(const struct lease *lease)
 static void send_lease(struct client *client, struct lease *lease, Wire__Lease *description)
 {
     Wire__Reply reply = WIRE__REPLY__INIT;
-    bool with_socket = lease->worker_socket >= 0 && lease->model.state == LEASE_ACTIVE;
+    bool with_socket = lease->worker_socket >= 0 && lease->model.state == LEASE_ACTIVE && !lease->restarting_worker;
     struct frame_fds fds;
 
     fds.count = 0;

@@ -10,6 +10,7 @@
 #include "daemon/api/partition.h"
 #include "daemon/api/receipt.h"
 #include "daemon/api/release.h"
+#include "daemon/api/restart_worker.h"
 #include "daemon/api/session.h"
 #include "daemon/api/status.h"
 #include "daemon/loop/log.h"
@@ -44,6 +45,7 @@ static const struct {
     [WIRE__REQUEST__BODY_RELEASE] = {on_release, ROLE_ANYONE},
     [WIRE__REQUEST__BODY_EXTEND] = {on_extend, ROLE_ANYONE},
     [WIRE__REQUEST__BODY_SET_POWER] = {on_set_power, ROLE_ANYONE},
+    [WIRE__REQUEST__BODY_RESTART_WORKER] = {on_restart_worker, ROLE_ANYONE},
     [WIRE__REQUEST__BODY_PARTITION] = {on_partition, ROLE_ANYONE}, /* a switch needs an admin */
     [WIRE__REQUEST__BODY_ADMIN] = {on_admin, ROLE_ADMIN},
     [WIRE__REQUEST__BODY_SESSION] = {on_session, ROLE_ROOT},

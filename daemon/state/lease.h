@@ -53,6 +53,7 @@ struct lease {
     struct pod_group *pods; /* of a Kubernetes lease, which has their cgroups in place of cgroup_id; else NULL */
     int worker_socket;      /* the client's end, until it has been sent */
     bool socket_lost;       /* an earlier daemon died before it had sent that */
+    bool restarting_worker; /* from the client's request until it has been sent the new socket */
 
     struct power_report power; /* empty until the lock is in force */
     uint64_t locked_sequence;
@@ -79,6 +80,8 @@ struct lease {
         struct fd_watch worker_report;
         struct timer worker_deadline;
         void (*on_worker_started)(struct lease *lease, const char *failure);
+        bool replacing_worker; /* until the new one is ready */
+        uint64_t memory_count; /* the count of kept memory that follows the old one's end */
 
         int timeslice_commands; /* -1 unless its time is sliced */
         struct fd_watch timeslice_reports;

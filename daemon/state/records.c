@@ -248,7 +248,9 @@ int record_lease(struct state *state, struct lease *lease)
     stored.has_joined_others = stored.joined_others = lease->joined_others;
     stored.anchor = &client;
     stored.worker = &worker;
-    stored.has_socket_unsent = stored.socket_unsent = lease->worker_socket >= 0 || lease->socket_lost;
+    stored.has_socket_unsent = stored.socket_unsent =
+        (lease->worker_socket >= 0 && !lease->restarting_worker) || lease->socket_lost;
+    stored.has_restarting_worker = stored.restarting_worker = lease->restarting_worker;
     stored.power_keeper = &keeper;
     stored.power_level = lease->power.level;
     stored.power_applied = lease->power.applied;

@@ -208,6 +208,7 @@ static int load_lease(struct state *state, const Stored__Lease *stored, unsigned
     lease->client.pidref = pidref_from(stored->anchor);
     lease->worker.pidref = pidref_from(stored->worker);
     lease->socket_lost = stored->socket_unsent && stored->state == LEASE_ACTIVE;
+    lease->restarting_worker = stored->restarting_worker;
     lease->power_keeper.pidref = pidref_from(stored->power_keeper);
     TEXT_FORMAT(lease->power.level, "%s", stored->power_level);
     TEXT_FORMAT(lease->power.applied, "%s", stored->power_applied);

@@ -286,7 +286,7 @@ void gpuvalet_receipt_free(struct gpuvalet_receipt *receipt);
  *   -EDQUOT   a limit of the user, which the message states    -EFAULT   the GPU touched an address that it may not
  *   -ENOMEM   the driver has no more                           -EIO      the GPU was reset
  *   -ENOEXEC  the GPU cannot run that code or packet           -EDEADLK  a queue hung
- * After those on the right no queue of the lease can be used again, but the process can take a new lease. */
+ * After those on the right no queue of the lease can be used again until gpuvalet_lease_restart(). */
 
 struct gpuvalet_buffer;
 struct gpuvalet_queue;
@@ -306,6 +306,11 @@ enum gpuvalet_engine {
     GPUVALET_SDMA = 1, /* copies and fills */
     GPUVALET_AQL = 2   /* runs kernels */
 };
+
+/* Gives the lease a new worker, as it had when it began, and keeps its GPUs, expiry and power lock. It frees all of the
+ * lease's buffers, queues and code as gpuvalet_lease_free() would, so no other thread may be using those or making new
+ * ones. If it fails, call it again or free the lease. */
+int gpuvalet_lease_restart(struct gpuvalet_lease *lease);
 
 /* The memory is zeroed, and its address a multiple of 256. Over 256 KiB, new VRAM pauses that GPU's queues meanwhile.
  * Smaller buffers are pooled once the process's buffers hold half of its descriptors, or 2048. */

@@ -17,7 +17,8 @@
 
 enum {
     RELEASE_TIMEOUT_MS = 10000,
-    POWER_TIMEOUT_MS = 60000, /* a sleeping GPU is woken first */
+    POWER_TIMEOUT_MS = 60000,       /* a sleeping GPU is woken first */
+    NEW_WORKER_TIMEOUT_MS = 120000, /* a reset of the GPU may have to end first */
     RESTART_ALLOWANCE_MS = 5000,
     UNWAKEABLE_SLEEP_MS = 10,
     CHOSEN_TOKEN_SIZE = 16
@@ -412,6 +413,27 @@ int gpuvalet_lease_extend(struct gpuvalet_lease *lease, uint64_t milliseconds)
     if (r < 0)
         return r;
     r = call_daemon(lease, &request, is_call_over, ANSWER_TIMEOUT_MS);
+    return leave(lease, lease->state == GPUVALET_ENDED ? fail_ended(lease) : r);
+}
+
+/* The buffers go first, or they would count against the new worker's quota. */
+int gpuvalet_lease_restart(struct gpuvalet_lease *lease)
+{
+    Wire__RestartWorker restart = WIRE__RESTART_WORKER__INIT;
+    Wire__Request request = WIRE__REQUEST__INIT;
+    int r = lease_worker_socket(lease);
+
+    if (r < 0)
+        return r;
+    resources_abandon(lease);
+    request.body_case = WIRE__REQUEST__BODY_RESTART_WORKER;
+    request.restart_worker = &restart;
+    r = enter(lease);
+    if (r < 0)
+        return r;
+    r = call_daemon(lease, &request, is_call_over, NEW_WORKER_TIMEOUT_MS);
+    if (r == -ENOENT)
+        r = client_fail(-ECANCELED, "lease %" PRIu64 " has ended", lease->key.id);
     return leave(lease, lease->state == GPUVALET_ENDED ? fail_ended(lease) : r);
 }
 

@@ -1,6 +1,7 @@
 #include "client/lib/lease/link.h"
 
 #include "common/base/escape.h"
+#include "common/base/scope.h"
 
 #include <errno.h>
 
@@ -86,8 +87,9 @@ static int on_attached(struct gpuvalet_lease *lease, const Wire__Error *refusal)
     return 0;
 }
 
-static void on_answered(struct gpuvalet_lease *lease, const Wire__Error *refusal)
+static void on_answered(struct gpuvalet_lease *lease, struct reply *reply)
 {
+    const Wire__Error *refusal = reply->message->error;
     struct lease_call *call = lease->call;
 
     lease->link = LINK_IDLE;
@@ -95,6 +97,10 @@ static void on_answered(struct gpuvalet_lease *lease, const Wire__Error *refusal
     if (!call || !call->sent) /* the calling thread has timed out */
         return;
     call->answered = true;
+    if (call->request->body_case == WIRE__REQUEST__BODY_RESTART_WORKER && reply->fds.count > 0) {
+        scope_close(&lease->worker_socket);
+        lease->worker_socket = fd_take(&reply->fds.fd[0]);
+    }
     if (refusal) {
         call->result = refusal_errno(refusal);
         text_escape(call->message, sizeof(call->message), refusal->message);
@@ -114,7 +120,7 @@ static int on_message(struct gpuvalet_lease *lease, struct reply *reply)
     case LINK_ATTACHING:
         return on_attached(lease, message->error);
     case LINK_CALLING:
-        on_answered(lease, message->error);
+        on_answered(lease, reply);
         return 0;
     default:
         return -EPROTO;

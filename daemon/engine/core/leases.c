@@ -53,6 +53,9 @@ static void on_process_exit(void *context)
         policy_end(policy, &lease->model, END_EXITED, "its process exited");
         return;
     }
+    /* After a restart of the daemon the client asks again for its new worker. */
+    if (lease->restarting_worker && lease->worker_socket < 0)
+        return;
     /* A worker leaves when a daemon dies with the client's end of its socket, and is then replaced. */
     lease->socket_lost = false;
     if (!socket_lost || !policy_reopen(policy, &lease->model))

@@ -22,6 +22,7 @@ enum {
 struct kept_memory {
     struct timer timer;
     uint64_t delay_ms;
+    uint64_t counts; /* that are over */
     bool counting, count_again;
     bool was_any, was_overdue; /* at the last count */
 
@@ -115,6 +116,7 @@ static void on_counted(void *owner, const struct task *task)
     const struct kept_count_result *result = task->result;
 
     kept->counting = false;
+    kept->counts++;
     if (task->failure)
         log_message(LOG_ERR, "%s", task->failure);
     /* At the first count KFD usually still has the buffers. */
@@ -143,7 +145,7 @@ static void count(void *context)
     task_start(task, SLACK_MS);
 }
 
-void kept_memory_review(struct engine *engine)
+uint64_t kept_memory_review(struct engine *engine)
 {
     struct kept_memory *kept = engine->kept_memory;
 
@@ -151,6 +153,12 @@ void kept_memory_review(struct engine *engine)
     kept->count_again = kept->counting;
     if (!kept->counting)
         timer_set_in(engine->loop, &kept->timer, 0, count, engine);
+    return kept->counts + 1 + kept->counting;
+}
+
+bool kept_memory_has_counted(const struct engine *engine, uint64_t count)
+{
+    return engine->kept_memory->counts >= count;
 }
 
 void kept_memory_review_again(struct engine *engine)

@@ -7,8 +7,9 @@
 int kept_memory_open(struct engine *engine);
 void kept_memory_close(struct engine *engine);
 
-/* Counts them now, and then ever more rarely for as long as they matter. */
-void kept_memory_review(struct engine *engine);
+/* Counts them now, and then ever more rarely for as long as they matter. Returns the number of that first count. */
+uint64_t kept_memory_review(struct engine *engine);
+bool kept_memory_has_counted(const struct engine *engine, uint64_t count);
 
 /* The same, if the last count found any. */
 void kept_memory_review_again(struct engine *engine);

@@ -15,4 +15,5 @@ engine_lease = declare_dependency(dependencies: uses, link_with: static_library(
   'verification.c',
   'vram.c',
   'waiting.c',
+  'worker_restart.c',
   c_args: strict, dependencies: uses))

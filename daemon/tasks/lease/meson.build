@@ -6,5 +6,6 @@ tasks_lease = declare_dependency(dependencies: uses, link_with: static_library('
   'holder_scan.c',
   'kept_buffers.c',
   'power_lock.c',
+  'stop_worker.c',
   'usage_check.c',
   c_args: strict, dependencies: uses))

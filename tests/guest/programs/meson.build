@@ -11,3 +11,4 @@ executable('broker-client', 'broker_client.c', dependencies: [libgpuvalet, threa
 executable('compute-client', 'compute_client.c', dependencies: [libgpuvalet, test_kernels, threads])
 executable('sharing-client', 'sharing_client.c', dependencies: [libgpuvalet, test_kernels])
 executable('memory-client', 'memory_client.c', dependencies: libgpuvalet)
+executable('runtime-client', 'runtime_client.c', dependencies: [libgpuvalet, threads])
