@@ -279,6 +279,7 @@ int main(void)
         cmocka_unit_test(untidy_files_mean_the_same),
         cmocka_unit_test(what_is_ambiguous_is_refused_and_changes_nothing),
         cmocka_unit_test(a_long_comment_hides_no_setting),
+        cmocka_unit_test(a_cgroup_s_path_is_the_same_however_it_is_spelled),
         cmocka_unit_test(a_gpu_inherits_what_it_does_not_set),
         cmocka_unit_test(limits_come_from_the_user_then_the_groups_then_the_default),
         cmocka_unit_test(admins_and_allowed_users),
