@@ -188,6 +188,35 @@ static uint32_t *put_work(uint32_t *at, struct sdma_job *job)
     return at;
 }
 
+/* No later batch is longer than the first and a timestamp. */
+static uint32_t longest_batch(const struct sdma_ring *ring, const struct sdma_job *job)
+{
+    return batch_size(ring, job) + (job->times_address ? 4 * TIMESTAMP_WORDS : 0);
+}
+
+static uint64_t all_batches_size(const struct sdma_ring *ring, const struct sdma_job *job)
+{
+    uint64_t later = job->size > 0 ? (job->size - 1) / ((uint64_t)BATCH_PACKETS_MAX * SDMA_PACKET_SPAN) : 0;
+
+    return (1 + later) * longest_batch(ring, job);
+}
+
+/* The padding at the ring's end is shorter than a batch. */
+bool sdma_fits_ring(const struct sdma_ring *ring, const struct sdma_job *job)
+{
+    return all_batches_size(ring, job) + longest_batch(ring, job) < ring->size;
+}
+
+bool sdma_has_room(const struct sdma_ring *ring, const struct sdma_job *job)
+{
+    uint64_t write = atomic_load_explicit(&ring->pointers->write, memory_order_relaxed) & ~(uint64_t)3;
+    uint64_t read = atomic_load_explicit(&ring->pointers->read, memory_order_acquire);
+    uint64_t size = all_batches_size(ring, job);
+    uint32_t padding = (write & (ring->size - 1)) + size > ring->size ? longest_batch(ring, job) : 0;
+
+    return write + padding + size - read < ring->size;
+}
+
 bool sdma_write_batch(struct sdma_ring *ring, struct sdma_job *job)
 {
     uint64_t write = atomic_load_explicit(&ring->pointers->write, memory_order_relaxed) & ~(uint64_t)3;

@@ -76,5 +76,9 @@ bool sdma_can_await(uint32_t ticket);
  * changed nothing, while the ring has no room. One caller at a time. */
 bool sdma_write_batch(struct sdma_ring *ring, struct sdma_job *job);
 
+/* Whether all of the job's batches are sure to fit the ring once it is empty, and whether such a job fits it now. */
+bool sdma_fits_ring(const struct sdma_ring *ring, const struct sdma_job *job);
+bool sdma_has_room(const struct sdma_ring *ring, const struct sdma_job *job);
+
 /* The last ticket that completed. Safe beside a writer. */
 uint64_t sdma_completed(const struct sdma_ring *ring);

@@ -6,6 +6,7 @@ tree = declare_dependency(dependencies: probe, link_with: static_library('tree',
 
 mock_kfd = declare_dependency(sources: files('mock_kfd.c'), dependencies: worker_server,
   link_args: ['-Wl,--wrap=ioctl,--wrap=mmap64,--wrap=epoll_ctl',
-              '-Wl,--wrap=drmIoctl,--wrap=drmPrimeFDToHandle,--wrap=drmCloseBufferHandle'])
+              '-Wl,--wrap=drmIoctl,--wrap=drmPrimeFDToHandle,--wrap=drmCloseBufferHandle',
+              '-Wl,--wrap=drmPrimeHandleToFD'])
 
 subdir('kernels')

@@ -34,6 +34,7 @@ struct allocation {
     int fd;
     uint64_t address, size;
     char *bytes;       /* NULL while free */
+    bool unplaced;     /* made by the render node, and not yet imported */
     uint64_t exported; /* the handle of the allocation that its first export found, or 0 */
 };
 
@@ -56,6 +57,7 @@ MOCK(mmap64);
 MOCK(ioctl);
 MOCK(drmIoctl);
 MOCK(drmPrimeFDToHandle);
+MOCK(drmPrimeHandleToFD);
 MOCK(drmCloseBufferHandle);
 MOCK(epoll_ctl);
 
@@ -229,6 +231,29 @@ static int find_handle(struct drm_prime_handle *prime)
     return -EINVAL;
 }
 
+static int create_gem(union drm_amdgpu_gem_create *create)
+{
+    struct kfd_ioctl_alloc_memory_of_gpu_args wanted = {.size = create->in.bo_size,
+                                                        .flags = KFD_IOC_ALLOC_MEM_FLAGS_EXECUTABLE};
+    int r = allocate(&wanted);
+
+    driver.allocations[wanted.handle].unplaced = r == 0;
+    create->out.handle = (uint32_t)wanted.handle;
+    return r;
+}
+
+static int import(struct kfd_ioctl_import_dmabuf_args *call)
+{
+    struct drm_prime_handle prime = {.fd = (int)call->dmabuf_fd};
+
+    if (find_handle(&prime) < 0 || !driver.allocations[prime.handle].unplaced)
+        return -EINVAL;
+    driver.allocations[prime.handle].unplaced = false;
+    driver.allocations[prime.handle].address = call->va_addr;
+    call->handle = prime.handle;
+    return 0;
+}
+
 static int perform(unsigned long request, void *arguments)
 {
     const struct kfd_ioctl_update_queue_args *update = arguments;
@@ -247,6 +272,13 @@ static int perform(unsigned long request, void *arguments)
         return find_handle(arguments);
     case DRM_IOCTL_AMDGPU_GEM_MMAP:
         place->out.addr_ptr = (uint64_t)place->in.handle << PAGE_SHIFT;
+        return 0;
+    case DRM_IOCTL_AMDGPU_GEM_CREATE:
+        return create_gem(arguments);
+    case AMDKFD_IOC_IMPORT_DMABUF:
+        return import(arguments);
+    case AMDKFD_IOC_AVAILABLE_MEMORY:
+        ((struct kfd_ioctl_get_available_memory_args *)arguments)->available = 1 << 30;
         return 0;
     case KFD_CALL_EXPORT:
         return export(arguments);
@@ -302,6 +334,14 @@ int __wrap_drmPrimeFDToHandle(int fd, int dmabuf, uint32_t *handle)
 
     *handle = prime.handle;
     return r;
+}
+
+int __wrap_drmPrimeHandleToFD(int fd, uint32_t handle, uint32_t flags, int *dmabuf)
+{
+    (void)fd;
+    (void)flags;
+    *dmabuf = fcntl(driver.allocations[handle].fd, F_DUPFD_CLOEXEC, 0);
+    return *dmabuf < 0 ? -1 : 0;
 }
 
 int __wrap_drmCloseBufferHandle(int fd, uint32_t handle)

@@ -82,7 +82,7 @@ static int allocate(struct gpuvalet_buffer *buffer, bool unpaused)
     wanted.gpu = buffer->gpu < UINT32_MAX ? (uint32_t)buffer->gpu : UINT32_MAX;
     wanted.memory = buffer->memory == GPUVALET_VRAM ? WORKER__ALLOCATE__MEMORY__VRAM : WORKER__ALLOCATE__MEMORY__GTT;
     wanted.size = buffer->size;
-    (void)unpaused;
+    wanted.has_unpaused = wanted.unpaused = unpaused;
     request.body_case = WORKER__REQUEST__BODY_ALLOCATE;
     request.allocate = &wanted;
     int r = retire_call(buffer->lease, &request, NULL, &reply);

@@ -12,22 +12,6 @@ enum gpuvalet_doorbell gpuvalet_queue_doorbell_kind(const struct gpuvalet_queue 
     return queue->direct.page ? GPUVALET_DOORBELL_DIRECT : GPUVALET_DOORBELL_RELAYED;
 }
 
-/* More than the job's batches take, each of which moves up to 16 packets' worth. */
-static uint64_t most_bytes(const struct sdma_job *job)
-{
-    return job->kind == SDMA_PACKETS ? job->size + 128 : (1 + job->size / (16 * SDMA_PACKET_SPAN)) * 640;
-}
-
-static bool sdma_fits_ring(const struct sdma_ring *ring, const struct sdma_job *job)
-{
-    return 2 * most_bytes(job) < ring->size;
-}
-
-static bool sdma_has_room(const struct sdma_ring *ring, const struct sdma_job *job)
-{
-    return ring->pointers->write + 2 * most_bytes(job) - ring->pointers->read < ring->size;
-}
-
 /* Waits until the ring has room for all of the job, so that -EAGAIN or -EINTR leaves none of it there. */
 static int write_whole(struct gpuvalet_queue *queue, struct sdma_job *job)
 {

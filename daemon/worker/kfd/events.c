@@ -86,15 +86,15 @@ static int explain_fault(const struct kfd_hsa_memory_exception_data *fault, stru
 
     if (fault->ErrorType != KFD_MEM_ERR_NO_RAS)
         return error_set(error, -EIO,
-                         "the GPU reported a hardware memory error and stopped its queues; take a new lease");
+                         "the GPU reported a hardware memory error and stopped its queues; restart the lease");
     return error_set(error, -EFAULT,
-                     "the GPU faulted at address 0x%" PRIx64 "%s, and stopped its queues; take a new lease",
+                     "the GPU faulted at address 0x%" PRIx64 "%s, and stopped its queues; restart the lease",
                      (uint64_t)fault->va, kind);
 }
 
 static int explain_reset(const struct kfd_hsa_hw_exception_data *reset, struct error *error)
 {
-    return error_set(error, -EIO, "the GPU was reset after %s%s; take a new lease",
+    return error_set(error, -EIO, "the GPU was reset after %s%s; restart the lease",
                      reset->reset_cause == KFD_HW_EXCEPTION_ECC ? "a memory error" : "a hang or on request",
                      reset->memory_lost ? ", and its memory is lost" : "");
 }

@@ -203,5 +203,7 @@ uint64_t kfd_available_vram(const struct kfd_gpu *gpu)
 {
     struct kfd_ioctl_get_available_memory_args query = {.gpu_id = gpu->id};
 
-    return kfd_ioctl(gpu->kfd, AMDKFD_IOC_AVAILABLE_MEMORY, &query) < 0 ? 0 : query.available;
+    if (kfd_ioctl(gpu->kfd, AMDKFD_IOC_AVAILABLE_MEMORY, &query) < 0 || query.available < gpu->gem_vram_bytes)
+        return 0;
+    return query.available - gpu->gem_vram_bytes;
 }

@@ -23,7 +23,8 @@ struct kfd_gpu {
     uint32_t sdma_version; /* 0 where we cannot write its packets */
     uint32_t sdma_queues;  /* the hardware's, for all processes together */
     uint64_t vram_bytes;
-    uint32_t clock_khz; /* of its timestamps; 0 before kfd_read_clock */
+    uint32_t clock_khz;      /* of its timestamps; 0 before kfd_read_clock */
+    uint64_t gem_vram_bytes; /* ours that came from the render node, and that KFD does not count */
     bool large_bar;
     bool direct;     /* its SDMA queues can have direct doorbells */
     uint64_t linked; /* a bit for each of our GPUs that it has a link to */

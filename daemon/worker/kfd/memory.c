@@ -142,7 +142,11 @@ static int obtain(struct memory *memory, int fd)
 {
     if (fd >= 0)
         return memory->kind == MEMORY_HOST ? adopt_memfd(memory, fd) : adopt_dmabuf(memory, fd);
-    if (memory->kind != MEMORY_VRAM || !memory->gpu->kfd->has_direct)
+    /* The render node would go past KFD's limit, and make room by evicting memory that queues need. */
+    if (memory->kind == MEMORY_VRAM && memory->gpu->gem_vram_bytes > 0 &&
+        kfd_available_vram(memory->gpu) < (memory->from_gem ? 1 : memory->size))
+        return -ENOMEM;
+    if (!memory->from_gem)
         return create(memory);
     AUTO_CLOSE int dmabuf = gem_cleared_vram(memory->gpu, memory->size);
     return dmabuf < 0 ? dmabuf : adopt_dmabuf(memory, dmabuf);
@@ -169,15 +173,14 @@ static int set_up(struct memory *memory, int fd, struct error *error)
     return r < 0 ? error_set(error, r, "cannot map %" PRIu64 " bytes of %s for the GPU: %m", memory->size, name) : 0;
 }
 
-int memory_import(struct memory *memory, struct kfd_gpu *gpu, enum memory_kind kind, uint64_t size, int fd,
-                  struct error *error)
+static int make(struct memory *memory, struct memory wanted, int fd, struct error *error)
 {
-    assert(kind != MEMORY_HOST || fd >= 0);
-
     int r = -ESTALE;
 
+    wanted.size = memory_round(wanted.size);
     for (int tries = 0; r == -ESTALE && tries < TRIES; tries++) {
-        *memory = (struct memory){.gpu = gpu, .kind = kind, .size = memory_round(size)};
+        *memory = wanted;
+        wanted.gpu->gem_vram_bytes += wanted.from_gem ? wanted.size : 0;
         r = set_up(memory, fd, error);
         if (r < 0)
             memory_free(memory);
@@ -185,10 +188,25 @@ int memory_import(struct memory *memory, struct kfd_gpu *gpu, enum memory_kind k
     return r;
 }
 
+int memory_import(struct memory *memory, struct kfd_gpu *gpu, enum memory_kind kind, uint64_t size, int fd,
+                  struct error *error)
+{
+    assert(fd >= 0);
+    return make(memory, (struct memory){.gpu = gpu, .kind = kind, .size = size}, fd, error);
+}
+
 int memory_allocate(struct memory *memory, struct kfd_gpu *gpu, enum memory_kind kind, uint64_t size,
                     struct error *error)
 {
-    return memory_import(memory, gpu, kind, size, -1, error);
+    assert(kind != MEMORY_HOST);
+    if (kind == MEMORY_VRAM && gpu->kfd->has_direct)
+        return memory_allocate_cleared(memory, gpu, size, error);
+    return make(memory, (struct memory){.gpu = gpu, .kind = kind, .size = size}, -1, error);
+}
+
+int memory_allocate_cleared(struct memory *memory, struct kfd_gpu *gpu, uint64_t size, struct error *error)
+{
+    return make(memory, (struct memory){.gpu = gpu, .kind = MEMORY_VRAM, .size = size, .from_gem = true}, -1, error);
 }
 
 int memory_query_dmabuf(const struct kfd *kfd, int dmabuf, struct dmabuf_info *info)
@@ -230,6 +248,8 @@ static int release(const struct memory *memory)
 
 void memory_free(struct memory *memory)
 {
+    if (memory->from_gem)
+        memory->gpu->gem_vram_bytes -= memory->size;
     if (memory->reservation && (memory->handle == 0 || release(memory) == 0))
         munmap(memory->reservation, memory->reservation_size);
     *memory = (struct memory){0};

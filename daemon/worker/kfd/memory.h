@@ -22,6 +22,7 @@ struct memory {
     uint64_t mapped_gpus; /* bit N is kfd->gpus[N] */
     void *reservation;
     size_t reservation_size;
+    bool from_gem; /* VRAM that the render node has allocated and cleared */
 };
 
 struct dmabuf_info {
@@ -36,6 +37,9 @@ uint64_t memory_round(uint64_t size);
 /* On failure nothing is left to free. */
 int memory_allocate(struct memory *memory, struct kfd_gpu *gpu, enum memory_kind kind, uint64_t size,
                     struct error *error);
+
+/* The same for VRAM that the kernel has zeroed before it is mapped, so that no queue need pause. */
+int memory_allocate_cleared(struct memory *memory, struct kfd_gpu *gpu, uint64_t size, struct error *error);
 
 /* Takes a memfd as MEMORY_HOST, or a dma-buf. The caller keeps `fd`. On failure nothing is left to free. */
 int memory_import(struct memory *memory, struct kfd_gpu *gpu, enum memory_kind kind, uint64_t size, int fd,

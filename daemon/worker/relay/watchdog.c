@@ -69,7 +69,7 @@ int watchdog_check(const struct watchdog *watchdog, struct progress *progress, c
         return error_set(error, -EDEADLK,
                          "an %s queue made no progress for %" PRIu64 " ms, with its read pointer at %" PRIu64
                          " and ticket %" PRIu64
-                         " done, so the lease's queues were stopped; take a new lease, and raise "
+                         " done, so the lease's queues were stopped; restart the lease, and raise "
                          "its hang limit if the work needs longer",
                          queue->aql.pointers ? "AQL" : "SDMA", watchdog->limit_ms, sample.read, sample.completed);
     if (*timeout_ms < 0 || period_of(watchdog) < *timeout_ms)

@@ -46,8 +46,8 @@ static const uint64_t kfd_requests[] = {AMDKFD_IOC_ALLOC_MEMORY_OF_GPU,
 /* To tell which buffer a dma-buf is. */
 static const uint64_t drm_requests[] = {DRM_IOCTL_PRIME_FD_TO_HANDLE, DRM_IOCTL_AMDGPU_GEM_MMAP, DRM_IOCTL_GEM_CLOSE};
 
-static const uint64_t user_queue_requests[] = {DRM_IOCTL_AMDGPU_GEM_CREATE, DRM_IOCTL_PRIME_HANDLE_TO_FD,
-                                               DRM_CALL_USER_QUEUE};
+/* For a client's VRAM that the kernel clears, and for doorbell pages. */
+static const uint64_t gem_requests[] = {DRM_IOCTL_AMDGPU_GEM_CREATE, DRM_IOCTL_PRIME_HANDLE_TO_FD};
 
 static const uint64_t fcntl_commands[] = {F_DUPFD_CLOEXEC, F_GETFD, F_GETFL, F_GET_SEALS, F_ADD_SEALS};
 static const uint64_t memory_advice[] = {MADV_DONTNEED, MADV_HUGEPAGE};
@@ -88,8 +88,10 @@ static void add_rules(struct filter *filter, const struct syscall_filter *syscal
         add(filter, SCMP_ACT_ALLOW, plain_calls[i], NULL);
     allow_values(filter, CALL(ioctl), 1, kfd_requests, COUNT_OF(kfd_requests));
     allow_values(filter, CALL(ioctl), 1, drm_requests, COUNT_OF(drm_requests));
+    if (syscall_filter->socket >= 0)
+        allow_values(filter, CALL(ioctl), 1, gem_requests, COUNT_OF(gem_requests));
     if (syscall_filter->user_queues)
-        allow_values(filter, CALL(ioctl), 1, user_queue_requests, COUNT_OF(user_queue_requests));
+        allow_masked(filter, CALL(ioctl), 1, UINT32_MAX, DRM_CALL_USER_QUEUE);
     allow_values(filter, CALL(fcntl), 1, fcntl_commands, COUNT_OF(fcntl_commands));
     allow_values(filter, CALL(madvise), 2, memory_advice, COUNT_OF(memory_advice));
     if (syscall_filter->socket >= 0)

@@ -50,8 +50,12 @@ int client_allocate_buffer(struct client *client, const Worker__Allocate *reques
     if (!buffer)
         return error_set(error, -ENOMEM, "the worker is out of memory");
     /* GTT pages come zeroed from every kernel. */
-    r = kind == MEMORY_VRAM ? client_allocate_vram(client, &buffer->memory, gpu, request->size, error)
-                            : memory_allocate(&buffer->memory, gpu, kind, request->size, error);
+    if (kind != MEMORY_VRAM)
+        r = memory_allocate(&buffer->memory, gpu, kind, request->size, error);
+    else if (request->unpaused)
+        r = memory_allocate_cleared(&buffer->memory, gpu, request->size, error);
+    else
+        r = client_allocate_vram(client, &buffer->memory, gpu, request->size, error);
     if (r == 0)
         r = frame_fds_add(fds, accounting_export(&client->accounting, &buffer->memory, error));
     if (r < 0) {
