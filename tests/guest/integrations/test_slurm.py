@@ -231,6 +231,9 @@ class Newest(SlurmTest):
     def test_by_default_the_cgroup_is_named_by_the_sluid(self):
         cluster.start(volume=cluster.NEWEST, constrain_devices=False)
         self.assert_job_has_its_gpu(rf"/system.slice/{cluster.SCOPE.name}/s\w{{13}}")
+        self.execute(["sbatch", "--gres=gpu:2", "--output=newest.out", f"--wrap={OPENS}"], user="tenant2")
+        self.assertEqual(self.opened(self.spawn("tail --retry --follow=name newest.out", user="tenant2")), self.both)
+        cluster.wait_node("idle")
 
         # The cgroup of a job that had no epilog is found by the job's id. Slurm 25.11 has SLUIDs, and job_ID paths.
         other = cluster.ETC / "scontrol"
