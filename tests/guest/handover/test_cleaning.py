@@ -103,9 +103,14 @@ class Firmware(CleaningTest):
         self.gpuvalet("clean", "1")
         self.assertEqual(self.cleaning_state(1), ("ready", "firmware", "verified"))
 
+    @testkit.slow
     def test_the_canary_is_judged_after_the_context_of_an_exited_process_has_gone(self):
         self.reconfigure(f"[Daemon]\nCleanTimeout=10min\n[GPU {GPU1}]\nVerify=always\n")
         self.wait_state(1, "ready")
+        # A canary that is not judged leaves the last verdict, so that must be another.
+        self.log.fault(GPU1, "cleaner_noop")
+        self.gpuvalet("clean", "1", status=os.EX_UNAVAILABLE)
+        self.clear_faults()
         self.log.fault(GPU1, "cleaner_hang")
         since = self.log.mark()
         cleaning = self.spawn(["gpuvalet", "clean", "1"])
