@@ -1,6 +1,6 @@
 # FOLDER/NAME is built from FOLDER/NAME_test.c. The folders follow the source.
 unit_tests = {
-  'client/broker': [client, mock_kfd],
+  'client/broker': [client, mock_kfd, declare_dependency(link_args: '-Wl,--wrap=getrlimit64')],
   'proto/frame': [proto],
   'store/history': [report],
   'worker/memory_accounting': [worker_server, host],

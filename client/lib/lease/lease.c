@@ -7,7 +7,6 @@
 #include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -20,7 +19,6 @@ enum {
     POWER_TIMEOUT_MS = 60000,       /* a sleeping GPU is woken first */
     NEW_WORKER_TIMEOUT_MS = 120000, /* a reset of the GPU may have to end first */
     RESTART_ALLOWANCE_MS = 5000,
-    UNWAKEABLE_SLEEP_MS = 10,
     CHOSEN_TOKEN_SIZE = 16
 };
 
@@ -209,55 +207,6 @@ static int leave(struct gpuvalet_lease *lease, int result)
     return result;
 }
 
-/* Signals stay pending between sleeps, so that none is handled without ending the wait. */
-void lease_waiter_begin(struct lease_waiter *waiter)
-{
-    sigset_t all;
-
-    if (waiter->begun)
-        return;
-    waiter->begun = true;
-    sigfillset(&all);
-    if (waiter->interruptible)
-        pthread_sigmask(SIG_SETMASK, &all, &waiter->signals);
-    waiter->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-}
-
-void lease_waiter_end(struct lease_waiter *waiter)
-{
-    if (!waiter->begun)
-        return;
-    scope_close(&waiter->wake);
-    if (waiter->interruptible)
-        pthread_sigmask(SIG_SETMASK, &waiter->signals, NULL);
-}
-
-static int sleep_unlocked(struct gpuvalet_lease *lease, struct lease_waiter *waiter, int also, int timeout_ms)
-{
-    lease_waiter_begin(waiter);
-    if (waiter->wake < 0 && (timeout_ms < 0 || timeout_ms > UNWAKEABLE_SLEEP_MS))
-        timeout_ms = UNWAKEABLE_SLEEP_MS;
-
-    const struct timespec timeout = {.tv_sec = timeout_ms / 1000, .tv_nsec = timeout_ms % 1000 * 1000000L};
-    struct lease_sleeper sleeper = {.wake = waiter->wake};
-    struct pollfd watched[] = {{.fd = waiter->wake, .events = POLLIN},
-                               {.fd = lease->daemon.connection.socket, .events = POLLIN},
-                               {.fd = lease->daemon.timer, .events = POLLIN},
-                               {.fd = also, .events = POLLIN}};
-    eventfd_t count;
-
-    LIST_INSERT_HEAD(&lease->sleepers, &sleeper, entry);
-    pthread_mutex_unlock(&lease->lock);
-    int ready = ppoll(watched, COUNT_OF(watched), timeout_ms < 0 ? NULL : &timeout,
-                      waiter->interruptible ? &waiter->signals : NULL);
-    bool interrupted = ready < 0 && errno == EINTR && waiter->interruptible;
-    pthread_mutex_lock(&lease->lock);
-    LIST_REMOVE(&sleeper, entry);
-    if (watched[0].revents)
-        (void)eventfd_read(waiter->wake, &count);
-    return interrupted ? client_fail(-EINTR, "a signal interrupted the wait") : 0;
-}
-
 /* -ETIMEDOUT comes without a message. */
 static int await(struct gpuvalet_lease *lease, struct lease_waiter *waiter, bool (*done)(const struct gpuvalet_lease *),
                  uint64_t deadline)
@@ -268,7 +217,7 @@ static int await(struct gpuvalet_lease *lease, struct lease_waiter *waiter, bool
             return 0;
 
         int timeout_ms = deadline_left(deadline);
-        int r = timeout_ms == 0 ? -ETIMEDOUT : sleep_unlocked(lease, waiter, -1, timeout_ms);
+        int r = timeout_ms == 0 ? -ETIMEDOUT : lease_waiter_sleep(lease, waiter, -1, timeout_ms);
         if (r < 0)
             return r;
     }
@@ -380,7 +329,7 @@ int lease_sleep(struct gpuvalet_lease *lease, struct lease_waiter *waiter, int f
     link_advance(lease);
     if (lease->state == GPUVALET_ENDED)
         return leave(lease, fail_ended(lease));
-    return leave(lease, sleep_unlocked(lease, waiter, fd, deadline_left(deadline)));
+    return leave(lease, lease_waiter_sleep(lease, waiter, fd, deadline_left(deadline)));
 }
 
 int gpuvalet_lease_set_power(struct gpuvalet_lease *lease, enum gpuvalet_power level)

@@ -3,30 +3,13 @@
 #pragma once
 
 #include "client/lib/lease/resources.h"
-
-#include <signal.h>
+#include "client/lib/lease/waiter.h"
 
 /* Follows an active lease, on a socket that is attached to it (which this consumes) or, with -1, on a new one. */
 int lease_adopt(const struct lease_key *key, int socket, struct gpuvalet_lease **lease);
 
 /* The socket of an active brokered lease's worker, which stays the lease's, or a negative errno with a message. */
 int lease_worker_socket(struct gpuvalet_lease *lease);
-
-/* One call's wait, which may sleep many times. It costs nothing before the first. */
-struct lease_waiter {
-    bool interruptible; /* by a signal's handler */
-    bool begun;
-    int wake; /* an eventfd by which other threads wake this one; without one to be had it is -1, and sleeps are short
-               */
-    sigset_t signals; /* the thread's own mask. Between the sleeps of an interruptible wait all are blocked */
-};
-
-#define LEASE_WAITER(name, is_interruptible) \
-    __attribute__((cleanup(lease_waiter_end))) struct lease_waiter name = {.interruptible = (is_interruptible)}
-
-/* The first sleep does this itself. */
-void lease_waiter_begin(struct lease_waiter *waiter);
-void lease_waiter_end(struct lease_waiter *waiter);
 
 /* Sleeps until `fd`, which may be -1, is readable, an event comes, or the deadline, but may return sooner. Fails if the
  * lease had ended, and with -EINTR. */

@@ -6,5 +6,6 @@ client_lease_lib = static_library('client_lease',
   'request.c',
   'resources.c',
   'state.c',
+  'waiter.c',
   c_args: strict, dependencies: client_lease_uses, pic: true)
 client_lease = declare_dependency(link_with: client_lease_lib, dependencies: client_lease_uses)

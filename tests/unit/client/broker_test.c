@@ -1,6 +1,8 @@
 /* The library's threads against the worker's, in one process, which is where ThreadSanitizer can see both. */
+#include "client/lib/broker/buffer.h"
 #include "client/lib/broker/queue.h"
 #include "client/lib/lease/lease.h"
+#include "tests/support/mock.h"
 #include "tests/support/mock_kfd.h"
 #include "tests/support/tree.h"
 
@@ -8,8 +10,10 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -119,6 +123,117 @@ static void queues_come_and_go_beside_each_other(void **state)
     all_succeed(fill_on_new_queues);
 }
 
+static bool holds_only(struct gpuvalet_buffer *buffer, uint8_t value)
+{
+    uint8_t found[SIZE], expected[SIZE];
+    size_t size = gpuvalet_buffer_size(buffer);
+
+    memset(expected, value, size);
+    return gpuvalet_buffer_read(buffer, 0, found, size) == 0 && memcmp(found, expected, size) == 0;
+}
+
+/* Each buffer has a value of its own among all threads. Every other one is freed with a fill still to come. */
+static void *allocate_at_random(void *successes)
+{
+    static atomic_uint threads;
+    unsigned self = threads++ % THREADS, seed = self;
+    struct gpuvalet_buffer *held[ROUNDS] = {0};
+    uint8_t bytes[SIZE];
+    bool right = true;
+
+    for (int step = 0; right && step < 10 * ROUNDS; step++) {
+        unsigned slot = rand_r(&seed) % ROUNDS, words = 1 + rand_r(&seed) % (SIZE / 4);
+        uint8_t value = 1 + self * ROUNDS + slot;
+        struct gpuvalet_buffer **buffer = &held[slot];
+
+        if (*buffer)
+            right = holds_only(*buffer, value) &&
+                    (step % 2 || gpuvalet_queue_fill(shared_queue, *buffer, 0, UINT32_MAX,
+                                                     gpuvalet_buffer_size(*buffer), NULL) == 0);
+        gpuvalet_buffer_free(*buffer);
+        memset(bytes, value, SIZE);
+        right &= gpuvalet_buffer_new(lease, 0, slot % 2 ? GPUVALET_GTT : GPUVALET_VRAM, 4 * words, buffer) == 0 &&
+                 (*buffer)->block && holds_only(*buffer, 0) && gpuvalet_buffer_write(*buffer, 0, bytes, 4 * words) == 0;
+    }
+    for (size_t slot = 0; slot < ROUNDS; slot++)
+        gpuvalet_buffer_free(held[slot]);
+    *(int *)successes = right ? ROUNDS : 0;
+    return NULL;
+}
+
+/* The limit on descriptors says when small buffers are pooled, and the mock needs more than it would leave. */
+static rlim_t apparent_limit = RLIM_INFINITY;
+
+MOCK(getrlimit64);
+int __wrap_getrlimit64(__rlimit_resource_t resource, struct rlimit64 *limit)
+{
+    int r = __real_getrlimit64(resource, limit);
+
+    limit->rlim_cur = apparent_limit;
+    return r;
+}
+
+static void pooled_buffers_are_zero_and_never_overlap(void **state)
+{
+    uint64_t ticket;
+
+    (void)state;
+    apparent_limit = 0;
+    all_succeed(allocate_at_random);
+    apparent_limit = RLIM_INFINITY;
+    assert_int_equal(gpuvalet_queue_submit(shared_queue, NULL, 0, &ticket), 0);
+    assert_int_equal(gpuvalet_queue_wait(shared_queue, ticket, 60000), 0);
+    gpuvalet_queue_free(shared_queue);
+    assert_true(TAILQ_EMPTY(&lease->broker.retired));
+    assert_int_equal(buffer_own_count(), 1); /* for staging */
+}
+
+/* The mock runs no AQL packet, so that queue's work never ends. */
+static void a_freed_buffer_waits_for_earlier_work_only(void **state)
+{
+    struct gpuvalet_buffer *early, *late, *next;
+    struct gpuvalet_queue *busy;
+
+    (void)state;
+    assert_int_equal(gpuvalet_queue_new(lease, 0, GPUVALET_AQL, 0, &busy), 0);
+    assert_int_equal(gpuvalet_buffer_new(lease, 0, GPUVALET_GTT, SIZE, &early), 0);
+    assert_int_equal(gpuvalet_buffer_new(lease, 0, GPUVALET_GTT, SIZE, &late), 0);
+    uint64_t address = gpuvalet_buffer_address(late);
+    gpuvalet_buffer_free(early);
+    assert_true(TAILQ_EMPTY(&lease->broker.retired));
+    assert_int_equal(gpuvalet_queue_submit(busy, NULL, 0, NULL), 0);
+    gpuvalet_buffer_free(late);
+    for (int i = 0; i < 2; i++) {
+        assert_int_equal(gpuvalet_buffer_new(lease, 0, GPUVALET_GTT, SIZE, &next), 0);
+        assert_int_not_equal(gpuvalet_buffer_address(next), address);
+    }
+    gpuvalet_queue_free(busy);
+    assert_true(TAILQ_EMPTY(&lease->broker.retired));
+}
+
+static void *collect_garbage(void *buffers)
+{
+    for (size_t i = 0; i < ROUNDS; i++)
+        gpuvalet_buffer_free(((struct gpuvalet_buffer **)buffers)[i]);
+    gpuvalet_queue_free(shared_queue);
+    return NULL;
+}
+
+static void a_collector_s_thread_frees_objects_while_their_lease_is_freed(void **state)
+{
+    struct gpuvalet_buffer *buffers[ROUNDS];
+    pthread_t collector;
+
+    (void)state;
+    for (size_t i = 0; i < ROUNDS; i++)
+        assert_int_equal(gpuvalet_buffer_new(lease, 0, GPUVALET_GTT, SIZE, &buffers[i]), 0);
+    assert_int_equal(pthread_create(&collector, NULL, collect_garbage, buffers), 0);
+    gpuvalet_lease_detach(lease);
+    lease = NULL;
+    pthread_join(collector, NULL);
+    assert_int_equal(buffer_own_count(), 0);
+}
+
 static void *wait_for_a_hang(void *successes)
 {
     uint64_t ticket;
@@ -207,6 +322,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         WITH_WORKER(threads_share_a_queue_and_the_staging_buffer),
         WITH_WORKER(queues_come_and_go_beside_each_other),
+        WITH_WORKER(pooled_buffers_are_zero_and_never_overlap),
+        WITH_WORKER(a_freed_buffer_waits_for_earlier_work_only),
+        WITH_WORKER(a_collector_s_thread_frees_objects_while_their_lease_is_freed),
         WITH_WORKER(a_hang_wakes_every_waiter),
         WITH_WORKER(a_client_is_never_given_the_buffer_that_the_driver_mistook_for_its_own),
         WITH_WORKER(a_client_s_use_of_a_queue_s_descriptor_does_not_block_the_worker),
