@@ -1,5 +1,6 @@
+subdir('health')
 subdir('model')
 subdir('queues')
 subdir('transition')
 subdir('scheduler')
-policy = policy_scheduler
+policy = declare_dependency(dependencies: [policy_scheduler, policy_health])

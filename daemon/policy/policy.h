@@ -6,16 +6,16 @@
  * Its folders are four levels, each using only those before it: model/ (the data, and questions about it),
  * queues/ (the waitlists and the action queue), transition/ (what events do to leases and devices) and scheduler/
  * (who is granted next). The files of transition/ call each other, because a lease's end starts a hand-over and a
- * device's failure ends leases. That is the only cycle. */
+ * device's failure ends leases. That is the only cycle. health/ stands apart, and judges a GPU's memory counts. */
 #pragma once
 
+#include "daemon/policy/health/health.h"
 #include "daemon/policy/model/action.h"
 #include "daemon/policy/model/booking.h"
 #include "daemon/policy/model/deadline.h"
 #include "daemon/policy/model/describe.h"
 #include "daemon/policy/model/device.h"
 #include "daemon/policy/model/fit.h"
-#include "daemon/policy/model/health.h"
 #include "daemon/policy/model/isolation.h"
 #include "daemon/policy/model/lease.h"
 #include "daemon/policy/model/model.h"

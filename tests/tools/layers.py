@@ -32,8 +32,9 @@ daemon/worker               proto daemon/worker/*
 daemon/worker/smoke         common/probe proto* daemon/worker/*
 
 # gpuvaletd: its decisions, the kernel's interfaces, and the code that runs in a child
+daemon/policy/health
 daemon/policy/model
-daemon/policy               daemon/policy/model
+daemon/policy               daemon/policy/model daemon/policy/health
 daemon/policy/queues     daemon/policy*
 daemon/policy/transition    daemon/policy*
 daemon/policy/scheduler     daemon/policy*

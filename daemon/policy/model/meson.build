@@ -6,7 +6,6 @@ policy_model = declare_dependency(dependencies: base, link_with: static_library(
   'describe.c',
   'device.c',
   'fit.c',
-  'health.c',
   'histogram.c',
   'isolation.c',
   'lease.c',

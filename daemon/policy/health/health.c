@@ -1,4 +1,4 @@
-#include "daemon/policy/model/health.h"
+#include "daemon/policy/health/health.h"
 
 /* A count that has fallen has started again from zero. */
 static void judge_errors(struct health_record *record, uint64_t errors, struct health_faults *faults)
