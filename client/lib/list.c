@@ -110,6 +110,11 @@ const char *gpuvalet_gpu_name(const struct gpuvalet_gpu *gpu)
     return gpu->name;
 }
 
+const char *gpuvalet_gpu_target(const struct gpuvalet_gpu *gpu)
+{
+    return gpu->device->target;
+}
+
 int gpuvalet_gpu_render_minor(const struct gpuvalet_gpu *gpu)
 {
     return gpu->device->has_render_minor ? (int)gpu->device->render_minor : -1;

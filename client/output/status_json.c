@@ -192,6 +192,7 @@ static void report_device(json_object *list, const Wire__Unit *device)
     report_text(object, "isolation", device_isolation_word(device->isolation));
     report_text(object, "isolation_rule", isolation_rule_word(device->isolation_rule));
     report_power(object, device->power);
+    report_text(object, "target", device->target);
     REPORT_OPTIONAL(object, device, vram_bytes);
     REPORT_OPTIONAL(object, device, vram_used_bytes);
     REPORT_OPTIONAL(object, device, busy_percent);

@@ -23,6 +23,7 @@ struct partition {
     uint32_t render_minor;
     uint32_t kfd_node;
     uint32_t gpu_id; /* 0 where KFD does not list it */
+    uint32_t gfx_target_version;
     uint64_t vram_bytes;
     uint64_t system_bytes; /* of an integrated GPU: the system memory that KFD hands out in place of VRAM, or 0 */
     bool isolated;

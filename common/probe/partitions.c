@@ -65,6 +65,7 @@ static void add_partition(struct gpu *gpu, uint32_t index, int render_minor, con
         return;
     partition->kfd_node = entry->node;
     partition->gpu_id = entry->gpu_id;
+    partition->gfx_target_version = entry->gfx_target_version;
     partition->vram_bytes = entry->vram_bytes;
     gpu->xgmi_hive = entry->hive_id;
 }

@@ -230,7 +230,8 @@ static bool fill_request(struct client *client, const Wire__Acquire *acquire, st
         lease_set_wait(state, lease, acquire->wait_ms);
     if (request->ends_at)
         request->give_up_at = MIN(request->give_up_at, request->ends_at);
-    if (!client_names_devices(client, acquire->gpus, acquire->n_gpus, &request->named) ||
+    if (!client_names_target(client, acquire->target, request) ||
+        !client_names_devices(client, acquire->gpus, acquire->n_gpus, &request->named) ||
         !set_duration(client, acquire, lease) || would_wait_for_its_own_job(client, request, job))
         return false;
     if (lease->client.pidref.pid ||

@@ -55,7 +55,8 @@ static bool fill_request(struct client *client, const Wire__Book *book, struct l
     request->count = book->has_count ? book->count : 1;
     request->min_vram_bytes = book->min_vram_bytes;
     request->power_level = (int)book->power;
-    return client_names_devices(client, book->gpus, book->n_gpus, &request->named);
+    return client_names_target(client, book->target, request) &&
+           client_names_devices(client, book->gpus, book->n_gpus, &request->named);
 }
 
 /* The policy knows no calendar, so its refusal names no time. False if there is no clash to explain. */

@@ -128,6 +128,16 @@ bool client_names_devices(struct client *client, char *const *names, size_t coun
     return false;
 }
 
+bool client_names_target(struct client *client, const char *name, struct request *request)
+{
+    struct error error;
+
+    if (gfx_target_parse(name, request->target, &error) == 0)
+        return true;
+    client_refuse(client, WIRE__ERROR__CODE__INVALID, "%s", error.text);
+    return false;
+}
+
 bool client_text_fits(struct client *client, const char *what, const char *text)
 {
     if (!text || strlen(text) <= NOTE_MAX)

@@ -89,6 +89,7 @@ enum role {
 /* Each of these checks refuses the request when it gives false. */
 bool client_has_role(struct client *client, enum role role);
 bool client_names_devices(struct client *client, char *const *names, size_t count, struct device_set *devices);
+bool client_names_target(struct client *client, const char *name, struct request *request);
 bool client_text_fits(struct client *client, const char *what, const char *text);
 
 /* Conditions that several kinds of request wait for. */

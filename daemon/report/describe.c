@@ -142,6 +142,7 @@ static void describe_gpus(struct arena *arena, const struct state *state, const 
             return;
         gpu->id = (char *)state->policy.devices[slot].facts.id;
         gpu->pci = (char *)state->gpus[gpu_slot_of(slot)].pci;
+        gpu->target = text_or_none(state->policy.devices[slot].facts.target);
         gpu->render_minor = state->devices[slot]->render_minor;
         if (!state->options->root[0])
             WIRE_SET(gpu, real, true);
@@ -344,6 +345,7 @@ static void describe_hardware(const struct state *state, unsigned slot, Wire__Un
 
     message->pci = (char *)gpu->pci;
     message->name = (char *)gpu->probed->name;
+    message->target = text_or_none(facts->target);
     message->serial = text_or_none(gpu->probed->serial);
     message->remark = text_or_none(gpu->probed->remark);
     message->partition_mode = text_or_none(gpu->probed->partition_mode);

@@ -161,6 +161,7 @@ static void store_request(struct request *request, Stored__Lease *stored)
     stored->count = request->count;
     stored->named = (ProtobufCBinaryData){sizeof(request->named), (uint8_t *)&request->named};
     stored->min_vram_bytes = request->min_vram_bytes;
+    stored->target = request->target[0] ? request->target : NULL;
     stored->has_shared_memory = stored->shared_memory = request->shared_memory;
     stored->has_shared = stored->shared = request->shared;
     stored->give_up_at = request->give_up_at;

@@ -138,6 +138,7 @@ static void load_lease_fields(const Stored__Lease *stored, struct policy_lease *
     request->count = stored->count;
     memcpy(&request->named, stored->named.data, sizeof(request->named));
     request->min_vram_bytes = stored->min_vram_bytes;
+    TEXT_FORMAT(request->target, "%s", stored->target ? stored->target : "");
     request->shared_memory = stored->shared_memory;
     request->shared = stored->shared;
     request->give_up_at = stored->give_up_at;

@@ -4,6 +4,7 @@
 #include "client/ipc/gpu_names.h"
 #include "client/output/output.h"
 #include "client/output/power_names.h"
+#include "common/base/gfx_target.h"
 #include "common/base/quantity.h"
 
 #include <assert.h>
@@ -51,6 +52,17 @@ static int set_power(struct lease_options *options, const char *name)
     return library_result(gpuvalet_request_set_power(options->request, options->power));
 }
 
+static int set_target(struct lease_options *options, const char *name)
+{
+    static char target[GFX_TARGET_SIZE];
+    struct error error;
+
+    if (gfx_target_parse(name, target, &error) < 0)
+        usage_error("%s", error.text);
+    options->target = target;
+    return library_result(gpuvalet_request_set_target(options->request, target));
+}
+
 static int add_gpus(struct lease_options *options, const char *list)
 {
     int r = gpu_names_add(&options->gpus, &options->gpu_count, list);
@@ -81,6 +93,8 @@ static int apply_option(struct lease_options *options, int key)
         options->min_vram_bytes = option_size("--min-vram", optarg);
         gpuvalet_request_set_min_vram(request, options->min_vram_bytes);
         return 0;
+    case OPTION_TARGET:
+        return set_target(options, optarg);
     case OPTION_AT:
     case OPTION_UNTIL:
         return 0;

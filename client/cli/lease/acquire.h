@@ -6,6 +6,7 @@
 
 enum {
     OPTION_MIN_VRAM = OPTION_FIRST_FREE,
+    OPTION_TARGET,
     OPTION_WAIT, /* from here to OPTION_NOTE: the lease's terms */
     OPTION_FOR,
     OPTION_STABLE_POWER,
@@ -23,6 +24,7 @@ enum {
     {"count", 'n', "N", "take any N GPUs or partitions of one size (default: 1)"}, \
     {"gpus", 'g', "GPU,...", "take these: 1, 0,1, 0-3, 1.3 for a partition, or a PCI address"}, \
     {"min-vram", OPTION_MIN_VRAM, "SIZE", "only those with that much memory, such as 16G"}, \
+    {"target", OPTION_TARGET, "NAME", "only those that run code built for it, such as gfx942"}, \
     {"wait", OPTION_WAIT, "DUR", "give up after so long in line; 0 does not wait (default: forever)"}, \
     {"for", OPTION_FOR, "DUR", "end the lease after so long, such as 90min or 2h (default: " default_duration ")"}, \
     {"stable-power", OPTION_STABLE_POWER, "[=LEVEL]", \
@@ -39,6 +41,7 @@ struct lease_options {
     size_t gpu_count;
     uint32_t count; /* 0 without -n */
     uint64_t min_vram_bytes;
+    char *target;         /* or NULL */
     uint64_t duration_ms; /* 0 without --for */
     enum gpuvalet_power power;
     const char *note;

@@ -155,7 +155,8 @@ enum {
 static int rank_of(const struct engine_command *command, const struct lease_options *wanted, const Wire__Unit *device)
 {
     if (!device->has_render_minor || device->mode == WIRE__UNIT__MODE__IGNORE || device->scheduler ||
-        size_nominal(device->vram_bytes) < wanted->min_vram_bytes)
+        size_nominal(device->vram_bytes) < wanted->min_vram_bytes ||
+        (wanted->target && (!device->target || strcmp(device->target, wanted->target) != 0)))
         return UNFIT;
     if (device->mode == WIRE__UNIT__MODE__OPEN)
         return OPEN_TO_ALL;

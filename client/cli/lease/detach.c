@@ -20,6 +20,7 @@ int run_detached(const struct lease_options *options, char *const *command)
     acquire.gpus = options->gpus;
     acquire.has_min_vram_bytes = options->min_vram_bytes > 0;
     acquire.min_vram_bytes = options->min_vram_bytes;
+    acquire.target = options->target;
     acquire.has_wait_ms = options->has_wait;
     acquire.wait_ms = options->wait_ms;
     acquire.has_duration_ms = options->duration_ms > 0;

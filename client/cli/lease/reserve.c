@@ -147,6 +147,7 @@ static int book(const struct lease_options *options, struct period period)
     body.n_gpus = options->gpu_count;
     body.has_min_vram_bytes = body.has_power = true;
     body.min_vram_bytes = options->min_vram_bytes;
+    body.target = options->target;
     body.power = (Wire__PowerLevel)options->power;
     body.note = (char *)options->note;
     request.body_case = WIRE__REQUEST__BODY_BOOK;

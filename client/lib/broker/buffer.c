@@ -245,6 +245,8 @@ int gpuvalet_buffer_share(struct gpuvalet_buffer *buffer, size_t gpu)
 
     if (r < 0)
         return r;
+    if (buffer->is_global)
+        return client_fail(-ENOTSUP, "a global variable cannot be shared; load the code on that GPU too");
     share.buffer = (buffer->block ? buffer->block : buffer)->id;
     share.gpu = gpu < UINT32_MAX ? (uint32_t)gpu : UINT32_MAX;
     request.body_case = WORKER__REQUEST__BODY_SHARE;
@@ -282,6 +284,9 @@ static int map_once(struct gpuvalet_buffer *buffer)
 {
     if (buffer->bytes)
         return 0;
+    if (buffer->is_global)
+        return client_fail(-ENOTSUP, "a global variable cannot be mapped; use gpuvalet_buffer_read() and "
+                                     "gpuvalet_buffer_write()");
     /* The driver would allow the mapping, but at each access it would move the buffer and stop the queues. */
     if (!buffer->mappable)
         return client_fail(-ENOTSUP, "the CPU cannot map this GPU's VRAM, because its BAR is small; "

@@ -16,7 +16,8 @@ struct gpuvalet_buffer {
     uint64_t whole_size;          /* of a mapping */
     _Atomic uint64_t shared_with; /* a bit for each other GPU that reaches this VRAM */
     bool mappable;
-    int dmabuf; /* or a memfd; -1 while it is pooled */
+    bool is_global; /* a variable of a code object, which owns it: it has only an address and a size */
+    int dmabuf;     /* or a memfd; -1 while it is pooled */
     void *bytes;
 
     struct gpuvalet_buffer *block; /* NULL unless it is pooled, like the next */

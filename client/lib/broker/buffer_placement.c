@@ -141,6 +141,8 @@ int gpuvalet_buffer_fd(const struct gpuvalet_buffer *buffer)
 
     if (r < 0)
         return r == -ECHILD && !buffer->range ? buffer->dmabuf : r;
+    if (buffer->is_global)
+        return client_fail(-ENOTSUP, "a global variable has no descriptor");
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     pthread_mutex_lock(&lease->broker.move_lock);
     r = buffer->range ? move_out((struct gpuvalet_buffer *)buffer) : 0;
@@ -151,7 +153,7 @@ int gpuvalet_buffer_fd(const struct gpuvalet_buffer *buffer)
 
 void gpuvalet_buffer_free(struct gpuvalet_buffer *buffer)
 {
-    struct gpuvalet_lease *lease = buffer ? lease_begin_free(&buffer->lease) : NULL;
+    struct gpuvalet_lease *lease = buffer && !buffer->is_global ? lease_begin_free(&buffer->lease) : NULL;
 
     if (!lease)
         return;

@@ -1,6 +1,6 @@
 #include "client/lib/broker/code.h"
 
-#include "client/lib/broker/buffer.h"
+#include "client/lib/broker/code_symbols.h"
 #include "client/lib/broker/retire.h"
 
 #include <errno.h>
@@ -8,7 +8,9 @@
 #include <string.h>
 
 enum {
-    NAME_SIZE_MAX = FRAME_REQUEST_MAX - 96
+    NAME_SIZE_MAX = FRAME_REQUEST_MAX - 96,
+    STACK_SIZE_DEFAULT = 4 << 10,
+    STACK_SIZE_MAX = 64 << 10,
 };
 
 static int load_from(struct gpuvalet_code *code, const struct gpuvalet_buffer *buffer)
@@ -58,6 +60,7 @@ static void code_abandon(void *object)
         free(kernel->name);
         *kernel = (struct gpuvalet_kernel){0};
     }
+    code_symbols_free(code->symbols);
     lease_free_handle(code->lease, code, sizeof(*code));
 }
 
@@ -74,7 +77,7 @@ int gpuvalet_code_load(struct gpuvalet_lease *lease, size_t gpu, const void *byt
     struct gpuvalet_code *made = lease_new_handle(lease, sizeof(*made));
     if (!made)
         return client_fail_memory();
-    *made = (struct gpuvalet_code){.lease = lease, .gpu = gpu};
+    *made = (struct gpuvalet_code){.lease = lease, .gpu = gpu, .stack_size = STACK_SIZE_DEFAULT};
     r = load(made, bytes, size);
     if (r < 0) {
         code_abandon(made);
@@ -86,7 +89,7 @@ int gpuvalet_code_load(struct gpuvalet_lease *lease, size_t gpu, const void *byt
     return 0;
 }
 
-static int take_kernel(struct aql_kernel *kernel, const Worker__Kernel *given)
+int code_take_kernel(struct aql_kernel *kernel, const Worker__Kernel *given)
 {
     if (!given || given->n_hidden < AQL_HIDDEN_COUNT || given->n_required_workgroup < 3)
         return client_fail(-EPROTO, "the worker's answer holds no kernel");
@@ -102,6 +105,9 @@ static int take_kernel(struct aql_kernel *kernel, const Worker__Kernel *given)
         .all_size = given->all_size,
         .workgroup_max = given->workgroup_max,
         .whole_workgroups = given->whole_workgroups,
+        .dynamic_stack = given->dynamic_stack,
+        .scratch_size = given->scratch_size,
+        .wave_size = given->wave_size,
     };
     memcpy(kernel->hidden, given->hidden, sizeof(kernel->hidden));
     memcpy(kernel->required_workgroup, given->required_workgroup, sizeof(kernel->required_workgroup));
@@ -116,11 +122,12 @@ static int ask_for_kernel(struct gpuvalet_kernel *kernel)
 
     wanted.code = kernel->code->id;
     wanted.name = kernel->name;
+    wanted.has_scratch = wanted.scratch = true;
     request.body_case = WORKER__REQUEST__BODY_FIND_KERNEL;
     request.find_kernel = &wanted;
     int r = broker_call(kernel->code->lease, &request, &reply);
     if (r == 0)
-        r = take_kernel(&kernel->aql, reply.message->kernel);
+        r = code_take_kernel(&kernel->aql, reply.message->kernel);
     worker_reply_free(&reply);
     return r;
 }
@@ -177,6 +184,99 @@ uint32_t gpuvalet_kernel_lds_size(const struct gpuvalet_kernel *kernel)
 uint32_t gpuvalet_kernel_segment_size(const struct gpuvalet_kernel *kernel)
 {
     return kernel->aql.all_size;
+}
+
+uint32_t gpuvalet_kernel_arguments_size(const struct gpuvalet_kernel *kernel)
+{
+    return kernel->aql.own_size;
+}
+
+uint32_t gpuvalet_kernel_workgroup_max(const struct gpuvalet_kernel *kernel)
+{
+    return kernel->aql.workgroup_max;
+}
+
+uint32_t gpuvalet_kernel_required_workgroup(const struct gpuvalet_kernel *kernel, size_t axis)
+{
+    return axis < 3 ? kernel->aql.required_workgroup[axis] : 0;
+}
+
+uint32_t gpuvalet_kernel_wave_size(const struct gpuvalet_kernel *kernel)
+{
+    return kernel->aql.wave_size;
+}
+
+uint32_t gpuvalet_kernel_scratch_size(const struct gpuvalet_kernel *kernel)
+{
+    uint64_t size = (uint64_t)kernel->aql.scratch_size + (kernel->aql.dynamic_stack ? kernel->code->stack_size : 0);
+
+    return size < UINT32_MAX ? (uint32_t)size : UINT32_MAX;
+}
+
+int gpuvalet_code_set_stack_size(struct gpuvalet_code *code, uint32_t bytes)
+{
+    int r = lease_check(code->lease);
+
+    if (r < 0)
+        return r;
+    if (bytes > STACK_SIZE_MAX)
+        return client_fail(-EINVAL, "a work-item's stack can have %d bytes, not %u", STACK_SIZE_MAX, bytes);
+    code->stack_size = bytes;
+    return 0;
+}
+
+static int get_symbols(struct gpuvalet_code *code, struct code_symbols **symbols)
+{
+    struct code_symbols *none = NULL;
+    int r = lease_check(code->lease);
+
+    *symbols = code->symbols;
+    if (r < 0 || *symbols)
+        return r;
+    r = code_symbols_fetch(code->lease, code->gpu, code->id, symbols);
+    if (r == 0 && !atomic_compare_exchange_strong(&code->symbols, &none, *symbols)) {
+        code_symbols_free(*symbols);
+        *symbols = none;
+    }
+    return r;
+}
+
+int gpuvalet_code_kernel_name(struct gpuvalet_code *code, size_t index, const char **name)
+{
+    struct code_symbols *symbols;
+    int r = get_symbols(code, &symbols);
+
+    *name = r == 0 && index < symbols->kernel_count ? symbols->kernels[index] : NULL;
+    return r;
+}
+
+int gpuvalet_code_global_name(struct gpuvalet_code *code, size_t index, const char **name)
+{
+    struct code_symbols *symbols;
+    int r = get_symbols(code, &symbols);
+
+    *name = r == 0 && index < symbols->global_count ? symbols->globals[index].name : NULL;
+    return r;
+}
+
+int gpuvalet_code_global(struct gpuvalet_code *code, const char *name, struct gpuvalet_buffer **buffer)
+{
+    struct code_symbols *symbols;
+    struct gpuvalet_buffer *found = NULL;
+    int r = get_symbols(code, &symbols);
+
+    *buffer = NULL;
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < symbols->global_count; i++) {
+        if (strcmp(symbols->globals[i].name, name) != 0)
+            continue;
+        if (found)
+            return client_fail(-EINVAL, "the code object has several static variables \"%.100s\"; rename one", name);
+        found = symbols->globals[i].buffer;
+    }
+    *buffer = found;
+    return found ? 0 : client_fail(-ENOENT, "the code object has no global variable \"%.100s\"", name);
 }
 
 static void release(struct gpuvalet_lease *lease, uint64_t id)

@@ -10,6 +10,8 @@ struct gpuvalet_code {
     size_t gpu;
     uint64_t id;
     LIST_HEAD(, gpuvalet_kernel) kernels; /* those that were asked for */
+    struct code_symbols *_Atomic symbols; /* set once */
+    _Atomic uint32_t stack_size;
 };
 
 struct gpuvalet_kernel {
@@ -18,3 +20,5 @@ struct gpuvalet_kernel {
     struct aql_kernel aql;
     char *name;
 };
+
+int code_take_kernel(struct aql_kernel *kernel, const Worker__Kernel *given);

@@ -1,6 +1,6 @@
 /* gpuvalet_queue: a ring that this process shares with the GPU, and its doorbell. queue_new.c creates and frees
- * it; queue_work.c and queue_compute.c write packets, and queue_wait.c waits for them. Work makes no call to the
- * worker. */
+ * it; queue_work.c and queue_compute.c write packets, and queue_wait.c waits for them. Work calls the worker only for
+ * more scratch memory, and at the first wait for another queue. */
 #pragma once
 
 #include "client/lib/broker/broker.h"
@@ -11,7 +11,8 @@
 
 enum {
     /* A full ring is polled: the read pointer can trail the interrupt, and a program's own packets raise none. */
-    ROOM_RECHECK_MS = 2
+    ROOM_RECHECK_MS = 2,
+    DEPENDENCIES_KEPT = 32,
 };
 
 struct gpuvalet_queue {
@@ -29,10 +30,17 @@ struct gpuvalet_queue {
     int wake;       /* for the thread that waits inside the library */
 
     pthread_mutex_t submit_lock;
-    struct sdma_ring ring;            /* for GPUVALET_SDMA */
-    struct aql_ring aql;              /* for GPUVALET_AQL */
-    uint64_t code_loads;              /* the lease's count when this queue last invalidated the instruction cache */
-    _Atomic uint64_t own_packets_end; /* the write pointer at the last gpuvalet_queue_doorbell() */
+    struct sdma_ring ring;         /* for GPUVALET_SDMA */
+    struct aql_ring aql;           /* for GPUVALET_AQL */
+    uint64_t code_loads;           /* the lease's count when this queue last invalidated the instruction cache */
+    _Atomic uint64_t scratch_size; /* for each wave, as reserved */
+    uint64_t dependencies[DEPENDENCIES_KEPT]; /* the last queues that the worker was told this one waits for */
+    size_t dependency_count;
+    struct aql_kernel await_kernel;
+    bool timed;
+    struct gpuvalet_buffer *times;
+    struct queue_timing *_Atomic timing; /* set once */
+    _Atomic uint64_t own_packets_end;    /* the write pointer at the last gpuvalet_queue_doorbell() */
     atomic_bool nonblocking;
 
     /* Of the threads that wait, one watches the descriptor and the others wait for it to come back. */

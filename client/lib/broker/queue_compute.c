@@ -1,7 +1,9 @@
 #include "client/lib/broker/queue_compute.h"
 
 #include "client/lib/broker/code.h"
+#include "client/lib/broker/queue_timing.h"
 #include "client/lib/broker/queue_wait.h"
+#include "client/lib/broker/retire.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -11,6 +13,7 @@ struct work {
     struct aql_launch launch;
     const void *packets;
     size_t size;
+    bool may_be_timed;
 };
 
 static bool try_to_write(struct gpuvalet_queue *queue, const struct work *work)
@@ -37,7 +40,7 @@ static int write_work(struct gpuvalet_queue *queue, const struct work *work)
     return r < 0 ? r : rung;
 }
 
-static int submit(struct gpuvalet_queue *queue, const struct work *work, uint64_t *ticket)
+static int submit(struct gpuvalet_queue *queue, struct work *work, uint64_t *ticket)
 {
     int cancel_state;
     int r = queue_check_open(queue);
@@ -46,12 +49,60 @@ static int submit(struct gpuvalet_queue *queue, const struct work *work, uint64_
         return r;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     pthread_mutex_lock(&queue->submit_lock);
+    work->launch.times_address = work->may_be_timed ? timing_next_slot(queue) : 0;
     r = write_work(queue, work);
+    if (r == 0 && work->launch.times_address)
+        timing_take_slot(queue, queue->aql.submitted);
     if (r == 0 && ticket)
         *ticket = queue->aql.submitted;
     pthread_mutex_unlock(&queue->submit_lock);
     pthread_setcancelstate(cancel_state, NULL);
     return r;
+}
+
+static int check_kernel(const struct gpuvalet_queue *queue, const struct gpuvalet_kernel *kernel)
+{
+    int r = lease_check(queue->lease);
+
+    if (r < 0)
+        return r;
+    if (!kernel->code)
+        return client_fail(-EBADF, "the kernel's code object has been freed; load it again");
+    if (queue->engine != GPUVALET_AQL)
+        return client_fail(-EINVAL, "kernels run on a GPUVALET_AQL queue");
+    if (kernel->code->lease != queue->lease || kernel->code->gpu != queue->gpu)
+        return client_fail(-EINVAL, "\"%s\" was loaded for another lease or GPU than the queue's", kernel->name);
+    return 0;
+}
+
+static int reserve_scratch(struct gpuvalet_queue *queue, const struct gpuvalet_kernel *kernel, uint32_t item_size)
+{
+    Worker__ReserveScratch wanted = WORKER__RESERVE_SCRATCH__INIT;
+    Worker__Request request = WORKER__REQUEST__INIT;
+    struct worker_reply reply = {0};
+    uint64_t reserved = queue->scratch_size;
+
+    wanted.queue = queue->id;
+    wanted.wave_size = (uint64_t)item_size * kernel->aql.wave_size;
+    if (wanted.wave_size <= reserved)
+        return 0;
+    request.body_case = WORKER__REQUEST__BODY_RESERVE_SCRATCH;
+    request.reserve_scratch = &wanted;
+    int r = retire_call(queue->lease, &request, NULL, &reply);
+    worker_reply_free(&reply);
+    if (r < 0)
+        return client_fail(r, "\"%.100s\" needs %u bytes of scratch memory for each work-item: %s", kernel->name,
+                           item_size, client_error());
+    /* Should another thread have reserved more meanwhile, it is only asked for again. */
+    queue->scratch_size = wanted.wave_size;
+    return 0;
+}
+
+int gpuvalet_queue_reserve_scratch(struct gpuvalet_queue *queue, const struct gpuvalet_kernel *kernel)
+{
+    int r = check_kernel(queue, kernel);
+
+    return r < 0 ? r : reserve_scratch(queue, kernel, gpuvalet_kernel_scratch_size(kernel));
 }
 
 int gpuvalet_queue_launch(struct gpuvalet_queue *queue, const struct gpuvalet_kernel *kernel, const uint32_t grid[3],
@@ -63,21 +114,26 @@ int gpuvalet_queue_launch(struct gpuvalet_queue *queue, const struct gpuvalet_ke
                                    .workgroup = {workgroup[0], workgroup[1], workgroup[2]},
                                    .dynamic_lds = dynamic_lds,
                                    .arguments = arguments,
-                                   .arguments_size = size}};
+                                   .arguments_size = size,
+                                   .scratch_size = gpuvalet_kernel_scratch_size(kernel)},
+                        .may_be_timed = true};
     char reason[256];
-    int r = lease_check(queue->lease);
+    int r = check_kernel(queue, kernel);
 
     if (r < 0)
         return r;
-    if (!kernel->code)
-        return client_fail(-EBADF, "the kernel's code object has been freed; load it again");
-    if (queue->engine != GPUVALET_AQL)
-        return client_fail(-EINVAL, "kernels run on a GPUVALET_AQL queue");
-    if (kernel->code->lease != queue->lease || kernel->code->gpu != queue->gpu)
-        return client_fail(-EINVAL, "\"%s\" was loaded for another lease or GPU than the queue's", kernel->name);
     if (aql_check_launch(work.kernel, &work.launch, reason, sizeof(reason)) < 0)
         return client_fail(-EINVAL, "cannot launch \"%s\": %s", kernel->name, reason);
-    return submit(queue, &work, ticket);
+    r = reserve_scratch(queue, kernel, work.launch.scratch_size);
+    return r < 0 ? r : submit(queue, &work, ticket);
+}
+
+int compute_await(struct gpuvalet_queue *queue, const struct dependency *dependency)
+{
+    struct work work = {.kernel = &queue->await_kernel,
+                        .launch = {.grid = {1, 1, 1}, .workgroup = {1, 1, 1}, .arguments = dependency}};
+
+    return submit(queue, &work, NULL);
 }
 
 int compute_submit(struct gpuvalet_queue *queue, const void *packets, size_t size, uint64_t *ticket)

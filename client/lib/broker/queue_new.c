@@ -1,9 +1,11 @@
 /* Creates and frees queues. */
+#include "client/lib/broker/buffer.h"
 #include "client/lib/broker/queue.h"
 #include "client/lib/broker/retire.h"
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -123,6 +125,7 @@ static void queue_abandon(void *object)
         munmap(queue->aql.pointers, sizeof(*queue->aql.pointers));
     if (queue->doorbell)
         munmap(queue->doorbell, sizeof(*queue->doorbell));
+    free(queue->timing);
     lease_free_handle(queue->lease, queue, sizeof(*queue));
 }
 
@@ -184,7 +187,10 @@ void gpuvalet_queue_free(struct gpuvalet_queue *queue)
     if (!lease)
         return;
     lease_remove_resource(lease, &queue->resource);
+    struct gpuvalet_buffer *times = queue->times;
     destroy(queue);
+    if (times)
+        buffer_free_own(times);
     retire_collect(lease);
     lease_end_free(lease);
 }

@@ -19,7 +19,7 @@ int queue_check(const struct gpuvalet_queue *queue)
 
     if (failure == 0)
         return 0;
-    bool known = failure == EFAULT || failure == EDEADLK || failure == ENOEXEC;
+    bool known = failure == EFAULT || failure == EDEADLK || failure == ENOEXEC || failure == EPIPE;
     return client_fail(known ? -(int)failure : -EIO, "%.*s", DOORBELL_CAUSE_SIZE, queue->doorbell->cause);
 }
 

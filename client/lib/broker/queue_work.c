@@ -1,6 +1,9 @@
 /* Writes copies, fills and raw packets to an SDMA queue, and gives programs the ring of either engine. */
+#include "client/lib/broker/queue_work.h"
+
 #include "client/lib/broker/buffer.h"
 #include "client/lib/broker/queue_compute.h"
+#include "client/lib/broker/queue_timing.h"
 #include "client/lib/broker/queue_wait.h"
 #include "common/base/deadline.h"
 
@@ -48,7 +51,7 @@ static int write_in_batches(struct gpuvalet_queue *queue, struct sdma_job *job)
     return r;
 }
 
-static int submit(struct gpuvalet_queue *queue, struct sdma_job job, uint64_t *ticket)
+int copy_submit(struct gpuvalet_queue *queue, struct sdma_job job, uint64_t *ticket)
 {
     int cancel_state;
     int r = queue_check_open(queue);
@@ -57,7 +60,10 @@ static int submit(struct gpuvalet_queue *queue, struct sdma_job job, uint64_t *t
         return r;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     pthread_mutex_lock(&queue->submit_lock);
+    job.times_address = job.kind == SDMA_COPY || job.kind == SDMA_FILL ? timing_next_slot(queue) : 0;
     r = sdma_fits_ring(&queue->ring, &job) ? write_whole(queue, &job) : write_in_batches(queue, &job);
+    if (r == 0 && job.times_address)
+        timing_take_slot(queue, queue->ring.submitted);
     if (r == 0 && ticket)
         *ticket = atomic_load(&queue->ring.submitted);
     pthread_mutex_unlock(&queue->submit_lock);
@@ -100,7 +106,7 @@ int gpuvalet_queue_copy(struct gpuvalet_queue *queue, struct gpuvalet_buffer *to
         r = check_range(queue, from, from_offset, size);
     if (r == 0 && job.to < job.from + size && job.from < job.to + size)
         r = client_fail(-EINVAL, "the two ranges of a copy overlap");
-    return r < 0 ? r : submit(queue, job, ticket);
+    return r < 0 ? r : copy_submit(queue, job, ticket);
 }
 
 int gpuvalet_queue_fill(struct gpuvalet_queue *queue, struct gpuvalet_buffer *to, uint64_t offset, uint32_t pattern,
@@ -112,7 +118,7 @@ int gpuvalet_queue_fill(struct gpuvalet_queue *queue, struct gpuvalet_buffer *to
     if (r == 0 && (offset % 4 != 0 || size % 4 != 0))
         r = client_fail(-EINVAL, "a fill's offset and size must be multiples of 4, not %" PRIu64 " and %" PRIu64,
                         offset, size);
-    return r < 0 ? r : submit(queue, job, ticket);
+    return r < 0 ? r : copy_submit(queue, job, ticket);
 }
 
 int gpuvalet_queue_submit(struct gpuvalet_queue *queue, const void *packets, size_t size, uint64_t *ticket)
@@ -126,7 +132,7 @@ int gpuvalet_queue_submit(struct gpuvalet_queue *queue, const void *packets, siz
     if (size % 4 != 0 || size > sdma_packets_max(&queue->ring))
         return client_fail(-EINVAL, "cannot submit %zu bytes of packets: give a multiple of 4, up to %u", size,
                            sdma_packets_max(&queue->ring));
-    return submit(queue, (struct sdma_job){.kind = SDMA_PACKETS, .packets = packets, .size = size}, ticket);
+    return copy_submit(queue, (struct sdma_job){.kind = SDMA_PACKETS, .packets = packets, .size = size}, ticket);
 }
 
 int gpuvalet_queue_version(const struct gpuvalet_queue *queue)

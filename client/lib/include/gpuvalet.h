@@ -39,7 +39,8 @@ void gpuvalet_list_free(struct gpuvalet_list *list);
 const char *gpuvalet_gpu_id(const struct gpuvalet_gpu *gpu); /* "1", or "1.3" for a partition */
 const char *gpuvalet_gpu_pci(const struct gpuvalet_gpu *gpu);
 const char *gpuvalet_gpu_name(const struct gpuvalet_gpu *gpu);
-int gpuvalet_gpu_render_minor(const struct gpuvalet_gpu *gpu); /* N of /dev/dri/renderDN; -1 without amdgpu */
+const char *gpuvalet_gpu_target(const struct gpuvalet_gpu *gpu); /* for clang's -mcpu: "gfx942"; NULL if unknown */
+int gpuvalet_gpu_render_minor(const struct gpuvalet_gpu *gpu);   /* N of /dev/dri/renderDN; -1 without amdgpu */
 uint64_t gpuvalet_gpu_vram_bytes(const struct gpuvalet_gpu *gpu);
 /* The words of `gpuvalet status`, such as "managed", "ready" and "firmware". */
 const char *gpuvalet_gpu_mode(const struct gpuvalet_gpu *gpu);
@@ -93,6 +94,7 @@ int gpuvalet_request_new(struct gpuvalet_request **request);
 void gpuvalet_request_set_count(struct gpuvalet_request *request, uint32_t count);
 int gpuvalet_request_set_gpus(struct gpuvalet_request *request, const char *names); /* "1", "0-3", "1.3,26:00.0" */
 void gpuvalet_request_set_min_vram(struct gpuvalet_request *request, uint64_t bytes);
+int gpuvalet_request_set_target(struct gpuvalet_request *request, const char *target);   /* "gfx942"; NULL for any */
 void gpuvalet_request_set_wait(struct gpuvalet_request *request, uint64_t milliseconds); /* then -EBUSY */
 void gpuvalet_request_set_duration(struct gpuvalet_request *request, uint64_t milliseconds);
 /* The lease ends by that time, in milliseconds since 1970, however long it has waited. */
@@ -207,11 +209,12 @@ const char *gpuvalet_lease_waits_for(struct gpuvalet_lease *lease);
 
 uint64_t gpuvalet_lease_expires_at(struct gpuvalet_lease *lease); /* milliseconds since 1970, or GPUVALET_FOREVER */
 size_t gpuvalet_lease_gpu_count(struct gpuvalet_lease *lease);    /* 0 before the grant */
-const char *gpuvalet_lease_gpu_id(struct gpuvalet_lease *lease, size_t index);   /* NULL past the last */
-const char *gpuvalet_lease_gpu_pci(struct gpuvalet_lease *lease, size_t index);  /* NULL past the last */
-int gpuvalet_lease_gpu_render_minor(struct gpuvalet_lease *lease, size_t index); /* -1 past the last */
-int gpuvalet_lease_gpu_has_node(struct gpuvalet_lease *lease, size_t index);     /* 0 under gpuvaletd --root */
-int gpuvalet_lease_is_connected(struct gpuvalet_lease *lease);                   /* 0 while the daemon is away */
+const char *gpuvalet_lease_gpu_id(struct gpuvalet_lease *lease, size_t index);     /* NULL past the last */
+const char *gpuvalet_lease_gpu_pci(struct gpuvalet_lease *lease, size_t index);    /* NULL past the last */
+const char *gpuvalet_lease_gpu_target(struct gpuvalet_lease *lease, size_t index); /* likewise, or if unknown */
+int gpuvalet_lease_gpu_render_minor(struct gpuvalet_lease *lease, size_t index);   /* -1 past the last */
+int gpuvalet_lease_gpu_has_node(struct gpuvalet_lease *lease, size_t index);       /* 0 under gpuvaletd --root */
+int gpuvalet_lease_is_connected(struct gpuvalet_lease *lease);                     /* 0 while the daemon is away */
 const char *gpuvalet_lease_visible_devices(struct gpuvalet_lease *lease); /* for ROCR_VISIBLE_DEVICES; NULL: unset */
 enum gpuvalet_cause gpuvalet_lease_cause(struct gpuvalet_lease *lease);
 const char *gpuvalet_lease_reason(struct gpuvalet_lease *lease); /* why it ended; NULL before */
@@ -286,6 +289,7 @@ void gpuvalet_receipt_free(struct gpuvalet_receipt *receipt);
  *   -EDQUOT   a limit of the user, which the message states    -EFAULT   the GPU touched an address that it may not
  *   -ENOMEM   the driver has no more                           -EIO      the GPU was reset
  *   -ENOEXEC  the GPU cannot run that code or packet           -EDEADLK  a queue hung
+ *   -EPIPE    the ticket that the queue waits for will never come
  * After those on the right no queue of the lease can be used again until gpuvalet_lease_restart(). */
 
 struct gpuvalet_buffer;
@@ -311,6 +315,27 @@ enum gpuvalet_engine {
  * lease's buffers, queues and code as gpuvalet_lease_free() would, so no other thread may be using those or making new
  * ones. If it fails, call it again or free the lease. */
 int gpuvalet_lease_restart(struct gpuvalet_lease *lease);
+
+enum gpuvalet_fact {
+    GPUVALET_FACT_COMPUTE_UNITS = 0, /* of all XCCs together */
+    GPUVALET_FACT_XCCS = 1,
+    GPUVALET_FACT_WAVE_SIZE = 2, /* the GPU's own; a kernel may be compiled for another */
+    GPUVALET_FACT_LDS_BYTES = 3, /* the most for one workgroup */
+    GPUVALET_FACT_CLOCK_HZ = 4,  /* of the timestamps */
+    GPUVALET_FACT_VRAM_BYTES = 5,
+    GPUVALET_FACT_VRAM_LIMIT = 6, /* limits and use are of all the user's leases together */
+    GPUVALET_FACT_VRAM_USED = 7,
+    GPUVALET_FACT_VRAM_FREE = 8,  /* what both the limit and the driver still allow */
+    GPUVALET_FACT_HOST_LIMIT = 9, /* GTT and host memory together */
+    GPUVALET_FACT_HOST_USED = 10,
+    GPUVALET_FACT_HOST_FREE = 11,
+    GPUVALET_FACT_SDMA_QUEUE_LIMIT = 12,
+    GPUVALET_FACT_AQL_QUEUE_LIMIT = 13,
+    GPUVALET_FACT_HANG_LIMIT_MS = 14
+};
+
+/* As it is now. It needs no sysfs. */
+int gpuvalet_lease_fact(struct gpuvalet_lease *lease, size_t gpu, enum gpuvalet_fact fact, uint64_t *value);
 
 /* The memory is zeroed, and its address a multiple of 256. Over 256 KiB, new VRAM pauses that GPU's queues meanwhile.
  * Smaller buffers are pooled once the process's buffers hold half of its descriptors, or 2048. */
@@ -367,6 +392,19 @@ void gpuvalet_queue_set_nonblocking(struct gpuvalet_queue *queue, int nonblockin
 /* 0 once that ticket's work, and all before it, is done. A negative timeout is none. */
 int gpuvalet_queue_wait(struct gpuvalet_queue *queue, uint64_t ticket, int timeout_ms);
 
+/* The queue's later work starts only once that ticket of `other` is done. The GPU waits, not the caller. `other` is any
+ * queue of the lease, and has given the ticket out. */
+int gpuvalet_queue_after(struct gpuvalet_queue *queue, struct gpuvalet_queue *other, uint64_t ticket);
+
+#define GPUVALET_TIMED_MAX 4095
+
+/* Whether the queue's later launches, copies and fills are timed. It keeps the times of the last GPUVALET_TIMED_MAX. */
+int gpuvalet_queue_set_timing(struct gpuvalet_queue *queue, int timed);
+
+/* When that work began and ended, by a clock that all queues of one GPU share. -EBUSY until it is done, and -ENODATA if
+ * it was not timed, or too long ago. */
+int gpuvalet_queue_times(struct gpuvalet_queue *queue, uint64_t ticket, uint64_t *start_ns, uint64_t *end_ns);
+
 /* Readable or hung up when work has completed, the GPU has failed or the worker is gone. It belongs to the queue. */
 int gpuvalet_queue_fd(const struct gpuvalet_queue *queue);
 
@@ -396,8 +434,29 @@ int gpuvalet_code_load(struct gpuvalet_lease *lease, size_t gpu, const void *byt
                        struct gpuvalet_code **code);
 
 /* The kernel belongs to the code. -ENOENT for an unknown name; -ENOTSUP, with the reason, for a kernel that needs
- * scratch memory or a runtime's help. */
+ * a runtime's help. */
 int gpuvalet_code_kernel(struct gpuvalet_code *code, const char *name, const struct gpuvalet_kernel **kernel);
+
+/* The code's kernels and its global variables, in no order. Past the last, `name` is NULL. It belongs to the code. */
+int gpuvalet_code_kernel_name(struct gpuvalet_code *code, size_t index, const char **name);
+int gpuvalet_code_global_name(struct gpuvalet_code *code, size_t index, const char **name);
+
+/* A global variable, as a buffer of VRAM to read, write or copy. It belongs to the code, and cannot be mapped. */
+int gpuvalet_code_global(struct gpuvalet_code *code, const char *name, struct gpuvalet_buffer **buffer);
+
+/* For later launches of kernels whose stack the compiler cannot bound, as with recursion: 4 KiB for each work-item at
+ * first, and at most 64 KiB. THE GPU DOES NOT NOTICE AN OVERFLOW. */
+int gpuvalet_code_set_stack_size(struct gpuvalet_code *code, uint32_t bytes);
+
+uint32_t gpuvalet_kernel_arguments_size(const struct gpuvalet_kernel *kernel); /* of those in its source */
+uint32_t gpuvalet_kernel_workgroup_max(const struct gpuvalet_kernel *kernel);  /* in work-items */
+uint32_t gpuvalet_kernel_required_workgroup(const struct gpuvalet_kernel *kernel, size_t axis); /* 0 for any */
+uint32_t gpuvalet_kernel_wave_size(const struct gpuvalet_kernel *kernel);
+uint32_t gpuvalet_kernel_scratch_size(const struct gpuvalet_kernel *kernel); /* for each work-item, with its stack */
+
+/* Gives the queue the scratch memory that the kernel needs, as its first launch would. That is new VRAM, and stays
+ * until the queue is freed. */
+int gpuvalet_queue_reserve_scratch(struct gpuvalet_queue *queue, const struct gpuvalet_kernel *kernel);
 
 /* Launches that have been submitted still run. */
 void gpuvalet_code_free(struct gpuvalet_code *code);

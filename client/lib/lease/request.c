@@ -2,6 +2,7 @@
 
 #include "client/ipc/gpu_names.h"
 #include "common/base/command_line.h"
+#include "common/base/gfx_target.h"
 
 #include <errno.h>
 #include <stdbool.h>
@@ -111,6 +112,16 @@ static int set_text(char **field, const char *text)
     return 0;
 }
 
+int gpuvalet_request_set_target(struct gpuvalet_request *request, const char *target)
+{
+    char name[GFX_TARGET_SIZE];
+    struct error error;
+
+    if (gfx_target_parse(target, name, &error) < 0)
+        return client_fail(-EINVAL, "%s", error.text);
+    return set_text(&request->acquire.target, target ? name : NULL);
+}
+
 int gpuvalet_request_set_note(struct gpuvalet_request *request, const char *note)
 {
     return set_text(&request->acquire.note, note);
@@ -190,6 +201,7 @@ void gpuvalet_request_free(struct gpuvalet_request *request)
     if (!request)
         return;
     gpu_names_free(request->acquire.gpus, request->acquire.n_gpus);
+    free(request->acquire.target);
     free(request->acquire.note);
     free(request->acquire.command);
     free(request->external.key);

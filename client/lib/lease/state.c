@@ -184,6 +184,13 @@ const char *gpuvalet_lease_gpu_id(struct gpuvalet_lease *lease, size_t index)
     return index < grant->n_gpus ? grant->gpus[index]->id : NULL;
 }
 
+const char *gpuvalet_lease_gpu_target(struct gpuvalet_lease *lease, size_t index)
+{
+    const Wire__Lease *grant = grant_of(lease);
+
+    return index < grant->n_gpus ? grant->gpus[index]->target : NULL;
+}
+
 const char *gpuvalet_lease_gpu_pci(struct gpuvalet_lease *lease, size_t index)
 {
     const Wire__Lease *grant = grant_of(lease);

@@ -152,6 +152,7 @@ static Stored__Booking *describe(const struct state *state, const struct lease *
     entry.count = request->count;
     entry.movable = request->movable;
     entry.min_vram_bytes = request->min_vram_bytes;
+    entry.target = request->target[0] ? (char *)request->target : NULL;
     entry.power = request->power_level;
     return copy_entry(&entry);
 }
@@ -243,6 +244,7 @@ static struct lease *restore(struct engine *engine, const Stored__Booking *entry
     model->request.count = entry->count;
     model->request.movable = entry->movable != 0;
     model->request.min_vram_bytes = entry->min_vram_bytes;
+    TEXT_FORMAT(model->request.target, "%s", entry->target ? entry->target : "");
     model->request.power_level = entry->power;
     policy_restore_lease(engine->policy, model);
     name_service_ask_about(engine, lease->user);

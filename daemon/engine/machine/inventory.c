@@ -1,5 +1,6 @@
 #include "daemon/engine/machine/inventory.h"
 
+#include "common/base/gfx_target.h"
 #include "common/base/quantity.h"
 #include "common/base/scope.h"
 #include "common/probe/shared_memory.h"
@@ -99,6 +100,7 @@ static int list_gpu(struct engine *engine, uint32_t index, const struct gpu_find
         listing->facts.kfd_locked = engine->state->kfd_locked && partition && partition->gpu_id;
         if (partition)
             listing->facts.vram_bytes = partition->system_bytes ? partition->system_bytes : partition->vram_bytes;
+        gfx_target_format(partition ? partition->gfx_target_version : 0, listing->facts.target);
         listing->facts.nominal_vram_bytes = size_nominal(listing->facts.vram_bytes);
         TEXT_FORMAT(listing->facts.id, "%u", index);
         if (partition && gpu->partitioned)

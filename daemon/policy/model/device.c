@@ -2,6 +2,8 @@
 
 #include "daemon/policy/model/refusal.h"
 
+#include <string.h>
+
 bool device_is_fenced(const struct policy *policy, const struct policy_device *device)
 {
     return policy->settings.enforce && device->facts.mode == MODE_MANAGED;
@@ -129,6 +131,11 @@ bool policy_may_order_clean(const struct policy_device *device, struct refusal *
     if (device->step == STEP_FAILED && device->lease_count > 0)
         return refuse(refusal, REFUSED_BUSY, "the last lease of GPU %s is still ending: try again", id);
     return true;
+}
+
+bool device_has_target(const struct policy_device *device, const struct request *request)
+{
+    return !request->target[0] || strcmp(request->target, device->facts.target) == 0;
 }
 
 bool device_has_vram(const struct policy_device *device, uint64_t bytes)

@@ -43,6 +43,7 @@ bool device_is_nearly_free(const struct policy_device *device);
 bool device_may_be_adopted(const struct policy_device *device, const struct request *request);
 
 bool device_has_vram(const struct policy_device *device, uint64_t bytes);
+bool device_has_target(const struct policy_device *device, const struct request *request);
 bool device_can_begin_jobs(const struct policy_device *device, struct refusal *refusal);
 
 /* The device has a way of cleaning that its Clean= accepts. */

@@ -73,6 +73,9 @@ static bool device_could_serve(const struct policy *policy, const struct request
         return false;
     if (!facts->usable)
         return true;
+    if (!device_has_target(device, request))
+        return refuse(refusal, REFUSED_UNAVAILABLE, "GPU %s is %s%s, and %s was asked for", facts->id,
+                      facts->target[0] ? "a " : "not listed by KFD", facts->target, request->target);
     if (!device_suits_memory(policy, request, slot, refusal))
         return false;
     if (!device_has_vram(device, request->min_vram_bytes))

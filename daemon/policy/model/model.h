@@ -4,6 +4,7 @@
  * them only at the end. */
 #pragma once
 
+#include "common/base/gfx_target.h"
 #include "daemon/policy/model/device_set.h"
 #include "daemon/policy/model/histogram.h"
 #include "daemon/policy/model/lease_kind.h"
@@ -92,6 +93,7 @@ struct request {
     unsigned count; /* of devices, when none is named */
     struct device_set named;
     uint64_t min_vram_bytes;
+    char target[GFX_TARGET_SIZE]; /* or "" for any */
     bool shared_memory;
     bool shared; /* other shared leases may have its devices meanwhile */
     uint64_t give_up_at;
@@ -200,6 +202,7 @@ enum cleaning_level {
 /* What the machine and the configuration say of a device. */
 struct device_facts {
     char id[8];
+    char target[GFX_TARGET_SIZE]; /* "" where KFD does not list it */
     bool usable;
     char unusable_reason[REASON_SIZE / 2];
     bool other_driver; /* why it is not usable: such a driver as vfio-pci has it */

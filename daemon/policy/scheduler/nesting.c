@@ -23,7 +23,7 @@ static struct device_set suitable_inside(const struct policy *policy, const stru
 
     FOR_EACH_DEVICE(slot, &suitable)
         if (!device_has_vram(&policy->devices[slot], request->min_vram_bytes) ||
-            !device_suits_memory(policy, request, slot, NULL))
+            !device_has_target(&policy->devices[slot], request) || !device_suits_memory(policy, request, slot, NULL))
             device_set_remove(&suitable, slot);
     return suitable;
 }

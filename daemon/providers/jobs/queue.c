@@ -106,7 +106,8 @@ static bool fill_request(const struct job *job, const Wire__Acquire *acquire, st
     request->duration = acquire->has_duration_ms ? acquire->duration_ms : request->max_duration;
     if (acquire->has_wait_ms)
         lease_set_wait(state, lease, acquire->wait_ms - MIN(waited, acquire->wait_ms));
-    if (device_names_resolve(state, acquire->gpus, acquire->n_gpus, &request->named, &error) < 0) {
+    if (gfx_target_parse(acquire->target, request->target, &error) < 0 ||
+        device_names_resolve(state, acquire->gpus, acquire->n_gpus, &request->named, &error) < 0) {
         TEXT_FORMAT(refusal->text, "%s", error.text);
         return false;
     }

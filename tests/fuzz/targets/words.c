@@ -3,6 +3,7 @@
 #include "client/ipc/gpu_names.h"
 #include "common/base/calendar.h"
 #include "common/base/escape.h"
+#include "common/base/gfx_target.h"
 #include "common/base/quantity.h"
 #include "common/base/scope.h"
 #include "common/probe/partition_modes.h"
@@ -42,6 +43,8 @@ static void read_times(const char *text)
 static void read_names(const char *text)
 {
     char pci[PCI_ADDRESS_SIZE], again[PCI_ADDRESS_SIZE];
+    char target[GFX_TARGET_SIZE], same[GFX_TARGET_SIZE];
+    struct error error;
     struct partition_mode mode;
     char **names = NULL;
     size_t count = 0;
@@ -50,6 +53,8 @@ static void read_names(const char *text)
         CHECK(pci_address_parse(pci, again) == 0 && strcmp(pci, again) == 0);
     if (partition_mode_parse(text, &mode) == 0)
         CHECK(mode.compute < COMPUTE_MODES && mode.memory <= MEMORY_MODE_MAX);
+    if (gfx_target_parse(text, target, &error) == 0)
+        CHECK(gfx_target_parse(target, same, &error) == 0 && strcmp(target, same) == 0);
     gpu_names_add(&names, &count, text);
     gpu_names_free(names, count);
 }

@@ -191,7 +191,7 @@ static void refusals(void)
     REFUSED(load(!is_gfx942, &other), ENOEXEC, "compile it with -mcpu=");
     REFUSED(gpuvalet_code_load(lease, 0, kernels_gfx942, 999, &other), ENOEXEC, "cut short");
     REFUSED(gpuvalet_code_kernel(code, "stor", &found), ENOENT, "only \"store\"");
-    REFUSED(gpuvalet_code_kernel(code, "needs_scratch", &found), ENOTSUP, "\"needs_scratch\": it needs 1");
+    REFUSED(gpuvalet_code_kernel(code, "needs_hostcall", &found), ENOTSUP, "hidden_hostcall_buffer");
     REFUSED(gpuvalet_queue_launch(queue, kernel("store"), one, one, 0, arguments, 8, NULL), EINVAL, "takes 12 bytes");
     REFUSED(gpuvalet_queue_submit(queue, arguments, 16, NULL), EINVAL, "multiple of 64");
     REFUSED(gpuvalet_queue_fill(queue, page, 0, 0, 4, NULL), EINVAL, "GPUVALET_SDMA");

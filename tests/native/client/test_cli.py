@@ -2,6 +2,7 @@
 
 import json
 import os
+import pathlib
 import re
 import signal
 import socket
@@ -306,6 +307,25 @@ class Run(CliTest):
         self.gpuvalet("run", "-g", "0", "--min-vram", "24.1G", "true", status=os.EX_UNAVAILABLE)
         self.gpuvalet("reserve", "-g", "0", "--min-vram", "24G")
         self.gpuvalet("run", "-g", "0", "--min-vram", "24G", "true")
+
+    def test_a_request_names_a_target(self):
+        for path in sorted(pathlib.Path(self.root).glob("sys/**/kfd/topology/nodes/*/properties")):
+            if f"drm_render_minor {self.status()['gpus'][1]['render_minor']}\n" in path.read_text():
+                path.write_text(path.read_text().replace("gfx_target_version 90402", "gfx_target_version 90010"))
+        self.restart_daemon()
+        self.assertEqual([unit["target"] for unit in self.status()["gpus"][:2]], ["gfx942", "gfx90a"])
+        for typed in "gfx90a", " GFX90A":
+            self.assertEqual(self.gpuvalet("run", "--target", typed, "printenv", "GPUVALET_GPUS").stdout, "1\n")
+        for typed, status, words in (("gfx1100", os.EX_UNAVAILABLE, "GPU 0 is a gfx942, and gfx1100 was asked for"),
+                                     ("gfx942:xnack-", os.EX_USAGE, "write gfx942"), ("MI300X", os.EX_USAGE, "no target")):
+            self.assertIn(words, self.gpuvalet("run", "--target", typed, "true", status=status).stderr)
+        # A waiting request keeps its target over a restart, and leaves the other GPUs alone.
+        holder = self.hold("-g", "1")
+        waiter = self.spawn(["gpuvalet", "run", "--target", "gfx90a", "printenv", "GPUVALET_GPUS"])
+        self.wait_status(lambda status: status["waiting"])
+        self.restart_daemon()
+        self.assertEqual((holder.finish(), waiter.finish()), (0, 0))
+        self.assertRegex(waiter.output, "(?m)^1$")
 
     def test_the_tenant_is_warned_and_then_told_of_the_expiry(self):
         job = self.hold("--for", "2s")
