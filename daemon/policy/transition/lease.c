@@ -43,7 +43,7 @@ void lease_admit(struct policy *policy, struct policy_lease *lease, const struct
                (request_kind(&lease->request)->passthrough && device_is_detached(&policy->devices[slot])) ||
                (lease->request.shared && device_is_shared(&policy->devices[slot])));
     lease->state = LEASE_ADMITTING;
-    lease->inside = lease->stopped = false;
+    lease->inside = lease->stopped = lease->stalled = false;
     lease->devices = *devices;
     take_devices(policy, lease);
     if (lease->request.power_level)
