@@ -34,6 +34,7 @@ TARGETS = {
     "kubelet_calls": Target(2000, 80, "client/kubelet/grpc.c"),
     "kubelet_documents": Target(3000, 75, "client/kubelet/checkpoint.c client/kubelet/claim.c "
                                           "client/kubelet/kubeconfig.c client/kubelet/pods.c"),
+    "domain_xml": Target(3000, 75, "client/libvirt/domain.c"),
     "engine_command": Target(3000, 75, "client/cli/lease/container_command.c"),
     "slurm_configuration": Target(1000, 80, "client/slurm/conf.c client/slurm/devices.c"),
     "topology": Target(600, 75, "common/probe/*.c daemon/host/holders/clients.c daemon/host/gpu/fences.c"),

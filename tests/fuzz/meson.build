@@ -26,6 +26,7 @@ fuzz_targets = {
   'container_configuration': {'uses': container, 'mocks': ['stat64']},
   'kubelet_calls': {'uses': [kubelet, client]},
   'kubelet_documents': {'uses': [kubelet, client]},
+  'domain_xml': {'uses': client_libvirt},
   'engine_command': {'with': ['output.c'], 'uses': [cli, client], 'mocks': ['connection_ask']},
   'topology': {'with': ['mutate.c', 'output.c'], 'uses': [host, worker_kfd, client]},
   'subordinate_uids': {'uses': probe},

@@ -347,6 +347,13 @@ def user_queues(_):
             b"Process 7 PASID 0x8001:\n  Compute queue on device 3e8\n" + 18 * line + b"  SDMA queue on device 3e8\n" + 4 * line]
 
 
+def domain_xml(_):
+    devices = ("<hostdev type='pci'><source><address domain='0x0000' bus='0x26' slot='0x00' function='0x0'/></source>"
+               "<address type='pci' slot='2'/></hostdev><hostdev type='usb'><source><address bus='1'/></source></hostdev>")
+    whole = f"<domain><uuid>2fa9130f-2879-4a46-9f9e-95ffce90bbf7</uuid><devices>{devices}</devices></domain>"
+    return [text.encode() for text in (whole, whole.replace("0x26", "0x126"), "<!DOCTYPE a><a/>", "<domain/>")]
+
+
 def subordinate_uids(_):
     return [b"ada:100000:65536\n1001:165536:65536\n", b"# none\n\nroot:0x186a0: 1\r\n:1:1\nada:5:18446744073709551615"]
 

@@ -30,7 +30,7 @@ static void add_device(struct policy *policy, struct policy_lease *lease, unsign
 {
     struct policy_device *device = &policy->devices[slot];
 
-    assert(!device->lease);
+    device_end_leases(policy, device, END_GPU_LOST, "a VM has all of its GPU");
     device_set_add(&lease->devices, slot);
     device->lease_count++;
     device_take_lease(policy, device, lease);
@@ -76,12 +76,22 @@ static void follow_gpus(struct policy *policy, struct policy_lease *lease)
         drop_device(policy, lease, slot);
 }
 
+/* A GPU that was leased as it was, under another driver, may return or go before the lease has begun. */
+static void check_still_whole(struct policy *policy, struct policy_lease *lease)
+{
+    FOR_EACH_DEVICE(slot, &lease->devices)
+        if (policy->devices[slot].facts.partitioned || !device_set_has(&policy->listed, slot))
+            policy_end(policy, lease, END_GPU_LOST, "its GPU was partitioned or removed before the lease began");
+}
+
 void passthrough_review(struct policy *policy)
 {
     struct policy_lease *lease;
 
     TAILQ_FOREACH(lease, &policy->granted, link) {
-        if (!lease_outlasts_driver(lease))
+        if (request_kind(&lease->request)->passthrough && lease->state == LEASE_ADMITTING)
+            check_still_whole(policy, lease);
+        if (!lease_outlasts_driver(lease) || lease->outer_id)
             continue;
         if (lease->state == LEASE_ACTIVE)
             follow_gpus(policy, lease);

@@ -83,6 +83,7 @@ TEST(every_key_is_printed_as_it_was_read)
         "WarnBefore=0\nReclaimIdle=2h\nKillGrace=1500ms\nHolderTimeout=3s\n"
         "CleanTimeout=4s\nHistorySize=64K\nMaxConnections=5\nMaxRequests=6\nMaxJobs=7\n"
         "MaxBrokeredVRAM=2G\nMaxBrokeredHostMemory=auto\nMaxBrokeredQueues=3\nIgnoreGEMHandleFault=yes\n"
+        "IgnoreUnbindFault=yes\n"
         "DirectDoorbells=no\n"
         "TimeSlicing=solid\nSliceLength=2s\nSliceGrace=5s\nWeight=2\n"
         "\n[GPU " GPU

@@ -136,6 +136,8 @@ static void finish_admission(struct policy_lease *lease)
             occupied = known->held_by != ANYBODY || known->occupant != lease->request.tenant.id;
         if (lease->outer_id)
             break;
+        if (!device->facts.usable && lease->request.kind == LEASE_VM)
+            continue;
         if (occupied || fails(100)) {
             policy_device_unfit(policy, lease, device, occupied, "unfit");
             return;
@@ -152,8 +154,8 @@ static void finish_lock(struct policy_lease *lease)
 {
     FOR_EACH_DEVICE(slot, &lease->devices) {
         struct true_gpu *gpu = &world.gpus[gpu_slot_of(slot)];
-        if (gpu->plugged)
-            *gpu = (struct true_gpu){true, lease->power_level, true};
+        if (gpu->plugged && !gpu->away)
+            gpu->level = lease->power_level, gpu->saved = true;
     }
     policy_locked(policy, lease, fails(20) ? "refused" : NULL);
 }

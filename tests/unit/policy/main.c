@@ -259,10 +259,9 @@ static const struct {
     unsigned weight;
     void (*happen)(void);
 } events[] = {
-    {385, helper_finishes}, {20, usage_is_checked},     {20, waiter_acts}, {160, request},
-    {110, tenant_dies},     {70, tenant_acts},          {60, time_passes}, {70, holder_leaves},
-    {60, admin_acts},       {20, root_intrudes},        {8, cable_moves},  {7, daemon_is_killed},
-    {6, canary_finishes},   {4, configuration_changes},
+    {355, helper_finishes}, {30, vm_acts},     {20, usage_is_checked}, {20, waiter_acts},    {160, request},
+    {110, tenant_dies},     {70, tenant_acts}, {60, time_passes},      {70, holder_leaves},  {60, admin_acts},
+    {20, root_intrudes},    {8, cable_moves},  {7, daemon_is_killed},  {6, canary_finishes}, {4, configuration_changes},
 };
 
 static void random_event(void)
@@ -291,8 +290,11 @@ static void mend_device(struct policy_device *device)
 static void come_to_rest(void)
 {
     world.calm = true;
-    for (unsigned gpu = 0; gpu < GPUS; gpu++)
+    for (unsigned gpu = 0; gpu < GPUS; gpu++) {
         plug(gpu, true);
+        rebind(gpu, world.gpus[gpu].whole);
+        rebind(gpu, false);
+    }
     for (unsigned round = 0; round < ROUNDS_TO_REST; round++) {
         for (struct job *job = world.jobs; job < world.jobs + LEASES_MAX; job++)
             if (job->in_use && job->lease.state == LEASE_ACTIVE && !waits_for_child(job))
@@ -377,6 +379,7 @@ int main(int argc, char **argv)
            world.stops);
     printf("%lu bookings begun, %lu leases cut short\n", world.bookings, world.cuts);
     printf("%lu leases reclaimed, %lu GPUs adopted\n", world.reclaims, world.adoptions);
+    printf("%lu VMs, %lu spells under another driver\n", world.vms, world.spells);
     printf("%lu grants to pods, %lu ready GPUs with an obstacle\n", world.pods, world.obstacles);
     return 0;
 }

@@ -1,1 +1,1 @@
-executable('policy-model', 'bookings.c', 'cluster.c', 'helpers.c', 'main.c', 'waiting.c', 'usage.c', 'world.c', dependencies: policy)
+executable('policy-model', 'bookings.c', 'cluster.c', 'helpers.c', 'main.c', 'waiting.c', 'usage.c', 'vms.c', 'world.c', dependencies: policy)

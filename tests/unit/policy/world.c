@@ -46,16 +46,19 @@ void list_devices(void)
     for (unsigned i = 0; i < DEVICES; i++) {
         unsigned gpu = i < GPUS ? i : GPUS - 1;
         world.devices[i].slot = gpu * PARTITIONS_PER_GPU + (i - gpu);
-        if (!world.gpus[gpu].plugged)
+        bool away = world.gpus[gpu].away;
+        bool whole = away || world.gpus[gpu].whole;
+        if (!world.gpus[gpu].plugged || (whole && i >= GPUS))
             continue;
         listings[count++] = (struct device_listing){world.devices[i].slot,
                                                     {.id = {(char)('a' + i)},
-                                                     .usable = true,
+                                                     .usable = !away,
+                                                     .other_driver = away,
                                                      .mode = gpu == 2 ? MODE_OPEN : MODE_MANAGED,
                                                      .slicing = i < GPUS ? SLICING_OFF
                                                                 : i % 2  ? SLICING_SOLID
                                                                          : SLICING_LIQUID,
-                                                     .partitioned = gpu == 3,
+                                                     .partitioned = gpu == 3 && !whole,
                                                      .scheduler = world.has_cluster && (gpu == 0 || gpu == 3),
                                                      .has_isolation = gpu != 1,
                                                      .cleaning = gpu == 1   ? CLEANING_NONE
@@ -138,6 +141,7 @@ static void carry_out(struct action action)
         break;
     case LEASE_ADMIT:
         check_admission(job);
+        check_vm_admission(job);
         begin_operation(action);
         break;
     case LEASE_WARN_IDLE:
@@ -176,6 +180,8 @@ static void load_device(struct true_device *known, bool gate_was_down)
         (struct policy_device){.step = stored->step,
                                .dirty_state = stored->facts.mode == MODE_MANAGED ? stored->dirty_state : DIRTY_UNKNOWN,
                                .last_tenant = stored->last_tenant,
+                               .last_lease_id = stored->last_lease_id,
+                               .absence = stored->absence,
                                .awaiting_release = stored->awaiting_release,
                                .used_natively = stored->used_natively,
                                .tenants_mixed = stored->tenants_mixed,
@@ -183,7 +189,7 @@ static void load_device(struct true_device *known, bool gate_was_down)
                                .canary_failed = stored->canary_failed,
                                .drained = stored->drained};
     policy_restore_device(&world.policy, device, gate_was_down);
-    if (gate_was_down && stored->step == STEP_IDLE && device_has_cleaner(stored))
+    if (gate_was_down && stored->step == STEP_IDLE && device_has_cleaner(stored) && stored->facts.usable)
         known->data_of = ANYBODY;
 }
 
@@ -235,6 +241,7 @@ void start_daemon(bool gate_was_down)
                                                                  .slice_grace = 400,
                                                                  .kill_grace = 20,
                                                                  .handover_time = 10});
+    world.policy.settings.ignore_unbind_fault = below(4) != 0;
     world.policy.settings.max_bookings = 2;
     world.policy.settings.book_ahead = 550;
     world.policy.settings.booking_lapse = 150;
@@ -288,6 +295,7 @@ static void check_device(const struct true_device *known)
 void check_promises(void)
 {
     check_bookings();
+    check_vms();
     check_cluster();
     for (unsigned i = 0; i < DEVICES; i++)
         check_device(&world.devices[i]);

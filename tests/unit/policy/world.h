@@ -36,6 +36,8 @@ struct true_gpu {
     bool plugged;
     int level; /* 0 is the one that the admin left */
     bool saved;
+    bool away;  /* under another driver */
+    bool whole; /* the GPU that has partitions is in SPX */
 };
 
 struct job {
@@ -87,7 +89,7 @@ struct world {
     uint64_t next_id;
     unsigned long bookings, cuts;
     unsigned long grants, cleans, quarantines, restarts, mixings, slices, backfills, inner_waits, stops;
-    unsigned long reclaims, adoptions, pods, obstacles;
+    unsigned long reclaims, adoptions, pods, obstacles, vms, spells;
 };
 
 extern struct world world;
@@ -129,6 +131,12 @@ void extend(struct policy_lease *lease, uint64_t by);
 void check_booking_action(struct action action);
 void check_bookings(void);
 void cancel_bookings_not_due(void);
+
+/* vms.c */
+void vm_acts(void);
+void rebind(unsigned gpu, bool away);
+void check_vm_admission(const struct job *job);
+void check_vms(void);
 
 /* usage.c */
 void finish_usage_check(struct job *job);
