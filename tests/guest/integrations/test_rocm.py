@@ -49,6 +49,11 @@ class Leased(RocmTest):
         work = self.log.events("work", uid=harness.UIDS["tenant1"])
         self.assertEqual({event.pci for event in work}, {leased})
         self.assertIn(196 * 256, [event.get("items") for event in work])
+        # The library describes the same kernel's scratch memory to the GPU just as ROCr does.
+        self.execute(["pipeline-client", "1", "hip-kernel"], user="tenant1")
+        theirs, ours = ({key: event[key] for key in ("waves", "wave_bytes", "lane_bytes", "xcc_bytes", "descriptor")}
+                        for event in self.log.events("scratch"))
+        self.assertEqual(ours, theirs)
 
     def test_a_reservation_needs_no_wrapper(self):
         self.gpuvalet("reserve", "-g", "1", user="tenant1")

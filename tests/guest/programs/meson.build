@@ -9,6 +9,7 @@ custom_target('driver_trace.bpf.o', input: 'driver_trace.bpf.c', output: 'driver
   command: [clangs[0], '-target', 'bpf', '-O2', '-g', '-Wall', gate_include_flags, '-c', '@INPUT@', '-o', '@OUTPUT@'])
 executable('broker-client', 'broker_client.c', dependencies: [libgpuvalet, threads])
 executable('compute-client', 'compute_client.c', dependencies: [libgpuvalet, test_kernels, threads])
+executable('pipeline-client', 'pipeline_client.c', dependencies: [libgpuvalet, test_kernels])
 executable('sharing-client', 'sharing_client.c', dependencies: [libgpuvalet, test_kernels])
 executable('memory-client', 'memory_client.c', dependencies: libgpuvalet)
 executable('runtime-client', 'runtime_client.c', dependencies: [libgpuvalet, threads])

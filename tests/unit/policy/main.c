@@ -55,6 +55,8 @@ static void request(void)
         if (device_set_has(&policy->listed, slot))
             device_set_add(&asked->named, slot);
     }
+    if (job->lease.id % 8 == 0)
+        TEXT_FORMAT(asked->target, "%s", job->lease.id % 16 ? "gfx942" : "gfx1100");
     add_waiting_terms(asked);
     add_cluster_terms(asked);
     if (!request_kind(asked)->scheduled && below(6) == 0)

@@ -65,6 +65,7 @@ void list_devices(void)
                                                                  : gpu == 2 ? CLEANING_SCRUB
                                                                             : CLEANING_FIRMWARE,
                                                      .vram_bytes = gpu == 3 ? 48 : 192}};
+        TEXT_FORMAT(listings[count - 1].facts.target, "%s", gpu == 1 ? "gfx1100" : "gfx942");
     }
     policy_set_devices(&world.policy, listings, count);
 }
@@ -99,6 +100,9 @@ static void open_gate(struct job *job)
             if (other != job && other->in_use && other->gate_open && device_set_has(&other->lease.devices, slot))
                 world.mixings += check_neighbour(lease, &other->lease, slot);
         check_cluster_grant(lease, slot);
+        REQUIRE(!lease->request.target[0] ||
+                    (strcmp(lease->request.target, "gfx1100") == 0) == (gpu_slot_of(slot) == 1),
+                "a lease has the target that it asked for");
         if (lease->adopts) {
             check_adoption(lease, device);
             continue;
