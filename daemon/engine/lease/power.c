@@ -44,7 +44,7 @@ void power_plan(const struct lease *lease, struct power_input *input)
 
     input->keeper = lease->power_keeper.pidref;
     input->client = lease->client.pidref;
-    input->outlives_client = lease_is_user_wide(model);
+    input->outlives_client = lease_is_user_wide(model) || lease_kind_of(lease)->lifetime == LIFETIME_CGROUP;
     input->level = (enum power_level)model->power_level;
     input->in_force = lease->power;
     FOR_EACH_DEVICE(slot, &firsts) {

@@ -190,7 +190,11 @@ class Driver(kubelet.ClusterTest):
     def test_a_claim_can_ask_for_a_power_level_and_a_wrong_wish_is_named(self):
         self.begin(self.tree(4, gc=(11, 0, 0)))  # a Radeon's levels need no driver behind the files
         self.prepare(self.schedule("steady", api.claim("steady", ONE, config={"power": "peak"})))
-        self.assertEqual(self.leases()["1"]["power"], "peak")
+        self.stop_plugin(signal.SIGKILL)
+        self.restart_daemon(signal.SIGKILL)
+        self.start_plugin()
+        level = pathlib.Path(self.root, "sys/bus/pci/devices", self.root.gpus[1], "power_dpm_force_performance_level")
+        self.assertEqual((self.leases()["1"]["power"], level.read_text()), ("peak", "profile_peak\n"))
         for number, (config, text) in enumerate((({"power": "fast"}, "takes standard.*'fast'"), ({"power": True}, "not 'true'"),
                                                  ({"Power": "peak"}, "parameter 'Power'"))):
             claims = self.schedule(f"wrong-{number}", api.claim(f"wrong-{number}", config=config))
