@@ -43,8 +43,8 @@ static void update_device(struct policy *policy, unsigned slot, const struct dev
     device_due(policy, device, DEVICE_SAVE);
     if (!policy->running)
         return;
-    if (was_usable && !facts->usable)
-        end_leases_on(policy, slot, facts->unusable_reason);
+    if (was_usable != facts->usable) /* a VM's admission may have counted on the other driver */
+        end_leases_on(policy, slot, was_usable ? facts->unusable_reason : "it changed drivers before the lease began");
     sharing_review(policy, device);
     if (device->lease_count == 0 && (was_usable != facts->usable || (rules_changed && device->step != STEP_FAILED)))
         device_start_handover(policy, device);
