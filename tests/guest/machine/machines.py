@@ -36,5 +36,7 @@ MACHINES = {
     "workstation": Machine({bus: f"{RADEON},mec=2450{',vga' * (bus == 0x03)}" for bus in (0x26, 0x03, 0x43, 0x63)},
                            modprobe=LAST_ON_STUB),
     "rdna3-new": Machine(dict.fromkeys((0x26, 0x43), f"{RADEON},mec=3450"), "newest", "options amdgpu user_queue=1\n"),
-    "passthrough": Machine({0x26: f"{RADEON},mec=3450", 0x46: f"{MI300X},mec=177"}, "newest", iommu=True),
+    # The emulator's log reaches the guest's memory through the first GPU, which must therefore never go to vfio-pci.
+    "passthrough": Machine({0x63: f"{RADEON},mec=3450", 0x26: f"{RADEON},mec=3450", 0x46: f"{MI300X},mec=177"}, "newest",
+                           LAST_ON_STUB, iommu=True),
 }
