@@ -201,7 +201,11 @@ def worker_requests(_):
         ask(allocate={"gpu": 1, "memory": "VRAM", "size": 1}) + ask(destroy_queue=1),
         ask(create_queue={"engine": "AQL"}) + ask(allocate={"memory": "GTT", "size": code_size}) +
         ask(load_code={"buffer": 2, "size": code_size}) + ask(find_kernel={"code": 3, "name": "add"}) +
-        ask(unload_code=3),
+        ask(list_symbols={"code": 3, "cursor": 0}) + ask(unload_code=3),
+        ask(create_queue={"engine": "AQL"}) + ask(create_queue={"gpu": 1, "engine": "SDMA"}) +
+        ask(depend={"queue": 1, "other": 2}) + ask(depend={"queue": 2, "other": 1}) + ask(destroy_queue=2) +
+        ask(reserve_scratch={"queue": 1, "wave_size": 1}) + ask(reserve_scratch={"queue": 1, "wave_size": 5000}) +
+        ask(describe={"gpu": 1}),
         b"".join(ask(tag, **{"import": {}}) for tag in (1, 1 | 4, 1 | 8, 1 | 16)) + ask(free_buffer=1) + ask(2),
     ]
 
@@ -220,6 +224,10 @@ def worker_replies(_):
         reply(1, buffer={**buffer, "memory": "HOST"}) + reply(2, 6, queue=queue),
         reply(4, 1, buffer=buffer) + reply(nothing, code={"id": 3}) + reply(nothing) + reply(5, kernel=kernel) +
         reply(3, 7, queue=queue),
+        reply(4, 1, buffer=buffer) + reply(nothing, code={"id": 3}) + reply(nothing) +
+        reply(13, symbols=[{"name": b"table", "kernel": False, "address": 1 << 32, "size": 20}]) +
+        reply(12, facts=[1] * 15) + reply(2, 6, queue=queue) + reply(14, facts=[10 ** 8] * 15) +
+        reply(nothing, 1, buffer={**buffer, "size": 1 << 18}),
         # Sizes that the library once took on trust.
         reply(0, 1, buffer={**buffer, "size": 1}) + reply(1, buffer={**buffer, "memory": "HOST", "size": NEVER}) +
         reply(3, 7, queue={**queue, "ring_size": 1}),

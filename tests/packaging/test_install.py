@@ -35,6 +35,11 @@ class Install(harness.DaemonTest):
         self.execute("cc -Wall -Werror -o copy share/doc/gpuvalet/examples/copy.c $(pkg-config --cflags --libs gpuvalet)",
                      cwd=prefix, env=found)
         self.assertIn("usage", self.execute([prefix / "copy"], env=found, status=64).stderr)
+        self.execute("cc -Wall -Werror -o digits share/doc/gpuvalet/examples/digits.c $(pkg-config --cflags --libs gpuvalet)"
+                     " && cc -Wall -Werror -O2 -o train share/doc/gpuvalet/examples/digits_train.c -lm && ./train weights",
+                     cwd=prefix, env=found)
+        self.assertIn("gfx1100 was asked for",
+                      self.execute(["./digits", "weights", "gfx1100"], cwd=prefix, env=found, status=1).stderr)
 
     def test_a_build_that_cannot_make_the_shaders_fails_and_says_what_to_install(self):
         programs, build = self.directory / "bin", self.directory / "build"

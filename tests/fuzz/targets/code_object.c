@@ -1,7 +1,8 @@
-/* The input is a code object, which is loaded for two GPUs and asked for the test kernels' names. */
+/* The input is a code object, which is loaded for two GPUs and asked for its symbols and the test kernels. */
 #include "common/base/scope.h"
 #include "daemon/worker/code/kernel.h"
 #include "daemon/worker/code/object.h"
+#include "daemon/worker/code/symbols.h"
 #include "tests/fuzz/fuzz.h"
 
 #define BASE UINT64_C(0x7f1200000000)
@@ -14,14 +15,17 @@ static const struct compute_shape shapes[] = {
     {.gfx_target_version = 90402, .target = "gfx942", .lds_size = 65536, .sram_ecc = true},
     {.gfx_target_version = 110000, .target = "gfx1100", .lds_size = 65536},
 };
-static const char *const names[] = {"add", "store", "show_hidden", "needs_scratch", "needs_hostcall"};
+static const char *const names[] = {"add", "store", "show_hidden", "needs_scratch", "needs_hostcall", "call"};
 
 static void use(const struct code_object *code)
 {
     AUTO_FREE void *image = code->image_size <= IMAGE_SIZE_MAX ? calloc(1, code->image_size) : NULL;
     struct aql_kernel kernel;
+    struct code_symbol symbol;
     struct error error;
 
+    for (uint32_t cursor = 0; code_next_symbol(code, &cursor, 100, &symbol);)
+        CHECK(symbol.name[symbol.name_size - 1] && symbol.offset + symbol.size <= code->image_size);
     if (image)
         code_object_place(code, image, BASE, &error);
     for (size_t i = 0; i < COUNT_OF(names); i++)

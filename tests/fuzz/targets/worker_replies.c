@@ -86,6 +86,12 @@ static void call(struct held *held, unsigned choice)
         gpuvalet_buffer_share(held->buffer, 1);
     else if (choice == 7)
         gpuvalet_lease_set_hang_limit(held->lease, 1);
+    else if (choice == 12)
+        gpuvalet_lease_fact(held->lease, 0, GPUVALET_FACT_VRAM_FREE, &(uint64_t){0});
+    else if (choice == 13 && held->code)
+        gpuvalet_code_global(held->code, "table", &held->buffer);
+    else if (choice == 14 && held->queue)
+        gpuvalet_queue_set_timing(held->queue, 1);
     use(held);
     text_check(gpuvalet_error());
 }

@@ -170,6 +170,60 @@ static void tickets_outgrow_the_fence(void **state)
     assert_int_equal(sdma_completed(&ring), 0);
 }
 
+/* Whether the engine would pass both polls of a wait, with that ticket done. */
+static bool passes(uint64_t awaited, uint64_t completed, bool counts_down)
+{
+    const struct dependency dependency = {FROM, POINTERS, (uint32_t)awaited, 7, counts_down};
+    uint32_t counter = (uint32_t)(counts_down ? -completed : completed);
+    bool passed = true;
+
+    new_ring(4);
+    assert_true(sdma_write_batch(&ring, &(struct sdma_job){.kind = SDMA_AWAIT, .dependency = &dependency}));
+    for (const uint32_t *poll = words + 8; poll < words + 20; poll += 6) {
+        assert_true(poll[0] == 0xa0000008 || poll[0] == 0xd0000008);
+        passed &= poll[0] == 0xa0000008 ? counter <= poll[3] : counter >= poll[3];
+    }
+    return passed;
+}
+
+static void a_wait_ends_at_its_ticket_even_where_the_counter_wraps(void **state)
+{
+    const uint64_t wrap = 1ULL << 32;
+    const uint64_t tickets[] = {1,
+                                9,
+                                DEPENDENCY_WINDOW,
+                                DEPENDENCY_WINDOW + 1,
+                                wrap / 2,
+                                wrap - DEPENDENCY_WINDOW - 1,
+                                wrap + 1,
+                                wrap + DEPENDENCY_WINDOW - 1};
+
+    (void)state;
+    for (size_t i = 0; i < 2 * sizeof(tickets) / sizeof(tickets[0]); i++) {
+        uint64_t ticket = tickets[i / 2];
+
+        assert_true(sdma_can_await((uint32_t)ticket));
+        assert_false(passes(ticket, ticket > DEPENDENCY_WINDOW ? ticket - DEPENDENCY_WINDOW : 0, i % 2));
+        assert_false(passes(ticket, ticket - 1, i % 2));
+        assert_true(passes(ticket, ticket, i % 2) && passes(ticket, ticket + DEPENDENCY_WINDOW, i % 2));
+    }
+    assert_false(sdma_can_await(0) || sdma_can_await(UINT32_MAX));
+}
+
+static void a_long_copy_is_timed_from_its_first_batch_to_its_last(void **state)
+{
+    struct sdma_job job = {.kind = SDMA_COPY, .size = 33ULL * SDMA_PACKET_SPAN, .times_address = 0x4000};
+    const uint32_t completion = 10;
+
+    (void)state;
+    new_ring(4);
+    while (job.size > 0)
+        assert_true(sdma_write_batch(&ring, &job));
+    assert_int_equal(pointers.write, 4 * (33 * 7 + 3 * completion + 2 * 3));
+    assert_memory_equal(words, ((uint32_t[]){0x20d, 0x4000, 0}), 12);
+    assert_memory_equal(words + pointers.write / 4 - completion - 3, ((uint32_t[]){0x20d, 0x4020, 0}), 12);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -180,6 +234,8 @@ int main(void)
         cmocka_unit_test(the_largest_batch_fits_an_idle_ring_at_every_offset),
         cmocka_unit_test(a_full_ring_is_left_alone),
         cmocka_unit_test(tickets_outgrow_the_fence),
+        cmocka_unit_test(a_wait_ends_at_its_ticket_even_where_the_counter_wraps),
+        cmocka_unit_test(a_long_copy_is_timed_from_its_first_batch_to_its_last),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

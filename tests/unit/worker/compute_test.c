@@ -1,5 +1,6 @@
 /* AQL queues without a GPU: the driver's sizes, the ring, and the watchdog. */
 #include "common/base/scope.h"
+#include "daemon/worker/kfd/scratch.h"
 #include "daemon/worker/relay/watchdog.h"
 #include "tests/support/tree.h"
 
@@ -275,6 +276,29 @@ static void the_watchdog_sleeps_when_idle_and_finds_a_hang(void **state)
     close(watchdog.wake_fd);
 }
 
+/* A whole MI300X and an RX 7900 XTX, which are larger than the emulator's. */
+static void scratch_fits_the_budget_and_the_hardware_s_fields(void **state)
+{
+    struct topology_node nodes[] = {node_of(90402, 1216, 32, 8, 64), node_of(110000, 192, 12, 1, 64)};
+    static const uint32_t all_slots[] = {320, 512}, least_slots[] = {16, 32};
+    struct compute_shape shape;
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(nodes); i++) {
+        TEXT_APPEND(nodes[i].properties.text, "max_slots_scratch_cu 32\n");
+        assert_int_equal(compute_shape_read(&shape, &nodes[i], &error), 0);
+        assert_int_equal(scratch_plan(&shape, 1, UINT64_MAX).waves_per_engine, all_slots[i]);
+        assert_int_equal(scratch_plan(&shape, 1, 0).waves_per_engine, least_slots[i]);
+        assert_in_range(scratch_plan(&shape, 1 << 18, 1 << 29).size, 1 << 28, 1 << 29);
+
+        struct scratch_layout largest = scratch_plan(&shape, SCRATCH_WAVE_MAX, UINT64_MAX);
+        struct aql_pointers given = {0};
+        scratch_install(&given, &shape, &largest, 0);
+        assert_int_equal((uint64_t)given.scratch_descriptor[2] * shape.xccs, largest.size);
+        assert_int_equal(given.scratch_ring >> 12, i == 0 ? 8191 : 32764);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -284,6 +308,7 @@ int main(void)
         TREE_TEST(recorded_mi300x_partition),
         TREE_TEST(recorded_phoenix),
         cmocka_unit_test(other_gpus_are_refused),
+        cmocka_unit_test(scratch_fits_the_budget_and_the_hardware_s_fields),
         cmocka_unit_test_setup(packets_have_the_expected_words, new_ring),
         cmocka_unit_test_setup(gfx1250_has_other_caches_to_flush, new_ring),
         cmocka_unit_test_setup(a_full_ring_takes_nothing, new_ring),
