@@ -196,7 +196,8 @@ def worker_requests(_):
 
     code_size = paths.built("example_gfx942.co", "fuzz").stat().st_size
     return [
-        ask(allocate={"memory": "VRAM", "size": 4096}) + ask(share={"buffer": 1, "gpu": 1}) + ask(free_buffer=1),
+        ask(allocate={"memory": "VRAM", "size": 4096}) + ask(share={"buffer": 1, "gpu": 1}) + ask(export_buffer=1) +
+        ask(free_buffer=1),
         ask(create_queue={"engine": "SDMA", "ring_size": 4096, "direct": True}) + ask(set_hang_limit=5) +
         ask(allocate={"gpu": 1, "memory": "VRAM", "size": 1}) + ask(destroy_queue=1),
         ask(create_queue={"engine": "AQL"}) + ask(allocate={"memory": "GTT", "size": code_size}) +

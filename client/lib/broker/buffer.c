@@ -1,6 +1,7 @@
 #include "client/lib/broker/buffer.h"
 
 #include "client/lib/broker/retire.h"
+#include "common/base/scope.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,6 +10,7 @@
 #include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -16,17 +18,37 @@ enum {
     HUGE_PAGE = 2 << 20
 };
 
-static atomic_size_t own_count;
+static atomic_size_t descriptors;
 
-size_t buffer_own_count(void)
+uint64_t buffer_descriptor_limit(void)
 {
-    return atomic_load(&own_count);
+    struct rlimit limit = {0};
+
+    (void)getrlimit(RLIMIT_NOFILE, &limit);
+    return limit.rlim_cur;
+}
+
+bool buffer_descriptors_are_plentiful(void)
+{
+    return atomic_load(&descriptors) < buffer_descriptor_limit() / 2;
 }
 
 static void keep_descriptor(struct gpuvalet_buffer *buffer, int fd)
 {
     buffer->dmabuf = fd;
-    atomic_fetch_add(&own_count, fd >= 0);
+    atomic_fetch_add(&descriptors, fd >= 0);
+}
+
+static void drop_descriptor(struct gpuvalet_buffer *buffer)
+{
+    atomic_fetch_sub(&descriptors, buffer->dmabuf >= 0);
+    scope_close(&buffer->dmabuf);
+}
+
+static void take_id(struct gpuvalet_buffer *buffer, uint64_t id)
+{
+    buffer->id = id;
+    atomic_fetch_add(&buffer->lease->broker.own_buffers, id != 0);
 }
 
 struct gpuvalet_buffer *buffer_new_handle(struct gpuvalet_lease *lease, size_t gpu, enum gpuvalet_memory memory,
@@ -45,10 +67,8 @@ void buffer_abandon(void *object)
 
     if (buffer->bytes)
         munmap(buffer->bytes, buffer->whole_size);
-    if (buffer->dmabuf >= 0) {
-        close(buffer->dmabuf);
-        atomic_fetch_sub(&own_count, 1);
-    }
+    drop_descriptor(buffer);
+    atomic_fetch_sub(&buffer->lease->broker.own_buffers, buffer->id != 0);
     lease_free_handle(buffer->lease, buffer, sizeof(*buffer));
 }
 
@@ -73,6 +93,26 @@ static void *buffer_map_host(const struct gpuvalet_buffer *buffer)
     return bytes;
 }
 
+static int map_once(struct gpuvalet_buffer *buffer, int fd)
+{
+    if (buffer->bytes)
+        return 0;
+    if (buffer->is_global)
+        return client_fail(-ENOTSUP, "a global variable cannot be mapped; use gpuvalet_buffer_read() and "
+                                     "gpuvalet_buffer_write()");
+    /* The driver would allow the mapping, but at each access it would move the buffer and stop the queues. */
+    if (!buffer->mappable)
+        return client_fail(-ENOTSUP, "the CPU cannot map this GPU's VRAM, because its BAR is small; "
+                                     "use gpuvalet_buffer_read() and gpuvalet_buffer_write()");
+    void *bytes = buffer->memory == GPUVALET_HOST
+                      ? buffer_map_host(buffer)
+                      : mmap(NULL, buffer->whole_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (bytes == MAP_FAILED)
+        return client_fail(-errno, "cannot map a buffer of %" PRIu64 " bytes: %m", buffer->size);
+    buffer->bytes = bytes;
+    return 0;
+}
+
 static int allocate(struct gpuvalet_buffer *buffer, bool unpaused)
 {
     Worker__Allocate wanted = WORKER__ALLOCATE__INIT;
@@ -88,11 +128,14 @@ static int allocate(struct gpuvalet_buffer *buffer, bool unpaused)
     int r = retire_call(buffer->lease, &request, NULL, &reply);
     const Worker__Buffer *given = r == 0 ? reply.message->buffer : NULL;
     if (given && given->size >= buffer->size && reply.fds.count > 0) {
-        buffer->id = given->id;
+        take_id(buffer, given->id);
         buffer->address = given->address;
         buffer->whole_size = given->size;
         buffer->mappable = given->mappable;
-        keep_descriptor(buffer, worker_reply_take_fd(&reply, 0));
+        /* GTT outlives its lease, for which it needs a mapping if it has no descriptor. */
+        if (!given->exportable || buffer_descriptors_are_plentiful() ||
+            (buffer->memory == GPUVALET_GTT && map_once(buffer, reply.fds.fd[0]) < 0))
+            keep_descriptor(buffer, worker_reply_take_fd(&reply, 0));
     } else if (r == 0) {
         r = client_fail(-EPROTO, "the worker's answer holds no buffer");
     }
@@ -111,7 +154,7 @@ static int offer(struct gpuvalet_buffer *buffer)
     int r = retire_call(buffer->lease, &request, &(struct frame_fds){1, {buffer->dmabuf}}, &reply);
     const Worker__Buffer *given = r == 0 ? reply.message->buffer : NULL;
     if (given && given->has_memory && given->size <= INT64_MAX && given->size % (uint64_t)getpagesize() == 0) {
-        buffer->id = given->id;
+        take_id(buffer, given->id);
         buffer->gpu = given->gpu;
         buffer->memory = (enum gpuvalet_memory)given->memory;
         buffer->address = given->address;
@@ -280,33 +323,53 @@ uint64_t gpuvalet_buffer_address(const struct gpuvalet_buffer *buffer)
     return buffer->address;
 }
 
-static int map_once(struct gpuvalet_buffer *buffer)
+static int export(const struct gpuvalet_buffer *buffer)
 {
-    if (buffer->bytes)
+    Worker__Request request = WORKER__REQUEST__INIT;
+    struct worker_reply reply = {0};
+
+    request.body_case = WORKER__REQUEST__BODY_EXPORT_BUFFER;
+    request.export_buffer = buffer->id;
+    int r = broker_call(buffer->lease, &request, &reply);
+    if (r == 0)
+        r = reply.fds.count > 0 ? worker_reply_take_fd(&reply, 0)
+                                : client_fail(-EPROTO, "the worker's answer holds no dma-buf");
+    worker_reply_free(&reply);
+    return r;
+}
+
+int buffer_fetch_descriptor(struct gpuvalet_buffer *buffer)
+{
+    if (buffer->dmabuf >= 0)
         return 0;
-    if (buffer->is_global)
-        return client_fail(-ENOTSUP, "a global variable cannot be mapped; use gpuvalet_buffer_read() and "
-                                     "gpuvalet_buffer_write()");
-    /* The driver would allow the mapping, but at each access it would move the buffer and stop the queues. */
-    if (!buffer->mappable)
-        return client_fail(-ENOTSUP, "the CPU cannot map this GPU's VRAM, because its BAR is small; "
-                                     "use gpuvalet_buffer_read() and gpuvalet_buffer_write()");
-    void *bytes = buffer->memory == GPUVALET_HOST
-                      ? buffer_map_host(buffer)
-                      : mmap(NULL, buffer->whole_size, PROT_READ | PROT_WRITE, MAP_SHARED, buffer->dmabuf, 0);
-    if (bytes == MAP_FAILED)
-        return client_fail(-errno, "cannot map a buffer of %" PRIu64 " bytes: %m", buffer->size);
-    buffer->bytes = bytes;
+    int fd = export(buffer);
+    if (fd < 0)
+        return fd;
+    pthread_mutex_lock(&buffer->lease->broker.lock);
+    keep_descriptor(buffer, fd);
+    pthread_mutex_unlock(&buffer->lease->broker.lock);
     return 0;
 }
 
 int buffer_bytes(struct gpuvalet_buffer *buffer, char **bytes)
 {
-    pthread_mutex_lock(&buffer->lease->broker.lock);
     struct gpuvalet_buffer *whole = buffer->block ? buffer->block : buffer;
-    int r = map_once(whole);
-    *bytes = r < 0 ? NULL : (char *)whole->bytes + (buffer->address - whole->address);
-    pthread_mutex_unlock(&buffer->lease->broker.lock);
+    pthread_mutex_t *lock = &buffer->lease->broker.lock;
+    AUTO_CLOSE int borrowed = -1;
+
+    *bytes = NULL;
+    pthread_mutex_lock(lock);
+    if (!whole->bytes && whole->dmabuf < 0 && whole->mappable && !whole->is_global) {
+        pthread_mutex_unlock(lock);
+        borrowed = export(whole);
+        if (borrowed < 0)
+            return borrowed;
+        pthread_mutex_lock(lock);
+    }
+    int r = map_once(whole, borrowed >= 0 ? borrowed : whole->dmabuf);
+    if (r == 0)
+        *bytes = (char *)whole->bytes + (buffer->address - whole->address);
+    pthread_mutex_unlock(lock);
     return r;
 }
 

@@ -17,7 +17,7 @@ struct gpuvalet_buffer {
     _Atomic uint64_t shared_with; /* a bit for each other GPU that reaches this VRAM */
     bool mappable;
     bool is_global; /* a variable of a code object, which owns it: it has only an address and a size */
-    int dmabuf;     /* or a memfd; -1 while it is pooled */
+    int dmabuf;     /* or a memfd; -1 while it is pooled, or only the worker has it */
     void *bytes;
 
     struct gpuvalet_buffer *block; /* NULL unless it is pooled, like the next */
@@ -35,8 +35,13 @@ int buffer_new_own(struct gpuvalet_lease *lease, size_t gpu, enum gpuvalet_memor
                    struct gpuvalet_buffer **buffer);
 void buffer_free_own(struct gpuvalet_buffer *buffer);
 
-/* How many descriptors the buffers of all leases have. */
-size_t buffer_own_count(void);
+/* Whether the buffers of all leases hold less than half of the descriptors that the process may have. Beyond that, a
+ * new buffer leaves its dma-buf with the worker. */
+bool buffer_descriptors_are_plentiful(void);
+uint64_t buffer_descriptor_limit(void);
+
+/* Needs move_lock. Makes sure that a buffer with memory of its own has its descriptor. */
+int buffer_fetch_descriptor(struct gpuvalet_buffer *buffer);
 
 /* Gives a pooled buffer the memory of `own`, and frees that handle. The caller gives the range back. */
 void buffer_take_memory(struct gpuvalet_buffer *buffer, struct gpuvalet_buffer *own);

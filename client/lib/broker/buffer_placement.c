@@ -1,8 +1,8 @@
 /* Decides whether a buffer has memory of its own or lies in a pool's block.
  *
  * Only memory of its own can be exported, and the driver cannot move a part of a block to it and keep the address. So
- * small buffers too get their own while descriptors are plentiful, and a pooled one moves out when its descriptor is
- * asked for, unless the program knows its address by then. */
+ * small buffers too get their own until there are more than could each have a descriptor. A pooled one moves out when
+ * its descriptor is asked for, unless the program knows its address by then. */
 #include "client/lib/broker/buffer_staging.h"
 #include "client/lib/broker/pool.h"
 #include "client/lib/broker/queue_wait.h"
@@ -12,19 +12,17 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <sys/param.h>
-#include <sys/resource.h>
 
 enum {
     SMALL_MAX = 256 << 10,
-    PLENTIFUL_BELOW = 2048, /* half of the buffers that a worker allows */
+    OWN_MAX = 3072, /* of the 4096 that a worker allows; the rest is for blocks, large buffers and queues */
 };
 
-static bool descriptors_are_plentiful(void)
+/* Host memory cannot do without its descriptor, since the worker keeps none. */
+static bool gets_own_memory(const struct gpuvalet_lease *lease, enum gpuvalet_memory memory)
 {
-    struct rlimit limit = {0};
-
-    (void)getrlimit(RLIMIT_NOFILE, &limit);
-    return buffer_own_count() < MIN(limit.rlim_cur / 2, PLENTIFUL_BELOW);
+    return atomic_load(&lease->broker.own_buffers) < MIN(buffer_descriptor_limit(), OWN_MAX) &&
+           (memory != GPUVALET_HOST || buffer_descriptors_are_plentiful());
 }
 
 static void free_buffer(struct gpuvalet_buffer *buffer)
@@ -87,7 +85,7 @@ int gpuvalet_buffer_new(struct gpuvalet_lease *lease, size_t gpu, enum gpuvalet_
         gpu = 0;
     if (size == 0 || size > SMALL_MAX)
         return buffer_new_own(lease, gpu, memory, size, false, buffer);
-    if (descriptors_are_plentiful() && !is_shortage(r = buffer_new_own(lease, gpu, memory, size, true, buffer)))
+    if (gets_own_memory(lease, memory) && !is_shortage(r = buffer_new_own(lease, gpu, memory, size, true, buffer)))
         return r;
     r = new_pooled(lease, gpu, memory, size, buffer);
     /* A page may fit where a block does not, and a refusal then names the program's own size. */
@@ -140,12 +138,14 @@ int gpuvalet_buffer_fd(const struct gpuvalet_buffer *buffer)
     int r = lease_check(lease);
 
     if (r < 0)
-        return r == -ECHILD && !buffer->range ? buffer->dmabuf : r;
+        return r == -ECHILD && buffer->dmabuf >= 0 ? buffer->dmabuf : r;
     if (buffer->is_global)
         return client_fail(-ENOTSUP, "a global variable has no descriptor");
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     pthread_mutex_lock(&lease->broker.move_lock);
     r = buffer->range ? move_out((struct gpuvalet_buffer *)buffer) : 0;
+    if (r == 0)
+        r = buffer_fetch_descriptor((struct gpuvalet_buffer *)buffer);
     pthread_mutex_unlock(&lease->broker.move_lock);
     pthread_setcancelstate(cancel_state, NULL);
     return r < 0 ? r : buffer->dmabuf;
@@ -153,10 +153,11 @@ int gpuvalet_buffer_fd(const struct gpuvalet_buffer *buffer)
 
 void gpuvalet_buffer_free(struct gpuvalet_buffer *buffer)
 {
-    struct gpuvalet_lease *lease = buffer && !buffer->is_global ? lease_begin_free(&buffer->lease) : NULL;
+    struct gpuvalet_lease *lease = buffer ? lease_begin_free(&buffer->lease) : NULL;
 
     if (!lease)
         return;
-    free_buffer(buffer);
+    if (!buffer->is_global)
+        free_buffer(buffer);
     lease_end_free(lease);
 }

@@ -338,7 +338,7 @@ enum gpuvalet_fact {
 int gpuvalet_lease_fact(struct gpuvalet_lease *lease, size_t gpu, enum gpuvalet_fact fact, uint64_t *value);
 
 /* The memory is zeroed, and its address a multiple of 256. Over 256 KiB, new VRAM pauses that GPU's queues meanwhile.
- * Smaller buffers are pooled once the process's buffers hold half of its descriptors, or 2048. */
+ * Smaller buffers are pooled once the lease has as many as the process may have descriptors, or 3072. */
 int gpuvalet_buffer_new(struct gpuvalet_lease *lease, size_t gpu, enum gpuvalet_memory memory, uint64_t size,
                         struct gpuvalet_buffer **buffer);
 uint64_t gpuvalet_buffer_size(const struct gpuvalet_buffer *buffer);

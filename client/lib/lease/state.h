@@ -63,7 +63,7 @@ struct handles {
 /* What a brokered lease keeps for the code in ../broker. */
 struct lease_broker {
     pthread_mutex_t call_lock; /* from a request to the worker until its reply */
-    pthread_mutex_t move_lock; /* while a buffer leaves its pool */
+    pthread_mutex_t move_lock; /* while a buffer leaves its pool, or gets its descriptor */
     unsigned frees_under_way;  /* resources.c guards these two */
     bool abandoning;
 
@@ -76,6 +76,7 @@ struct lease_broker {
     LIST_HEAD(, pool) pools;
     TAILQ_HEAD(, retired) retired; /* the oldest first */
 
+    atomic_size_t own_buffers; /* those that the worker knows */
     _Atomic uint64_t code_loads;
     struct staging { /* made at the first read or write of VRAM */
         pthread_mutex_t lock;

@@ -67,8 +67,20 @@ int client_allocate_buffer(struct client *client, const Worker__Allocate *reques
     reply->address = buffer->memory.address;
     reply->size = buffer->memory.size;
     reply->mappable = memory_is_mappable(&buffer->memory);
+    reply->has_exportable = reply->exportable = true;
     LIST_INSERT_HEAD(&client->buffers, buffer, link);
     return 0;
+}
+
+/* KFD keeps a buffer's one dma-buf, so this is the file that was checked and counted at the allocation. */
+int client_export_buffer(struct client *client, uint64_t id, struct frame_fds *fds, struct error *error)
+{
+    const struct client_buffer *buffer;
+
+    LIST_FOREACH(buffer, &client->buffers, link)
+        if (buffer->id == id && !buffer->imported)
+            return frame_fds_add(fds, memory_export(&buffer->memory, error));
+    return error_set(error, -ENOENT, "the worker has allocated no buffer %" PRIu64, id);
 }
 
 int client_free_buffer(struct client *client, uint64_t id, struct error *error)

@@ -7,6 +7,7 @@
 /* Adds the buffer's dma-buf to `fds`, which the caller closes. */
 int client_allocate_buffer(struct client *client, const Worker__Allocate *request, Worker__Buffer *reply,
                            struct frame_fds *fds, struct error *error);
+int client_export_buffer(struct client *client, uint64_t id, struct frame_fds *fds, struct error *error);
 int client_free_buffer(struct client *client, uint64_t id, struct error *error);
 
 /* The caller keeps `fd`. */

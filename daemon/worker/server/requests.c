@@ -89,6 +89,8 @@ static int perform(struct client *client, const Worker__Request *request, const 
     case WORKER__REQUEST__BODY_IMPORT:
         answer->reply.buffer = &answer->buffer;
         return client_import_buffer(client, given->fd[0], &answer->buffer, error);
+    case WORKER__REQUEST__BODY_EXPORT_BUFFER:
+        return client_export_buffer(client, request->export_buffer, &answer->fds, error);
     case WORKER__REQUEST__BODY_SHARE:
         return client_share_buffer(client, request->share, error);
     case WORKER__REQUEST__BODY_RESERVE_SCRATCH:

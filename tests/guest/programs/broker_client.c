@@ -206,9 +206,9 @@ static void *work_alone(void *argument)
 {
     uint32_t self = *(uint32_t *)argument;
 
-    /* New VRAM pauses the queue under the other threads. */
+    /* So much new VRAM pauses the queue under the other threads. */
     for (uint32_t round = 0; round < 4; round++) {
-        struct gpuvalet_buffer *vram = new_vram(0, PAGE);
+        struct gpuvalet_buffer *vram = new_vram(0, 1 << 20);
         struct shared gtt = new_gtt(PAGE);
 
         for (uint32_t i = 0; i < 15; i++) {

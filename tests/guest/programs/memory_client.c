@@ -257,7 +257,7 @@ static void late_vram(void)
 {
     printf("ready\n");
     CHECK(getchar() == '\n');
-    struct gpuvalet_buffer *vram = new_buffer(GPUVALET_VRAM, PAGE);
+    struct gpuvalet_buffer *vram = new_buffer(GPUVALET_VRAM, MIB);
     fill(queue, vram, 16);
     CHECK(last_filled_word(vram) == 16);
 }

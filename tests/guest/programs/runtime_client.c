@@ -1,6 +1,7 @@
 /* runtime-client GPU SCENARIO...: uses the library as a runtime does, mistakes included. Each scenario has a lease of
  * its own, which is shared if GPU ends in a plus. For test_broker_runtime.py. */
 #include "scenario.h"
+#include "tests/support/kernels/kernels.h"
 
 #include <err.h>
 #include <errno.h>
@@ -115,7 +116,7 @@ static void limit_descriptors(rlim_t count)
 static void start_pooling(void)
 {
     limit_descriptors(FEW_DESCRIPTORS);
-    for (int i = 0; i < FEW_DESCRIPTORS / 2; i++)
+    for (int i = 0; i < FEW_DESCRIPTORS; i++)
         new_buffer(GPUVALET_GTT, 1);
 }
 
@@ -215,6 +216,48 @@ static void freed_in_use(void)
     CHECK(in_use(GPUVALET_VRAM) == 0);
 }
 
+static void launches(void)
+{
+    static const uint32_t one[3] = {1, 1, 1};
+    struct gpuvalet_buffer *old = new_buffer(GPUVALET_GTT, PAGE);
+    const uint64_t at_latch[] = {gpuvalet_buffer_address(latch)}, to_old[] = {gpuvalet_buffer_address(old), 0xbad};
+    const struct gpuvalet_kernel *hold_kernel, *store, *stale;
+    struct gpuvalet_code *code, *freed;
+    struct gpuvalet_queue *compute;
+    uint64_t ticket;
+    int status;
+
+    OK(gpuvalet_queue_new(lease, 0, GPUVALET_AQL, PAGE, &compute));
+    bool is_gfx942 = strcmp(gpuvalet_queue_target(compute), "gfx942") == 0;
+    for (int i = 0; i < 2; i++)
+        OK(gpuvalet_code_load(lease, 0, is_gfx942 ? kernels_gfx942 : kernels_gfx1100,
+                              is_gfx942 ? kernels_gfx942_size : kernels_gfx1100_size, i ? &freed : &code));
+    OK(gpuvalet_code_kernel(code, "hold", &hold_kernel));
+    OK(gpuvalet_code_kernel(code, "store", &store));
+    OK(gpuvalet_code_kernel(freed, "store", &stale));
+    pid_t child = fork();
+    if (child == 0)
+        _exit(gpuvalet_queue_launch(compute, store, one, one, 0, to_old, sizeof(to_old), NULL) != -ECHILD);
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+
+    OK(gpuvalet_queue_launch(compute, hold_kernel, one, one, 0, at_latch, sizeof(at_latch), NULL));
+    OK(gpuvalet_queue_launch(compute, stale, one, one, 0, to_old, sizeof(to_old), &ticket));
+    gpuvalet_code_free(freed);
+    gpuvalet_buffer_free(old);
+    struct gpuvalet_buffer *fresh = new_buffer(GPUVALET_GTT, PAGE);
+    REFUSED(gpuvalet_queue_launch(compute, stale, one, one, 0, to_old, sizeof(to_old), NULL), EBADF, "been freed");
+    gpuvalet_queue_set_nonblocking(compute, 1);
+    while ((status = gpuvalet_queue_launch(compute, hold_kernel, one, one, 0, at_latch, sizeof(at_latch), &ticket)) ==
+           0)
+        continue;
+    CHECK(status == -EAGAIN && gpuvalet_queue_wait(compute, 1, 0) == -ETIMEDOUT);
+    *latch_word = 1;
+    OK(gpuvalet_queue_wait(compute, ticket, PATIENCE_MS));
+    CHECK(first_word(fresh) == 0);
+    OK(gpuvalet_lease_release(lease));
+    CHECK(gpuvalet_queue_launch(compute, store, one, one, 0, to_old, sizeof(to_old), NULL) == -ECANCELED);
+}
+
 static void released(void)
 {
     OK(gpuvalet_lease_release(lease));
@@ -302,6 +345,30 @@ static void exported(void)
         CHECK(first_word(imported) == 3 && first_word(secret) == 1 && gpuvalet_buffer_address(secret) != 0);
         REFUSED(gpuvalet_buffer_fd(secret), EBUSY, "before gpuvalet_buffer_address()");
     }
+}
+
+/* More buffers than descriptors, none of them pooled. */
+static void without_descriptors(void)
+{
+    struct gpuvalet_buffer *vram = NULL, *gtt = NULL, *imported;
+    uint32_t *words;
+
+    limit_descriptors(FEW_DESCRIPTORS);
+    for (int i = 0; i < FEW_DESCRIPTORS / 2 - 4; i++) {
+        vram = new_buffer(GPUVALET_VRAM, 16);
+        gtt = new_buffer(GPUVALET_GTT, 16);
+    }
+    for (int i = 0; i < FEW_DESCRIPTORS; i++)
+        new_buffer(GPUVALET_GTT, MIB / 2);
+    uint64_t address = gpuvalet_buffer_address(vram);
+    int mapped = gpuvalet_buffer_map(vram, (void **)&words);
+    OK(gpuvalet_buffer_import(lease, gpuvalet_buffer_fd(vram), &imported));
+    OK(gpuvalet_queue_fill(queue, imported, 0, 6, 16, NULL));
+    OK(gpuvalet_queue_copy(queue, gtt, 0, vram, 0, 16, NULL));
+    finish();
+    CHECK(gpuvalet_buffer_address(vram) == address && (mapped == -ENOTSUP || (mapped == 0 && words[0] == 6)));
+    OK(gpuvalet_lease_release(lease));
+    CHECK(first_word(gtt) == 6);
 }
 
 static void loaded(void)
@@ -445,9 +512,20 @@ static void failing(void)
 }
 
 static const struct scenario scenarios[] = {
-    {"forked", forked},   {"freed-late", freed_late},         {"freed-in-use", freed_in_use}, {"released", released},
-    {"revoked", revoked}, {"no-descriptors", no_descriptors}, {"many-buffers", many_buffers}, {"exported", exported},
-    {"loaded", loaded},   {"nonblocking", nonblocking},       {"interrupted", interrupted},   {"extended", extended},
+    {"forked", forked},
+    {"freed-late", freed_late},
+    {"freed-in-use", freed_in_use},
+    {"launches", launches},
+    {"without-descriptors", without_descriptors},
+    {"released", released},
+    {"revoked", revoked},
+    {"no-descriptors", no_descriptors},
+    {"many-buffers", many_buffers},
+    {"exported", exported},
+    {"loaded", loaded},
+    {"nonblocking", nonblocking},
+    {"interrupted", interrupted},
+    {"extended", extended},
     {"failing", failing},
 };
 

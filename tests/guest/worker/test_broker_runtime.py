@@ -25,7 +25,7 @@ class Calls(Runtime):
 
     def test_mistakes_give_errors_and_an_event_loop_never_blocks(self):
         client = self.runtime("1", "forked", "freed-late", "freed-in-use", "released", "no-descriptors", "nonblocking",
-                              "interrupted", "extended", "revoked")
+                              "launches", "interrupted", "extended", "revoked")
         for scenario in "freed-in-use ok", "no-descriptors ok", "ready":
             client.expect(f"^{scenario}")
         self.gpuvalet("revoke", "1")
@@ -35,10 +35,10 @@ class Calls(Runtime):
 
     def test_small_buffers_cost_little_and_pause_no_queue(self):
         client = self.runtime("1", "many-buffers")
-        self.assertLess(int(client.expect(r"^charged (\d+)\n")[1]), 36 * MIB)
+        self.assertLess(int(client.expect(r"^charged (\d+)\n")[1]), 40 * MIB)
         self.passes(client)
         self.assertEqual(self.log.events("pause"), [])
-        self.passes(self.runtime("1", "exported", "loaded"))
+        self.passes(self.runtime("1", "exported", "without-descriptors", "loaded"))
 
 
 class Restart(Runtime):

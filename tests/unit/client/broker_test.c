@@ -185,7 +185,7 @@ static void pooled_buffers_are_zero_and_never_overlap(void **state)
     assert_int_equal(gpuvalet_queue_wait(shared_queue, ticket, 60000), 0);
     gpuvalet_queue_free(shared_queue);
     assert_true(TAILQ_EMPTY(&lease->broker.retired));
-    assert_int_equal(buffer_own_count(), 1); /* for staging */
+    assert_int_equal(lease->broker.own_buffers, 1); /* for staging */
 }
 
 /* The mock runs no AQL packet, so that queue's work never ends. */
@@ -231,7 +231,9 @@ static void a_collector_s_thread_frees_objects_while_their_lease_is_freed(void *
     gpuvalet_lease_detach(lease);
     lease = NULL;
     pthread_join(collector, NULL);
-    assert_int_equal(buffer_own_count(), 0);
+    apparent_limit = 2;
+    assert_true(buffer_descriptors_are_plentiful()); /* so none is left */
+    apparent_limit = RLIM_INFINITY;
 }
 
 static void *wait_for_a_hang(void *successes)
