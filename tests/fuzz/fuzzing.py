@@ -24,8 +24,8 @@ TARGETS = {
                                        "client/cli/status/metrics.c"),
     "worker_requests": Target(500, 75, "daemon/worker/server/[bcr]*.c"),
     "worker_replies": Target(1000, 75, "client/lib/broker/broker.c client/lib/broker/buffer.c "
-                                       "client/lib/broker/queue.c client/lib/broker/code.c"),
-    "code_object": Target(5000, 75, "daemon/worker/code/[kmot]*.c"),
+                                       "client/lib/broker/queue_new.c client/lib/broker/code*.c"),
+    "code_object": Target(5000, 75, "daemon/worker/code/[kmost]*.c"),
     "configuration": Target(2000, 80, "daemon/config/[klnp]*.c"),
     "history": Target(1000, 80, "client/cli/history/[ps]*.c client/cli/history/reader.c "
                                 "proto/history_record.c proto/json_scan.c "
