@@ -10,7 +10,6 @@
 #include "daemon/api/partition.h"
 #include "daemon/api/receipt.h"
 #include "daemon/api/release.h"
-#include "daemon/api/restart_worker.h"
 #include "daemon/api/session.h"
 #include "daemon/api/status.h"
 #include "daemon/loop/log.h"

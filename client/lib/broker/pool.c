@@ -2,6 +2,7 @@
 
 #include "client/lib/broker/retire.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/param.h>
@@ -110,6 +111,7 @@ static void take(struct pool_range *range, uint64_t size, struct gpuvalet_buffer
     struct block *block = range->block;
     struct pool_range *rest = range->size > size ? malloc(sizeof(*rest)) : NULL;
 
+    assert(block->buffer);
     LIST_REMOVE(range, in_bin);
     range->is_free = false;
     if (rest) {
