@@ -55,7 +55,7 @@ class ById(CgroupTest):
 class ByPath(CgroupTest):
     def test_a_path_counts_from_the_root_and_only_where_root_chose_its_names(self):
         self.reconfigure(f"[Daemon]\nExempt=root /watch/all /lent/all /shared/all\n[GPU {GPU1}]\nService=/boxes/101\n")
-        self.wait_state(1, "leased")
+        self.wait_status(lambda now: [lease["state"] for lease in now["gpus"][1]["leases"]] == ["active"])
         everything, leased = ["/dev/kfd", *self.nodes], ["/dev/kfd", self.nodes[1]]
         expected = {"boxes/101/ns/init.scope": leased, "boxes/1010": [], "boxes/102/boxes/101": [], "watch/all": everything,
                     "watch/all/" + "x" * 200: everything, "watch/" + "all" * 60: [], "lent/all": [], "shared/all": []}
