@@ -3,6 +3,7 @@
 #include "client/lib/broker/queue.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 
 /* How far a queue must get. */
@@ -113,6 +114,12 @@ void retire(struct gpuvalet_lease *lease, void (*release)(struct gpuvalet_lease 
 /* It polls, because another thread may free a queue at any time, and with it the descriptor to wait on. */
 static int pause_briefly(struct gpuvalet_lease *lease, struct lease_waiter *waiter)
 {
+    struct pollfd worker = {.fd = lease_worker_socket(lease), .events = POLLRDHUP};
+
+    if (worker.fd < 0)
+        return worker.fd;
+    if (poll(&worker, 1, 0) > 0)
+        return broker_fail_gone(lease, DEADLINE_NEVER);
     return lease_sleep(lease, waiter, -1, deadline_after(ROOM_RECHECK_MS));
 }
 
