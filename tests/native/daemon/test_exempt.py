@@ -13,7 +13,7 @@ class Exempt(harness.DaemonTest):
             return connection.ask(exempt={"cgroups": ids})
 
     def listed(self):
-        report = self.gpuvalet("doctor", "-v", "--root", self.root, status=None).stdout
+        report = self.gpuvalet("doctor", "-v", "--root", self.root.root).stdout
         return [int(number) for number in re.findall(r"the cgroup (\d+) is exempt", " ".join(report.split()))]
 
     def test_the_set_is_replaced_whole_and_outlives_the_daemon(self):
