@@ -3,6 +3,7 @@
 #include "client/kubelet/claim_files.h"
 #include "client/kubelet/claim_lease.h"
 #include "client/kubelet/devices.h"
+#include "client/kubelet/lease.h"
 #include "client/kubelet/names.h"
 #include "client/kubelet/registration.h"
 #include "client/output/output.h"
@@ -12,7 +13,6 @@
 #include <unistd.h>
 
 #define HEALTH_TOPIC "health"
-#define UNUSED_CLAIMS "unused-claims"
 
 enum {
     CLAIMS_MAX = 128,
@@ -168,30 +168,45 @@ const struct grpc_method dra_methods[] = {
     {"/v1alpha1.DRAResourceHealth/NodeWatchResources", &kubelet__empty__descriptor, watch_health},
     {0}};
 
-static int unused_claims_work(void *context, const void *input, struct task_result *result)
+/* Returns how many GPUs had a claim with no pod. */
+static int release_unused_claims(const struct options *options, struct error *error)
 {
-    const struct plugin *plugin = context;
+    struct gpuvalet_list *gpus = NULL;
+    int count = 0;
+    int r = lease_list_gpus(&gpus, error);
 
-    (void)input;
-    for (;; sleep(UNUSED_CLAIMS_SECONDS), scratch_free()) {
-        for (size_t i = 0; i < gpuvalet_list_count(plugin->gpus); i++) {
-            const struct gpuvalet_gpu *gpu = gpuvalet_list_gpu(plugin->gpus, i);
-            int r = is_claimed_with_no_pod(gpu) ? claim_release_if_unused(&plugin->options, gpu, &result->error) : 0;
+    for (size_t i = 0; r == 0 && i < gpuvalet_list_count(gpus); i++) {
+        const struct gpuvalet_gpu *gpu = gpuvalet_list_gpu(gpus, i);
 
-            if (r < 0)
-                return r;
-        }
+        if (!is_claimed_with_no_pod(gpu))
+            continue;
+        count++;
+        r = claim_release_if_unused(options, gpu, error);
     }
+    gpuvalet_list_free(gpus);
+    return r < 0 ? r : count;
 }
 
+static int unused_claims_work(void *context, const void *input, struct task_result *result)
+{
+    int r;
+
+    (void)input;
+    while ((r = release_unused_claims(&((const struct plugin *)context)->options, &result->error)) > 0) {
+        scratch_free();
+        sleep(UNUSED_CLAIMS_SECONDS);
+    }
+    return r;
+}
+
+/* The task ends by itself. To stop it at the news of its own release would leave that claim's files behind. */
 void dra_check_unused_claims(struct plugin *plugin)
 {
     static const struct task_kind kind = {unused_claims_work, NULL};
 
-    tasks_cancel(&plugin->tasks, UNUSED_CLAIMS, NULL);
     for (size_t i = 0; plugin->gpus && !plugin->daemon_lost && i < gpuvalet_list_count(plugin->gpus); i++)
         if (is_claimed_with_no_pod(gpuvalet_list_gpu(plugin->gpus, i))) {
-            task_restart(&plugin->tasks, "check " UNUSED_CLAIMS, &kind);
+            task_restart(&plugin->tasks, "check unused claims", &kind);
             return;
         }
 }
