@@ -81,7 +81,7 @@ TEST(every_key_is_printed_as_it_was_read)
         "Exempt=root 61001 /lxc/101 a.slice b@1.service\nAdminGroup=61002\nMaxGPUs=2\nMaxDuration=90min\n"
         "ReserveFor=1d\nMaxBookings=0\nBookAhead=7d\nBookingLapse=forever\n"
         "WarnBefore=0\nReclaimIdle=2h\nKillGrace=1500ms\nHolderTimeout=3s\n"
-        "CleanTimeout=4s\nHistorySize=64K\nMaxConnections=5\nMaxRequests=6\nMaxJobs=7\n"
+        "CleanTimeout=4s\nMaxRetiredPages=9\nHistorySize=64K\nMaxConnections=5\nMaxRequests=6\nMaxJobs=7\n"
         "MaxBrokeredVRAM=2G\nMaxBrokeredHostMemory=auto\nMaxBrokeredQueues=3\nIgnoreGEMHandleFault=yes\n"
         "IgnoreUnbindFault=yes\n"
         "DirectDoorbells=no\n"
