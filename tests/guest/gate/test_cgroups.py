@@ -53,6 +53,8 @@ class ById(CgroupTest):
 
 
 class ByPath(CgroupTest):
+    machines = ("mi300x", "mi300x@newest")
+
     def test_a_path_counts_from_the_root_and_only_where_root_chose_its_names(self):
         self.reconfigure(f"[Daemon]\nExempt=root /watch/all /lent/all /shared/all\n[GPU {GPU1}]\nService=/boxes/101\n")
         self.wait_status(lambda now: [lease["state"] for lease in now["gpus"][1]["leases"]] == ["active"])

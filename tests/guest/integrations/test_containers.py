@@ -38,6 +38,8 @@ class Spec(TenantTest):
 
 
 class ForeignSwitch(TenantTest):
+    machines = ("mi300x", "mi300x@newest")
+
     def test_the_spec_and_the_status_follow_a_write_to_sysfs_from_any_namespace(self):
         self.addCleanup(self.gpuvalet, "partition", "1", "SPX", "--wait", "30s")
         follower = self.enterContext(wire.Connection("/run/gpuvalet/socket"))
