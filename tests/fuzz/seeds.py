@@ -226,7 +226,9 @@ def worker_replies(_):
         reply(4, 1, buffer=buffer) + reply(nothing, code={"id": 3}) + reply(nothing) + reply(5, kernel=kernel) +
         reply(3, 7, queue=queue),
         reply(4, 1, buffer=buffer) + reply(nothing, code={"id": 3}) + reply(nothing) +
-        reply(13, symbols=[{"name": b"table", "kernel": False, "address": 1 << 32, "size": 20}]) +
+        reply(5, kernel=kernel) +
+        reply(13, symbols=[{"name": b"table", "kernel": False, "address": 1 << 32, "size": 20},
+                           {"name": b"kernel", "kernel": True, "address": 1 << 33, "size": 64}]) +
         reply(12, facts=[1] * 15) + reply(2, 6, queue=queue) + reply(14, facts=[10 ** 8] * 15) +
         reply(nothing, 1, buffer={**buffer, "size": 1 << 18}),
         # Sizes that the library once took on trust.

@@ -4,6 +4,8 @@
 #include "common/base/scope.h"
 #include "tests/fuzz/fuzz.h"
 
+#include <errno.h>
+#include <string.h>
 #include <sys/socket.h>
 
 enum {
@@ -68,6 +70,22 @@ static void use(const struct held *held)
     gpuvalet_queue_wait(held->queue, ticket, 0);
 }
 
+static void inspect(struct held *held)
+{
+    const struct gpuvalet_kernel *kernel = held->kernel;
+    const char *name;
+
+    gpuvalet_code_global(held->code, "table", &held->buffer);
+    for (size_t i = 0; gpuvalet_code_kernel_name(held->code, i, &name) == 0 && name; i++)
+        CHECK(strlen(name) < FILE_SIZE);
+    for (size_t i = 0; gpuvalet_code_global_name(held->code, i, &name) == 0 && name; i++)
+        CHECK(gpuvalet_code_global(held->code, name, &(struct gpuvalet_buffer *){0}) != -ENOENT);
+    CHECK(gpuvalet_code_set_stack_size(held->code, UINT32_MAX) < 0);
+    if (kernel)
+        CHECK(gpuvalet_kernel_arguments_size(kernel) <= gpuvalet_kernel_segment_size(kernel) &&
+              gpuvalet_kernel_workgroup_max(kernel) <= AQL_WORKGROUP_MAX);
+}
+
 static void call(struct held *held, unsigned choice)
 {
     AUTO_CLOSE int file = choice == 1 ? empty_file() : -1;
@@ -89,7 +107,7 @@ static void call(struct held *held, unsigned choice)
     else if (choice == 12)
         gpuvalet_lease_fact(held->lease, 0, GPUVALET_FACT_VRAM_FREE, &(uint64_t){0});
     else if (choice == 13 && held->code)
-        gpuvalet_code_global(held->code, "table", &held->buffer);
+        inspect(held);
     else if (choice == 14 && held->queue)
         gpuvalet_queue_set_timing(held->queue, 1);
     use(held);
