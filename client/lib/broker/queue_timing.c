@@ -80,8 +80,12 @@ void timing_take_slot(struct gpuvalet_queue *queue, uint64_t ticket)
     queue->timing->count++;
 }
 
-static uint64_t nanoseconds(uint64_t ticks, uint64_t hz)
+/* In nanoseconds. The load acquires, so that the slot's ticket is checked again only after it. */
+static uint64_t read_time(const struct queue_timing *timing, const volatile uint64_t *field)
 {
+    uint64_t ticks = __atomic_load_n(field, __ATOMIC_ACQUIRE);
+    uint64_t hz = timing->clock_hz;
+
     return ticks / hz * NS_PER_SECOND + ticks % hz * NS_PER_SECOND / hz;
 }
 
@@ -97,10 +101,8 @@ static bool read_times(const struct gpuvalet_queue *queue, uint64_t ticket, uint
 
         if (timing->tickets[index] != ticket)
             continue;
-        *start_ns =
-            nanoseconds(queue->engine == GPUVALET_AQL ? slot->signal.start : slot->copy.start, timing->clock_hz);
-        *end_ns = nanoseconds(queue->engine == GPUVALET_AQL ? slot->signal.end : slot->copy.end, timing->clock_hz);
-        atomic_thread_fence(memory_order_acquire);
+        *start_ns = read_time(timing, queue->engine == GPUVALET_AQL ? &slot->signal.start : &slot->copy.start);
+        *end_ns = read_time(timing, queue->engine == GPUVALET_AQL ? &slot->signal.end : &slot->copy.end);
         return timing->tickets[index] == ticket;
     }
     return false;
