@@ -60,6 +60,8 @@ static void *run(void *argument)
             sleep_unless_rung(relay, last);
         }
     }
+    /* The queue still runs, and a client that took the worker for dead would reuse the memory that it writes. */
+    atomic_store(&relay->page->relay_thread, 0);
     return NULL;
 }
 

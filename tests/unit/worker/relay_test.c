@@ -120,6 +120,17 @@ static void a_blocking_and_drained_kick_does_not_stall_it(void **state)
     AWAIT(rung() == 4);
 }
 
+static void stopping_it_does_not_look_like_the_worker_s_death(void **state)
+{
+    struct doorbell_page *page = mmap(NULL, sizeof(*page), PROT_READ, MAP_SHARED, relay.page_fd, 0);
+
+    (void)state;
+    assert_ptr_not_equal(page, MAP_FAILED);
+    relay_stop(&relay);
+    assert_false(doorbell_worker_has_gone(page));
+    munmap(page, sizeof(*page));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -129,6 +140,7 @@ int main(void)
         cmocka_unit_test(a_client_kicks_only_a_sleeping_relay_and_only_once),
         cmocka_unit_test_setup_teardown(the_page_cannot_be_resized_or_sealed_further, start, stop),
         cmocka_unit_test_setup_teardown(a_blocking_and_drained_kick_does_not_stall_it, start, stop),
+        cmocka_unit_test_setup_teardown(stopping_it_does_not_look_like_the_worker_s_death, start, stop),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
