@@ -156,18 +156,23 @@ static int check(struct client *client, const struct client_dependency *dependen
 int client_check_dependencies(struct client *client, const struct client_queue *queue, int *timeout_ms,
                               struct error *error)
 {
-    int r = 0;
+    int waiting = 0;
 
-    for (struct client_dependency *each = LIST_FIRST(&client->dependencies), *next; each && r == 0; each = next) {
+    /* All are checked: the wait after the present one may be for a queue that has ended, and needs the timeout. */
+    for (struct client_dependency *each = LIST_FIRST(&client->dependencies), *next; each; each = next) {
         next = LIST_NEXT(each, link);
         if (each->waiter != queue)
             continue;
-        if (!each->other && has_reached(&queue->queue, each->last_use))
+        if (!each->other && has_reached(&queue->queue, each->last_use)) {
             drop(client, each);
-        else
-            r = check(client, each, timeout_ms, error);
+            continue;
+        }
+        int r = check(client, each, timeout_ms, error);
+        if (r < 0)
+            return r;
+        waiting |= r;
     }
-    return r;
+    return waiting;
 }
 
 void client_keep_counter(struct client *client, struct client_queue *queue)

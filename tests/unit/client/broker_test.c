@@ -211,6 +211,33 @@ static void a_freed_buffer_waits_for_earlier_work_only(void **state)
     assert_true(TAILQ_EMPTY(&lease->broker.retired));
 }
 
+/* The mock runs no AQL packet, so the test writes the notes that the waiting queue's shader would. */
+static void a_wait_for_a_freed_queue_fails_behind_another_wait(void **state)
+{
+    struct gpuvalet_queue *waiter, *freed, *live;
+    uint64_t ticket;
+
+    (void)state;
+    assert_int_equal(gpuvalet_lease_set_hang_limit(lease, GPUVALET_FOREVER), 0);
+    assert_int_equal(gpuvalet_queue_new(lease, 0, GPUVALET_AQL, SIZE, &waiter), 0);
+    assert_int_equal(gpuvalet_queue_new(lease, 0, GPUVALET_AQL, SIZE, &freed), 0);
+    assert_int_equal(gpuvalet_queue_new(lease, 0, GPUVALET_AQL, SIZE, &live), 0);
+    assert_int_equal(gpuvalet_queue_submit(freed, NULL, 0, &ticket), 0);
+    assert_int_equal(gpuvalet_queue_after(waiter, freed, ticket), 0);
+    assert_int_equal(gpuvalet_queue_submit(live, NULL, 0, &ticket), 0);
+    assert_int_equal(gpuvalet_queue_after(waiter, live, ticket), 0);
+    assert_int_equal(gpuvalet_queue_submit(waiter, NULL, 0, &ticket), 0);
+
+    struct dependency_note *note = &waiter->aql.pointers->note;
+    uint32_t freed_id = freed->id;
+    note->ticket = 1;
+    note->queue = live->id;
+    gpuvalet_queue_free(freed);
+    assert_int_equal(gpuvalet_queue_wait(waiter, ticket, 50), -ETIMEDOUT);
+    note->queue = freed_id;
+    assert_int_equal(gpuvalet_queue_wait(waiter, ticket, 10000), -EPIPE);
+}
+
 static void *collect_garbage(void *buffers)
 {
     for (size_t i = 0; i < ROUNDS; i++)
@@ -326,6 +353,7 @@ int main(void)
         WITH_WORKER(queues_come_and_go_beside_each_other),
         WITH_WORKER(pooled_buffers_are_zero_and_never_overlap),
         WITH_WORKER(a_freed_buffer_waits_for_earlier_work_only),
+        WITH_WORKER(a_wait_for_a_freed_queue_fails_behind_another_wait),
         WITH_WORKER(a_collector_s_thread_frees_objects_while_their_lease_is_freed),
         WITH_WORKER(a_hang_wakes_every_waiter),
         WITH_WORKER(a_client_is_never_given_the_buffer_that_the_driver_mistook_for_its_own),
