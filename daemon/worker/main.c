@@ -93,6 +93,7 @@ static int prepare_client(struct client *client, const struct worker_start *star
         r = kfd_read_clock(&client->kfd.gpus[i], error);
     if (r == 0)
         r = watchdog_open(&client->watchdog, error);
+    client->kfd.shared = start->limits.shared;
     if (r == 0)
         r = accounting_open(&client->accounting, &client->kfd, start, error);
     const struct syscall_filter filter = {

@@ -44,6 +44,7 @@ static struct driver {
     const void *contents;
     size_t contents_size;
     unsigned mistakes;
+    uint64_t available_vram;
     struct allocation allocations[ALLOCATIONS_MAX];
     struct kfd_ioctl_create_queue_args queues[QUEUES_MAX];
     struct {
@@ -278,7 +279,7 @@ static int perform(unsigned long request, void *arguments)
     case AMDKFD_IOC_IMPORT_DMABUF:
         return import(arguments);
     case AMDKFD_IOC_AVAILABLE_MEMORY:
-        ((struct kfd_ioctl_get_available_memory_args *)arguments)->available = 1 << 30;
+        ((struct kfd_ioctl_get_available_memory_args *)arguments)->available = driver.available_vram;
         return 0;
     case KFD_CALL_EXPORT:
         return export(arguments);
@@ -386,7 +387,7 @@ void mock_client_open(struct client *client, const void *contents, size_t size)
 {
     struct error error;
 
-    driver = (struct driver){.contents = contents, .contents_size = size};
+    driver = (struct driver){.contents = contents, .contents_size = size, .available_vram = 1 << 30};
     driver.kfd = new_file(KFD_DOORBELLS_SIZE, (void **)&driver.doorbells);
     driver.render = fcntl(driver.kfd, F_DUPFD_CLOEXEC, 0);
     *client = (struct client){.kfd = {.fd = driver.kfd, .minor_version = KFD_MINOR_WITH_EXPORT}};
@@ -446,4 +447,11 @@ void mock_client_close(struct client *client)
     close(client->watchdog.wake_fd);
     scope_close(&driver.kfd);
     scope_close(&driver.render);
+}
+
+void mock_set_available_vram(uint64_t bytes)
+{
+    pthread_mutex_lock(&lock);
+    driver.available_vram = bytes;
+    pthread_mutex_unlock(&lock);
 }

@@ -13,3 +13,6 @@ int mock_serve(struct client *client, int socket, struct error *error);
 
 /* So many of the next allocations are exported as another buffer. */
 void mock_mistake_exports(unsigned count);
+
+/* Changes only what the driver reports, and not what it gives. */
+void mock_set_available_vram(uint64_t bytes);

@@ -38,6 +38,7 @@ struct kfd {
     int fd;
     uint32_t minor_version;
     bool has_direct; /* some GPU is `direct`: its queues cannot pause, so the kernel must clear new VRAM */
+    bool shared;     /* other users' workers allocate on the same GPU, and the quota keeps some VRAM back */
     size_t gpu_count;
     struct kfd_gpu gpus[KFD_GPU_MAX];
     uint64_t mailboxes_address;
@@ -63,7 +64,8 @@ int kfd_acquire_gpus(struct kfd *kfd, struct error *error);
 /* After kfd_acquire_gpus. */
 int kfd_read_clock(struct kfd_gpu *gpu, struct error *error);
 
-/* What the driver would still give of the GPU's VRAM, to all processes together; 0 if it does not say. */
+/* What the driver would still give of the GPU's VRAM, to all processes together; 0 if it does not say. It can be too
+ * little, since the driver counts each buffer up to a multiple of 2 MiB here. */
 uint64_t kfd_available_vram(const struct kfd_gpu *gpu);
 
 /* An ioctl, repeated when it is interrupted or the driver says to try again. */

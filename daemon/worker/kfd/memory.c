@@ -142,8 +142,10 @@ static int obtain(struct memory *memory, int fd)
 {
     if (fd >= 0)
         return memory->kind == MEMORY_HOST ? adopt_memfd(memory, fd) : adopt_dmabuf(memory, fd);
-    /* The render node would go past KFD's limit, and make room by evicting memory that queues need. */
+    /* The render node would go past KFD's limit, and make room by evicting memory that queues need. On a shared
+     * GPU that does not bar KFD's own allocations, or a neighbour's many small buffers could bar them all. */
     if (memory->kind == MEMORY_VRAM && memory->gpu->gem_vram_bytes > 0 &&
+        (memory->from_gem || !memory->gpu->kfd->shared) &&
         kfd_available_vram(memory->gpu) < (memory->from_gem ? 1 : memory->size))
         return -ENOMEM;
     if (!memory->from_gem)

@@ -22,6 +22,15 @@ int client_allocate_vram(struct client *client, struct memory *memory, struct kf
     return resumed < 0 ? resumed : r;
 }
 
+/* The estimate that bars the render node can be too low. KFD's own limit is exact, and worth a pause. */
+static int allocate_unpaused(struct client *client, struct memory *memory, struct kfd_gpu *gpu, uint64_t size,
+                             struct error *error)
+{
+    int r = memory_allocate_cleared(memory, gpu, size, error);
+
+    return r == -ENOMEM ? client_allocate_vram(client, memory, gpu, size, error) : r;
+}
+
 static int admit_buffer(struct client *client, const Worker__Allocate *request, struct kfd_gpu **gpu,
                         enum memory_kind *kind, struct error *error)
 {
@@ -53,7 +62,7 @@ int client_allocate_buffer(struct client *client, const Worker__Allocate *reques
     if (kind != MEMORY_VRAM)
         r = memory_allocate(&buffer->memory, gpu, kind, request->size, error);
     else if (request->unpaused)
-        r = memory_allocate_cleared(&buffer->memory, gpu, request->size, error);
+        r = allocate_unpaused(client, &buffer->memory, gpu, request->size, error);
     else
         r = client_allocate_vram(client, &buffer->memory, gpu, request->size, error);
     if (r == 0)

@@ -293,6 +293,19 @@ static void a_client_is_never_given_the_buffer_that_the_driver_mistook_for_its_o
     assert_int_equal(gpuvalet_buffer_new(lease, 0, GPUVALET_GTT, SIZE, &buffer), -ESTALE);
 }
 
+/* The driver's estimate counts each of a neighbour's small buffers as 2 MiB. */
+static void a_shared_lease_gets_vram_when_the_driver_s_estimate_is_zero(void **state)
+{
+    struct gpuvalet_buffer *small, *large;
+
+    (void)state;
+    client.kfd.shared = true;
+    assert_int_equal(gpuvalet_buffer_new(lease, 0, GPUVALET_VRAM, SIZE, &small), 0);
+    mock_set_available_vram(0);
+    assert_true(fills(shared_queue, GPUVALET_VRAM, 7));
+    assert_int_equal(gpuvalet_buffer_new(lease, 0, GPUVALET_VRAM, 1 << 20, &large), 0);
+}
+
 static void *splice_completions(void *full_socket)
 {
     int fd = gpuvalet_queue_fd(shared_queue);
@@ -357,6 +370,7 @@ int main(void)
         WITH_WORKER(a_collector_s_thread_frees_objects_while_their_lease_is_freed),
         WITH_WORKER(a_hang_wakes_every_waiter),
         WITH_WORKER(a_client_is_never_given_the_buffer_that_the_driver_mistook_for_its_own),
+        WITH_WORKER(a_shared_lease_gets_vram_when_the_driver_s_estimate_is_zero),
         WITH_WORKER(a_client_s_use_of_a_queue_s_descriptor_does_not_block_the_worker),
         cmocka_unit_test(a_direct_doorbell_is_let_go_when_the_worker_ends),
     };
