@@ -189,13 +189,14 @@ class Guest:
         return [self.directory / "overlay", *(self.directory / f"{name}.img" for name in volumes)]
 
     def board_options(self):
-        """With iommu=pt only a device under vfio-pci is translated, and the others go on sharing the memfd."""
+        """With iommu=pt only a device under vfio-pci is translated, and the others go on sharing the memfd. With
+        iomem=relaxed a test can write to the VRAM of a GPU that vfio-pci has."""
         memory = ["-object", f"memory-backend-memfd,id=memory,size={MEMORY}"]
         if not self.machine.iommu:
             return [*memory, "-machine", "pc,memory-backend=memory", "-append", KERNEL_ARGUMENTS]
         return [*memory, "-machine", "q35,memory-backend=memory,kernel-irqchip=split",
                 "-device", "intel-iommu,intremap=on,caching-mode=on",
-                "-append", f"{KERNEL_ARGUMENTS} intel_iommu=on iommu=pt"]
+                "-append", f"{KERNEL_ARGUMENTS} intel_iommu=on iommu=pt iomem=relaxed"]
 
     def gpu_options(self):
         """Each GPU gets a root bus of its own, for its PCI address. It reaches the guest's memory through a memfd."""
