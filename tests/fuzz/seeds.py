@@ -24,6 +24,8 @@ MaxGPUs=1
 MaxDuration=2h
 [GPU 02:00.0]
 AllowGroups=1001
+[GPU 03:00.0]
+Scheduler=yes
 """
 
 
@@ -85,6 +87,10 @@ def daemon_requests(_):
     def acquire(tag, kind="KIND_JOB", **more):
         return ask(tag, acquire={"kind": kind, **more})
 
+    def pod(tag, name, cgroup):
+        names = {"kube_namespace": "a", "name": name, "uid": name, "claim": "c"}
+        return acquire(tag, "KIND_POD", gpus=["2"], behalf={"key": "c", "cgroup": cgroup, "kubernetes": names})
+
     def order(verb, *gpus, tag=admin, **more):
         return ask(tag, admin={"verb": verb, "gpus": gpus, **more})
 
@@ -109,6 +115,8 @@ def daemon_requests(_):
         acquire(admin, "KIND_BATCH", gpus=["0"], behalf={"key": "7", "cgroup": 9, "uid": 1001, "groups": [1001]}) +
         acquire(ada, "KIND_CONTAINER", gpus=["1"], behalf={"key": "c", "pid": 1, "pod": "p"}) +
         ask(admin, release={"key": "7"}) + acquire(ada_again, shared=True) + acquire(other, shared=True),
+        pod(admin | hang_up, "p", 8) + pod(admin, "q", 9) + pod(ada, "r", 10) + ask(admin | restart, status={}) +
+        ask(admin, release={"key": "c"}),
         acquire(ada) + ask(ada, receipt={}) + ask(ada_again, receipt={}) + ask(other, receipt={"lease": 1}) +
         ask(admin | restart, receipt={"inherited": 1}) + ask(other, receipt={"lease": 9}),
         ask(ada, upload={"piece": b"x"}) +
@@ -272,6 +280,8 @@ def history(_):
         line("grant", 5, [{**whole[0], "receipt": RECEIPT}, {**part[0], "receipt": {**RECEIPT, "wipe": 1}}]) +
         line("end", 5, whole + part),
         line("end", 6, whole, command='=x "\r"', held_ms=9, used_ms=3) + line("exit", 6, [], exit_status=143, signal=15),
+        "".join(line(event, 7, whole, uid=None, user="namespace:a", namespace="a", pod=pod, claim="c")
+                for event, pod in (("grant", "p"), ("join", "p"), ("join", "q"), ("end", "p"))),
     )]
 
 

@@ -284,8 +284,6 @@ static int set_option(const char *name, const char *text, int number)
         return set_pod(text);
     if (strcmp(name, "claim") == 0)
         return gpuvalet_request_set_claim(request, *text ? text : NULL);
-    if (strcmp(name, "request-power") == 0)
-        return gpuvalet_request_set_power(request, number);
     if (strcmp(name, "container") == 0)
         return gpuvalet_request_set_container(request, number, "pod");
     if (strcmp(name, "shared-memory") == 0)
