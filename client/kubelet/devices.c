@@ -6,18 +6,18 @@
 #include <errno.h>
 #include <string.h>
 
+/* By PCI address, because the daemon's ids shift when a GPU leaves the bus. */
 static const char *name_of(const struct gpuvalet_gpu *gpu)
 {
-    const char *id = gpuvalet_gpu_id(gpu);
     const char *mode = gpuvalet_gpu_partition_mode(gpu);
-    char lower[8];
+    int partition = gpuvalet_gpu_partition(gpu);
+    char label[DEVICE_NAME_SIZE];
 
-    if (gpuvalet_gpu_partition(gpu) < 0)
-        return format("gpu-%s", id);
-    TEXT_FORMAT(lower, "%s", mode ? mode : "part");
-    for (char *letter = lower; *letter; letter++)
-        *letter = (char)tolower((unsigned char)*letter);
-    return format("gpu-%.*s-%s-%d", (int)strcspn(id, "."), id, lower, gpuvalet_gpu_partition(gpu));
+    TEXT_FORMAT(label, "gpu-%s%s", gpuvalet_gpu_pci(gpu),
+                partition < 0 ? "" : format("-%s-%d", mode ? mode : "part", partition));
+    for (char *letter = label; *letter; letter++)
+        *letter = (char)(isalnum((unsigned char)*letter) ? tolower((unsigned char)*letter) : '-');
+    return format("%s", label);
 }
 
 struct devices devices_of(const struct gpuvalet_list *gpus)

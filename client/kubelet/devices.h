@@ -7,11 +7,13 @@
 #define KFD_NODE "/dev/kfd"
 
 enum {
+    DEVICE_NAME_SIZE = 64,
     DEVICES_MAX = 128 /* what one ResourceSlice can hold */
 };
 
 struct device {
-    const char *name; /* "gpu-1", or "gpu-1-cpx-3": the partitions of another mode are other devices */
+    /* "gpu-0000-05-00-0", or "gpu-0000-05-00-0-cpx-3": the partitions of another mode are other devices */
+    const char *name;
     const struct gpuvalet_gpu *gpu;
 };
 

@@ -39,6 +39,22 @@ static char *trim(char *text)
     return text;
 }
 
+/* "26:00.0.3" */
+static bool resolve_partition_at(const struct state *state, char *name, struct span *span)
+{
+    char pci[PCI_ADDRESS_SIZE];
+    char *dot = strrchr(name, '.');
+    char *end;
+
+    if (!dot || !isdigit((unsigned char)dot[1]))
+        return false;
+    long partition = strtol(dot + 1, &end, 10);
+    *dot = '\0';
+    bool is_address = pci_address_parse(name, pci) == 0;
+    *dot = '.';
+    return is_address && !end[0] && find_span(state, pci, partition, span);
+}
+
 static bool resolve_one(const struct state *state, char *name, struct span *span)
 {
     char pci[PCI_ADDRESS_SIZE];
@@ -48,6 +64,8 @@ static bool resolve_one(const struct state *state, char *name, struct span *span
     name = trim(name);
     if (pci_address_parse(name, pci) == 0)
         return find_span(state, pci, -1, span);
+    if (resolve_partition_at(state, name, span))
+        return true;
     if (strcasecmp(name, "AMD") != 0) {
         name += strncasecmp(name, "AMD:", strlen("AMD:")) == 0 ? strlen("AMD:") : 0;
         if (!isdigit((unsigned char)name[0]))

@@ -1,4 +1,5 @@
-/* GPUs as people name them: "1", "1.3", "AMD", "AMD:1", a PCI address, and ranges such as "0-3" and "1.0-1.7". */
+/* GPUs as people name them: "1", "1.3", "AMD", "AMD:1", "26:00.0", "26:00.0.3", and ranges such as "0-3" and
+ * "1.0-1.7". */
 #pragma once
 
 #include "common/base/error.h"

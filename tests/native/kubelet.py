@@ -39,6 +39,14 @@ METHODS = {"GetInfo": (REGISTRATION, "Empty", "PluginInfo"),
 SCHEDULED = "Scheduler=yes\n"
 
 
+def device_name(index: int) -> str:
+    """Of the GPU that a generated tree got at that place."""
+    return f"gpu-0000-{index + 1:02x}-00-0"
+
+
+GPU0, GPU1, GPU2, GPU3 = map(device_name, range(4))
+
+
 @functools.cache
 def messages() -> dict[str, Any]:
     with tempfile.NamedTemporaryFile() as output:
@@ -119,9 +127,10 @@ class PluginTest(harness.DaemonTest):
         return raised.exception.details()
 
     def wait_health(self, **expected: bool) -> None:
-        """Until the device plugin lists just these, with gpu_0 for gpu-0."""
+        """Until the device plugin lists just these, with gpu_0 for GPU0 and gpu_0_dpx_1 for a partition of it."""
+        named = {"-".join([device_name(int(key.split("_")[1])), *key.split("_")[2:]]): healthy for key, healthy in expected.items()}
         for listed in self.stream("ListAndWatch"):
-            if {device["id"].replace("-", "_"): device["health"] == "Healthy" for device in listed.get("devices", [])} == expected:
+            if {device["id"]: device["health"] == "Healthy" for device in listed.get("devices", [])} == named:
                 return
         self.fail("the list of devices ended")
 

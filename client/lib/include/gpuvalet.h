@@ -92,7 +92,8 @@ enum gpuvalet_power {
 
 int gpuvalet_request_new(struct gpuvalet_request **request);
 void gpuvalet_request_set_count(struct gpuvalet_request *request, uint32_t count);
-int gpuvalet_request_set_gpus(struct gpuvalet_request *request, const char *names); /* "1", "0-3", "1.3,26:00.0" */
+/* "1", "0-3", "1.3,26:00.0", or "26:00.0.3" for a partition of the GPU at that address. */
+int gpuvalet_request_set_gpus(struct gpuvalet_request *request, const char *names);
 void gpuvalet_request_set_min_vram(struct gpuvalet_request *request, uint64_t bytes);
 int gpuvalet_request_set_target(struct gpuvalet_request *request, const char *target);   /* "gfx942"; NULL for any */
 void gpuvalet_request_set_wait(struct gpuvalet_request *request, uint64_t milliseconds); /* then -EBUSY */

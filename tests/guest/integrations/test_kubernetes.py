@@ -9,6 +9,7 @@ from tests.guest import harness
 from tests.guest.programs.leftovers import MARK
 from tests.support import testkit
 from tests.support.guest import node, pods
+from tests.support.guest.pods import DEVICE0, DEVICE1
 from tests.support.guest.tenants import GPU0, GPU1
 from tests.support.kubernetes import api
 
@@ -52,7 +53,7 @@ class Cluster(pods.PodTest):
 
     def test_pods_of_two_namespaces_take_one_gpu_in_turn_as_amd_com_gpu(self):
         self.drain(0)
-        self.wait_offered("gpu-1")
+        self.wait_offered(DEVICE1)
         first = self.pod("alice", "first", gpus=1, init=self.swap_script(1, SECRET))
         shell = self.shell(first)
         second = self.pod("bob", "second", gpus=1)
@@ -80,7 +81,7 @@ class Cluster(pods.PodTest):
 
     def test_pods_that_share_a_claim_are_one_tenant_and_the_next_claim_finds_nothing(self):
         self.drain(0)
-        self.wait_offered("gpu-1")
+        self.wait_offered(DEVICE1)
         example = self.apply_example("alice", "shared.yaml")
         for name in "server", "client":
             self.wait_running(example[name])
@@ -113,7 +114,7 @@ class Cluster(pods.PodTest):
         for pci in GPU0, GPU1:
             self.assertEqual((harness.DRIVER / pci / "power_dpm_force_performance_level").read_text(), "auto\n")
 
-        self.wait_offered("gpu-0", "gpu-1")
+        self.wait_offered(DEVICE0, DEVICE1)
         nodes, brace, receipt = self.wait_succeeded(self.apply_example("bob", "pod.yaml")["plain"]).partition("{")
         (gpu,) = json.loads(brace + receipt)["gpus"]
         self.assertEqual(({"/dev/kfd", self.nodes[int(gpu["id"])]} - set(nodes.split()), gpu["complete"]), (set(), True))
@@ -127,7 +128,7 @@ class Cluster(pods.PodTest):
             self.job_holding(gpu, f"park={theirs.fileno()}", pass_fds=[theirs.fileno()], user=f"tenant{gpu + 1}").finish()
             self.wait_state(gpu, "draining")
         self.schedule(True)
-        self.wait_offered("gpu-0", "gpu-1")
+        self.wait_offered(DEVICE0, DEVICE1)
         waiting = [self.claiming_pod("alice", "claiming", 'gpu.id == "1"')]
         self.wait_allocatable(1)
         waiting.append(self.pod("bob", "counting", gpus=1))
@@ -159,7 +160,7 @@ class Cluster(pods.PodTest):
 
         self.clear_faults()
         self.gpuvalet("clean", "1")
-        self.wait_offered("gpu-1")
+        self.wait_offered(DEVICE1)
         self.gpuvalet("resume", "0")
         shell = self.shell(patient)
         for render_node in self.nodes:
@@ -171,8 +172,8 @@ class Cluster(pods.PodTest):
         self.gpuvalet("partition", "1", "DPX")
         self.addCleanup(self.gpuvalet, "partition", "1", "SPX", "--wait", "60s")
         self.addCleanup(self.remove_all)
-        devices = api.devices(self.wait_offered("gpu-0", "gpu-1-dpx-0", "gpu-1-dpx-1"), node.NAME)
-        whole, part = (api.attributes(devices[name]) for name in ("gpu-0", "gpu-1-dpx-1"))
+        devices = api.devices(self.wait_offered(DEVICE0, f"{DEVICE1}-dpx-0", f"{DEVICE1}-dpx-1"), node.NAME)
+        whole, part = (api.attributes(devices[name]) for name in (DEVICE0, f"{DEVICE1}-dpx-1"))
         self.assertEqual((part["pciAddress"], part["cleaning"], part["xgmiHive"]), (GPU1, "firmware", whole["xgmiHive"]))
         shell = self.shell(self.claiming_pod("alice", "part", 'gpu.partitionMode == "DPX" && gpu.partition == 1'))
         render_node = harness.render_node(self.unit("1.1"))
@@ -201,7 +202,7 @@ class Cluster(pods.PodTest):
         self.assertIn("scheduler", self.refused("-g", "1", user="tenant1", status=os.EX_NOPERM))
         self.assertFalse(self.can_open(self.nodes[1], "tenant1"))
         self.kill(pods.PLUGIN, "gpuvalet.service")
-        self.wait_offered("gpu-0", "gpu-1")
+        self.wait_offered(DEVICE0, DEVICE1)
         self.run_in(agent, f"(: <{self.nodes[1]})")
 
     def test_killing_the_plugin_the_kubelet_and_the_daemon_loses_no_lease_and_leaks_none(self):
@@ -234,7 +235,7 @@ class Cluster(pods.PodTest):
         self.start_daemon()
         self.systemctl("start", pods.PLUGIN)
         self.api.wait_gone(tenants[1], pods.POD_TIMEOUT)
-        self.wait_offered("gpu-0", "gpu-1")
+        self.wait_offered(DEVICE0, DEVICE1)
         shell = self.shell(self.pod("bob", "next", gpus=2))
         self.assertEqual([self.swap(shell, gpu, 0) for gpu in tenants], [NOTHING] * 2)
 

@@ -11,6 +11,7 @@ import threading
 import time
 
 from tests.native import kubelet
+from tests.native.kubelet import GPU0, GPU1, GPU2, device_name
 from tests.support import testkit
 
 
@@ -44,21 +45,36 @@ class Devices(DevicePluginTest):
         tree.add_gpu(partitions=2, numa_node=1)
         self.begin(root=tree, config="[GPU 02:00.0]\nScheduler=yes\n")
         self.assertEqual(next(self.stream("ListAndWatch"))["devices"],
-                         [{"id": f"gpu-1-dpx-{index}", "health": "Healthy", "topology": {"nodes": [{"id": 1}]}} for index in (0, 1)])
+                         [{"id": f"{GPU1}-dpx-{index}", "health": "Healthy", "topology": {"nodes": [{"id": 1}]}} for index in (0, 1)])
         self.assertIn("scheduler", self.gpuvalet("run", "-g", "1.0", "true", status=os.EX_NOPERM).stderr)
         self.gpuvalet("run", "-g", "0", "true")
-        self.assertIn("has no gpu-0", self.failure(lambda: self.call("Allocate", containers=[{"ids": ["gpu-0"]}])))
+        self.assertIn(f"has no {GPU0}", self.failure(lambda: self.call("Allocate", containers=[{"ids": [GPU0]}])))
         self.configure(kubelet.SCHEDULED)
         self.gpuvalet("reload")
         self.wait_health(gpu_0=True, gpu_1_dpx_0=True, gpu_1_dpx_1=True)
 
+    def test_devices_keep_their_names_and_leases_when_a_gpu_leaves_the_bus(self):
+        tree = self.tree(2)
+        tree.add_gpu(partitions=2)
+        self.begin(root=tree)
+        receipt = self.run_pod("alice", "train", GPU1)
+        pathlib.Path(tree, "sys/bus/pci/devices", tree.gpus[0]).unlink()
+        self.restart_daemon(signal.SIGKILL)
+        self.wait_health(gpu_1=True, gpu_2_dpx_0=True, gpu_2_dpx_1=True)
+        self.call("PreStartContainer", ids=[GPU1])
+        self.run_pod("bob", "part", f"{GPU2}-dpx-1")
+        self.assertEqual({gpu: lease["pod"] for gpu, lease in self.leases().items()}, {"0": "train", "1.1": "part"})
+        self.assertEqual((self.leases()["0"]["id"], self.unit(0)["pci"]), (receipt["lease"], tree.gpus[1]))
+        for name in "03:00.0.2", "03:00.0.1x", "03:00.0.", "01:00.0.0":
+            self.assertIn("there is no GPU", self.gpuvalet("drain", name, status=None).stderr)
+
     def test_a_drained_gpu_is_unhealthy_at_once_though_a_pod_has_it(self):
         self.begin()
-        self.run_pod("alice", "train", "gpu-1")
+        self.run_pod("alice", "train", GPU1)
         self.wait_health(gpu_0=True, gpu_1=True)
         self.gpuvalet("drain", "1")
         self.wait_health(gpu_0=True, gpu_1=False)
-        self.call("PreStartContainer", ids=["gpu-1"])  # its containers still restart
+        self.call("PreStartContainer", ids=[GPU1])  # its containers still restart
         self.gpuvalet("resume", "1")
         self.wait_health(gpu_0=True, gpu_1=True)
 
@@ -81,16 +97,16 @@ class Pods(DevicePluginTest):
     def test_a_pod_has_one_lease_for_all_its_containers_from_before_the_first(self):
         self.begin(root=self.tree(3))
         uid = self.admit("alice", "train")
-        first = self.assign(uid, "gpu-2")
-        self.assign(uid, "gpu-0")
+        first = self.assign(uid, GPU2)
+        self.assign(uid, GPU0)
         self.assertEqual(([node["host_path"] for node in first["devices"]], self.leases()), (["/dev/kfd", "/dev/dri/renderD144"], {}))
         self.assertEqual([(mount["container_path"], mount["read_only"]) for mount in first["mounts"]],
                          [("/run/gpuvalet/receipts/pod.json", True)])
-        self.call("PreStartContainer", ids=["gpu-2"])
+        self.call("PreStartContainer", ids=[GPU2])
         leases = self.leases()
         lease = leases["0"]
         self.assertEqual((leases, lease["kind"], lease["namespace"], lease["pod"]), ({"0": lease, "2": lease}, "pod", "alice", "train"))
-        for devices in ["gpu-0"], ["gpu-2"]:
+        for devices in [GPU0], [GPU2]:
             self.call("PreStartContainer", ids=devices)
         self.assertEqual(({gpu: held["id"] for gpu, held in self.leases().items()}, self.status()["waiting"]),
                          ({"0": lease["id"], "2": lease["id"]}, []))
@@ -100,58 +116,58 @@ class Pods(DevicePluginTest):
                    "kubepods.slice/kubepods-besteffort.slice/kubepods-besteffort-pod{escaped}.slice")
         self.begin(root=self.tree(len(layouts) + 1))
         for gpu, layout in enumerate(layouts):
-            self.run_pod("alice", f"pod-{gpu}", f"gpu-{gpu}", cgroup=layout)
-        self.run_pod("a" * 63, "b" * 150 + ".static", "gpu-4", uid="0123456789abcdef" * 2)
+            self.run_pod("alice", f"pod-{gpu}", device_name(gpu), cgroup=layout)
+        self.run_pod("a" * 63, "b" * 150 + ".static", device_name(4), uid="0123456789abcdef" * 2)
         self.assertEqual([lease["pod"] for lease in self.leases().values()], [*(f"pod-{gpu}" for gpu in range(4)), "b" * 150 + ".static"])
 
     def test_the_next_pod_waits_through_any_death_and_each_keeps_its_own_receipt(self):
         self.begin()
-        first = self.run_pod("alice", "first", "gpu-1")
-        mounted = self.enterContext(open(self.runtime / "gpu-1.receipt"))
-        self.assign(self.admit("bob", "second"), "gpu-1")
-        self.assertEqual((self.runtime / "gpu-1.receipt").read_text(), "")
-        waiting = self.stream("PreStartContainer", ids=["gpu-1"])
+        first = self.run_pod("alice", "first", GPU1)
+        mounted = self.enterContext(open(self.runtime / f"{GPU1}.receipt"))
+        self.assign(self.admit("bob", "second"), GPU1)
+        self.assertEqual((self.runtime / f"{GPU1}.receipt").read_text(), "")
+        waiting = self.stream("PreStartContainer", ids=[GPU1])
         (lease,) = self.wait_in_line()
         self.stop_plugin(signal.SIGKILL)
         self.failure(lambda: next(waiting))
         self.restart_daemon(signal.SIGKILL)
         self.start_plugin("--no-dra")
-        waiting = self.stream("PreStartContainer", ids=["gpu-1"])
+        waiting = self.stream("PreStartContainer", ids=[GPU1])
         self.assertEqual((len(self.wait_in_line()), self.leases()["1"]["id"]), (1, first["lease"]))
         self.gpuvalet("revoke", "1")
         self.assertEqual(list(waiting), [{}])
         self.assertEqual((self.leases()["1"]["pod"], self.status()["waiting"]), ("second", []))
-        self.assertEqual((json.load(mounted), json.loads((self.runtime / "gpu-1.receipt").read_text())["lease"]),
+        self.assertEqual((json.load(mounted), json.loads((self.runtime / f"{GPU1}.receipt").read_text())["lease"]),
                          (first, self.leases()["1"]["id"]))
-        self.assertNotIn("alice", (self.runtime / "gpu-1.receipt").read_text())
+        self.assertNotIn("alice", (self.runtime / f"{GPU1}.receipt").read_text())
 
     @testkit.slow
     def test_a_long_wait_is_an_error_that_names_nobody_and_keeps_the_place_in_line(self):
         self.begin()
-        self.run_pod("alice", "first", "gpu-1")
-        self.assign(self.admit("bob", "second"), "gpu-1")
+        self.run_pod("alice", "first", GPU1)
+        self.assign(self.admit("bob", "second"), GPU1)
         began = time.monotonic()
-        message = self.failure(lambda: self.call("PreStartContainer", ids=["gpu-1"]))
+        message = self.failure(lambda: self.call("PreStartContainer", ids=[GPU1]))
         self.assertLess(time.monotonic() - began, 30, "the kubelet's own deadline")
         self.assertRegex(message, "^waiting until GPU 1 has been handed over")
         self.assertNotIn("alice", message)
         (lease,) = self.status()["waiting"]
         self.gpuvalet("revoke", "1")
-        self.call("PreStartContainer", ids=["gpu-1"])
+        self.call("PreStartContainer", ids=[GPU1])
         self.assertEqual(self.leases()["1"]["id"], lease["id"])
 
     def test_what_is_missing_or_wrong_is_named_and_leases_nothing(self):
         self.begin()
 
         def refusal(*devices):
-            return self.failure(lambda: self.call("PreStartContainer", ids=devices or ["gpu-0"]))
+            return self.failure(lambda: self.call("PreStartContainer", ids=devices or [GPU0]))
 
         self.assertIn("--kubelet-dir", refusal())
         uid = self.admit("alice", "train", cgroup="elsewhere/pod{uid}")
-        self.assign(uid, "gpu-0")
+        self.assign(uid, GPU0)
         self.assertIn("--cgroup-root", refusal())
-        self.assertIn("has not given gpu-1", refusal("gpu-0", "gpu-1"))
-        self.assertIn("gives gpu-1 to no pod", refusal("gpu-1"))
+        self.assertIn(f"has not given {GPU1}", refusal(GPU0, GPU1))
+        self.assertIn(f"gives {GPU1} to no pod", refusal(GPU1))
         (self.logs / f"alice_train_{uid}").rmdir()
         self.assertIn("--pod-logs-dir", refusal())
         entry = self.assignments[0]
@@ -159,7 +175,7 @@ class Pods(DevicePluginTest):
                               ([{**entry, "ResourceName": "other/gpu"}], "no pod"), ([None, 1, {"DeviceIDs": []}], "no pod")):
             self.checkpoint.write_text(json.dumps({"Data": {"PodDeviceEntries": entries}}))
             self.assertIn(text, refusal())
-        for ids in [], ["../state"], ["0000:01:00.0"], ["gpu-0\n"], [f"gpu-{index}" for index in range(1000)]:
+        for ids in [], ["../state"], ["0000:01:00.0"], [f"{GPU0}\n"], [f"gpu-{index}" for index in range(1000)]:
             self.failure(lambda: self.call("PreStartContainer", ids=ids), "INVALID_ARGUMENT")
             self.failure(lambda: self.call("Allocate", containers=[{"ids": ids}]), "INVALID_ARGUMENT")
         self.assertEqual((self.leases(), self.status()["waiting"]), ({}, []))
@@ -219,7 +235,7 @@ class Limits(DevicePluginTest):
             over.wait()
 
         stalled = self.channel("device").stream_unary(kubelet.method_path("Allocate")).future(unfinished(), timeout=testkit.TIMEOUT)
-        self.run_pod("alice", "train", "gpu-0")
+        self.run_pod("alice", "train", GPU0)
         self.assertIn("did not arrive whole in 10 s", self.failure(stalled.result, "DEADLINE_EXCEEDED"))
 
     def test_wrong_options_are_named(self):

@@ -13,6 +13,7 @@ import time
 import yaml
 
 from tests.native import kubelet
+from tests.native.kubelet import GPU0, GPU1, GPU2, GPU3, device_name
 from tests.support import paths, testkit
 from tests.support.kubernetes import api
 
@@ -42,7 +43,7 @@ class Driver(kubelet.ClusterTest):
     def test_a_slice_describes_each_gpu_and_belongs_to_its_node(self):
         self.begin(self.mixed_tree())
         self.assertEqual(self.call("GetInfo", "dra"), {"type": "DRAPlugin", "name": "gpuvalet", "supported_versions": ["v1.DRAPlugin"]})
-        published = self.wait_slice("gpu-0", "gpu-1", "gpu-2-dpx-0", "gpu-2-dpx-1")
+        published = self.wait_slice(GPU0, GPU1, f"{GPU2}-dpx-0", f"{GPU2}-dpx-1")
         devices = published["spec"]["devices"]
         common = {"model": self.unit(0)["name"], "cleaning": self.unit(0)["cleaning"]}
         self.assertEqual([api.attributes(devices[index]) for index in (1, 3)], [
@@ -54,9 +55,9 @@ class Driver(kubelet.ClusterTest):
 
     def test_the_scheduler_selects_on_the_attributes(self):
         self.begin(self.mixed_tree())
-        wishes = {"gpu-2-dpx-1": 'gpu.partitionMode == "DPX" && gpu.partition == 1',
-                  "gpu-1": 'gpu.?numaNode == optional.of(1) && gpu.model.contains("MI300X")',
-                  "gpu-2-dpx-0": 'device.capacity["gpuvalet"].memory.isLessThan(quantity("100Gi"))'}
+        wishes = {f"{GPU2}-dpx-1": 'gpu.partitionMode == "DPX" && gpu.partition == 1',
+                  GPU1: 'gpu.?numaNode == optional.of(1) && gpu.model.contains("MI300X")',
+                  f"{GPU2}-dpx-0": 'device.capacity["gpuvalet"].memory.isLessThan(quantity("100Gi"))'}
         for number, (device, wish) in enumerate(wishes.items()):
             self.assertEqual(self.prepare(self.schedule(f"pod-{number}", api.claim(f"claim-{number}", wish))), [[device]])
 
@@ -67,21 +68,21 @@ class Driver(kubelet.ClusterTest):
         self.begin(tree)
         pair = api.claim("pair", count=2)
         pair["spec"]["devices"]["constraints"] = [{"matchAttribute": "gpuvalet/xgmiHive"}]
-        self.assertEqual(self.prepare(self.schedule("train", pair)), [["gpu-1", "gpu-3"]])
+        self.assertEqual(self.prepare(self.schedule("train", pair)), [[GPU1, GPU3]])
         self.assertEqual([lease["gpus"] for lease in self.leases().values()], [["1", "3"]] * 2)
 
     def test_sixty_four_partitions_fit_and_one_claim_can_have_thirty_two(self):
         self.begin(self.tree(8, partitions=8))
-        self.wait_slice(*(f"gpu-{gpu}-cpx-{index}" for gpu in range(8) for index in range(8)))
+        self.wait_slice(*(f"{device_name(gpu)}-cpx-{index}" for gpu in range(8) for index in range(8)))
         (devices,) = self.prepare(self.schedule("train", api.claim("many", count=32)))
         self.assertEqual((len(devices), len(self.leases())), (32, 32))
 
     def test_a_drained_gpu_leaves_within_seconds_with_the_reason_and_comes_back(self):
         self.begin()
-        generation = self.wait_slice("gpu-0", "gpu-1")["spec"]["pool"]["generation"]
+        generation = self.wait_slice(GPU0, GPU1)["spec"]["pool"]["generation"]
         self.gpuvalet("drain", "1", "--reason", 'fan "2" \\ é')
         began = time.monotonic()
-        self.assertGreater(self.wait_slice("gpu-0", unavailable='fan "2" \\ é')["spec"]["pool"]["generation"], generation)
+        self.assertGreater(self.wait_slice(GPU0, unavailable='fan "2" \\ é')["spec"]["pool"]["generation"], generation)
         self.assertLess(time.monotonic() - began, 10)
         self.assertEqual(self.wait_event('fan "2"')["type"], "Warning")
         self.assertIn('fan "2"', self.cluster.kubectl("describe", "node", self.node))
@@ -91,7 +92,7 @@ class Driver(kubelet.ClusterTest):
         self.assertEqual(pod["status"]["conditions"][0]["reason"], "Unschedulable")
 
         self.gpuvalet("resume", "1")
-        self.wait_slice("gpu-0", "gpu-1")
+        self.wait_slice(GPU0, GPU1)
         self.wait_dra_health("HEALTHY", "HEALTHY")
         self.api.wait_for(pod, lambda now: now["spec"].get("nodeName"))
 
@@ -99,9 +100,9 @@ class Driver(kubelet.ClusterTest):
         """The tree has no node to hold open, so a drain gives the daemon's words for that."""
         self.begin()
         self.gpuvalet("drain", "1", "--reason", "held open by train.py (pid 4242, alice); it recovers by itself once that is closed")
-        published = self.wait_slice("gpu-0", unavailable="held open by")
+        published = self.wait_slice(GPU0, unavailable="held open by")
         for text in published["metadata"]["annotations"]["gpuvalet/unavailable"], self.wait_event("held open by")["message"]:
-            self.assertRegex(text, "^gpu-1: GPU 1 is offline: .*held open by a process")
+            self.assertRegex(text, f"^{GPU1}: GPU 1 is offline: .*held open by a process")
             self.assertNotRegex(text, "train.py|4242|alice")
 
     def test_a_gpu_whose_clean_fails_goes_to_no_pod_and_leaves(self):
@@ -111,7 +112,7 @@ class Driver(kubelet.ClusterTest):
         self.gpuvalet("reload")
         claims = self.schedule("train", api.claim("train", ONE))
         preparing = self.stream("NodePrepareResources", claims=claims)
-        self.wait_slice("gpu-0", unavailable=self.wait_state(1, "quarantined")["reason"])
+        self.wait_slice(GPU0, unavailable=self.wait_state(1, "quarantined")["reason"])
         self.wait_health(gpu_0=True, gpu_1=False)
         self.unprepare(claims)
         self.failure(lambda: next(preparing))
@@ -119,15 +120,15 @@ class Driver(kubelet.ClusterTest):
 
     def test_a_slice_that_is_deleted_or_changed_comes_back_and_a_restart_writes_nothing(self):
         self.begin()
-        self.api.delete(self.wait_slice("gpu-0", "gpu-1"))
-        self.api.patch(self.wait_slice("gpu-0", "gpu-1"), {"spec": {"devices": [{"name": "gpu-9"}]}})
-        generation = self.wait_slice("gpu-0", "gpu-1")["spec"]["pool"]["generation"]
+        self.api.delete(self.wait_slice(GPU0, GPU1))
+        self.api.patch(self.wait_slice(GPU0, GPU1), {"spec": {"devices": [{"name": "gpu-9"}]}})
+        generation = self.wait_slice(GPU0, GPU1)["spec"]["pool"]["generation"]
         self.stop_plugin(signal.SIGKILL)
         self.restart_daemon(signal.SIGKILL)
         self.start_plugin().expect("offering 2")
         self.prepare(self.schedule("train", api.claim("train")))
         self.gpuvalet("drain", "1")
-        self.assertEqual(self.wait_slice("gpu-0", unavailable="gpu-1")["spec"]["pool"]["generation"], generation + 1)
+        self.assertEqual(self.wait_slice(GPU0, unavailable=GPU1)["spec"]["pool"]["generation"], generation + 1)
 
     def test_it_waits_for_its_node_and_for_the_daemon(self):
         node = self.api.get("Node", name=self.node)
@@ -136,31 +137,31 @@ class Driver(kubelet.ClusterTest):
         self.start_daemon(config=kubelet.SCHEDULED)
         self.plugin.expect(f"no node {self.node} yet.* --node")
         self.api.create({"kind": "Node", "metadata": {"name": self.node}})
-        self.wait_slice("gpu-0", "gpu-1")
+        self.wait_slice(GPU0, GPU1)
 
     @testkit.slow
     def test_no_gpu_is_offered_while_the_daemon_stays_away(self):
         self.begin()
-        self.wait_slice("gpu-0", "gpu-1")
+        self.wait_slice(GPU0, GPU1)
         self.stop_daemon(signal.SIGKILL)
         self.wait_slice(unavailable="gpuvaletd is not running")
         self.wait_dra_health("UNHEALTHY", "UNHEALTHY")
         self.start_daemon()
-        self.wait_slice("gpu-0", "gpu-1")
+        self.wait_slice(GPU0, GPU1)
 
     def test_a_gpu_that_one_route_has_given_out_leaves_the_other(self):
         self.begin()
         claims = self.schedule("claiming", api.claim("claiming", ONE))
         self.prepare(claims)
         self.wait_health(gpu_0=True, gpu_1=False)
-        self.assign(self.admit("bob", "counting"), "gpu-0")
-        self.call("PreStartContainer", ids=["gpu-0"])
-        self.wait_slice("gpu-1")
+        self.assign(self.admit("bob", "counting"), GPU0)
+        self.call("PreStartContainer", ids=[GPU0])
+        self.wait_slice(GPU1)
         self.wait_dra_health("HEALTHY", "HEALTHY")
         self.unprepare(claims)
         self.gpuvalet("revoke", "0")
         self.wait_health(gpu_0=True, gpu_1=True)
-        self.wait_slice("gpu-0", "gpu-1")
+        self.wait_slice(GPU0, GPU1)
 
     # Claims
 
@@ -170,7 +171,7 @@ class Driver(kubelet.ClusterTest):
         (device,) = self.call("NodePrepareResources", claims=claims)["claims"][0]["result"]["devices"]
         lease, spec = self.leases()["1"], self.spec(claim)
         self.assertEqual([lease[key] for key in ("kind", "namespace", "pod", "claim", "power")], ["pod", self.namespace, "train", "mine", None])
-        self.assertEqual(device, {"request_names": ["gpu"], "pool_name": self.node, "device_name": "gpu-1",
+        self.assertEqual(device, {"request_names": ["gpu"], "pool_name": self.node, "device_name": GPU1,
                                   "cdi_device_ids": [f"{spec['kind']}={spec['devices'][0]['name']}"]})
         self.assertEqual([node["path"] for part in (spec, *spec["devices"]) for node in part["containerEdits"]["deviceNodes"]],
                          ["/dev/kfd", "/dev/dri/renderD136"])
@@ -192,7 +193,7 @@ class Driver(kubelet.ClusterTest):
     def test_a_pod_may_have_several_claims(self):
         self.begin()
         claims = self.schedule("train", api.claim("first", ONE), api.claim("second"))
-        self.assertEqual(self.prepare(claims), [["gpu-1"], ["gpu-0"]])
+        self.assertEqual(self.prepare(claims), [[GPU1], [GPU0]])
         self.unprepare(claims[:1])
         self.assertEqual({gpu: lease["claim"] for gpu, lease in self.leases().items()}, {"0": "second"})
 
@@ -214,7 +215,7 @@ class Driver(kubelet.ClusterTest):
         self.begin()
         self.prepare(self.schedule("train", api.claim("train", ONE)))
         claims = self.schedule("monitor", api.claim("monitor", adminAccess=True, allocationMode="All"))
-        self.assertEqual(self.prepare(claims), [["gpu-0", "gpu-1"]])
+        self.assertEqual(self.prepare(claims), [[GPU0, GPU1]])
         self.assertEqual(list(self.spec(claims[0])["containerEdits"]), ["deviceNodes"])
         self.unprepare(claims)
         self.assertEqual({gpu: lease["pod"] for gpu, lease in self.leases().items()}, {"1": "train"})
@@ -287,13 +288,13 @@ class Driver(kubelet.ClusterTest):
     def exercise(self):
         """Needs each verb that the manifest grants."""
         self.start_plugin()
-        self.wait_slice("gpu-0", "gpu-1")
+        self.wait_slice(GPU0, GPU1)
         claims = self.schedule("train", api.claim("train", ONE))
         self.prepare(claims)
         self.unprepare(claims)
         self.gpuvalet("drain", "0", "--reason", "dust")
-        self.api.delete(self.wait_slice("gpu-1", unavailable="dust"))
-        self.wait_slice("gpu-1", unavailable="dust")
+        self.api.delete(self.wait_slice(GPU1, unavailable="dust"))
+        self.wait_slice(GPU1, unavailable="dust")
         self.wait_event("dust")
         self.gpuvalet("resume", "0")
         self.stop_plugin()
@@ -313,11 +314,11 @@ class Driver(kubelet.ClusterTest):
         self.begin()
         self.plugin.expect("401.*Renew")
         token.write_text(f"{self.cluster.token}\n")
-        self.wait_slice("gpu-0", "gpu-1")
+        self.wait_slice(GPU0, GPU1)
         token.unlink()
         self.use(self.cluster.node_user(self.node))
         self.gpuvalet("drain", "0")
-        self.wait_slice("gpu-1", unavailable="gpu-0")
+        self.wait_slice(GPU1, unavailable=GPU0)
 
     def account_with(self, rules):
         """Returns the token of a new account."""
@@ -344,7 +345,7 @@ class Driver(kubelet.ClusterTest):
                 claims = self.schedule("train", api.claim("train"))
                 self.failure(lambda: self.prepare(claims))
             elif verb == "update":
-                self.api.patch(self.wait_slice("gpu-1", unavailable="gpu-0"), {"spec": {"devices": []}})
+                self.api.patch(self.wait_slice(GPU1, unavailable=GPU0), {"spec": {"devices": []}})
             self.plugin.expect(f'403 .*cannot {verb} resource "{resource}"')
             self.stop_plugin()
 

@@ -22,6 +22,7 @@ RESOURCE = "amd.com/gpu"
 EXAMPLES = pathlib.Path("/usr/local/share/gpuvalet/kubernetes/examples")
 PIPES = pathlib.Path("/run/test-pipes")
 SETTINGS = "[Daemon]\nScheduler=yes\nHolderTimeout=10min\n"
+DEVICE0, DEVICE1 = "gpu-0000-05-00-0", "gpu-0000-26-00-0"
 AGENT = "monitoring/exporter"
 POD_TIMEOUT = 180
 
@@ -48,7 +49,7 @@ class PodTest(TenantTest):
         shutil.copy(node.KUBECONFIGS / "gpuvalet.conf", "/etc/gpuvalet/kubeconfig")
         node.write("/etc/default/gpuvalet-kubelet", f'OPTIONS="--exempt {AGENT}"\n')
         self.systemctl("start", PLUGIN, "kubelet.service")
-        self.wait_offered("gpu-0", "gpu-1")
+        self.wait_offered(DEVICE0, DEVICE1)
         self.addCleanup(self.remove_all)
 
     def diagnostics(self) -> str:
