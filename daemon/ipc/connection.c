@@ -6,6 +6,7 @@
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -374,7 +375,9 @@ static bool kernel_refuses_fds(int fd)
 static void on_accept(void *context, int fd)
 {
     struct ipc *ipc = context;
-    struct connection *connection = calloc(1, sizeof(*connection));
+    /* One that has hung up can have sent only its Hello, and to find out who it was is most of a flood's cost. */
+    bool has_hung_up = poll(&(struct pollfd){.fd = fd}, 1, 0) == 1;
+    struct connection *connection = has_hung_up ? NULL : calloc(1, sizeof(*connection));
 
     if (!connection) {
         closer_close(&ipc->closer, fd);
