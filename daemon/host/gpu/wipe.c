@@ -132,7 +132,6 @@ static int write_all(struct submitter *submitter, struct vram_usage *before, str
     struct vram_usage usage = {0};
     uint64_t filled = 0;
     int r = await_frees(submitter, OPEN_FILES_BYTES, before, error);
-    uint64_t start = monotonic_ms();
 
     if (r == 0)
         r = fill_free(submitter, before->total, 0, &filled, &usage, error);
@@ -142,7 +141,6 @@ static int write_all(struct submitter *submitter, struct vram_usage *before, str
         r = submitter_wait(submitter, error);
     if (r < 0)
         return r;
-    wipe->took_ms = monotonic_ms() - start;
     wipe->wiped = less(usage.used, before->used);
     wipe->disturbed = usage.used < usage.total;
     if (before->used <= before->pinned + OPEN_FILES_BYTES)
@@ -156,7 +154,6 @@ static int write_share(struct submitter *submitter, const struct partition *part
                        struct vram_usage *before, struct wipe *wipe, struct error *error)
 {
     struct vram_usage usage;
-    uint64_t start = monotonic_ms();
     int r = submitter_vram(submitter, before, error);
     uint64_t tables = before->total / TABLES_PER_DIRECTORY; /* the most that ours and theirs can come to */
 
@@ -165,12 +162,11 @@ static int write_share(struct submitter *submitter, const struct partition *part
                       &wipe->wiped, &usage, error);
     if (r == 0)
         r = submitter_wait(submitter, error);
-    wipe->took_ms = monotonic_ms() - start;
     return r;
 }
 
-int wipe_beside(const char *root, const struct gpu *gpu, const struct partition *partition, uint64_t their_bytes,
-                struct wipe *wipe, struct error *error)
+static int wipe_and_free(const char *root, const struct gpu *gpu, const struct partition *partition,
+                         uint64_t their_bytes, struct wipe *wipe, struct error *error)
 {
     AUTO_SUBMITTER struct submitter submitter = {0};
     struct vram_usage before = {0};
@@ -194,6 +190,16 @@ int wipe_beside(const char *root, const struct gpu *gpu, const struct partition 
     if (r == 0)
         r = await_frees(&submitter, less(before.used, before.pinned) + OPEN_FILES_BYTES, &after, error);
     wipe->disturbed |= r == 0 && wipe->unwiped && after.used + OPEN_FILES_BYTES < before.used;
+    return r;
+}
+
+int wipe_beside(const char *root, const struct gpu *gpu, const struct partition *partition, uint64_t their_bytes,
+                struct wipe *wipe, struct error *error)
+{
+    uint64_t start = monotonic_ms();
+    int r = wipe_and_free(root, gpu, partition, their_bytes, wipe, error);
+
+    wipe->took_ms = monotonic_ms() - start;
     return r;
 }
 
