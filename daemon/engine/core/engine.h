@@ -49,6 +49,7 @@ struct engine {
     struct history_trim *history_trim;
     struct kept_memory *kept_memory;
     struct name_service *name_service;
+    struct idle_helpers *idle_helpers;
     bool watches_opens; /* inotify reports each open of a node in /dev/dri */
     struct usage_watch *usage_watch;
     struct notice_allowance *notice_allowances; /* notify_command.c */

@@ -7,10 +7,10 @@
 
 #include <assert.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sysexits.h>
 #include <unistd.h>
 
@@ -22,11 +22,14 @@ static void task_free(struct task *task)
 {
     LIST_REMOVE(task, link);
     timer_stop(&task->timer);
-    fd_watch_stop(&task->report);
-    scope_close(&task->pidfd);
+    loop_source_stop(&task->report);
     scope_close(&task->page_fd);
-    if (task->page)
-        task_page_free(task->kind, task->page);
+    if (!task->helper_is_idle || !idle_helpers_keep(task->engine, &task->helper)) {
+        scope_close(&task->helper.socket);
+        scope_close(&task->helper.pidfd);
+        if (task->helper.page)
+            task_page_free(task->kind, task->helper.page);
+    }
     free(task);
 }
 
@@ -35,16 +38,23 @@ struct task *task_new(struct engine *engine, const struct task_kind *kind, task_
     struct task *task = malloc(sizeof(*task));
 
     if (task) {
-        *task = (struct task){.fd = -1, .engine = engine, .kind = kind, .done = done, .owner = owner, .pidfd = -1};
+        *task = (struct task){.fd = -1,
+                              .engine = engine,
+                              .kind = kind,
+                              .done = done,
+                              .owner = owner,
+                              .helper = {.pidfd = -1, .socket = -1},
+                              .page_fd = -1};
         LIST_INSERT_HEAD(&engine->tasks, task, link);
-        task->page = task_page_new(kind, &task->page_fd);
+        if (!idle_helpers_take(engine, kind, &task->helper))
+            task->helper.page = task_page_new(kind, &task->page_fd);
     }
-    if (!task || !task->page) {
+    if (!task || !task->helper.page) {
         loop_fail(engine->loop, EX_OSERR, "out of memory");
         return NULL;
     }
-    task->input = task_page_input(kind, task->page);
-    task->result = task_page_result(task->page);
+    task->input = task_page_input(kind, task->helper.page);
+    task->result = task_page_result(task->helper.page);
     return task;
 }
 
@@ -63,10 +73,10 @@ static void finish(struct task *task, const struct error *failure)
 {
     struct error copy = failure ? *failure : (struct error){0};
 
-    assert(task->page);
+    assert(task->helper.page);
     log_debug("%s: %s", task->kind->what, failure ? copy.text : "done");
     task->failure = failure ? copy.text : NULL;
-    task->page->heard = !failure;
+    task->helper.page->heard = !failure;
     note_interruption(task->engine->state, task->interrupted ? copy.text : "");
     task->done(task->owner, task);
     if (task->user) {
@@ -80,14 +90,14 @@ static void on_pause_over(void *context)
 {
     struct task *task = context;
 
-    finish(task, &task->page->error);
+    finish(task, &task->helper.page->error);
 }
 
 /* The reason is in the page. */
 static void interrupt(struct task *task)
 {
     task->interrupted = true;
-    fd_watch_stop(&task->report);
+    loop_source_stop(&task->report);
     timer_set_in(task->engine->loop, &task->timer, PAUSE_MS, on_pause_over, task);
 }
 
@@ -96,7 +106,7 @@ static void on_timeout(void *context)
     struct task *task = context;
     struct error error;
 
-    process_signal(task->pidfd, SIGKILL);
+    process_signal(task->helper.pidfd, SIGKILL);
     error_set(&error, -ETIMEDOUT, "%s did not finish within %s; the driver may be stuck, see `dmesg`", task->kind->what,
               duration_format(task->timeout_ms).text);
     finish(task, &error);
@@ -105,10 +115,10 @@ static void on_timeout(void *context)
 static void on_report(void *context)
 {
     struct task *task = context;
-    struct task_page *page = task->page;
+    struct task_page *page = task->helper.page;
     char byte;
 
-    if (read(fd_watch_fd(&task->report), &byte, 1) != 1) {
+    if (read(task->helper.socket, &byte, 1) != 1) {
         error_set(&page->error, -ECHILD,
                   "the helper process for %s died; the host may be short of memory or processes, see `dmesg`",
                   task->kind->what);
@@ -116,28 +126,42 @@ static void on_report(void *context)
     } else if (page->status == -ENOMEM) {
         interrupt(task);
     } else {
+        task->helper_is_idle = byte == HELPER_IDLE;
         finish(task, page->status < 0 ? &page->error : NULL);
     }
+}
+
+static int spawn_helper(struct task *task)
+{
+    const struct host *host = &task->engine->host;
+    struct helper *helper = &task->helper;
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return -errno;
+    helper->socket = ends[0];
+
+    AUTO_CLOSE int theirs = ends[1];
+    pid_t pid = task_spawn(task->kind, host, helper->page, task->kind->program ? task->page_fd : task->fd, theirs);
+    if (pid < 0)
+        return pid;
+    helper->pid = pid;
+    helper->pidfd = process_open(pid); /* children are reaped only from the loop, so the pid is still this child's */
+    helper->has_gate = host_has_gate(host);
+    return 0;
 }
 
 static pid_t launch(struct task *task)
 {
     struct loop *loop = task->engine->loop;
-    int ends[2];
+    int r = task->helper.pid ? task_hand_on(task->kind, task->helper.socket) : spawn_helper(task);
 
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return -errno;
-
-    AUTO_CLOSE int reader = ends[0];
-    AUTO_CLOSE int writer = ends[1];
-    pid_t pid =
-        task_spawn(task->kind, &task->engine->host, task->page, task->kind->program ? task->page_fd : task->fd, writer);
-    if (pid < 0)
-        return pid;
-    task->pidfd = process_open(pid); /* children are reaped only from the loop, so the pid is still this child's */
-    fd_watch_start(loop, &task->report, fd_take(&reader), on_report, task);
+    if (r < 0)
+        return r;
+    loop_source_assign(loop, &task->report, task->helper.socket, EV_READ, on_report, task);
+    event_add(&task->report.event, NULL);
     timer_set_in(loop, &task->timer, task->timeout_ms, on_timeout, task);
-    return pid;
+    return task->helper.pid;
 }
 
 pid_t task_start(struct task *task, uint64_t timeout_ms)
@@ -149,7 +173,7 @@ pid_t task_start(struct task *task, uint64_t timeout_ms)
     pid_t pid = launch(task);
     log_debug("%s: started as pid %d", task->kind->what, pid);
     if (pid < 0) {
-        error_set(&task->page->error, pid,
+        error_set(&task->helper.page->error, pid,
                   "cannot start a helper process for %s: %m. The host is short of processes or memory",
                   task->kind->what);
         interrupt(task);
@@ -161,7 +185,8 @@ void tasks_abandon(struct engine *engine)
 {
     for (struct task *task = LIST_FIRST(&engine->tasks), *next; task; task = next) {
         next = LIST_NEXT(task, link);
-        process_signal(task->pidfd, SIGKILL);
+        process_signal(task->helper.pidfd, SIGKILL);
         task_free(task);
     }
+    idle_helpers_close(engine);
 }

@@ -4,7 +4,7 @@
  * daemon stops first; the task is freed when `done` returns. */
 #pragma once
 
-#include "daemon/engine/core/engine.h"
+#include "daemon/engine/core/idle_helpers.h"
 
 struct task;
 typedef void task_done(void *owner, const struct task *task);
@@ -28,10 +28,11 @@ struct task {
     const struct task_kind *kind;
     task_done *done;
     void *owner;
-    struct task_page *page;
-    int page_fd, pidfd;
+    struct helper helper;
+    bool helper_is_idle; /* it has done this task, and can do another */
+    int page_fd;
     uint64_t timeout_ms;
-    struct fd_watch report;
+    struct loop_source report;
     struct timer timer;
     LIST_ENTRY(task) link;
 };

@@ -165,10 +165,10 @@ static void start_keeper(struct lease *lease, uint64_t left_alone)
         process_signal(earlier, SIGKILL);
 
     pid_t pid = task_start(task, timeout_of(lease));
-    if (task->pidfd < 0)
+    if (task->helper.pidfd < 0)
         return;
     pid_watch_stop(&lease->power_keeper);
-    pidref_make(pid, task->pidfd, &lease->power_keeper.pidref);
+    pidref_make(pid, task->helper.pidfd, &lease->power_keeper.pidref);
     lease_save(lease);
 }
 

@@ -28,7 +28,7 @@ static pid_t fork_into(int cgroup)
     return pid;
 }
 
-static void close_all_but(const int *keep, size_t keep_count)
+void close_all_but(const int *keep, size_t keep_count)
 {
     for (unsigned from = STDERR_FILENO + 1;;) {
         unsigned next_kept = ~0U;

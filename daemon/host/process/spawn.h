@@ -8,6 +8,9 @@
 /* Like fork. The child must leave by _exit or exec. Negative entries in `keep` are passed over. */
 pid_t spawn(int cgroup, const int *keep, size_t keep_count);
 
+/* Closes every other descriptor above 2, or exits. */
+void close_all_but(const int *keep, size_t keep_count);
+
 enum {
     SPAWN_FIRST_FD = 3
 };

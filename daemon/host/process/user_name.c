@@ -13,12 +13,18 @@
 #include <sys/wait.h>
 
 enum {
-    PATIENCE_MS = 300 /* for all of a process's look-ups together */
+    PATIENCE_MS = 300 /* for all of a task's look-ups together */
 };
+
+static uint64_t spent_ms;
+
+void user_name_renew_patience(void)
+{
+    spent_ms = 0;
+}
 
 void user_name_quickly(uid_t uid, char name[USER_NAME_SIZE])
 {
-    static uint64_t spent_ms;
     uint64_t start = monotonic_ms();
     int ends[2];
 

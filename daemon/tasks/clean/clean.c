@@ -134,7 +134,8 @@ static int work(const struct host *host, const void *in, void *out, struct error
 const struct task_kind clean_task = {.what = "cleaning",
                                      .input_size = sizeof(struct clean_input),
                                      .result_size = sizeof(struct clean_result),
-                                     .work = work};
+                                     .work = work,
+                                     .shares_helper = true};
 
 static int slice_work(const struct host *host, const void *device, void *out, struct error *error)
 {
@@ -145,5 +146,7 @@ static int slice_work(const struct host *host, const void *device, void *out, st
     return r < 0 ? r : registers_clean_among_tenants(&target, error);
 }
 
-const struct task_kind clean_slice_task = {
-    .what = "cleaning between time slices", .input_size = sizeof(struct task_device), .work = slice_work};
+const struct task_kind clean_slice_task = {.what = "cleaning between time slices",
+                                           .input_size = sizeof(struct task_device),
+                                           .work = slice_work,
+                                           .shares_helper = true};

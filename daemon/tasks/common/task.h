@@ -1,4 +1,5 @@
-/* A task is work that can block, in the driver, in /proc, in NSS or on a disk. It runs in a child process.
+/* A task is work that can block, in the driver, in /proc, in NSS or on a disk. It runs in a child process, its
+ * helper.
  *
  * Each task has one input struct and one result struct, of plain values with no pointer into the daemon. The daemon
  * decides and fills in the input; the task calls no policy and writes no log. The result starts zeroed and is shared
@@ -30,6 +31,10 @@ struct task_kind {
     /* -ENOMEM says that the host is short of memory for now, and nothing against the GPU. */
     int (*work)(const struct host *host, const void *input, void *result, struct error *error);
 
+    /* Its helper may have done other such tasks, and may go on to do more, which saves a fork for each. The work must
+     * leave the process as it found it, with no KFD context above all. */
+    bool shares_helper;
+
     /* Optional: what the child goes on to do after a success, beyond the daemon's life. Such a child is a fresh run of
      * the daemon's program under the name `program`, and of `host` it has only the root and the power directory. */
     void (*stay)(const struct host *host, const void *input);
@@ -49,11 +54,22 @@ struct task_page {
  * largest host. */
 struct task_page *task_page_new(const struct task_kind *kind, int *fd);
 void task_page_free(const struct task_kind *kind, struct task_page *page);
+/* Zeroes the page of a kind that shares its helper. It then serves any such kind. */
+bool task_page_clear(struct task_page *page);
 void *task_page_input(const struct task_kind *kind, struct task_page *page);
 void *task_page_result(struct task_page *page);
 
-/* Returns the child's pid. The child keeps `fd`, and writes a byte to the pipe `report` once its work is over. */
+enum task_report {
+    HELPER_DONE,
+    HELPER_IDLE /* done, and waiting for task_hand_on() */
+};
+
+/* Returns the child's pid. The child keeps `fd`, and sends a byte, an enum task_report, on the socket `report` once its
+ * work is over. */
 pid_t task_spawn(const struct task_kind *kind, const struct host *host, struct task_page *page, int fd, int report);
+
+/* Starts the task whose input is in an idle helper's page. `socket` is the daemon's end of its `report`. */
+int task_hand_on(const struct task_kind *kind, int socket);
 
 /* The main function of a kind's `program`. */
 _Noreturn void task_program_main(const struct task_kind *kind, int argc, char **argv);

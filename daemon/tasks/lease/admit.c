@@ -140,20 +140,25 @@ static int wipe_one(const struct host *host, const struct admit_device *plan, st
     return r < 0 ? r : wipe_run(&target, &plan->wipe, &done->wipe, &done->wipe_error);
 }
 
-/* All at once, each in a child that writes to the shared result. */
+/* All at once: the last here, and each other in a child that writes to the shared result. */
 static int wipe_gpus(const struct host *host, const struct admit_input *input, struct admit_result *result,
                      struct error *error)
 {
+    unsigned last = 0;
+
+    for (unsigned i = 0; i < input->count; i++)
+        last = input->devices[i].wipe.wanted ? i : last;
     for (unsigned i = 0; i < input->count; i++) {
         struct admit_device_result *done = &result->devices[i];
 
         if (!input->devices[i].wipe.wanted)
             continue;
         done->wipe_status = error_set(&done->wipe_error, -ECHILD, "the wipe of its VRAM did not run to its end");
-        if (process_fork_mortal() == 0) {
-            done->wipe_status = wipe_one(host, &input->devices[i], done);
+        if (i != last && process_fork_mortal() != 0)
+            continue;
+        done->wipe_status = wipe_one(host, &input->devices[i], done);
+        if (i != last)
             _exit(0);
-        }
     }
     for (int status; wait(&status) > 0;)
         if (status != 0)
@@ -294,4 +299,5 @@ static int work(const struct host *host, const void *in, void *out, struct error
 const struct task_kind admit_task = {.what = "preparing the GPU",
                                      .input_size = sizeof(struct admit_input),
                                      .result_size = sizeof(struct admit_result),
-                                     .work = work};
+                                     .work = work,
+                                     .shares_helper = true};

@@ -95,4 +95,5 @@ static int work(const struct host *host, const void *in, void *out, struct error
 const struct task_kind end_lease_task = {.what = "ending the lease",
                                          .input_size = sizeof(struct end_lease_input),
                                          .result_size = sizeof(struct end_lease_result),
-                                         .work = work};
+                                         .work = work,
+                                         .shares_helper = true};

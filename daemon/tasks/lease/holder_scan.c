@@ -48,4 +48,5 @@ static int work(const struct host *host, const void *in, void *out, struct error
 const struct task_kind holder_scan_task = {.what = "the search for holders",
                                            .input_size = sizeof(struct holder_scan_input),
                                            .result_size = sizeof(struct holder_scan_result),
-                                           .work = work};
+                                           .work = work,
+                                           .shares_helper = true};
