@@ -97,6 +97,13 @@ void pack_status(struct packet *packet, bool fresh)
     PACK(packet, STATUS, status, &status);
 }
 
+void pack_receipt(struct packet *packet)
+{
+    Wire__ReceiptQuery receipt = WIRE__RECEIPT_QUERY__INIT;
+
+    PACK(packet, RECEIPT, receipt, &receipt);
+}
+
 void pack_environment(struct packet *packet)
 {
     Wire__EnvironmentQuery environment = WIRE__ENVIRONMENT_QUERY__INIT;
@@ -110,7 +117,9 @@ struct answer answer_of(const struct packet *reply)
 
     if (!message || message->error)
         errx(1, "gpuvaletd said: %s", message ? message->error->message : "something that is no whole reply");
-    struct answer answer = {message->serial == 0, message->n_leases ? message->leases[0]->state : 0};
+    struct answer answer = {message->serial == 0, message->n_leases ? message->leases[0]->state : 0, 0};
+    if (message->receipt && message->receipt->n_gpus && message->receipt->gpus[0]->wipe)
+        answer.wipe_ms = message->receipt->gpus[0]->wipe->took_ms;
     wire__reply__free_unpacked(message, NULL);
     return answer;
 }

@@ -23,11 +23,13 @@ void pack_acquire(struct packet *packet, Wire__LeaseKind kind, const char *gpu);
 void pack_release(struct packet *packet);
 void pack_revoke(struct packet *packet, const char *gpu);
 void pack_status(struct packet *packet, bool fresh);
+void pack_receipt(struct packet *packet);
 void pack_environment(struct packet *packet);
 
 struct answer {
     bool is_event;
     Wire__Lease__State state; /* of its first lease, or 0 */
+    uint64_t wipe_ms;         /* of a receipt's first GPU, or 0 */
 };
 struct answer answer_of(const struct packet *reply);
 

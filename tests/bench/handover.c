@@ -1,8 +1,10 @@
-/* bench-handover: times a tenant's exit until the next one hears of its grant, in the guest. Prints a line for the
- * daemon, one for a bare program that takes the same kernel steps, and one for the daemon with every unit at once. */
+/* bench-handover [all]: times a tenant's exit until the next one hears of its grant, in the guest. Prints a line for
+ * the daemon less the time of its wipe, and one for a bare program that takes the same kernel steps but for the wipe.
+ * With `all`, the lines are for one unit and for every unit at once, both with the wipe. */
 #include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/base/scope.h"
+#include "common/probe/memory_health.h"
 #include "daemon/host/gate/gate.h"
 #include "daemon/host/gpu/cleaner.h"
 #include "daemon/host/gpu/fences.h"
@@ -10,8 +12,10 @@
 #include "daemon/host/process/cgroup.h"
 #include "daemon/host/process/pidfd.h"
 #include "tests/bench/calls.h"
+#include "tests/bench/checked.h"
 
 #include <fcntl.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -41,18 +45,16 @@ struct seat {
 static struct machine machine;
 static struct gate gate;
 static int cgroup_root;
-static struct error error = {"see errno"};
+static bool with_wipe;
 
-static int check(int result, const char *what)
+static void tell(int channel, uint64_t time)
 {
-    if (result < 0)
-        errx(1, "cannot %s (error %d): %s", what, result, error.text);
-    return result;
+    must(write(channel, &time, sizeof(time)), "report");
 }
 
 static void tell_time(int channel)
 {
-    must(write(channel, &(uint64_t){monotonic_ns()}, sizeof(uint64_t)), "report");
+    tell(channel, monotonic_ns());
 }
 
 static uint64_t hear_time(int channel)
@@ -64,7 +66,8 @@ static uint64_t hear_time(int channel)
     return time;
 }
 
-static void await_daemon(const struct seat *seat, int channel)
+/* Returns the time of the grant. */
+static uint64_t await_daemon(const struct seat *seat, int channel)
 {
     static struct packet packet;
     int socket = daemon_connect(getuid(), WIRE_DEFAULT_SOCKET);
@@ -77,6 +80,11 @@ static void await_daemon(const struct seat *seat, int channel)
             errx(1, "the daemon refused GPU %s", seat->id);
         packet_receive(socket, &packet);
     }
+    uint64_t granted = monotonic_ns();
+    if (with_wipe)
+        return granted;
+    pack_receipt(&packet);
+    return granted - daemon_call(socket, &packet).wipe_ms * 1000000;
 }
 
 /* It reports when it waits, when it is granted, when it has the GPU open, and when it exits. */
@@ -86,10 +94,10 @@ static _Noreturn void be_tenant(const struct seat *seat, int channel)
     if (seat->bare) {
         tell_time(channel);
         hear_time(channel);
+        tell_time(channel);
     } else {
-        await_daemon(seat, channel);
+        tell(channel, await_daemon(seat, channel));
     }
-    tell_time(channel);
     hear_time(channel);
     check(file_open(O_RDWR, "/dev/dri/renderD%u", seat->partition->render_minor), "open the leased GPU");
     tell_time(channel);
@@ -124,6 +132,13 @@ static void bare_check_holders(const struct seat *seat)
         errx(1, "GPU %s is still held", seat->id);
 }
 
+static void bare_read_health(const struct seat *seat)
+{
+    struct memory_health health;
+
+    memory_health_read_if_awake("", seat->gpu, &health);
+}
+
 static void bare_set_rights(const struct seat *seat, int cgroup, typeof(gate_allow) *set)
 {
     const uint32_t rights[] = {seat->partition->render_minor, GATE_RULE_KFD, GATE_RULE_CONFINED};
@@ -152,6 +167,7 @@ static void bare_grant(struct seat *seat)
     struct tenant *next = &seat->next;
 
     bare_check_holders(seat);
+    bare_read_health(seat);
     next->job = UINT32_MAX - seat->generation;
     AUTO_CLOSE int pidfd = check(process_open(next->pid), "watch the tenant");
     next->cgroup = check(cgroup_enter_job(cgroup_root, next->pid, pidfd, next->job, &error), "make the job's cgroup");
@@ -217,7 +233,26 @@ static void vacate(const struct seats *seats)
     }
 }
 
-int main(void)
+static void time_alone(struct seats *seats)
+{
+    rounds_run((struct plan){.rounds = 1, .warm_up = 1, .samples = 3},
+               &(struct contender){sample_handover, seats, NULL}, 1);
+    vacate(seats);
+}
+
+static void time_beside_bare(struct seat *for_daemon, struct seat *for_bare)
+{
+    struct seats ours = {for_daemon, 1};
+    struct seats bare = {for_bare, 1};
+    const struct contender contenders[] = {{sample_handover, &ours, NULL}, {sample_handover, &bare, NULL}};
+
+    for_bare->bare = true;
+    rounds_run((struct plan){.rounds = 10, .warm_up = 1, .samples = 4}, contenders, COUNT_OF(contenders));
+    vacate(&ours);
+    vacate(&bare);
+}
+
+int main(int argc, char **argv)
 {
     static struct seat list[GPU_MAX * PARTITION_MAX];
     struct seats all = {list, 0};
@@ -231,18 +266,17 @@ int main(void)
         for (uint32_t n = 0; n < machine.gpus[i].partition_count; n++) {
             struct seat *seat = &list[all.count++];
             *seat = (struct seat){.gpu = &machine.gpus[i], .partition = &machine.gpus[i].partitions[n]};
-            TEXT_FORMAT(seat->id, "%u.%u", i, n);
+            TEXT_FORMAT(seat->id, "%u", i);
+            if (seat->gpu->partitioned)
+                TEXT_APPEND(seat->id, ".%u", n);
         }
     }
-    struct seats one = {list, 1};
-    struct seats bare = {list + all.count - 1, 1};
-    bare.list->bare = true;
-    const struct contender singly[] = {{sample_handover, &one, NULL}, {sample_handover, &bare, NULL}};
-    rounds_run((struct plan){.rounds = 10, .warm_up = 1, .samples = 4}, singly, COUNT_OF(singly));
-    vacate(&one);
-    vacate(&bare);
-    rounds_run((struct plan){.rounds = 1, .warm_up = 1, .samples = 3}, &(struct contender){sample_handover, &all, NULL},
-               1);
-    vacate(&all);
+    with_wipe = argc > 1 && strcmp(argv[1], "all") == 0;
+    if (with_wipe) {
+        time_alone(&(struct seats){list, 1});
+        time_alone(&all);
+    } else {
+        time_beside_bare(list, list + all.count - 1);
+    }
     return 0;
 }

@@ -1,4 +1,4 @@
-"""in_guest.py ROW...: the rows that need the kernel's side. run_bench.py starts it in the guest with 64 partitions."""
+"""in_guest.py ROW...: the rows that need the kernel's side. run_bench.py starts it in the guests that MACHINES names."""
 
 import json
 import os
@@ -26,7 +26,7 @@ def service(name):
 def settle():
     for _ in range(100):
         states = [unit["state"] for unit in json.loads(output_of("gpuvalet", "status", "--json"))["gpus"]]
-        if states == ["ready"] * UNITS:
+        if states == ["ready"] * len(states):
             return
         time.sleep(0.5)
     sys.exit(f"The GPUs did not all become ready: {states}")
@@ -68,14 +68,46 @@ def run():
 
 
 def handover():
+    ours, bare = measure("bench-handover")
+    compare("From a tenant's exit to another's grant, less the wipe", ours, "The same kernel steps, bare", bare, 1.5)
+
+
+def wipe():
+    ours, bare, buffers_only = measure("bench-wipe")
+    compare("The VRAM wipe", ours, "A bare program that fills it once", bare, 1.2)
+    compare("", ours, "One that leaves out the last 8 MiB", buffers_only)
+
+
+def launch():
+    ours, own = measure("bench-launch")
+    compare("A launch and its wait through the library", ours, "With a KFD context of its own", own, 1.2)
+
+
+def jobs():
+    """Each script returns when its last job has ended."""
+    hundred = "for job in $(seq 100); do"
+    scripts = (f"gpuvalet wait $({hundred} gpuvalet run --detach -- true; done) >/dev/null",
+               f"{hundred} gpuvalet run -- true & done; wait",
+               f"PATH=/mnt/peers/usr/bin:$PATH; tsp -S 2; {hundred} tsp systemd-run --quiet --scope true; done >/dev/null; "
+               "tsp -w 98; tsp -w 99; tsp -K")
+    rounds = [[time_command(["sh", "-ec", f"exec 2>/dev/null; {script}"]) for script in scripts] for _ in range(3)]
+    detached, attached, spooler = map(Timing.of, zip(*rounds))
+    compare("100 detached jobs on two GPUs", detached, "task-spooler with `systemd-run --scope`", spooler, 1)
+    compare("100 of `gpuvalet run -- true &`", attached, "The same", spooler, 1)
+
+
+def partitions():
     """Two users take turns on every partition, and so are side by side."""
     config = pathlib.Path("/etc/gpuvalet/gpuvalet.conf")
     config.parent.mkdir(exist_ok=True)
     config.write_text("[Daemon]\nIgnoreGEMHandleFault=yes\n")
     output_of("gpuvalet", "reload")
-    ours, bare, all_at_once = measure("bench-handover")
-    compare("From a tenant's exit to the next grant", ours, "The same kernel steps, bare", bare, 1.5)
-    compare(f"{UNITS} of those at once", all_at_once, "One", ours, UNITS)
+    one, all_at_once = measure("bench-handover", "all")
+    compare(f"{UNITS} hand-overs at once, with their wipes", all_at_once, "One", one, UNITS)
+
+
+def kibibytes(process, field):
+    return int(re.search(rf"^{field}:\s*(\d+)", (process / "smaps_rollup").read_text(), re.M)[1])
 
 
 def idle():
@@ -99,8 +131,11 @@ def idle():
     wake_ups, pings = looks[-1][0] - looks[0][0], len({ping for _, ping in looks}) - 1
     report(f"The idle daemon's wake-ups in {seconds} s", str(wake_ups), "The watchdog's pings", str(pings), "", "No more",
            wake_ups <= pings)
-    dirty = int(re.search(r"Private_Dirty:\s*(\d+)", (process / "smaps_rollup").read_text())[1])
-    report("Its private dirty memory", f"{dirty:,} KiB", "", "", "", "≤ 1,536 KiB", dirty <= 1536)
+    dirty = kibibytes(process, "Anonymous")
+    report("Its anonymous memory", f"{dirty:,} KiB", "", "", "", "≤ 1,536 KiB", dirty <= 1536)
+    helpers = pathlib.Path("/sys/fs/cgroup/gpuvalet.helpers/tasks/cgroup.procs").read_text().split()
+    report(f"Its {len(helpers)} idle helpers' private dirty memory",
+           f"{sum(kibibytes(pathlib.Path('/proc', pid), 'Private_Dirty') for pid in helpers):,} KiB")
 
 
 def gate():
@@ -110,7 +145,8 @@ def gate():
     compare("Opening and closing `/dev/null` under the gate", under, "Without the gate", without, 1.1)
 
 
-ROWS = {row.__name__: row for row in (run, handover, idle, gate)}
+MACHINES = {"mi300x": (handover, wipe, launch, jobs), "mi300x-8": (run, partitions, idle, gate)}
+ROWS = {row.__name__: row for rows in MACHINES.values() for row in rows}
 
 if __name__ == "__main__":
     for name in sys.argv[1:]:

@@ -1,6 +1,7 @@
 """./dev bench: runs gpuvalet side by side with its floors and peers, and prints the tables of docs/dev/performance.md."""
 
 import argparse
+import functools
 import json
 import os
 import pathlib
@@ -52,12 +53,14 @@ def run_native(rows):
     return lines
 
 
-def run_in_guest(rows):
+def run_in_guest(name, rows):
     script = f"python3 -m tests.bench.in_guest {' '.join(rows)}".encode()
     volumes = {"slurm": guest.volume("slurm")} if "run" in rows else {}
-    with guest.Guest("mi300x-8", None, script, volumes=volumes, capture=True, timeout=GUEST_TIMEOUT) as machine:
+    if "jobs" in rows:
+        volumes["peers"] = pathlib.Path(guest.output_of(HERE / "peers.sh"))
+    with guest.Guest(name, None, script, volumes=volumes, capture=True, timeout=GUEST_TIMEOUT) as machine:
         how = "**emulated** by QEMU" if machine.accelerator == "tcg" else "under KVM"
-        lines = print_table(f"In the guest, {how}, on emulated GPUs: {describe_host()}.", machine.output)
+        lines = print_table(f"In the guest `{name}`, {how}, on emulated GPUs: {describe_host()}.", machine.output)
         if machine.wait():
             raise guest.Failure("A benchmark failed in the guest.")
     return lines
@@ -73,7 +76,9 @@ def main():
         parser.error(f"there is no row {unknown[0]}: there are {', '.join(known)}")
     lines = []
     try:
-        for run, offered in ((run_native, native.ROWS), (run_in_guest, in_guest.ROWS)):
+        guests = [(functools.partial(run_in_guest, name), [row.__name__ for row in rows])
+                  for name, rows in in_guest.MACHINES.items()]
+        for run, offered in ((run_native, native.ROWS), *guests):
             if rows := [row for row in offered if row in (arguments.rows or known)]:
                 lines += run(rows)
     except guest.Failure as error:
