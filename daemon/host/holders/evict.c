@@ -124,7 +124,7 @@ void evict_marked_at_once(const struct gate *gate, uint64_t job)
 /* True when all have exited. A stopped process sees SIGTERM only after SIGCONT. */
 static bool signal_and_wait(const struct eviction *eviction, int signal, uint64_t timeout_ms)
 {
-    if (eviction->cgroup >= 0) {
+    if (eviction->cgroup >= 0 && !cgroup_wait_empty(eviction->cgroup, 0)) {
         cgroup_signal(eviction->cgroup_root, eviction->cgroup, signal);
         cgroup_signal(eviction->cgroup_root, eviction->cgroup, SIGCONT);
     }

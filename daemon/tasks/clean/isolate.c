@@ -26,4 +26,5 @@ static int work(const struct host *host, const void *in, void *out, struct error
 const struct task_kind isolate_task = {.what = "setting isolation",
                                        .input_size = sizeof(struct isolate_input),
                                        .result_size = sizeof(struct isolate_result),
-                                       .work = work};
+                                       .work = work,
+                                       .shares_helper = true};

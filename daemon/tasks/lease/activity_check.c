@@ -36,4 +36,5 @@ static int work(const struct host *host, const void *in, void *out, struct error
 const struct task_kind activity_check_task = {.what = "the check for work on leased GPUs",
                                               .input_size = sizeof(struct activity_check_input),
                                               .result_size = sizeof(struct activity_check_result),
-                                              .work = work};
+                                              .work = work,
+                                              .shares_helper = true};

@@ -42,4 +42,5 @@ static int work(const struct host *host, const void *in, void *out, struct error
 const struct task_kind usage_check_task = {.what = "the search for users",
                                            .input_size = sizeof(struct usage_check_input),
                                            .result_size = sizeof(struct usage_check_result),
-                                           .work = work};
+                                           .work = work,
+                                           .shares_helper = true};

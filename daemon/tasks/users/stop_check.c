@@ -17,5 +17,8 @@ static int work(const struct host *host, const void *pid, void *stopped, struct 
     return 0;
 }
 
-const struct task_kind stop_check_task = {
-    .what = "checking a waiting process", .input_size = sizeof(pid_t), .result_size = sizeof(bool), .work = work};
+const struct task_kind stop_check_task = {.what = "checking a waiting process",
+                                          .input_size = sizeof(pid_t),
+                                          .result_size = sizeof(bool),
+                                          .work = work,
+                                          .shares_helper = true};

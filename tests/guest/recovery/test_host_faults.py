@@ -15,6 +15,43 @@ CGROUPS = pathlib.Path("/sys/fs/cgroup")
 TASKS = CGROUPS / "gpuvalet.helpers/tasks"
 
 
+def helpers():
+    return set((TASKS / "cgroup.procs").read_text().split())
+
+
+def kill_idle_helpers():
+    """Returns when they have gone."""
+    doomed = []
+    for pid in helpers():
+        with contextlib.suppress(ProcessLookupError):
+            doomed.append(os.pidfd_open(int(pid)))
+    (TASKS / "cgroup.kill").write_text("1")
+    for pidfd in doomed:
+        select.select([pidfd], [], [], harness.TIMEOUT)
+        os.close(pidfd)
+
+
+class Helpers(TenantTest):
+    def test_a_hand_over_needs_no_new_process_and_idle_helpers_hold_no_gpu(self):
+        for user in "tenant1", "tenant2":
+            self.gpuvalet("run", "-g", "1", "--", "true", user=user)
+        job = self.job_holding(1)
+        (TASKS.parent / "cgroup.subtree_control").write_text("+pids")
+        self.addCleanup((TASKS / "pids.max").write_text, "max")
+        (TASKS / "pids.max").write_text("0")
+        job.finish()
+        self.job_holding(1, user="tenant2")
+        self.assert_cleaned_between(GPU1, "tenant1", "tenant2")
+        (TASKS / "pids.max").write_text("max")
+        self.end_tenants()
+        self.wait_state(1, "ready")
+        self.assertTrue(helpers())
+        self.assertFalse(helpers() & set(os.listdir("/sys/class/kfd/kfd/proc")))
+        for pid in helpers():
+            with contextlib.suppress(FileNotFoundError):
+                self.assertNotIn("/dev/dri", pathlib.Path(f"/proc/{pid}/maps").read_text())
+
+
 class Cgroups(TenantTest):
     def cgroup(self, path):
         path.mkdir()
@@ -89,6 +126,7 @@ class Shortages(TenantTest):
         (TASKS.parent / "cgroup.subtree_control").write_text("+pids")
         self.addCleanup((TASKS / "pids.max").write_text, "max")
         (TASKS / "pids.max").write_text("0")
+        kill_idle_helpers()
         job.send_line()
         self.wait_journal("cannot start a helper process for ending the lease")
         (TASKS / "pids.max").write_text("max")
@@ -101,8 +139,7 @@ class Shortages(TenantTest):
         since = self.log.mark()
         job.finish()
         self.log.wait("clean_start", after=since, pci=GPU1)
-        helpers = (TASKS / "cgroup.procs").read_text().split()
-        for pid in self.daemon_pid(), helpers[0]:
+        for pid in self.daemon_pid(), min(helpers(), key=int):
             self.assertEqual(pathlib.Path(f"/proc/{pid}/oom_score_adj").read_text(), "-1000\n")
         (TASKS / "cgroup.kill").write_text("1")
         self.clear_faults()
