@@ -45,6 +45,7 @@ static struct driver {
     size_t contents_size;
     unsigned mistakes;
     uint64_t available_vram;
+    uint64_t room; /* for more allocations */
     struct allocation allocations[ALLOCATIONS_MAX];
     struct kfd_ioctl_create_queue_args queues[QUEUES_MAX];
     struct {
@@ -84,6 +85,9 @@ static int allocate(struct kfd_ioctl_alloc_memory_of_gpu_args *wanted)
         struct allocation *allocation = &driver.allocations[handle];
         if (allocation->bytes)
             continue;
+        if (wanted->size > driver.room)
+            break;
+        driver.room -= wanted->size;
         *allocation = (struct allocation){.address = wanted->va_addr, .size = wanted->size};
         allocation->fd = new_file(wanted->size, (void **)&allocation->bytes);
         if (!(wanted->flags & KFD_IOC_ALLOC_MEM_FLAGS_EXECUTABLE) && wanted->size >= driver.contents_size)
@@ -99,6 +103,7 @@ static int release(struct allocation *allocation)
 {
     munmap(allocation->bytes, allocation->size);
     allocation->bytes = NULL;
+    driver.room += allocation->size;
     return close(allocation->fd);
 }
 
@@ -387,7 +392,7 @@ void mock_client_open(struct client *client, const void *contents, size_t size)
 {
     struct error error;
 
-    driver = (struct driver){.contents = contents, .contents_size = size, .available_vram = 1 << 30};
+    driver = (struct driver){.contents = contents, .contents_size = size, .available_vram = 1 << 30, .room = INT64_MAX};
     driver.kfd = new_file(KFD_DOORBELLS_SIZE, (void **)&driver.doorbells);
     driver.render = fcntl(driver.kfd, F_DUPFD_CLOEXEC, 0);
     *client = (struct client){.kfd = {.fd = driver.kfd, .minor_version = KFD_MINOR_WITH_EXPORT}};
@@ -427,9 +432,9 @@ void mock_client_close(struct client *client)
     while (!LIST_EMPTY(&client->queues))
         must(client_destroy_queue(client, LIST_FIRST(&client->queues)->id, &error) == 0);
     while (!LIST_EMPTY(&client->codes))
-        must(client_unload_code(client, LIST_FIRST(&client->codes)->id, &error) == 0);
+        must(client_unload_code(client, LIST_FIRST(&client->codes)->id, false, &error) == 0);
     while (!LIST_EMPTY(&client->buffers))
-        must(client_free_buffer(client, LIST_FIRST(&client->buffers)->id, &error) == 0);
+        must(client_free_buffer(client, LIST_FIRST(&client->buffers)->id, false, &error) == 0);
     for (size_t i = 0; i < GPUS; i++)
         memory_free(&client->await_shaders[i].image);
     /* The events' mailboxes, with the guard page that memory.c puts behind them. Anything else is a leak. */
@@ -447,6 +452,13 @@ void mock_client_close(struct client *client)
     close(client->watchdog.wake_fd);
     scope_close(&driver.kfd);
     scope_close(&driver.render);
+}
+
+void mock_set_room(uint64_t bytes)
+{
+    pthread_mutex_lock(&lock);
+    driver.room = bytes;
+    pthread_mutex_unlock(&lock);
 }
 
 void mock_set_available_vram(uint64_t bytes)

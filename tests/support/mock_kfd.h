@@ -14,5 +14,8 @@ int mock_serve(struct client *client, int socket, struct error *error);
 /* So many of the next allocations are exported as another buffer. */
 void mock_mistake_exports(unsigned count);
 
+/* How many more bytes the driver gives, of all kinds together. */
+void mock_set_room(uint64_t bytes);
+
 /* Changes only what the driver reports, and not what it gives. */
 void mock_set_available_vram(uint64_t bytes);

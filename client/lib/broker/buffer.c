@@ -386,12 +386,13 @@ int gpuvalet_buffer_map(struct gpuvalet_buffer *buffer, void **bytes)
     return r;
 }
 
-static void release(struct gpuvalet_lease *lease, uint64_t id)
+static void release(struct gpuvalet_lease *lease, uint64_t id, bool early)
 {
     Worker__Request request = WORKER__REQUEST__INIT;
 
     request.body_case = WORKER__REQUEST__BODY_FREE_BUFFER;
     request.free_buffer = id;
+    request.has_keep_address = request.keep_address = early;
     broker_notify(lease, &request);
 }
 

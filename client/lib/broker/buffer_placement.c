@@ -92,10 +92,11 @@ int gpuvalet_buffer_new(struct gpuvalet_lease *lease, size_t gpu, enum gpuvalet_
     return is_shortage(r) ? buffer_new_own(lease, gpu, memory, size, true, buffer) : r;
 }
 
+/* No kernel can be using a buffer whose address the program does not know. */
 static int copy_for_move(struct gpuvalet_buffer *to, struct gpuvalet_buffer *from)
 {
     AUTO_FREE void *bytes = malloc(from->size);
-    int r = bytes ? retire_await_queues(from->lease) : client_fail_memory();
+    int r = bytes ? retire_await_copies(from->lease) : client_fail_memory();
 
     if (r == 0)
         r = gpuvalet_buffer_read(from, 0, bytes, from->size);

@@ -279,12 +279,13 @@ int gpuvalet_code_global(struct gpuvalet_code *code, const char *name, struct gp
     return found ? 0 : client_fail(-ENOENT, "the code object has no global variable \"%.100s\"", name);
 }
 
-static void release(struct gpuvalet_lease *lease, uint64_t id)
+static void release(struct gpuvalet_lease *lease, uint64_t id, bool early)
 {
     Worker__Request request = WORKER__REQUEST__INIT;
 
     request.body_case = WORKER__REQUEST__BODY_UNLOAD_CODE;
     request.unload_code = id;
+    request.has_keep_address = request.keep_address = early;
     broker_notify(lease, &request);
 }
 

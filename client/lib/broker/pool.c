@@ -225,16 +225,17 @@ static void make_free(struct pool_range *range)
     put_in_bin(range);
 }
 
-static void release_range(struct gpuvalet_lease *lease, uint64_t what)
+/* A range that is released early stays taken for as long as its block lasts. */
+static void release_range(struct gpuvalet_lease *lease, uint64_t what, bool early)
 {
     struct pool_range *range = (struct pool_range *)(uintptr_t)what; // NOLINT(performance-no-int-to-ptr)
     struct block *block = range->block;
 
     pthread_mutex_lock(&lease->broker.lock);
     block->retired--;
-    if (block->buffer) {
+    if (block->buffer && !early) {
         make_free(range);
-    } else if (block->retired == 0) {
+    } else if (!block->buffer && block->retired == 0) {
         LIST_REMOVE(&block->resource, entry);
         block_abandon(block);
     }

@@ -42,6 +42,7 @@ struct gpuvalet_queue {
     struct queue_timing *_Atomic timing; /* set once */
     _Atomic uint64_t own_packets_end;    /* the write pointer at the last gpuvalet_queue_doorbell() */
     atomic_bool nonblocking;
+    uint64_t stalled_at; /* for retire.c, under broker.lock */
 
     /* Of the threads that wait, one watches the descriptor and the others wait for it to come back. */
     pthread_mutex_t wait_lock;

@@ -75,7 +75,8 @@ static int check_kernel(const struct gpuvalet_queue *queue, const struct gpuvale
     return 0;
 }
 
-static int reserve_scratch(struct gpuvalet_queue *queue, const struct gpuvalet_kernel *kernel, uint32_t item_size)
+static int reserve_scratch(struct gpuvalet_queue *queue, const struct gpuvalet_kernel *kernel, uint32_t item_size,
+                           bool nonblocking)
 {
     Worker__ReserveScratch wanted = WORKER__RESERVE_SCRATCH__INIT;
     Worker__Request request = WORKER__REQUEST__INIT;
@@ -88,7 +89,7 @@ static int reserve_scratch(struct gpuvalet_queue *queue, const struct gpuvalet_k
         return 0;
     request.body_case = WORKER__REQUEST__BODY_RESERVE_SCRATCH;
     request.reserve_scratch = &wanted;
-    int r = retire_call(queue->lease, &request, NULL, &reply);
+    int r = (nonblocking ? retire_call_nonblocking : retire_call)(queue->lease, &request, NULL, &reply);
     worker_reply_free(&reply);
     if (r < 0)
         return client_fail(r, "\"%.100s\" needs %u bytes of scratch memory for each work-item: %s", kernel->name,
@@ -102,7 +103,7 @@ int gpuvalet_queue_reserve_scratch(struct gpuvalet_queue *queue, const struct gp
 {
     int r = check_kernel(queue, kernel);
 
-    return r < 0 ? r : reserve_scratch(queue, kernel, gpuvalet_kernel_scratch_size(kernel));
+    return r < 0 ? r : reserve_scratch(queue, kernel, gpuvalet_kernel_scratch_size(kernel), false);
 }
 
 int gpuvalet_queue_launch(struct gpuvalet_queue *queue, const struct gpuvalet_kernel *kernel, const uint32_t grid[3],
@@ -124,7 +125,7 @@ int gpuvalet_queue_launch(struct gpuvalet_queue *queue, const struct gpuvalet_ke
         return r;
     if (aql_check_launch(work.kernel, &work.launch, reason, sizeof(reason)) < 0)
         return client_fail(-EINVAL, "cannot launch \"%s\": %s", kernel->name, reason);
-    r = reserve_scratch(queue, kernel, work.launch.scratch_size);
+    r = reserve_scratch(queue, kernel, work.launch.scratch_size, atomic_load(&queue->nonblocking));
     return r < 0 ? r : submit(queue, &work, ticket);
 }
 

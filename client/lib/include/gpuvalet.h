@@ -371,7 +371,8 @@ int gpuvalet_buffer_load(struct gpuvalet_buffer *buffer, uint64_t offset, int fd
 /* The mapping lasts as long as the buffer. -ENOTSUP for VRAM behind a small BAR. */
 int gpuvalet_buffer_map(struct gpuvalet_buffer *buffer, void **bytes);
 
-/* Does not wait. Work that has been submitted may go on using the memory, which stays charged until that is done. */
+/* Does not wait. Work that has been submitted may go on using the memory, which stays charged until that is done.
+ * When memory is short, work that finishes nothing for two seconds loses it, and faults if it uses it. */
 void gpuvalet_buffer_free(struct gpuvalet_buffer *buffer);
 
 /* `ring_size` is a power of two from a page to 8 MiB, or 0 for the default. */

@@ -10,12 +10,23 @@
 #include <inttypes.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 enum {
     LARGE_PAGE = 2 << 20,
-    TRIES = 64, /* after -ESTALE, which needs a neighbour's call to fall between two of ours */
+    TRIES = 64,              /* after -ESTALE, which needs a neighbour's call to fall between two of ours */
+    KEPT_RANGES_MAX = 32768, /* half of the mappings that a process may have */
 };
+
+#define KEPT_BYTES_MAX (UINT64_C(32) << 40) /* a quarter of the address space */
+
+/* The addresses of freed memory that no new memory may have, as a ring. Like the address space, it is the process's. */
+static struct {
+    struct iovec ranges[KEPT_RANGES_MAX];
+    size_t oldest, count;
+    uint64_t bytes;
+} kept;
 
 uint64_t memory_round(uint64_t size)
 {
@@ -248,11 +259,32 @@ static int release(const struct memory *memory)
     return r < 0 ? r : kfd_ioctl(memory->gpu->kfd, AMDKFD_IOC_FREE_MEMORY_OF_GPU, &release);
 }
 
+/* The new mapping lets go of a memfd's pages. The oldest addresses make room, or a long loop would use them all up. */
+static void keep_address(const struct memory *memory)
+{
+    (void)mmap(memory->reservation, memory->reservation_size, PROT_NONE,
+               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+    while (kept.count == KEPT_RANGES_MAX || kept.bytes > KEPT_BYTES_MAX) {
+        struct iovec oldest = kept.ranges[kept.oldest];
+
+        munmap(oldest.iov_base, oldest.iov_len);
+        kept.bytes -= oldest.iov_len;
+        kept.oldest = (kept.oldest + 1) % KEPT_RANGES_MAX;
+        kept.count--;
+    }
+    kept.ranges[(kept.oldest + kept.count++) % KEPT_RANGES_MAX] =
+        (struct iovec){memory->reservation, memory->reservation_size};
+    kept.bytes += memory->reservation_size;
+}
+
 void memory_free(struct memory *memory)
 {
     if (memory->from_gem)
         memory->gpu->gem_vram_bytes -= memory->size;
-    if (memory->reservation && (memory->handle == 0 || release(memory) == 0))
+    bool released = memory->reservation && (memory->handle == 0 || release(memory) == 0);
+    if (released && memory->keep_address)
+        keep_address(memory);
+    else if (released)
         munmap(memory->reservation, memory->reservation_size);
     *memory = (struct memory){0};
 }

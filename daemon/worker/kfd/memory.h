@@ -22,7 +22,8 @@ struct memory {
     uint64_t mapped_gpus; /* bit N is kfd->gpus[N] */
     void *reservation;
     size_t reservation_size;
-    bool from_gem; /* VRAM that the render node has allocated and cleared */
+    bool from_gem;     /* VRAM that the render node has allocated and cleared */
+    bool keep_address; /* after memory_free, so that a queue which still uses it faults */
 };
 
 struct dmabuf_info {

@@ -92,7 +92,7 @@ int client_export_buffer(struct client *client, uint64_t id, struct frame_fds *f
     return error_set(error, -ENOENT, "the worker has allocated no buffer %" PRIu64, id);
 }
 
-int client_free_buffer(struct client *client, uint64_t id, struct error *error)
+int client_free_buffer(struct client *client, uint64_t id, bool keep_address, struct error *error)
 {
     struct client_buffer *buffer;
 
@@ -103,6 +103,7 @@ int client_free_buffer(struct client *client, uint64_t id, struct error *error)
         if (buffer->imported)
             accounting_remove_import(&client->accounting, &buffer->memory);
         accounting_note_free(&client->accounting, buffer->memory.size);
+        buffer->memory.keep_address = keep_address;
         memory_free(&buffer->memory);
         free(buffer);
         return 0;

@@ -8,7 +8,7 @@
 int client_allocate_buffer(struct client *client, const Worker__Allocate *request, Worker__Buffer *reply,
                            struct frame_fds *fds, struct error *error);
 int client_export_buffer(struct client *client, uint64_t id, struct frame_fds *fds, struct error *error);
-int client_free_buffer(struct client *client, uint64_t id, struct error *error);
+int client_free_buffer(struct client *client, uint64_t id, bool keep_address, struct error *error);
 
 /* The caller keeps `fd`. */
 int client_import_buffer(struct client *client, int fd, Worker__Buffer *reply, struct error *error);

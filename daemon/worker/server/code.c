@@ -190,7 +190,7 @@ int client_list_symbols(struct client *client, const Worker__ListSymbols *reques
     return 0;
 }
 
-int client_unload_code(struct client *client, uint64_t id, struct error *error)
+int client_unload_code(struct client *client, uint64_t id, bool keep_address, struct error *error)
 {
     struct client_code *code = find(client, id, error);
 
@@ -200,6 +200,7 @@ int client_unload_code(struct client *client, uint64_t id, struct error *error)
     client->code_bytes -= code->object.file_size;
     accounting_note_free(&client->accounting, code->image.size);
     LIST_REMOVE(code, link);
+    code->image.keep_address = keep_address;
     drop(code);
     return 0;
 }

@@ -14,7 +14,7 @@ struct symbol_page {
 };
 
 int client_load_code(struct client *client, const Worker__LoadCode *request, Worker__Code *reply, struct error *error);
-int client_unload_code(struct client *client, uint64_t id, struct error *error);
+int client_unload_code(struct client *client, uint64_t id, bool keep_address, struct error *error);
 
 /* `reply` points into `kernel`. */
 int client_find_kernel(struct client *client, const Worker__FindKernel *request, struct aql_kernel *kernel,

@@ -69,7 +69,7 @@ static int perform(struct client *client, const Worker__Request *request, const 
         answer->reply.buffer = &answer->buffer;
         return client_allocate_buffer(client, request->allocate, &answer->buffer, &answer->fds, error);
     case WORKER__REQUEST__BODY_FREE_BUFFER:
-        return client_free_buffer(client, request->free_buffer, error);
+        return client_free_buffer(client, request->free_buffer, request->keep_address, error);
     case WORKER__REQUEST__BODY_CREATE_QUEUE:
         answer->reply.queue = &answer->queue;
         return client_create_queue(client, request->create_queue, &answer->queue, &answer->fds, error);
@@ -83,7 +83,7 @@ static int perform(struct client *client, const Worker__Request *request, const 
         answer->reply.kernel = &answer->kernel;
         return client_find_kernel(client, request->find_kernel, &answer->found, &answer->kernel, error);
     case WORKER__REQUEST__BODY_UNLOAD_CODE:
-        return client_unload_code(client, request->unload_code, error);
+        return client_unload_code(client, request->unload_code, request->keep_address, error);
     case WORKER__REQUEST__BODY_SET_HANG_LIMIT:
         return monitor_set_hang_limit(client, request->set_hang_limit, error);
     case WORKER__REQUEST__BODY_IMPORT:

@@ -1,5 +1,6 @@
 /* The library's threads against the worker's, in one process, which is where ThreadSanitizer can see both. */
 #include "client/lib/broker/buffer.h"
+#include "client/lib/broker/code.h"
 #include "client/lib/broker/queue.h"
 #include "client/lib/lease/lease.h"
 #include "tests/support/mock.h"
@@ -211,6 +212,92 @@ static void a_freed_buffer_waits_for_earlier_work_only(void **state)
     assert_true(TAILQ_EMPTY(&lease->broker.retired));
 }
 
+static struct gpuvalet_queue *start_endless_work(void)
+{
+    struct gpuvalet_queue *queue;
+
+    assert_int_equal(gpuvalet_lease_set_hang_limit(lease, GPUVALET_FOREVER), 0);
+    assert_int_equal(gpuvalet_queue_new(lease, 0, GPUVALET_AQL, SIZE, &queue), 0);
+    assert_int_equal(gpuvalet_queue_submit(queue, NULL, 0, NULL), 0);
+    return queue;
+}
+
+static void a_loop_beside_endless_work_gets_its_memory_back_at_new_addresses(void **state)
+{
+    uint64_t addresses[ROUNDS], ticket;
+    struct gpuvalet_buffer *buffer;
+
+    (void)state;
+    start_endless_work();
+    mock_set_room(12 << 20);
+    for (size_t i = 0; i < ROUNDS; i++) {
+        assert_int_equal(gpuvalet_buffer_new(lease, 0, GPUVALET_GTT, 4 << 20, &buffer), 0);
+        addresses[i] = gpuvalet_buffer_address(buffer);
+        for (size_t earlier = 0; earlier < i; earlier++)
+            assert_int_not_equal(addresses[i], addresses[earlier]);
+        assert_int_equal(gpuvalet_queue_fill(shared_queue, buffer, 0, 1, SIZE, &ticket), 0);
+        assert_int_equal(gpuvalet_queue_wait(shared_queue, ticket, 60000), 0);
+        gpuvalet_buffer_free(buffer);
+    }
+    assert_int_equal(gpuvalet_buffer_new(lease, 0, GPUVALET_GTT, 13 << 20, &buffer), -ENOMEM);
+}
+
+static void ignore_signal(int number)
+{
+    (void)number;
+}
+
+static atomic_bool interrupting;
+
+static void *keep_interrupting(void *thread)
+{
+    while (interrupting && pthread_kill(*(pthread_t *)thread, SIGUSR1) == 0)
+        (void)poll(NULL, 0, 1);
+    return NULL;
+}
+
+static void a_wait_for_freed_memory_heeds_nonblocking_mode_and_signals(void **state)
+{
+    struct gpuvalet_code code = {.lease = lease};
+    struct gpuvalet_kernel kernel = {
+        .code = &code, .name = "spills", .aql = {.scratch_size = 64, .wave_size = 64, .workgroup_max = 64}};
+    const uint32_t one[] = {1, 1, 1};
+    pthread_t self = pthread_self(), interrupter;
+    struct gpuvalet_buffer *buffer;
+
+    (void)state;
+    struct gpuvalet_queue *endless = start_endless_work();
+    assert_int_equal(gpuvalet_buffer_new(lease, 0, GPUVALET_GTT, 1 << 20, &buffer), 0);
+    gpuvalet_buffer_free(buffer);
+    mock_set_room(0);
+    gpuvalet_queue_set_nonblocking(endless, 1);
+    assert_int_equal(gpuvalet_queue_launch(endless, &kernel, one, one, 0, NULL, 0, NULL), -ENOMEM);
+    assert_false(TAILQ_EMPTY(&lease->broker.retired));
+
+    gpuvalet_lease_set_interruptible(lease, 1);
+    assert_int_equal(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = ignore_signal, .sa_flags = SA_RESTART}, NULL),
+                     0);
+    interrupting = true;
+    assert_int_equal(pthread_create(&interrupter, NULL, keep_interrupting, &self), 0);
+    int r = gpuvalet_buffer_new(lease, 0, GPUVALET_GTT, 1 << 20, &buffer);
+    interrupting = false;
+    pthread_join(interrupter, NULL);
+    assert_int_equal(r, -EINTR);
+}
+
+static void a_pooled_buffer_gets_a_descriptor_beside_endless_work(void **state)
+{
+    struct gpuvalet_buffer *buffer;
+
+    (void)state;
+    start_endless_work();
+    apparent_limit = 0;
+    assert_int_equal(gpuvalet_buffer_new(lease, 0, GPUVALET_GTT, SIZE, &buffer), 0);
+    apparent_limit = RLIM_INFINITY;
+    assert_non_null(buffer->block);
+    assert_true(gpuvalet_buffer_fd(buffer) >= 0);
+}
+
 /* The mock runs no AQL packet, so the test writes the notes that the waiting queue's shader would. */
 static void a_wait_for_a_freed_queue_fails_behind_another_wait(void **state)
 {
@@ -366,6 +453,9 @@ int main(void)
         WITH_WORKER(queues_come_and_go_beside_each_other),
         WITH_WORKER(pooled_buffers_are_zero_and_never_overlap),
         WITH_WORKER(a_freed_buffer_waits_for_earlier_work_only),
+        WITH_WORKER(a_loop_beside_endless_work_gets_its_memory_back_at_new_addresses),
+        WITH_WORKER(a_wait_for_freed_memory_heeds_nonblocking_mode_and_signals),
+        WITH_WORKER(a_pooled_buffer_gets_a_descriptor_beside_endless_work),
         WITH_WORKER(a_wait_for_a_freed_queue_fails_behind_another_wait),
         WITH_WORKER(a_collector_s_thread_frees_objects_while_their_lease_is_freed),
         WITH_WORKER(a_hang_wakes_every_waiter),
