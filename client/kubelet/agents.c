@@ -5,7 +5,6 @@
 #include "common/base/directory.h"
 #include "common/base/scope.h"
 
-#include <glob.h>
 #include <string.h>
 #include <sys/inotify.h>
 
@@ -55,24 +54,11 @@ static int exempt_work(void *context, const void *input, struct task_result *res
                  : 0;
 }
 
-/* A new pod gets its cgroup and then its logs, but after a reboot it has its logs already. A directory that is not
- * there yet is watched after its parent has told of it. */
+/* A new pod gets its cgroup and then its logs, but after a reboot it has its logs already. */
 static void watch_directories(const struct options *options, int inotify)
 {
-    glob_t parents;
-    const uint32_t events = IN_CREATE | IN_DELETE | IN_ONLYDIR;
-
-    inotify_add_watch(inotify, options->pod_logs_dir, events);
-    inotify_add_watch(inotify, options->cgroup_root, events);
-    /* The second round finds what was made before the first had watched its parent. */
-    for (int round = 0; round < 2; round++) {
-        if (glob(format("%s/" POD_PARENTS_PATTERN, options->cgroup_root), GLOB_BRACE, NULL, &parents) != 0)
-            return;
-        for (size_t i = 0; i < parents.gl_pathc; i++)
-            if (inotify_add_watch(inotify, parents.gl_pathv[i], events) < 0 && errno != ENOENT)
-                say("cannot watch %s for agents' pods: %m. Raise fs.inotify.max_user_watches", parents.gl_pathv[i]);
-        globfree(&parents);
-    }
+    inotify_add_watch(inotify, options->pod_logs_dir, IN_CREATE | IN_DELETE | IN_ONLYDIR);
+    pods_watch_cgroups(options, inotify);
 }
 
 void agents_update(struct agents *agents)

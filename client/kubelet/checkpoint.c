@@ -1,10 +1,26 @@
 #include "client/kubelet/checkpoint.h"
 
 #include "client/container/document.h"
+#include "client/output/output.h"
 
 #include <errno.h>
 #include <json-c/linkhash.h>
 #include <string.h>
+
+const char *checkpoint_path(const struct options *options)
+{
+    return format("%s/" CHECKPOINT_FILE, options->kubelet_dir);
+}
+
+json_object *checkpoint_load(const struct options *options, struct error *error)
+{
+    const char *problem = NULL;
+    json_object *checkpoint = document_load(checkpoint_path(options), &problem);
+
+    if (!checkpoint)
+        error_set(error, -EIO, "%s. Check --kubelet-dir", problem);
+    return checkpoint;
+}
 
 bool assignment_has(const struct assignment *assignment, const char *device)
 {

@@ -7,7 +7,8 @@
 
 #include <json-c/json_object.h>
 
-#define CHECKPOINT_FILE "device-plugins/kubelet_internal_checkpoint"
+#define CHECKPOINT_DIRECTORY "device-plugins"
+#define CHECKPOINT_FILE CHECKPOINT_DIRECTORY "/kubelet_internal_checkpoint"
 
 /* The strings belong to the checkpoint. */
 struct assignment {
@@ -15,6 +16,11 @@ struct assignment {
     const char *devices[DEVICES_MAX]; /* of all its containers, each once */
     size_t device_count;
 };
+
+const char *checkpoint_path(const struct options *options);
+
+/* NULL on failure. The caller frees it. */
+json_object *checkpoint_load(const struct options *options, struct error *error);
 
 int checkpoint_find(json_object *checkpoint, const char *device, struct assignment *assignment, struct error *error);
 

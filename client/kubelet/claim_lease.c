@@ -66,6 +66,33 @@ static int find_pod(const struct options *options, json_object *document, const 
     return r;
 }
 
+static int refuse_overlap(const struct pod *pod, const struct claim *claim, const char *device, struct error *error)
+{
+    return error_set(error, -EDEADLK,
+                     "pod %s/%s would wait for itself, as it has %s both as " RESOURCE_NAME " and through claim %s: "
+                     "make the pod anew, asking in only one way",
+                     pod->kube_namespace, pod->name, device, claim->name);
+}
+
+static int check_checkpoint(const struct options *options, const struct claim *claim, const struct pod *pod,
+                            struct error *error)
+{
+    struct error ignored; /* a node that has had no pod with amd.com/gpu may have no checkpoint */
+    json_object *checkpoint = checkpoint_load(options, &ignored);
+    int r = 0;
+
+    for (size_t i = 0; r == 0 && i < claim->device_count; i++) {
+        const struct claim_device *device = &claim->devices[i];
+        struct assignment assignment;
+
+        if (!device->admin_access && checkpoint_find(checkpoint, device->name, &assignment, &ignored) == 0 &&
+            strcmp(assignment.pod_uid, pod->uid) == 0)
+            r = refuse_overlap(pod, claim, device->name, error);
+    }
+    json_object_put(checkpoint);
+    return r;
+}
+
 int claim_prepare(const struct options *options, const char *kube_namespace, const char *name, const char *uid,
                   json_object **document, struct claim *claim, struct error *error)
 {
@@ -80,6 +107,7 @@ int claim_prepare(const struct options *options, const char *kube_namespace, con
             r = error_set(error, -EINVAL, "claim %s has a device of node %.100s, not of %s: check --node", name,
                           claim->devices[i].pool, options->node);
     r = r < 0 ? r : find_pod(options, *document, claim, &pod, error);
+    r = r < 0 ? r : check_checkpoint(options, claim, &pod, error);
     /* Before the lease, so that no lease is left with no copy to find it by. */
     r = r < 0 ? r : claim_copy_write(options, claim, *document, error);
     r = r < 0 ? r : take_lease(options, claim, &pod, -1, error);
@@ -136,6 +164,41 @@ int claim_add_pod(const struct options *options, const char *uid, struct error *
         r = error_set(error, -EACCES, "pod %s/%s cannot use another namespace's claim", pod.kube_namespace, pod.name);
     r = r < 0 ? r : take_lease(options, &claim, &pod, HOOK_TIMEOUT_MS, error);
     json_object_put(document);
+    return r;
+}
+
+static bool is_reserved_for(json_object *document, const struct pod *pod)
+{
+    json_object *consumers = claim_reserved_for(document);
+
+    for (size_t i = 0; i < list_length(consumers); i++) {
+        const char *uid = member_text(json_object_array_get_idx(consumers, i), "uid");
+
+        if (uid && strcmp(uid, pod->uid) == 0)
+            return true;
+    }
+    return false;
+}
+
+int claims_check_overlap(const struct options *options, const struct pod *pod, const struct assignment *assignment,
+                         struct error *error)
+{
+    glob_t copies;
+    int r = 0;
+
+    if (glob(claim_copy_path(options, "*"), GLOB_NOSORT, NULL, &copies) != 0)
+        return 0;
+    for (size_t i = 0; r == 0 && i < copies.gl_pathc; i++) {
+        json_object *document = NULL;
+        struct claim claim = {0};
+
+        if (load_copy(copies.gl_pathv[i], &document, &claim, error) == 0 && is_reserved_for(document, pod))
+            for (size_t j = 0; r == 0 && j < claim.device_count; j++)
+                if (!claim.devices[j].admin_access && assignment_has(assignment, claim.devices[j].name))
+                    r = refuse_overlap(pod, &claim, claim.devices[j].name, error);
+        json_object_put(document);
+    }
+    globfree(&copies);
     return r;
 }
 

@@ -1,8 +1,10 @@
 /* A claim's lease, from its first pod until after its last. Each of these blocks, and is safe to repeat. */
 #pragma once
 
+#include "client/kubelet/checkpoint.h"
 #include "client/kubelet/claim.h"
 #include "client/kubelet/options.h"
+#include "client/kubelet/pods.h"
 
 /* Fetches the claim, leases its devices and writes its files. The caller frees `document`, which `claim` points into.
  */
@@ -14,6 +16,10 @@ int claim_unprepare(const struct options *options, const char *uid, struct error
 /* The CDI hook: adds the pod of the container whose state is on standard input. If the lease has been revoked, this
  * takes a new one. */
 int claim_add_pod(const struct options *options, const char *uid, struct error *error);
+
+/* Fails if a prepared claim of the pod has one of the devices that the pod has as amd.com/gpu. */
+int claims_check_overlap(const struct options *options, const struct pod *pod, const struct assignment *assignment,
+                         struct error *error);
 
 /* Whether a claim has the GPU while none of its pods is on this node. */
 bool is_claimed_with_no_pod(const struct gpuvalet_gpu *gpu);

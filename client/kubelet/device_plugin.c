@@ -1,7 +1,8 @@
 #include "client/kubelet/device_plugin.h"
 
-#include "client/container/document.h"
+#include "client/kubelet/allocations.h"
 #include "client/kubelet/checkpoint.h"
+#include "client/kubelet/claim_lease.h"
 #include "client/kubelet/lease.h"
 #include "client/kubelet/registration.h"
 #include "client/output/output.h"
@@ -143,6 +144,8 @@ static int allocate_one(struct plugin *plugin, const Kubelet__DeviceIds *contain
 
         if ((r = device_find(plugin->gpus, container->ids[i], &gpu, error)) < 0)
             return r;
+        if ((r = allocations_add(plugin, container->ids[i], error)) < 0)
+            return r;
         add_node(arena, allocation, render_node_of(gpu));
         tasks_cancel(&plugin->tasks, container->ids[i], NULL); /* an earlier pod's wait for it */
     }
@@ -194,16 +197,15 @@ static int lease_to_pod(const struct options *options, const Kubelet__DeviceIds 
                                     .timeout_ms = -1,
                                     .receipt_path = receipt_path(options, container)};
     r = pod_find(options, &pod, error);
+    r = r < 0 ? r : claims_check_overlap(options, &pod, &assignment, error);
     return r < 0 ? r : lease_take(&request, error);
 }
 
 static int pre_start_work(void *context, const void *input, struct task_result *result)
 {
     const struct options *options = &((const struct plugin *)context)->options;
-    const char *problem = NULL;
-    json_object *checkpoint = document_load(format("%s/" CHECKPOINT_FILE, options->kubelet_dir), &problem);
-    int r = checkpoint ? lease_to_pod(options, input, checkpoint, &result->error)
-                       : error_set(&result->error, -EIO, "%s. Check --kubelet-dir", problem);
+    json_object *checkpoint = checkpoint_load(options, &result->error);
+    int r = checkpoint ? lease_to_pod(options, input, checkpoint, &result->error) : -EIO;
 
     json_object_put(checkpoint);
     return r;

@@ -8,6 +8,7 @@ uses = [container, dependency('libcurl'), dependency('libevent_core'), dependenc
         cc.find_library('resolv')]
 kubelet_lib = static_library('kubelet', kubelet_schema[1],
   'agents.c',
+  'allocations.c',
   'api_server.c',
   'checkpoint.c',
   'claim.c',

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <glob.h>
 #include <string.h>
+#include <sys/inotify.h>
 #include <sys/stat.h>
 
 enum {
@@ -57,6 +58,23 @@ int pod_find(const struct options *options, struct pod *pod, struct error *error
                          "the kubelet's podLogsDir",
                          pod->uid, options->pod_logs_dir);
     return pod_find_cgroup(options, pod, error);
+}
+
+void pods_watch_cgroups(const struct options *options, int inotify)
+{
+    glob_t parents;
+    const uint32_t events = IN_CREATE | IN_DELETE | IN_ONLYDIR;
+
+    inotify_add_watch(inotify, options->cgroup_root, events);
+    /* The second round finds what was made before the first had watched its parent. */
+    for (int round = 0; round < 2; round++) {
+        if (glob(format("%s/" POD_PARENTS_PATTERN, options->cgroup_root), GLOB_BRACE, NULL, &parents) != 0)
+            return;
+        for (size_t i = 0; i < parents.gl_pathc; i++)
+            if (inotify_add_watch(inotify, parents.gl_pathv[i], events) < 0 && errno != ENOENT)
+                say("cannot watch %s for pods: %m. Raise fs.inotify.max_user_watches", parents.gl_pathv[i]);
+        globfree(&parents);
+    }
 }
 
 bool pod_from_log_directory(const char *name, struct pod *pod)

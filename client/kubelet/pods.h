@@ -25,6 +25,10 @@ struct pod {
 int pod_find_cgroup(const struct options *options, struct pod *pod, struct error *error);
 int pod_find(const struct options *options, struct pod *pod, struct error *error); /* its names too */
 
+/* Has `inotify` report each pod's cgroup that is made or removed. Call it again after each report, as a directory that
+ * is not there yet can be watched only after its parent has told of it. */
+void pods_watch_cgroups(const struct options *options, int inotify);
+
 /* From "NAMESPACE_NAME_UID". */
 bool pod_from_log_directory(const char *name, struct pod *pod);
 

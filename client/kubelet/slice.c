@@ -1,6 +1,7 @@
 #include "client/kubelet/slice.h"
 
 #include "client/container/document.h"
+#include "client/kubelet/allocations.h"
 #include "client/kubelet/api_server.h"
 #include "client/kubelet/devices.h"
 #include "client/output/output.h"
@@ -80,7 +81,8 @@ static json_object *list_devices(const struct plugin *plugin, const char **fault
         const struct device *device = &devices.all[i];
         const char *fault = device_fault(plugin, device);
         /* The scheduler knows which devices claims have, but not which the device plugin has given out. */
-        bool of_device_plugin = gpuvalet_gpu_pod(device->gpu) && !gpuvalet_gpu_claim(device->gpu);
+        bool of_device_plugin =
+            is_allocated(plugin, device->name) || (gpuvalet_gpu_pod(device->gpu) && !gpuvalet_gpu_claim(device->gpu));
 
         if (fault)
             *faults = format("%s%s: %s\n", *faults, device->name, without_holders(fault));

@@ -141,6 +141,10 @@ class PluginTest(harness.DaemonTest):
         (self.logs / f"{namespace}_{name}_{uid}").mkdir()
         return uid
 
+    def end_pod(self, uid: str) -> None:
+        """The kubelet leaves it in the checkpoint."""
+        (self.cgroups / f"kubepods/besteffort/pod{uid}").rmdir()
+
     def assign(self, uid: str, *devices: str) -> Object:
         """Gives one container of that pod devices as the kubelet does, which takes them from any earlier pod."""
         (allocation,) = self.call("Allocate", containers=[{"ids": devices}])["containers"]

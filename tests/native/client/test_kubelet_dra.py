@@ -154,14 +154,61 @@ class Driver(kubelet.ClusterTest):
         claims = self.schedule("claiming", api.claim("claiming", ONE))
         self.prepare(claims)
         self.wait_health(gpu_0=True, gpu_1=False)
-        self.assign(self.admit("bob", "counting"), GPU0)
+        uid = self.admit("bob", "counting")
+        self.assign(uid, GPU0)
         self.call("PreStartContainer", ids=[GPU0])
         self.wait_slice(GPU1)
         self.wait_dra_health("HEALTHY", "HEALTHY")
         self.unprepare(claims)
+        self.end_pod(uid)
         self.gpuvalet("revoke", "0")
         self.wait_health(gpu_0=True, gpu_1=True)
         self.wait_slice(GPU0, GPU1)
+
+    def test_an_allocated_gpu_leaves_the_slice_until_its_pod_has_gone_though_that_never_starts(self):
+        def restart_and_expect_only(name):
+            """The drain shows that the slice is the new plugin's."""
+            self.stop_plugin(signal.SIGKILL)
+            self.gpuvalet("drain", "2")
+            self.start_plugin()
+            self.wait_slice(name, unavailable=GPU2)
+            self.gpuvalet("resume", "2")
+            self.wait_slice(name, GPU2)
+
+        self.begin(self.tree(3))
+        self.wait_slice(GPU0, GPU1, GPU2)
+        uid = "1" * 32
+        self.assign(uid, GPU0)
+        self.wait_slice(GPU1, GPU2)
+        restart_and_expect_only(GPU1)
+        self.admit("bob", "pulling", uid)
+        restart_and_expect_only(GPU1)
+        self.end_pod(uid)
+        self.wait_slice(GPU0, GPU1, GPU2)
+
+        # This pod is refused after Allocate, and so never has a cgroup. Most of its 30 seconds are skipped.
+        self.assign("2" * 32, GPU1)
+        self.wait_slice(GPU0, GPU2)
+        self.stop_plugin()
+        os.utime(self.runtime / f"{GPU1}.allocated", (time.time() - 28,) * 2)
+        self.start_plugin()
+        self.wait_slice(GPU0, GPU1, GPU2)
+        self.assertEqual(self.leases(), {})
+
+    def test_a_pod_that_has_one_gpu_in_both_ways_is_told_so(self):
+        self.begin()
+        claims = self.schedule("both", api.claim("mine", ONE))
+        uid = self.api.get("Pod", self.namespace, "both")["metadata"]["uid"]
+        refusal = f"both would wait for itself, as it has {GPU1} both as amd.com/gpu and through claim mine"
+        self.assign(uid, GPU0)
+        self.prepare(claims)
+        self.call("PreStartContainer", ids=[GPU0])
+        self.gpuvalet("revoke", "0")
+        self.assign(uid, GPU1)
+        self.assertIn(refusal, self.failure(lambda: self.call("PreStartContainer", ids=[GPU1])))
+        self.unprepare(claims)
+        self.assertIn(refusal, self.failure(lambda: self.prepare(claims)))
+        self.assertEqual((self.leases(), self.status()["waiting"]), ({}, []))
 
     # Claims
 
