@@ -7,7 +7,9 @@
 #include "common/base/file.h"
 #include "common/base/scope.h"
 
+#include <fcntl.h>
 #include <string.h>
+#include <sys/file.h>
 
 #define CDI_KIND DRIVER_NAME "/claim"
 
@@ -31,18 +33,23 @@ const char *claim_cdi_device(const struct claim *claim, size_t index)
     return format(CDI_KIND "=%s-%zu", claim->uid, index);
 }
 
-static int write_document(const char *path, json_object *document, struct error *error)
+/* Two tasks may prepare one claim at once, and would share its draft. The lock is on the CDI directory, as the plugin
+ * itself keeps the runtime directory locked. */
+static int write_document(const struct options *options, const char *path, json_object *document, struct error *error)
 {
     const char *text = must((void *)json_object_to_json_string_ext(document, JSON_C_TO_STRING_NOSLASHESCAPE));
-    int r = file_replace(path, text, 0600);
+    AUTO_CLOSE int lock = file_open(O_RDONLY | O_DIRECTORY, "%s", options->cdi_dir);
 
+    if (lock < 0 || flock(lock, LOCK_EX) < 0)
+        return error_set(error, lock < 0 ? lock : -errno, "cannot lock %s: %m. Check --cdi-dir", options->cdi_dir);
+    int r = file_replace(path, text, 0600);
     return r < 0 ? error_set(error, r, "cannot write %s: %m", path) : 0;
 }
 
 int claim_copy_write(const struct options *options, const struct claim *claim, json_object *document,
                      struct error *error)
 {
-    return write_document(claim_copy_path(options, claim->uid), document, error);
+    return write_document(options, claim_copy_path(options, claim->uid), document, error);
 }
 
 static json_object *add_edits(json_object *parent, const char *node_path)
@@ -112,7 +119,7 @@ int claim_spec_write(const struct options *options, const struct claim *claim, s
         add_hook(options, claim, edits);
         add_receipt(options, claim, edits);
     }
-    r = r < 0 ? r : write_document(spec_path(options, claim->uid), spec, error);
+    r = r < 0 ? r : write_document(options, spec_path(options, claim->uid), spec, error);
     gpuvalet_list_free(gpus);
     json_object_put(spec);
     return r;

@@ -147,7 +147,7 @@ static int allocate_one(struct plugin *plugin, const Kubelet__DeviceIds *contain
         if ((r = allocations_add(plugin, container->ids[i], error)) < 0)
             return r;
         add_node(arena, allocation, render_node_of(gpu));
-        tasks_cancel(&plugin->tasks, container->ids[i], NULL); /* an earlier pod's wait for it */
+        tasks_cancel(&plugin->tasks, "lease", container->ids[i]); /* an earlier pod's wait for it */
     }
     return add_receipt(arena, allocation, receipt_path(&plugin->options, container), error);
 }

@@ -89,9 +89,10 @@ static int unprepare_work(void *context, const void *input, struct task_result *
     return work_on_claims(&((const struct plugin *)context)->options, input, false, result);
 }
 
-/* Earlier work on the same claims is stopped first, so that no lease is taken after its release, or the reverse. */
+/* The opposite work on the same claims is stopped first, so that no lease is taken after its release, or the reverse.
+ * Pods that share a claim may prepare it side by side. */
 static void start_work(struct plugin *plugin, struct grpc_call *call, const Kubelet__Claims *asked, const char *verb,
-                       const struct task_kind *kind)
+                       const char *opposite, const struct task_kind *kind)
 {
     const char *name = verb;
 
@@ -109,7 +110,7 @@ static void start_work(struct plugin *plugin, struct grpc_call *call, const Kube
         name = format("%s %s", name, claim->uid);
     }
     for (size_t i = 0; i < asked->n_claims; i++)
-        tasks_cancel(&plugin->tasks, asked->claims[i]->uid, name);
+        tasks_cancel(&plugin->tasks, opposite, asked->claims[i]->uid);
     task_answer(&plugin->tasks, call, name, kind, asked);
 }
 
@@ -117,14 +118,14 @@ static void prepare(struct grpc_call *call, const void *request, void *context)
 {
     static const struct task_kind kind = {prepare_work, &kubelet__claim_results__descriptor};
 
-    start_work(context, call, request, "prepare", &kind);
+    start_work(context, call, request, "prepare", "unprepare", &kind);
 }
 
 static void unprepare(struct grpc_call *call, const void *request, void *context)
 {
     static const struct task_kind kind = {unprepare_work, &kubelet__claim_results__descriptor};
 
-    start_work(context, call, request, "unprepare", &kind);
+    start_work(context, call, request, "unprepare", "prepare", &kind);
 }
 
 bool dra_report_health(struct plugin *plugin)

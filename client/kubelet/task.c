@@ -166,11 +166,11 @@ void task_restart(struct tasks *tasks, const char *name, const struct task_kind 
     spawn(task_new(tasks, name, kind), NULL);
 }
 
-void tasks_cancel(struct tasks *tasks, const char *word, const char *spared)
+void tasks_cancel(struct tasks *tasks, const char *verb, const char *word)
 {
     for (struct task *task = LIST_FIRST(&tasks->running), *next; task; task = next) {
         next = LIST_NEXT(task, link);
-        if (!strstr(format("%s ", task->name), format(" %s ", word)) || (spared && strcmp(task->name, spared) == 0))
+        if (strncmp(task->name, verb, strlen(verb)) != 0 || !strstr(format("%s ", task->name), format(" %s ", word)))
             continue;
         grpc_finish_all(tasks->server, task->name, GRPC_UNAVAILABLE, format("a later request for %s came", word));
         task_free(task);

@@ -43,8 +43,8 @@ void task_answer(struct tasks *tasks, struct grpc_call *call, const char *name, 
 /* For work in the background. It replaces the task of that name, and starts again after a pause if it fails. */
 void task_restart(struct tasks *tasks, const char *name, const struct task_kind *kind);
 
-/* Kills the tasks that have the word in their names, except the one named `spared`, which may be NULL. */
-void tasks_cancel(struct tasks *tasks, const char *word, const char *spared);
+/* Kills the tasks whose names begin with the verb and have the word. */
+void tasks_cancel(struct tasks *tasks, const char *verb, const char *word);
 
 /* In the child. */
 int task_set_reply(struct task_result *result, const ProtobufCMessage *reply);

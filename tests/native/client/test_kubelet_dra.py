@@ -244,6 +244,19 @@ class Driver(kubelet.ClusterTest):
         self.unprepare(claims[:1])
         self.assertEqual({gpu: lease["claim"] for gpu, lease in self.leases().items()}, {"0": "second"})
 
+    def test_pods_that_share_a_claim_and_each_have_their_own_wait_side_by_side(self):
+        self.begin(self.tree(3))
+        self.prepare(self.schedule("earlier", api.claim("earlier", count=3)))
+        self.force_delete("earlier")
+        shared, *own = self.schedule("train", *map(api.claim, ("shared", "first", "second")))
+        waiting = []
+        for claim in own:
+            waiting.append(self.stream("NodePrepareResources", claims=[claim, shared]))
+            self.wait_in_line(len(waiting))
+        self.gpuvalet("revoke", "0")
+        self.assertEqual([len(next(replies)["claims"]) for replies in waiting], [2, 2])
+        self.assertEqual(sorted(lease["claim"] for lease in self.leases().values()), ["first", "second", "shared"])
+
     def test_a_claim_can_ask_for_a_power_level_and_a_wrong_wish_is_named(self):
         self.begin(self.tree(4, gc=(11, 0, 0)))  # a Radeon's levels need no driver behind the files
         self.prepare(self.schedule("steady", api.claim("steady", ONE, config={"power": "peak"})))
