@@ -10,7 +10,6 @@
 #include "proto/arena.h"
 
 #include <time.h>
-#include <unistd.h>
 
 #define HEALTH_TOPIC "health"
 
@@ -169,45 +168,32 @@ const struct grpc_method dra_methods[] = {
     {"/v1alpha1.DRAResourceHealth/NodeWatchResources", &kubelet__empty__descriptor, watch_health},
     {0}};
 
-/* Returns how many GPUs had a claim with no pod. */
-static int release_unused_claims(const struct options *options, struct error *error)
+static int unused_claims_work(void *context, const void *input, struct task_result *result)
 {
+    const struct options *options = &((const struct plugin *)context)->options;
     struct gpuvalet_list *gpus = NULL;
-    int count = 0;
-    int r = lease_list_gpus(&gpus, error);
+    int r = lease_list_gpus(&gpus, &result->error);
 
+    (void)input;
     for (size_t i = 0; r == 0 && i < gpuvalet_list_count(gpus); i++) {
         const struct gpuvalet_gpu *gpu = gpuvalet_list_gpu(gpus, i);
 
-        if (!is_claimed_with_no_pod(gpu))
-            continue;
-        count++;
-        r = claim_release_if_unused(options, gpu, error);
+        if (is_claimed_with_no_pod(gpu))
+            r = claim_release_if_unused(options, gpu, &result->error);
     }
     gpuvalet_list_free(gpus);
-    return r < 0 ? r : count;
-}
-
-static int unused_claims_work(void *context, const void *input, struct task_result *result)
-{
-    int r;
-
-    (void)input;
-    while ((r = release_unused_claims(&((const struct plugin *)context)->options, &result->error)) > 0) {
-        scratch_free();
-        sleep(UNUSED_CLAIMS_SECONDS);
-    }
     return r;
 }
 
-/* The task ends by itself. To stop it at the news of its own release would leave that claim's files behind. */
+/* To stop the task at the news of its own release would leave that claim's files behind. */
 void dra_check_unused_claims(struct plugin *plugin)
 {
     static const struct task_kind kind = {unused_claims_work, NULL};
 
     for (size_t i = 0; plugin->gpus && !plugin->daemon_lost && i < gpuvalet_list_count(plugin->gpus); i++)
         if (is_claimed_with_no_pod(gpuvalet_list_gpu(plugin->gpus, i))) {
-            task_restart(&plugin->tasks, "check unused claims", &kind);
+            task_repeat(&plugin->tasks, "check unused claims", &kind);
+            evtimer_add(plugin->claims_timer, &(struct timeval){.tv_sec = UNUSED_CLAIMS_SECONDS});
             return;
         }
 }

@@ -60,6 +60,12 @@ static void on_health_timer(evutil_socket_t fd, short what, void *context)
         evtimer_add(plugin->health_timer, &(struct timeval){.tv_sec = DRA_HEALTH_SECONDS});
 }
 
+static void on_claims_timer(evutil_socket_t fd, short what, void *plugin)
+{
+    (void)fd, (void)what;
+    dra_check_unused_claims(plugin);
+}
+
 static void on_daemon_timer(evutil_socket_t fd, short what, void *context)
 {
     struct plugin *plugin = context;
@@ -155,6 +161,7 @@ static int serve(struct program *program, struct error *error)
     program->events = must(event_base_new());
     program->daemon_timer = must(evtimer_new(program->events, on_daemon_timer, plugin));
     plugin->health_timer = must(evtimer_new(program->events, on_health_timer, plugin));
+    plugin->claims_timer = must(evtimer_new(program->events, on_claims_timer, plugin));
     plugin->server = grpc_server_new(program->events, plugin);
     tasks_open(&plugin->tasks, program->events, plugin->server, plugin);
     r = agents_open(&program->agents, plugin, program->events, error);
@@ -167,6 +174,7 @@ static int serve(struct program *program, struct error *error)
     tasks_close(&plugin->tasks);
     grpc_server_free(plugin->server);
     event_free(plugin->health_timer);
+    event_free(plugin->claims_timer);
     event_free(program->daemon_timer);
     event_base_free(program->events);
     gpuvalet_list_free(plugin->gpus);

@@ -13,6 +13,7 @@ struct plugin {
     struct gpuvalet_list *gpus;       /* the daemon's latest; NULL before the first */
     bool daemon_lost;                 /* for longer than a restart takes */
     struct event *health_timer;       /* for the DRA driver's next report */
+    struct event *claims_timer;       /* for its next check of unused claims */
     struct event *allocation_changes; /* NULL without DRA */
     char *allocated;                  /* the names of those devices, each between spaces */
     /* Hashes of what was last published, as most of the daemon's events change neither. */

@@ -24,6 +24,7 @@ struct task {
     const struct task_kind *kind;
     char *name;
     pid_t pid;           /* 0 between attempts */
+    bool again;          /* once this attempt has ended */
     struct event *timer; /* for the waiting calls, or for the next attempt */
     struct task_result *result;
     struct error logged; /* so that a lasting failure is logged once */
@@ -103,6 +104,7 @@ static void spawn(struct task *task, const void *input)
     pid_t parent = getpid();
 
     error_set(&task->result->error, 0, "gpuvalet-kubelet has not finished '%.80s'", task->name);
+    task->again = false;
     pid_t pid = fork();
     if (pid == 0)
         run_child(task, parent, input);
@@ -166,6 +168,16 @@ void task_restart(struct tasks *tasks, const char *name, const struct task_kind 
     spawn(task_new(tasks, name, kind), NULL);
 }
 
+void task_repeat(struct tasks *tasks, const char *name, const struct task_kind *kind)
+{
+    struct task *earlier = find(tasks, name);
+
+    if (earlier && earlier->pid)
+        earlier->again = true;
+    else
+        task_restart(tasks, name, kind);
+}
+
 void tasks_cancel(struct tasks *tasks, const char *verb, const char *word)
 {
     for (struct task *task = LIST_FIRST(&tasks->running), *next; task; task = next) {
@@ -189,7 +201,9 @@ static void finish(struct tasks *tasks, pid_t pid, int status)
     task->pid = 0;
     if (WIFSIGNALED(status))
         error_set(&task->result->error, 0, "'%.80s' ended with signal %d", task->name, WTERMSIG(status));
-    if (status == 0)
+    if (status == 0 && task->again)
+        spawn(task, NULL);
+    else if (status == 0)
         succeed(task);
     else
         fail(task);

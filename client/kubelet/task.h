@@ -43,6 +43,9 @@ void task_answer(struct tasks *tasks, struct grpc_call *call, const char *name, 
 /* For work in the background. It replaces the task of that name, and starts again after a pause if it fails. */
 void task_restart(struct tasks *tasks, const char *name, const struct task_kind *kind);
 
+/* Likewise, for work that must not be cut short: a running task of that name ends first. */
+void task_repeat(struct tasks *tasks, const char *name, const struct task_kind *kind);
+
 /* Kills the tasks whose names begin with the verb and have the word. */
 void tasks_cancel(struct tasks *tasks, const char *verb, const char *word);
 

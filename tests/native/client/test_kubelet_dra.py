@@ -14,7 +14,7 @@ import yaml
 
 from tests.native import kubelet
 from tests.native.kubelet import GPU0, GPU1, GPU2, GPU3, device_name
-from tests.support import paths, testkit
+from tests.support import paths, pods, testkit
 from tests.support.kubernetes import api
 
 ONE = 'gpu.id == "1"'
@@ -309,6 +309,24 @@ class Driver(kubelet.ClusterTest):
         self.unprepare(second)
         self.failure(lambda: next(waiting))
         self.assertEqual((self.leases()["0"]["pod"], self.status()["waiting"], self.files()), ("first", [], files))
+
+    def test_claims_that_are_abandoned_at_once_leave_no_lease_and_no_file(self):
+        self.begin(self.tree(6))
+        claims = [self.schedule(f"pod-{gpu}", api.claim(f"pod-{gpu}", f'gpu.id == "{gpu}"'))[0] for gpu in range(6)]
+        self.prepare(claims)
+        self.stop_plugin()
+        # With no gate the daemon watches no cgroup, so each lease is made anew with no pod.
+        library = pods.Plugin(self, paths.built("lease-driver"))
+        for gpu, claim in enumerate(claims):
+            self.gpuvalet("revoke", gpu)
+            library.lease(f"{self.namespace}/{claim['name']}", 0, str(gpu), claim["name"], claim["uid"])
+            self.force_delete(claim["name"])
+        self.start_plugin()
+        self.wait_status(lambda now: not any(unit["leases"] for unit in now["gpus"]))
+        deadline = time.monotonic() + testkit.TIMEOUT
+        while self.files():  # no event tells of it
+            self.assertLess(time.monotonic(), deadline, self.files())
+            self.status()
 
     def test_killing_the_plugin_and_the_daemon_between_any_two_steps_loses_no_lease_and_leaks_none(self):
         def kill_both():
