@@ -145,6 +145,17 @@ __noinline int is_slice(__u64 address)
              (tail[4] ^ 'c') | (tail[5] ^ 'e'));
 }
 
+/* Of a cgroup at depth 1, which only root can make. The kubelet's is kubepods or kubepods.slice. */
+__noinline int is_kubepods(__u64 address)
+{
+    const char *name = (const char *)address; // NOLINT(performance-no-int-to-ptr)
+    char head[sizeof("kubepods")] = "";
+
+    bpf_probe_read_kernel_str(head, sizeof(head), name);
+    return !((head[0] ^ 'k') | (head[1] ^ 'u') | (head[2] ^ 'b') | (head[3] ^ 'e') | (head[4] ^ 'p') | (head[5] ^ 'o') |
+             (head[6] ^ 'd') | (head[7] ^ 's'));
+}
+
 static __always_inline void find_position(struct task_struct *task, struct gate_rule *subject,
                                           struct position *position)
 {
@@ -337,7 +348,8 @@ __noinline int look_up_caller(__u32 permission)
     int found = uid != 0 ? 0 : in_container(task) ? CONTAINED_ROOT : HOST_ROOT;
     subject.kind = GATE_USER;
     subject.id = uid;
-    if (found != CONTAINED_ROOT)
+    /* Whoever makes a pod chooses its uid, so that says nothing of the host's user. */
+    if (found == HOST_ROOT || (uid != 0 && !is_kubepods((__u64)position.top)))
         found |= rules_for(&subject, permission);
     found |= unit_rules_for(&subject, position.unit, permission);
     if (position.unit != position.top && position.unit != position.second)

@@ -220,7 +220,8 @@ bool gate_exempts(const struct gate *gate, const struct process *process)
         return false;
     if (process->uid == 0 && settings.host_root_exempt && !process_in_container(process->pid))
         return true;
-    return (process->uid != 0 && gate_has(gate, gate_user(process->uid), GATE_RULE_EXEMPT)) ||
+    bool in_pod = strncmp(process->path, "/kubepods", strlen("/kubepods")) == 0; /* as is_kubepods in the program */
+    return (process->uid != 0 && !in_pod && gate_has(gate, gate_user(process->uid), GATE_RULE_EXEMPT)) ||
            gate_has(gate, gate_unit(process->unit), GATE_RULE_EXEMPT) ||
            gate_has(gate, gate_unit(process->slice), GATE_RULE_EXEMPT) || is_in_exempt_cgroup(gate, process->pid);
 }

@@ -92,6 +92,25 @@ class Gate(GateTest):
         self.reconfigure(None)
         self.assertEqual(self.opened(user="tenant3"), [])
 
+    def test_a_pod_gets_nothing_by_having_a_user_s_uid(self):
+        def opened_in(path, uid):
+            cgroup = pathlib.Path("/sys/fs/cgroup")
+            for name in path.split("/"):
+                cgroup /= name
+                if not cgroup.exists():
+                    cgroup.mkdir()
+                    self.addCleanup(cgroup.rmdir)
+            return self.opened(["sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', cgroup, *CONTAINER, "setpriv", f"--reuid={uid}"])
+
+        self.reconfigure("[Daemon]\nExempt=tenant3\n")
+        self.gpuvalet("reserve", "-g", "0", user="tenant1")
+        self.addCleanup(self.gpuvalet, "release", user="tenant1")
+        for uid, nodes in (1001, self.nodes[:1]), (1003, self.nodes):
+            self.assertEqual(opened_in("sandbox/kubepods", uid), ["/dev/kfd", *nodes])
+            for pod in "kubepods/besteffort/pod1", "kubepods.slice/kubepods-pod1.slice/main.scope":
+                self.assertEqual(opened_in(pod, uid), [], pod)
+        self.assertEqual(self.opened(["unshare", "--map-root-user"], user="tenant1"), ["/dev/kfd", self.nodes[0]])
+
     def test_the_journal_has_the_fields_of_a_lease_and_its_note_stays_text(self):
         self.gpuvalet("run", "-g", "1", "--note", "a\x1b[2J\nMESSAGE=forged", "--", "true", user="tenant1")
         self.wait_state(1, "ready")
