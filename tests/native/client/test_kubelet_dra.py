@@ -311,8 +311,16 @@ class Driver(kubelet.ClusterTest):
         self.assertEqual((self.leases()["0"]["pod"], self.status()["waiting"], self.files()), ("first", [], files))
 
     def test_claims_that_are_abandoned_at_once_leave_no_lease_and_no_file(self):
-        self.begin(self.tree(6))
-        claims = [self.schedule(f"pod-{gpu}", api.claim(f"pod-{gpu}", f'gpu.id == "{gpu}"'))[0] for gpu in range(6)]
+        asked, answering, requests = threading.Event(), threading.Event(), []
+
+        def gone(body):
+            requests.append(body)
+            asked.set()
+            answering.wait(testkit.TIMEOUT)
+            body.write(b"{}")
+
+        self.begin()
+        claims = [self.schedule(f"pod-{gpu}", api.claim(f"pod-{gpu}", f'gpu.id == "{gpu}"'))[0] for gpu in range(2)]
         self.prepare(claims)
         self.stop_plugin()
         # With no gate the daemon watches no cgroup, so each lease is made anew with no pod.
@@ -321,12 +329,18 @@ class Driver(kubelet.ClusterTest):
             self.gpuvalet("revoke", gpu)
             library.lease(f"{self.namespace}/{claim['name']}", 0, str(gpu), claim["name"], claim["uid"])
             self.force_delete(claim["name"])
+        self.serve(gone, only="/resourceclaims/")
         self.start_plugin()
+        self.assertTrue(asked.wait(testkit.TIMEOUT))
+        self.gpuvalet("drain", "1")
+        self.wait_dra_health("HEALTHY", "UNHEALTHY")
+        answering.set()
         self.wait_status(lambda now: not any(unit["leases"] for unit in now["gpus"]))
         deadline = time.monotonic() + testkit.TIMEOUT
         while self.files():  # no event tells of it
             self.assertLess(time.monotonic(), deadline, self.files())
             self.status()
+        self.assertEqual(len(requests), 2, "the daemon's news cut the check short")
 
     def test_killing_the_plugin_and_the_daemon_between_any_two_steps_loses_no_lease_and_leaks_none(self):
         def kill_both():
@@ -438,12 +452,13 @@ class Driver(kubelet.ClusterTest):
 
     # The API server's replies
 
-    def serve(self, answer, name="server"):
-        """Puts a server in the API server's place. `answer` writes the body of each reply."""
+    def serve(self, answer, name="server", only=""):
+        """Puts a server in the API server's place. `answer` writes the body of each reply, or of those with `only` in their path."""
         class Handler(http.server.BaseHTTPRequestHandler):
             def do_GET(self):
                 self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
-                answer(self.wfile)
+                if only in self.path:
+                    answer(self.wfile)
 
         server = self.enterContext(http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler))
         server.handle_error = lambda *_: None  # the plugin hangs up on purpose
