@@ -128,9 +128,10 @@ static int load_copy(const char *path, json_object **document, struct claim *cla
     const char *problem = NULL;
 
     *document = document_load(path, &problem);
-    if (!*document)
-        return error_set(error, -ENOENT, "the claim is not prepared (%s): restart the kubelet", problem);
-    return claim_read(*document, claim, error);
+    if (*document)
+        return claim_read(*document, claim, error);
+    error_set(error, -ENOENT, "the claim is not prepared (%s): restart the kubelet", problem);
+    return -ENOENT;
 }
 
 static int find_container_pod(const struct options *options, struct pod *pod, struct error *error)
