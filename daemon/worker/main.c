@@ -2,6 +2,7 @@
  * lease, or runs one scrub command and exits; proto/worker_start.h says how it is told which. The daemon ends a serving
  * worker with a signal, and the kernel then frees its queues and memory. */
 #include "daemon/worker/kfd/direct_probe.h"
+#include "daemon/worker/kfd/gem.h"
 #include "daemon/worker/kfd/links.h"
 #include "daemon/worker/sandbox/fd_filter.h"
 #include "daemon/worker/sandbox/syscall_filter.h"
@@ -91,6 +92,8 @@ static int prepare_client(struct client *client, const struct worker_start *star
         r = kfd_require_sdma(&client->kfd.gpus[i], error);
     for (size_t i = 0; r == 0 && i < client->kfd.gpu_count; i++)
         r = kfd_read_clock(&client->kfd.gpus[i], error);
+    for (size_t i = 0; r == 0 && i < client->kfd.gpu_count; i++)
+        client->kfd.gpus[i].gem_wiped = gem_vram_is_wiped(&client->kfd.gpus[i]);
     if (r == 0)
         r = watchdog_open(&client->watchdog, error);
     client->kfd.shared = start->limits.shared;

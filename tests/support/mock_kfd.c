@@ -382,6 +382,7 @@ static void add_gpu(struct kfd *kfd)
                             .sdma_version = sdma_version_of(node.gfx_target_version),
                             .sdma_queues = 16,
                             .vram_bytes = 4 << 20,
+                            .gem_wiped = true,
                             .large_bar = kfd->gpu_count == 1,
                             .linked = kfd->gpu_count - 1,
                             .render_fd = driver.render};

@@ -27,13 +27,11 @@ int clear_allocate_vram(struct memory *memory, struct kfd_gpu *gpu, uint64_t siz
 
 static int was_made_cleared(const struct kfd_gpu *gpu, uint32_t handle)
 {
-    struct drm_amdgpu_gem_create_in made = {0};
-    struct drm_amdgpu_gem_op query = {
-        .handle = handle, .op = AMDGPU_GEM_OP_GET_GEM_CREATE_INFO, .value = (uintptr_t)&made};
-    int r = render_ioctl(gpu, DRM_IOCTL_AMDGPU_GEM_OP, &query);
+    uint64_t domains, flags;
+    int r = gem_describe(gpu, handle, &domains, &flags);
 
     /* An APU may give system memory, which is always zeroed. */
-    return r < 0 ? r : (made.domain_flags & AMDGPU_GEM_CREATE_VRAM_CLEARED) || !(made.domains & AMDGPU_GEM_DOMAIN_VRAM);
+    return r < 0 ? r : (flags & AMDGPU_GEM_CREATE_VRAM_CLEARED) || !(domains & AMDGPU_GEM_DOMAIN_VRAM);
 }
 
 /* The two test buffers are freed when the process exits. */

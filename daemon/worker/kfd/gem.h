@@ -16,5 +16,12 @@ int gem_export(const struct kfd_gpu *gpu, uint32_t handle);
 
 void gem_close(const struct kfd_gpu *gpu, uint32_t handle);
 
+/* The domains and flags that the buffer has, with those that the driver added. */
+int gem_describe(const struct kfd_gpu *gpu, uint32_t handle, uint64_t *domains, uint64_t *flags);
+
+/* Whether the driver wipes the render node's VRAM when it is freed, as it does KFD's. Linux 6.6 does so only with RAS
+ * on, and refuses the flag that asks for it. */
+bool gem_vram_is_wiped(const struct kfd_gpu *gpu);
+
 /* Returns a dma-buf of VRAM that the kernel has cleared. */
 int gem_cleared_vram(const struct kfd_gpu *gpu, uint64_t size);

@@ -25,6 +25,7 @@ struct kfd_gpu {
     uint64_t vram_bytes;
     uint32_t clock_khz;      /* of its timestamps; 0 before kfd_read_clock */
     uint64_t gem_vram_bytes; /* ours that came from the render node, and that KFD does not count */
+    bool gem_wiped;          /* the render node's VRAM is known to be wiped when it is freed */
     bool large_bar;
     bool direct;     /* its SDMA queues can have direct doorbells */
     uint64_t linked; /* a bit for each of our GPUs that it has a link to */

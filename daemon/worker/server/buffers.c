@@ -61,7 +61,7 @@ int client_allocate_buffer(struct client *client, const Worker__Allocate *reques
     /* GTT pages come zeroed from every kernel. */
     if (kind != MEMORY_VRAM)
         r = memory_allocate(&buffer->memory, gpu, kind, request->size, error);
-    else if (request->unpaused)
+    else if (request->unpaused && gpu->gem_wiped)
         r = allocate_unpaused(client, &buffer->memory, gpu, request->size, error);
     else
         r = client_allocate_vram(client, &buffer->memory, gpu, request->size, error);

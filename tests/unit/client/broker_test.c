@@ -393,6 +393,18 @@ static void a_shared_lease_gets_vram_when_the_driver_s_estimate_is_zero(void **s
     assert_int_equal(gpuvalet_buffer_new(lease, 0, GPUVALET_VRAM, 1 << 20, &large), 0);
 }
 
+static void small_vram_comes_from_the_render_node_only_if_that_is_wiped(void **state)
+{
+    struct gpuvalet_buffer *buffer;
+
+    (void)state;
+    client.kfd.gpus[1].gem_wiped = false;
+    for (size_t gpu = 0; gpu < 2; gpu++)
+        assert_int_equal(gpuvalet_buffer_new(lease, gpu, GPUVALET_VRAM, SIZE, &buffer), 0);
+    assert_int_equal(client.kfd.gpus[0].gem_vram_bytes, SIZE);
+    assert_int_equal(client.kfd.gpus[1].gem_vram_bytes, 0);
+}
+
 static void *splice_completions(void *full_socket)
 {
     int fd = gpuvalet_queue_fd(shared_queue);
@@ -461,6 +473,7 @@ int main(void)
         WITH_WORKER(a_hang_wakes_every_waiter),
         WITH_WORKER(a_client_is_never_given_the_buffer_that_the_driver_mistook_for_its_own),
         WITH_WORKER(a_shared_lease_gets_vram_when_the_driver_s_estimate_is_zero),
+        WITH_WORKER(small_vram_comes_from_the_render_node_only_if_that_is_wiped),
         WITH_WORKER(a_client_s_use_of_a_queue_s_descriptor_does_not_block_the_worker),
         cmocka_unit_test(a_direct_doorbell_is_let_go_when_the_worker_ends),
     };
