@@ -97,7 +97,8 @@ int broker_call_with(struct gpuvalet_lease *lease, const Worker__Request *reques
     /* A cancelled thread would leave the lock taken and its reply unread. */
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     pthread_mutex_lock(&lease->broker.call_lock);
-    int r = exchange(lease, socket, request, fds, reply, &undo);
+    socket = lease_worker_socket(lease); /* a restart may have replaced it */
+    int r = socket < 0 ? socket : exchange(lease, socket, request, fds, reply, &undo);
     if (undo.body_case != WORKER__REQUEST__BODY__NOT_SET) {
         worker_reply_free(reply);
         (void)exchange(lease, socket, &undo, NULL, reply, &undo);

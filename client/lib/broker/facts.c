@@ -19,7 +19,11 @@ int gpuvalet_lease_fact(struct gpuvalet_lease *lease, size_t gpu, enum gpuvalet_
     wanted.gpu = gpu < UINT32_MAX ? (uint32_t)gpu : UINT32_MAX;
     request.body_case = WORKER__REQUEST__BODY_DESCRIBE;
     request.describe = &wanted;
-    retire_collect(lease);
+    /* Another thread may be restarting the lease, and so freeing what is retired. */
+    if (lease_begin_free(&lease)) {
+        retire_collect(lease);
+        lease_end_free(lease);
+    }
     r = broker_call(lease, &request, &reply);
     if (r == 0 && (size_t)fact < reply.message->n_facts)
         *value = reply.message->facts[fact];

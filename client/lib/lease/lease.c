@@ -365,25 +365,38 @@ int gpuvalet_lease_extend(struct gpuvalet_lease *lease, uint64_t milliseconds)
     return leave(lease, lease->state == GPUVALET_ENDED ? fail_ended(lease) : r);
 }
 
-/* The buffers go first, or they would count against the new worker's quota. */
-int gpuvalet_lease_restart(struct gpuvalet_lease *lease)
+static int replace_worker(struct gpuvalet_lease *lease)
 {
     Wire__RestartWorker restart = WIRE__RESTART_WORKER__INIT;
     Wire__Request request = WIRE__REQUEST__INIT;
-    int r = lease_worker_socket(lease);
 
-    if (r < 0)
-        return r;
-    resources_abandon(lease);
     request.body_case = WIRE__REQUEST__BODY_RESTART_WORKER;
     request.restart_worker = &restart;
-    r = enter(lease);
+    int r = enter(lease);
     if (r < 0)
         return r;
     r = call_daemon(lease, &request, is_call_over, NEW_WORKER_TIMEOUT_MS);
     if (r == -ENOENT)
         r = client_fail(-ECANCELED, "lease %" PRIu64 " has ended", lease->key.id);
     return leave(lease, lease->state == GPUVALET_ENDED ? fail_ended(lease) : r);
+}
+
+/* The buffers go first, or they would count against the new worker's quota. Other threads' calls wait for the new
+ * worker, since the old one's socket is closed meanwhile. */
+int gpuvalet_lease_restart(struct gpuvalet_lease *lease)
+{
+    int r = lease_worker_socket(lease);
+    int earlier_cancel_state;
+
+    if (r < 0)
+        return r;
+    resources_abandon(lease);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &earlier_cancel_state);
+    pthread_mutex_lock(&lease->broker.call_lock);
+    r = replace_worker(lease);
+    pthread_mutex_unlock(&lease->broker.call_lock);
+    pthread_setcancelstate(earlier_cancel_state, NULL);
+    return r;
 }
 
 static int end_lease(struct gpuvalet_lease *lease, const char *reason, bool (*done)(const struct gpuvalet_lease *))

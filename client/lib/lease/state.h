@@ -62,7 +62,7 @@ struct handles {
 
 /* What a brokered lease keeps for the code in ../broker. */
 struct lease_broker {
-    pthread_mutex_t call_lock; /* from a request to the worker until its reply */
+    pthread_mutex_t call_lock; /* from a request to the worker until its reply, and during a restart */
     pthread_mutex_t move_lock; /* while a buffer leaves its pool, or gets its descriptor */
     unsigned frees_under_way;  /* resources.c guards these two */
     bool abandoning;

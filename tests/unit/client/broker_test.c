@@ -3,6 +3,7 @@
 #include "client/lib/broker/code.h"
 #include "client/lib/broker/queue.h"
 #include "client/lib/lease/lease.h"
+#include "proto/message.h"
 #include "tests/support/mock.h"
 #include "tests/support/mock_kfd.h"
 #include "tests/support/tree.h"
@@ -405,6 +406,49 @@ static void small_vram_comes_from_the_render_node_only_if_that_is_wiped(void **s
     assert_int_equal(client.kfd.gpus[1].gem_vram_bytes, 0);
 }
 
+static void *restart(void *result)
+{
+    *(int *)result = gpuvalet_lease_restart(lease);
+    return NULL;
+}
+
+static void *answer_with_a_new_worker(void *request)
+{
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    int ends[2];
+
+    reply.serial = ((Wire__Request *)request)->serial;
+    assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
+    worker_socket = ends[1];
+    assert_int_equal(pthread_create(&worker, NULL, run_worker, NULL), 0);
+    assert_int_equal(message_send(silent_daemon, &reply.base, &(struct frame_fds){1, {ends[0]}}), 0);
+    close(ends[0]);
+    return NULL;
+}
+
+static void a_call_during_a_restart_goes_to_the_new_worker(void **state)
+{
+    struct arena arena = ARENA(SIZE);
+    struct frame_fds fds = {0};
+    pthread_t restarter, daemon;
+    void *request;
+    int restarted;
+
+    (void)state;
+    assert_int_equal(pthread_create(&restarter, NULL, restart, &restarted), 0);
+    assert_int_equal(message_receive(silent_daemon, &wire__request__descriptor, &arena, &request, &fds, 0), 0);
+    assert_int_equal(shutdown(worker_socket, SHUT_RDWR), 0);
+    pthread_join(worker, NULL);
+    close(worker_socket);
+    assert_int_equal(pthread_create(&daemon, NULL, answer_with_a_new_worker, request), 0);
+    int r = gpuvalet_lease_set_hang_limit(lease, 1000);
+    pthread_join(daemon, NULL);
+    pthread_join(restarter, NULL);
+    arena_free(&arena);
+    assert_int_equal(r, 0);
+    assert_int_equal(restarted, 0);
+}
+
 static void *splice_completions(void *full_socket)
 {
     int fd = gpuvalet_queue_fd(shared_queue);
@@ -474,6 +518,7 @@ int main(void)
         WITH_WORKER(a_client_is_never_given_the_buffer_that_the_driver_mistook_for_its_own),
         WITH_WORKER(a_shared_lease_gets_vram_when_the_driver_s_estimate_is_zero),
         WITH_WORKER(small_vram_comes_from_the_render_node_only_if_that_is_wiped),
+        WITH_WORKER(a_call_during_a_restart_goes_to_the_new_worker),
         WITH_WORKER(a_client_s_use_of_a_queue_s_descriptor_does_not_block_the_worker),
         cmocka_unit_test(a_direct_doorbell_is_let_go_when_the_worker_ends),
     };
