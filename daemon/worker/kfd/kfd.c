@@ -199,11 +199,15 @@ int kfd_read_clock(struct kfd_gpu *gpu, struct error *error)
     return 0;
 }
 
-uint64_t kfd_available_vram(const struct kfd_gpu *gpu)
+uint64_t kfd_available_vram(struct kfd_gpu *gpu)
 {
     struct kfd_ioctl_get_available_memory_args query = {.gpu_id = gpu->id};
 
-    if (kfd_ioctl(gpu->kfd, AMDKFD_IOC_AVAILABLE_MEMORY, &query) < 0 || query.available < gpu->gem_vram_bytes)
+    if (kfd_ioctl(gpu->kfd, AMDKFD_IOC_AVAILABLE_MEMORY, &query) < 0)
         return 0;
-    return query.available - gpu->gem_vram_bytes;
+    /* A report of 0 does not say by how much the rounded sizes exceed the limit. */
+    if (query.available > 0 || gpu->kfd_vram_rounded < gpu->kfd_vram_room)
+        gpu->kfd_vram_room = query.available + gpu->kfd_vram_rounded;
+    uint64_t used = gpu->kfd_vram_bytes + gpu->gem_vram_bytes;
+    return gpu->kfd_vram_room > used ? gpu->kfd_vram_room - used : 0;
 }

@@ -23,9 +23,12 @@ struct kfd_gpu {
     uint32_t sdma_version; /* 0 where we cannot write its packets */
     uint32_t sdma_queues;  /* the hardware's, for all processes together */
     uint64_t vram_bytes;
-    uint32_t clock_khz;      /* of its timestamps; 0 before kfd_read_clock */
-    uint64_t gem_vram_bytes; /* ours that came from the render node, and that KFD does not count */
-    bool gem_wiped;          /* the render node's VRAM is known to be wiped when it is freed */
+    uint32_t clock_khz;        /* of its timestamps; 0 before kfd_read_clock */
+    uint64_t gem_vram_bytes;   /* ours that came from the render node, and that KFD does not count */
+    uint64_t kfd_vram_bytes;   /* ours that KFD allocated */
+    uint64_t kfd_vram_rounded; /* the same, as the driver's report of free VRAM counts it */
+    uint64_t kfd_vram_room;    /* for all of ours, as of the last report */
+    bool gem_wiped;            /* the render node's VRAM is known to be wiped when it is freed */
     bool large_bar;
     bool direct;     /* its SDMA queues can have direct doorbells */
     uint64_t linked; /* a bit for each of our GPUs that it has a link to */
@@ -40,6 +43,7 @@ struct kfd {
     uint32_t minor_version;
     bool has_direct; /* some GPU is `direct`: its queues cannot pause, so the kernel must clear new VRAM */
     bool shared;     /* other users' workers allocate on the same GPU, and the quota keeps some VRAM back */
+    bool integrated; /* the GPU is an APU */
     size_t gpu_count;
     struct kfd_gpu gpus[KFD_GPU_MAX];
     uint64_t mailboxes_address;
@@ -65,9 +69,10 @@ int kfd_acquire_gpus(struct kfd *kfd, struct error *error);
 /* After kfd_acquire_gpus. */
 int kfd_read_clock(struct kfd_gpu *gpu, struct error *error);
 
-/* What the driver would still give of the GPU's VRAM, to all processes together; 0 if it does not say. It can be too
- * little, since the driver counts each buffer up to a multiple of 2 MiB here. */
-uint64_t kfd_available_vram(const struct kfd_gpu *gpu);
+/* What the driver would still give of the GPU's VRAM, to all processes together; 0 if it does not say. The driver
+ * counts each buffer up to a multiple of 2 MiB here. That is made good for our own buffers, if this was called before
+ * them, but other processes' can make it too little. */
+uint64_t kfd_available_vram(struct kfd_gpu *gpu);
 
 /* An ioctl, repeated when it is interrupted or the driver says to try again. */
 int kfd_ioctl(const struct kfd *kfd, unsigned long request, void *arguments);

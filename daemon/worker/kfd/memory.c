@@ -103,6 +103,12 @@ static int map_here(struct memory *memory, int fd, uint64_t offset)
     return 0;
 }
 
+/* As amdgpu_amdkfd_reserve_mem_limit counts VRAM for the report of what is free. */
+static uint64_t reported_size(const struct memory *memory)
+{
+    return memory->gpu->kfd->integrated ? memory->size : roundup(memory->size, (uint64_t)LARGE_PAGE);
+}
+
 /* For MEMORY_HOST the offset is the address of the pages. */
 static int create(struct memory *memory)
 {
@@ -118,6 +124,11 @@ static int create(struct memory *memory)
     if (r < 0)
         return r;
     memory->handle = allocation.handle;
+    memory->from_kfd = memory->kind == MEMORY_VRAM;
+    if (memory->from_kfd) {
+        memory->gpu->kfd_vram_bytes += memory->size;
+        memory->gpu->kfd_vram_rounded += reported_size(memory);
+    }
     if (memory->kind != MEMORY_HOST && memory->gpu->kfd->minor_version >= KFD_MINOR_WITH_EXPORT)
         r = handles_check_allocation(memory->gpu, allocation.handle, allocation.mmap_offset);
     if (r == 0 && memory->kind == MEMORY_CONTROL)
@@ -281,6 +292,10 @@ void memory_free(struct memory *memory)
 {
     if (memory->from_gem)
         memory->gpu->gem_vram_bytes -= memory->size;
+    if (memory->from_kfd) {
+        memory->gpu->kfd_vram_bytes -= memory->size;
+        memory->gpu->kfd_vram_rounded -= reported_size(memory);
+    }
     bool released = memory->reservation && (memory->handle == 0 || release(memory) == 0);
     if (released && memory->keep_address)
         keep_address(memory);

@@ -23,6 +23,7 @@ struct memory {
     void *reservation;
     size_t reservation_size;
     bool from_gem;     /* VRAM that the render node has allocated and cleared */
+    bool from_kfd;     /* VRAM that KFD has allocated, and not imported */
     bool keep_address; /* after memory_free, so that a queue which still uses it faults */
 };
 

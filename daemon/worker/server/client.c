@@ -29,7 +29,7 @@ struct client_queue *client_find_queue(const struct client *client, uint64_t id,
     return NULL;
 }
 
-uint64_t client_free_vram(struct client *client, const struct kfd_gpu *gpu)
+uint64_t client_free_vram(struct client *client, struct kfd_gpu *gpu)
 {
     struct allowance vram = accounting_memory_allowance(&client->accounting, gpu, MEMORY_VRAM);
     uint64_t available = kfd_available_vram(gpu);

@@ -87,7 +87,7 @@ int client_gpu(struct client *client, uint32_t index, struct kfd_gpu **gpu, stru
 struct client_queue *client_find_queue(const struct client *client, uint64_t id, struct error *error);
 
 /* How much more VRAM both the quota and the driver allow. */
-uint64_t client_free_vram(struct client *client, const struct kfd_gpu *gpu);
+uint64_t client_free_vram(struct client *client, struct kfd_gpu *gpu);
 
 /* Pauses or resumes the client's queues on one GPU. Queues with direct doorbells cannot be paused, and are only
  * removed after a hang. Outside the client's time slice this does nothing: the queues stay paused. */

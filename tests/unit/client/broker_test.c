@@ -449,6 +449,25 @@ static void a_call_during_a_restart_goes_to_the_new_worker(void **state)
     assert_int_equal(restarted, 0);
 }
 
+/* The driver has 4 MiB, and reports 2 MiB less for each of the large buffers. */
+static void the_driver_s_rounding_of_a_lease_s_own_buffers_costs_it_no_vram(void **state)
+{
+    const uint64_t all = 4 << 20, large = 512 << 10, reports[] = {2 << 20, 0, 0};
+    struct gpuvalet_buffer *buffer;
+    uint64_t found;
+
+    (void)state;
+    mock_set_available_vram(all);
+    assert_int_equal(gpuvalet_buffer_new(lease, 0, GPUVALET_VRAM, SIZE, &buffer), 0);
+    for (size_t i = 0; i < 3; i++) {
+        assert_int_equal(gpuvalet_buffer_new(lease, 0, GPUVALET_VRAM, large, &buffer), 0);
+        mock_set_available_vram(reports[i]);
+        assert_int_equal(gpuvalet_lease_fact(lease, 0, GPUVALET_FACT_VRAM_FREE, &found), 0);
+        assert_int_equal(found, all - SIZE - (i + 1) * large);
+    }
+    assert_int_equal(gpuvalet_buffer_new(lease, 0, GPUVALET_VRAM, found + SIZE, &buffer), -ENOMEM);
+}
+
 static void *splice_completions(void *full_socket)
 {
     int fd = gpuvalet_queue_fd(shared_queue);
@@ -519,6 +538,7 @@ int main(void)
         WITH_WORKER(a_shared_lease_gets_vram_when_the_driver_s_estimate_is_zero),
         WITH_WORKER(small_vram_comes_from_the_render_node_only_if_that_is_wiped),
         WITH_WORKER(a_call_during_a_restart_goes_to_the_new_worker),
+        WITH_WORKER(the_driver_s_rounding_of_a_lease_s_own_buffers_costs_it_no_vram),
         WITH_WORKER(a_client_s_use_of_a_queue_s_descriptor_does_not_block_the_worker),
         cmocka_unit_test(a_direct_doorbell_is_let_go_when_the_worker_ends),
     };
