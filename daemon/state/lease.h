@@ -81,6 +81,7 @@ struct lease {
         struct timer worker_deadline;
         void (*on_worker_started)(struct lease *lease, const char *failure);
         bool replacing_worker; /* until the new one is ready */
+        bool doorbells_kept;   /* from earlier workers */
         uint64_t memory_count; /* the count of kept memory that follows the old one's end */
 
         int timeslice_commands; /* -1 unless its time is sliced */

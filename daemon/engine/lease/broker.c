@@ -61,8 +61,9 @@ static int add_accounting(const struct lease *lease, struct worker_launch *launc
     struct memory_record_label label = {.lease = model->id, .tenant = model->request.tenant.id};
     int table = -EBADF;
 
-    /* A direct doorbell's queue can neither be paused nor isolated. Without a registry, doorbells are relayed. */
-    if (state->config.direct_doorbells && !model->request.shared)
+    /* A direct doorbell's queue can neither be paused nor isolated. A registry limits only its own worker's pages, so
+     * none comes while an earlier one's are kept. Without a registry, doorbells are relayed. */
+    if (state->config.direct_doorbells && !model->request.shared && !lease->work.doorbells_kept)
         launch->doorbell_registry = move_up(doorbells_new_registry(state->options->doorbell_directory));
     launch->memory_record = move_up(memory_record_new(state->options->memory_directory, &label, model->request.owner,
                                                       shared ? device_partition(first)->gpu_id : 0, &table));

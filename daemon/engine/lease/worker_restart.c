@@ -57,6 +57,7 @@ static void on_stopped(void *owner, const struct task *task)
         /* The other tenants' slices need not wait for the new worker. */
         if (lease->model.timeslice.sliced)
             policy_timeslice_reported(engine->policy, &lease->model, true, false);
+        lease->work.doorbells_kept = ((const struct stop_worker_result *)task->result)->doorbells_kept;
         lease->work.memory_count = kept_memory_review(engine);
         broker_start_worker(lease, on_started);
     }

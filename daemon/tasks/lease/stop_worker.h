@@ -14,4 +14,8 @@ struct stop_worker_input {
     struct task_device devices[DEVICE_SLOTS];
 };
 
+struct stop_worker_result {
+    bool doorbells_kept; /* some process may still have a direct doorbell of the lease's earlier workers */
+};
+
 extern const struct task_kind stop_worker_task;
