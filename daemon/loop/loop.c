@@ -93,6 +93,12 @@ void loop_source_assign(struct loop *loop, struct loop_source *source, int fd, s
     event_assign(&source->event, loop->events, fd, what, on_event, source);
 }
 
+void loop_source_await(struct loop *loop, struct loop_source *source, int fd, loop_callback *callback, void *context)
+{
+    loop_source_assign(loop, source, fd, EV_READ, callback, context);
+    event_add(&source->event, NULL);
+}
+
 void loop_source_stop(struct loop_source *source)
 {
     if (source->loop)

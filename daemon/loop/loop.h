@@ -62,6 +62,8 @@ struct loop_source {
 /* `fd` and `what` are as for libevent's event_assign. The caller then adds the event. */
 void loop_source_assign(struct loop *loop, struct loop_source *source, int fd, short what, loop_callback *callback,
                         void *context);
+/* Calls back once, when `fd` is readable. The descriptor stays the caller's. */
+void loop_source_await(struct loop *loop, struct loop_source *source, int fd, loop_callback *callback, void *context);
 void loop_source_stop(struct loop_source *source);
 
 struct timer {

@@ -158,8 +158,7 @@ static pid_t launch(struct task *task)
 
     if (r < 0)
         return r;
-    loop_source_assign(loop, &task->report, task->helper.socket, EV_READ, on_report, task);
-    event_add(&task->report.event, NULL);
+    loop_source_await(loop, &task->report, task->helper.socket, on_report, task);
     timer_set_in(loop, &task->timer, task->timeout_ms, on_timeout, task);
     return task->helper.pid;
 }
