@@ -58,7 +58,11 @@ KERNEL swap_marks(GLOBAL uint32_t *to, uint32_t mark)
     *to = found;
 }
 
-__attribute__((amdgpu_flat_work_group_size(1, 128))) KERNEL increment(GLOBAL uint32_t *to, const GLOBAL uint32_t *from)
+#ifndef __clang_analyzer__ /* clang-tidy 14 allows this only in OpenCL and HIP */
+__attribute__((amdgpu_flat_work_group_size(1, 128)))
+#endif
+KERNEL
+increment(GLOBAL uint32_t *to, const GLOBAL uint32_t *from)
 {
     *to = *from + 1;
 }
