@@ -483,6 +483,60 @@ static void restart(void)
     puts("restarted");
 }
 
+/* The held queue stands for a persistent kernel, and has a write to freed memory still to come. */
+static void taken_back(void)
+{
+    struct gpuvalet_buffer *stray = new_buffer(GPUVALET_GTT, PAGE);
+    uint64_t address = gpuvalet_buffer_address(stray), room, ticket;
+
+    OK(gpuvalet_lease_set_hang_limit(lease, GPUVALET_FOREVER));
+    OK(gpuvalet_lease_fact(lease, 0, GPUVALET_FACT_HOST_FREE, &room));
+    hold();
+    OK(gpuvalet_queue_fill(queue, stray, 0, 0xbad, PAGE, NULL));
+    uint64_t end = hold();
+    gpuvalet_buffer_free(stray);
+    for (enum gpuvalet_memory memory = GPUVALET_GTT; memory <= GPUVALET_HOST; memory++)
+        for (int i = 0; i < 4; i++)
+            gpuvalet_buffer_free(new_buffer(memory, room / 2));
+    CHECK(gpuvalet_buffer_address(new_buffer(GPUVALET_GTT, PAGE)) != address);
+    *latch_word = 1;
+    int r = gpuvalet_queue_wait(queue, end, PATIENCE_MS);
+    while (r == 0 && (r = gpuvalet_queue_submit(queue, NULL, 0, &ticket)) == 0)
+        r = gpuvalet_queue_wait(queue, ticket, PATIENCE_MS);
+    CHECK(r == -EFAULT && gpuvalet_queue_fault_address(queue) == address);
+}
+
+/* Moves the one dma-buf that a child would not inherit to where the library does not unmap it. */
+static void *keep_doorbell(void)
+{
+    FILE *maps = fopen("/proc/self/smaps", "re");
+    void *page = NULL, *start, *end;
+    char line[512];
+
+    CHECK(maps);
+    while (fgets(line, sizeof(line), maps) && !(page && strstr(line, "VmFlags:") && strstr(line, " dc")))
+        if (sscanf(line, "%p-%p", &start, &end) == 2)
+            page = strstr(line, "/dmabuf:") ? start : NULL;
+    CHECK(page && !feof(maps) && fclose(maps) == 0);
+    void *kept = mmap(NULL, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(mremap(page, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, kept) == kept);
+    CHECK(mmap(page, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == page);
+    return kept;
+}
+
+static void kept_doorbell(void)
+{
+    CHECK(gpuvalet_queue_doorbell_kind(queue) == GPUVALET_DOORBELL_DIRECT);
+    void *kept = keep_doorbell();
+    restart();
+    CHECK(gpuvalet_queue_doorbell_kind(queue) == GPUVALET_DOORBELL_RELAYED);
+    OK(munmap(kept, PAGE));
+    for (int i = 0; i < 2; i++) {
+        restart();
+        CHECK(gpuvalet_queue_doorbell_kind(queue) == GPUVALET_DOORBELL_DIRECT);
+    }
+}
+
 /* Each line of input says how the GPU is to fail next. */
 static void failing(void)
 {
@@ -526,6 +580,8 @@ static const struct scenario scenarios[] = {
     {"nonblocking", nonblocking},
     {"interrupted", interrupted},
     {"extended", extended},
+    {"taken-back", taken_back},
+    {"kept-doorbell", kept_doorbell},
     {"failing", failing},
 };
 

@@ -41,6 +41,17 @@ class Calls(Runtime):
         self.passes(self.runtime("1", "exported", "without-descriptors", "loaded"))
 
 
+class Kept(Runtime):
+    machines = ("rdna3-new",)
+
+    def test_freed_memory_is_taken_from_a_stalled_queue_which_then_faults(self):
+        self.reconfigure("[Daemon]\nMaxBrokeredHostMemory=16M\n")
+        self.passes(self.runtime("1", "taken-back"))
+
+    def test_a_restart_gives_no_direct_doorbell_while_an_old_one_is_kept(self):
+        self.passes(self.runtime("1", "kept-doorbell"))
+
+
 class Restart(Runtime):
     def test_a_client_starts_afresh_and_nobody_gets_in_between(self):
         client = self.runtime("1", "failing")
