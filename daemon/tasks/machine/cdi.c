@@ -1,10 +1,10 @@
 #include "daemon/tasks/machine/cdi.h"
 
+#include "common/base/file.h"
 #include "common/base/scope.h"
 #include "daemon/policy/policy.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <json-c/json.h>
 #include <limits.h>
 #include <stdio.h>
@@ -165,15 +165,12 @@ static int replace(const char *path, json_object *top)
 {
     int style = JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE;
     const char *text = json_object_to_json_string_ext(top, style);
-    char draft[PATH_MAX];
 
     if (!text)
         return -ENOMEM;
     if (strncmp(path, CDI_DIRECTORY "/", strlen(CDI_DIRECTORY "/")) == 0 && mkdir(CDI_DIRECTORY, 0755) == 0)
         (void)chmod(CDI_DIRECTORY, 0755);
-    TEXT_FORMAT(draft, "%s.draft", path); /* engines read only what ends in .json or .yaml */
-    AUTO_CLOSE int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0644);
-    return fd < 0 || fchmod(fd, 0644) < 0 || dprintf(fd, "%s\n", text) < 0 || rename(draft, path) < 0 ? -errno : 0;
+    return file_replace(path, text, 0644); /* engines read only what ends in .json or .yaml, and so no draft */
 }
 
 void cdi_withdraw(const struct options *options)
