@@ -6,6 +6,8 @@ shopt -s inherit_errexit
 cd "$(dirname "$0")/../../../.."
 # shellcheck source=tests/guest/machine/cache.sh
 source tests/guest/machine/cache.sh
+# shellcheck source=tests/guest/machine/unpack.sh
+source tests/guest/machine/unpack.sh
 # shellcheck source=tests/guest/machine/rebuild.sh
 source tests/guest/machine/rebuild.sh
 work=$PWD/build/rpm
@@ -23,17 +25,8 @@ fetch_sysroot() {
 }
 
 fetch_rpm() {
-    local package
-    mkdir -p archives/partial
-    debugfs -R 'cat /var/lib/dpkg/status' "$root/root.img" >status
-    apt-get -qq -o APT::Sandbox::User="$(id -un)" -o Debug::NoLocking=true -o Dir::State::status="$PWD/status" \
-        -o Dir::Cache="$PWD" -o Dir::Cache::archives="$PWD/archives" install --download-only --no-install-recommends rpm
-    mkdir -p usr/lib
-    ln -s usr/lib lib
-    for package in archives/*.deb; do
-        dpkg-deb --fsys-tarfile "$package" | tar -xp --no-same-owner --keep-directory-symlink
-    done
-    rm -rf archives status lib ./*.bin usr/share
+    unpack_for_guest "$root" rpm
+    rm -rf etc usr/share
 }
 
 build() {
@@ -60,5 +53,5 @@ umask 022
 spec=$PWD/rpm/gpuvalet.spec
 sysroot=$(cached el9 "$(declare -f fetch_sysroot) $(dpkg-query --show "${libraries[@]}")" fetch_sysroot \
     "Fetching EL9's glibc and kernel headers")
-rpm=$(cached rpm "$root $(declare -f fetch_rpm)" fetch_rpm "Fetching rpm")
+rpm=$(cached rpm "$root $(declare -f fetch_rpm unpack_for_guest)" fetch_rpm "Fetching rpm")
 rebuilt "$work" "$sysroot $rpm $(<tests/guest/machine/volumes/rpm.sh)" build "Building the RPMs"
