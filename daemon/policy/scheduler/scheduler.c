@@ -177,6 +177,7 @@ bool policy_next_action(struct policy *policy, struct action *action)
     while (!action_queue_take(policy, action)) {
         if (policy->review_due) {
             policy->review_due = false;
+            bookings_review_cuts(policy);
             review_waiters(policy);
         } else if (policy->schedule_due) {
             schedule(policy);

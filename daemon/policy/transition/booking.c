@@ -52,7 +52,7 @@ void booking_note_overlap(struct policy *policy, struct policy_lease *lease)
 
     lease->booking.full_expiry = lease->expires_at;
     lease->booking.cut_by = 0;
-    /* Nobody reads what a service, a batch job or a container is told. An adopter's work was there first. */
+    /* Nobody reads what a service, a batch job, a container or a VM is told. An adopter's work was there first. */
     if (booking && booking->request.starts_at < lease->expires_at && !lease->outer_id && !lease->adopts &&
         !lease_is_external(lease) && !request_kind(&lease->request)->configured)
         lease->booking.cut_by = booking->id;
@@ -69,20 +69,38 @@ static void move_expiry(struct policy *policy, struct policy_lease *lease, uint6
     lease_due(policy, lease, LEASE_WARN_TIME_BACK);
 }
 
-/* The leases that were told of the booking are told of the next one, unless they were asked for before that was. */
+/* A lease that was told of one booking is told of the next, unless it was asked for before that was. */
+static void restore_expiry(struct policy *policy, struct policy_lease *lease)
+{
+    const struct policy_lease *next = booking_next(policy, &lease->devices, 0, lease->request.tenant.id);
+    bool may_cut = next && (next->id == lease->booking.cut_by || next->id < lease->id);
+
+    move_expiry(policy, lease, lease->booking.full_expiry);
+    lease->booking.cut_by = may_cut && next->request.starts_at < lease->expires_at ? next->id : 0;
+}
+
 static void give_time_back(struct policy *policy, const struct policy_lease *booking)
 {
     struct policy_lease *lease;
 
-    TAILQ_FOREACH(lease, &policy->granted, link) {
-        if (lease->booking.cut_by != booking->id || lease->state != LEASE_ACTIVE)
-            continue;
+    TAILQ_FOREACH(lease, &policy->granted, link)
+        if (lease->booking.cut_by == booking->id && lease->state == LEASE_ACTIVE)
+            restore_expiry(policy, lease);
+}
 
-        const struct policy_lease *next = booking_next(policy, &lease->devices, 0, lease->request.tenant.id);
-        move_expiry(policy, lease, lease->booking.full_expiry);
-        lease->booking.cut_by =
-            next && (next == booking || next->id < lease->id) && next->request.starts_at < lease->expires_at ? next->id
-                                                                                                             : 0;
+void bookings_review_cuts(struct policy *policy)
+{
+    struct policy_lease *lease;
+    const struct policy_lease *booking;
+
+    TAILQ_FOREACH(lease, &policy->granted, link) {
+        if (!lease->booking.cut_by || lease->state != LEASE_ACTIVE)
+            continue;
+        TAILQ_FOREACH(booking, &policy->bookings, link)
+            if (booking->id == lease->booking.cut_by)
+                break;
+        if (!booking || (lease_is_cut_short(lease) && booking->request.starts_at > policy->now))
+            restore_expiry(policy, lease);
     }
 }
 
@@ -101,7 +119,7 @@ static void make_way(struct policy *policy, const struct policy_lease *booking)
         bool in_the_way = wanted && device_set_overlaps(&lease->devices, &booking->request.named);
         if (in_the_way && expiry < lease->expires_at && expiry < booking->request.ends_at)
             move_expiry(policy, lease, expiry);
-        else if (!in_the_way && lease_is_cut_short(lease))
+        else if (lease_is_cut_short(lease) && (!in_the_way || lease->expires_at >= booking->request.ends_at))
             move_expiry(policy, lease, lease->booking.full_expiry);
     }
 }

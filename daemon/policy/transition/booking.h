@@ -13,6 +13,9 @@ void booking_leave(struct policy *policy, struct policy_lease *lease);
 /* Admits the bookings whose time has come and whose devices are free, and makes way for those that are awaited. */
 void bookings_begin(struct policy *policy);
 
+/* Gives their time back to the leases whose booking has gone or been put off while the daemon was down. */
+void bookings_review_cuts(struct policy *policy);
+
 /* For a lease that has just become active: tells it of a booking that it would run into. */
 void booking_note_overlap(struct policy *policy, struct policy_lease *lease);
 

@@ -133,6 +133,7 @@ void policy_resumed(struct policy *policy)
 {
     assert(!policy->running);
     policy->running = true;
+    policy->review_due = true;
     passthrough_review(policy);
     FOR_EACH_DEVICE(slot, &policy->listed) {
         struct policy_device *device = &policy->devices[slot];

@@ -79,6 +79,20 @@ void date_is_set(void)
     }
 }
 
+/* A booking is stored by its date, and apart from the leases that it has cut short. */
+void bookings_change_while_down(void)
+{
+    uint64_t step = below(200);
+
+    FOR_EACH_JOB(job) {
+        if (!job->is_stored || !booking_is_pending(&job->stored))
+            continue;
+        job->stored.request.starts_at += step;
+        job->stored.request.ends_at += step;
+        job->is_stored = below(4) != 0;
+    }
+}
+
 void extend(struct policy_lease *lease, uint64_t by)
 {
     if (!bookings_allow_extension(policy, lease, by, NULL))
@@ -118,21 +132,41 @@ static void check_beginning(struct job *job)
                 "a booking keeps to its time");
         world.bookings++;
     }
-    if (lease->outer_id || lease->adopts || lease_is_external(lease))
+    if (lease->outer_id || lease->adopts || lease_is_external(lease)) {
+        REQUIRE(!lease->booking.cut_by, "a booking waits for a lease that was there first or cannot be told");
         return;
+    }
     REQUIRE(lease->booking.cut_by || !runs_into_booking(lease, &lease->devices, lease->expires_at, false),
             "a new lease gives way to a booking");
     REQUIRE(job->told_of_booking || !lease->booking.cut_by, "a job that a booking may end is told when it starts");
 }
 
-static void check_cut(const struct policy_lease *lease)
+static const struct request *booking_told_to(const struct policy_lease *lease)
 {
-    const struct request *booked = NULL;
-    bool awaited = false;
-
     FOR_EACH_JOB(job)
         if (is_pending(job) && job->lease.id == lease->booking.cut_by)
-            booked = &job->lease.request;
+            return &job->lease.request;
+    return NULL;
+}
+
+void lease_timer_fires(struct policy_lease *lease)
+{
+    bool was_active = lease->state == LEASE_ACTIVE;
+
+    policy_lease_timer(policy, lease);
+    if (!was_active || lease->state == LEASE_ACTIVE || lease->cause != END_EXPIRED || !lease_is_cut_short(lease))
+        return;
+
+    const struct request *booked = booking_told_to(lease);
+    REQUIRE(booked && booked->starts_at <= policy->now && policy->now < booked->ends_at,
+            "a job is ended only within a booking's time");
+}
+
+static void check_cut(const struct policy_lease *lease)
+{
+    const struct request *booked = booking_told_to(lease);
+    bool awaited = false;
+
     REQUIRE(booked && booked->starts_at <= policy->now && lease->expires_at < booked->ends_at,
             "a job is ended only within a booking's time");
     FOR_EACH_JOB(job) {

@@ -108,7 +108,7 @@ static void time_passes(void)
         date_is_set();
     for (struct job *job = world.jobs; job < world.jobs + LEASES_MAX; job++)
         if (job->in_use && lease_deadline(policy, &job->lease) <= policy->now)
-            policy_lease_timer(policy, &job->lease);
+            lease_timer_fires(&job->lease);
     FOR_EACH_DEVICE(slot, &policy->listed)
         if (device_deadline(&policy->devices[slot]) <= policy->now)
             policy_device_timer(policy, &policy->devices[slot]);
@@ -249,6 +249,8 @@ static void daemon_is_killed(void)
     }
     for (unsigned i = 0; i < LEASES_MAX; i++)
         was_active[i] = world.jobs[i].in_use && world.jobs[i].lease.state == LEASE_ACTIVE;
+    if (below(4) == 0)
+        bookings_change_while_down();
     start_daemon(gate_was_down);
     world.restarts++;
     for (unsigned i = 0; i < LEASES_MAX && !interrupted; i++)

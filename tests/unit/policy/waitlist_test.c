@@ -40,13 +40,12 @@ static void settle(void)
 }
 
 /* A GPU for each digit of `hives`, with the NUMA node and the memory, in GiB, that the other two give. */
-static void start(const char *hives, const char *numa_nodes, const char *sizes)
+static void list_gpus(const char *hives, const char *numa_nodes, const char *sizes)
 {
     static struct device_listing listings[8];
     size_t count = strlen(hives);
 
     memset(&policy, 0, sizeof(policy));
-    lease_count = 0;
     policy_init(&policy);
     policy.settings =
         (struct policy_settings){.enforce = true, .holder_timeout = 1000, .warn_before = 100, .reclaim_idle = NEVER};
@@ -60,6 +59,12 @@ static void start(const char *hives, const char *numa_nodes, const char *sizes)
         listings[i] = (struct device_listing){i * PARTITIONS_PER_GPU, facts};
     }
     policy_set_devices(&policy, listings, count);
+}
+
+static void start(const char *hives, const char *numa_nodes, const char *sizes)
+{
+    lease_count = 0;
+    list_gpus(hives, numa_nodes, sizes);
     policy_resumed(&policy);
     settle();
 }
@@ -497,6 +502,71 @@ static void a_request_that_will_not_wait_still_waits_out_a_neighbour_s_hand_over
     assert_string_equal(has(next), "GPU 1");
 }
 
+/* Alice has booked the only GPU from 1000 until 2000, and comes for it at 1000. Bob's job is on it. */
+static struct policy_lease *cut_short(struct policy_lease **booking, struct policy_lease **waiter)
+{
+    struct request booked = wish(ALICE, 1);
+
+    start("0", "0", "8");
+    policy.settings.max_bookings = 1;
+    policy.settings.book_ahead = policy.settings.booking_lapse = NEVER;
+    booked.kind = LEASE_RESERVATION;
+    booked.booked = true;
+    booked.starts_at = booked.duration = 1000;
+    booked.ends_at = 2000;
+    *booking = submit(booked);
+    struct policy_lease *job = ask(BOB, 1);
+    policy_set_time(&policy, 1000);
+    *waiter = ask(ALICE, 1);
+    assert_int_equal(job->expires_at, 1100);
+    return job;
+}
+
+/* The daemon takes up the bookings last. `booking` is NULL if it is gone. */
+static void restart(struct policy_lease *job, struct policy_lease *waiter, struct policy_lease *booking)
+{
+    policy_free(&policy);
+    list_gpus("0", "0", "8");
+    policy_set_time(&policy, 1050);
+    waiter->waitlist = NULL;
+    assert_true(policy_restore_lease(&policy, job) && policy_restore_lease(&policy, waiter));
+    policy_resumed(&policy);
+    assert_true(!booking || policy_restore_lease(&policy, booking));
+    settle();
+}
+
+static void a_lease_stays_cut_short_over_a_restart_only_if_its_booking_is_still_due(void **state)
+{
+    struct policy_lease *booking;
+    struct policy_lease *waiter;
+    struct policy_lease *job = cut_short(&booking, &waiter);
+
+    restart(job, waiter, booking);
+    assert_int_equal(job->expires_at, 1100);
+    booking->request.starts_at = 1500;
+    restart(job, waiter, booking);
+    assert_int_equal(job->expires_at, NEVER);
+    assert_int_equal(job->booking.cut_by, booking->id);
+
+    stop(state);
+    job = cut_short(&booking, &waiter);
+    restart(job, waiter, NULL);
+    assert_int_equal(job->expires_at, NEVER);
+    assert_int_equal(job->booking.cut_by, 0);
+}
+
+static void a_lease_gets_its_time_back_if_a_new_date_ends_the_booking_first(void **state)
+{
+    struct policy_lease *booking;
+    struct policy_lease *waiter;
+    struct policy_lease *job = cut_short(&booking, &waiter);
+
+    (void)state;
+    policy_booking_moved(&policy, booking, &job->devices, 50, 1050);
+    settle();
+    assert_int_equal(job->expires_at, NEVER);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -519,6 +589,8 @@ int main(void)
         cmocka_unit_test_teardown(a_request_that_would_wait_for_its_own_reservation_is_refused, stop),
         cmocka_unit_test_teardown(a_waiting_job_enters_the_reservation_that_its_user_gets, stop),
         cmocka_unit_test_teardown(a_tenant_gets_no_gpu_until_the_last_is_seen_to_be_let_go, stop),
+        cmocka_unit_test_teardown(a_lease_stays_cut_short_over_a_restart_only_if_its_booking_is_still_due, stop),
+        cmocka_unit_test_teardown(a_lease_gets_its_time_back_if_a_new_date_ends_the_booking_first, stop),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -130,6 +130,8 @@ void date_is_set(void);
 void extend(struct policy_lease *lease, uint64_t by);
 void check_booking_action(struct action action);
 void check_bookings(void);
+void bookings_change_while_down(void);
+void lease_timer_fires(struct policy_lease *lease);
 void cancel_bookings_not_due(void);
 
 /* vms.c */
