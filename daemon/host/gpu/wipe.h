@@ -11,8 +11,8 @@ struct wipe {
     uint64_t unwiped;
     uint64_t total;
     uint64_t gds;
-    uint64_t took_ms;
-    bool disturbed; /* others took or gave back memory meanwhile, so another wipe may reach more */
+    uint64_t took_ms; /* with the waits for the driver to free memory */
+    bool disturbed;   /* others took or gave back memory meanwhile, so another wipe may reach more */
 };
 
 /* Takes all that is free, so nothing else may be running on the GPU. */
