@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import pathlib
+import re
 import resource
 import select
 import signal
@@ -92,12 +94,21 @@ class ClientTest(harness.DaemonTest):
     def descriptors(self, pid=None):
         return sorted(map(int, os.listdir(f"/proc/{pid or self.daemon.pid}/fd")))
 
+    def idle_helpers(self):
+        """How many helpers the daemon has a pidfd of, up to the four that it may keep."""
+        count = 0
+        for info in pathlib.Path(f"/proc/{self.daemon.pid}/fdinfo").iterdir():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                if pid := re.search(r"^Pid:\s*(\d+)", info.read_text(), re.M):
+                    count += pathlib.Path(f"/proc/{pid[1]}/comm").read_text() == "gpuvalet-helper\n"
+        return min(count, 4)
+
     def at_rest(self):
-        """The daemon's descriptors once its helpers have finished, and this connection is closed."""
+        """The daemon's descriptors once its tasks have finished, less two for this connection and each idle helper."""
         with self.connect() as client:
             client.call(status={"fresh": True})
             client.call(status={})
-            return len(self.descriptors()) - 2
+            return len(self.descriptors()) - 2 * (1 + self.idle_helpers())
 
     def wait_until_back_to(self, count):
         """Each round trip lets the daemon take in more of what has happened."""
