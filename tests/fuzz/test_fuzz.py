@@ -6,9 +6,9 @@ import unittest
 from tests.fuzz import fuzzing
 from tests.support import testkit
 
-# A command exits when memory runs out, and the last allocates nothing of its own.
+# A command exits when memory runs out, and the last two allocate nothing of their own.
 WITHOUT_ALLOCATIONS = ("history", "slurm_configuration", "container_configuration", "kubelet_calls",
-                       "kubelet_documents", "engine_command", "subordinate_uids")
+                       "kubelet_documents", "engine_command", "domain_xml", "subordinate_uids")
 
 
 def brief_run(name):
