@@ -185,7 +185,8 @@ static int unused_claims_work(void *context, const void *input, struct task_resu
     return r;
 }
 
-/* To stop the task at the news of its own release would leave that claim's files behind. */
+/* A running check is left to finish: its own release brings an event from the daemon, and a restart then would come
+ * before it has removed that claim's files. */
 void dra_check_unused_claims(struct plugin *plugin)
 {
     static const struct task_kind kind = {unused_claims_work, NULL};
