@@ -56,4 +56,5 @@ static int work(const struct host *host, const void *in, void *out, struct error
 const struct task_kind collect_job_task = {.what = "asking systemd about a detached job",
                                            .input_size = sizeof(struct collect_job_input),
                                            .result_size = sizeof(struct collect_job_result),
-                                           .work = work};
+                                           .work = work,
+                                           .shares_helper = true};

@@ -48,4 +48,4 @@ static int work(const struct host *host, const void *in, void *out, struct error
 }
 
 const struct task_kind save_job_task = {
-    .what = "storing a detached job", .input_size = sizeof(struct save_job_input), .work = work};
+    .what = "storing a detached job", .input_size = sizeof(struct save_job_input), .work = work, .shares_helper = true};

@@ -54,4 +54,5 @@ static int work(const struct host *host, const void *in, void *out, struct error
 const struct task_kind start_job_task = {.what = "starting a detached job",
                                          .input_size = sizeof(struct start_job_input),
                                          .result_size = sizeof(struct start_job_result),
-                                         .work = work};
+                                         .work = work,
+                                         .shares_helper = true};
