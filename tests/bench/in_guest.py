@@ -89,10 +89,11 @@ def jobs():
     scripts = (f"gpuvalet wait $({hundred} gpuvalet run --detach -- true; done) >/dev/null",
                f"{hundred} gpuvalet run -- true & done; wait",
                f"PATH=/mnt/peers/usr/bin:$PATH; tsp -S 2; {hundred} tsp systemd-run --quiet --scope true; done >/dev/null; "
-               "tsp -w 98; tsp -w 99; tsp -K")
+               "tsp -w 98; tsp -w 99; tsp -K", "bench-services 100")
     rounds = [[time_command(["sh", "-ec", f"exec 2>/dev/null; {script}"]) for script in scripts] for _ in range(3)]
-    detached, attached, spooler = map(Timing.of, zip(*rounds))
+    detached, attached, spooler, services = map(Timing.of, zip(*rounds))
     compare("100 detached jobs on two GPUs", detached, "task-spooler with `systemd-run --scope`", spooler, 1)
+    compare("Their systemd services alone", services, "The same", spooler)
     compare("100 of `gpuvalet run -- true &`", attached, "The same", spooler, 1)
 
 
