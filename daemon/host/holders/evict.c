@@ -124,11 +124,17 @@ void evict_marked_at_once(const struct gate *gate, uint64_t job)
 /* True when all have exited. A stopped process sees SIGTERM only after SIGCONT. */
 static bool signal_and_wait(const struct eviction *eviction, int signal, uint64_t timeout_ms)
 {
-    if (eviction->cgroup >= 0 && !cgroup_wait_empty(eviction->cgroup, 0)) {
+    bool was_empty = eviction->cgroup < 0 || cgroup_wait_empty(eviction->cgroup, 0);
+
+    if (!was_empty) {
         cgroup_signal(eviction->cgroup_root, eviction->cgroup, signal);
         cgroup_signal(eviction->cgroup_root, eviction->cgroup, SIGCONT);
     }
     struct victims victims = find_victims(eviction);
+    if (was_empty && victims.count == 0) {
+        free(victims.list);
+        return true;
+    }
     for (size_t i = 0; i < victims.count; i++) {
         AUTO_CLOSE int pidfd = process_pin(&victims.list[i]);
         if (pidfd >= 0 && process_signal(pidfd, signal) == 0)
@@ -145,8 +151,7 @@ static bool signal_and_wait(const struct eviction *eviction, int signal, uint64_
 }
 
 /* The second round searches again, and so spares a process that has let go of the GPU. */
-void evict(const struct eviction *eviction)
+bool evict(const struct eviction *eviction)
 {
-    if (!signal_and_wait(eviction, SIGTERM, eviction->grace_ms))
-        signal_and_wait(eviction, SIGKILL, AFTER_KILL_MS);
+    return signal_and_wait(eviction, SIGTERM, eviction->grace_ms) || signal_and_wait(eviction, SIGKILL, AFTER_KILL_MS);
 }

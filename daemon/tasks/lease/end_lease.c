@@ -14,7 +14,8 @@ enum {
     EXIT_MS = 2000
 };
 
-static void end_holders(const struct host *host, const struct end_lease_input *input, int cgroup)
+/* True when it has seen that no process has the job's mark any more. */
+static bool end_holders(const struct host *host, const struct end_lease_input *input, int cgroup)
 {
     struct holder_search searches[DEVICE_SLOTS];
     uint64_t job = input->cgroup_fate == CGROUP_TERMINATED ? input->cgroup_id : 0;
@@ -28,7 +29,7 @@ static void end_holders(const struct host *host, const struct end_lease_input *i
         target.search.filter = &input->devices[i].filter;
         searches[eviction.search_count++] = target.search;
     }
-    evict(&eviction);
+    return evict(&eviction) && job;
 }
 
 /* KFD takes a dead process's queues off the GPU from a work queue, and the next slice must not begin before. */
@@ -78,12 +79,12 @@ static int work(const struct host *host, const void *in, void *out, struct error
         cgroup_dissolve(host->cgroup_root, cgroup);
 
     result->searching = input->searches;
-    if (input->searches)
-        end_holders(host, input, input->cgroup_fate == CGROUP_TERMINATED ? cgroup : -1);
+    bool none_marked =
+        input->searches && end_holders(host, input, input->cgroup_fate == CGROUP_TERMINATED ? cgroup : -1);
     result->searching = false;
     if (cgroup >= 0)
         result->cgroup_left = cgroup_remove_job(cgroup, input->lease_id) < 0 && input->cgroup_fate != CGROUP_DISSOLVED;
-    if (input->cgroup_id)
+    if (input->cgroup_id && !none_marked)
         result->cgroup_left |= unmark(host, input);
     for (unsigned i = 0; i < input->health_count; i++)
         memory_health_read_if_awake(host->options.root, &input->health_devices[i].gpu, &result->health[i]);
