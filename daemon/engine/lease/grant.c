@@ -105,6 +105,19 @@ static void plan_health(const struct gpu_health *health, struct admit_device *pl
         plan->judged_health = health->counts;
 }
 
+static struct lease_cgroup_plan plan_cgroup(const struct lease *lease)
+{
+    struct lease_cgroup_plan plan = {.lease_id = lease->model.id,
+                                     .earlier_id = lease->cgroup_id,
+                                     .client = lease->client.pidref,
+                                     .user = lease->who.owner ? lease->who.owner : lease->who.uid,
+                                     .client_is_command = lease_kind_of(lease)->kills == KILL_CGROUP};
+
+    if (lease->engine->state->has_gate && lease_kind_of(lease)->subject == SUBJECT_OWN_CGROUP)
+        plan.kind = lease_kind_of(lease)->brokered ? LEASE_CGROUP_WORKER : LEASE_CGROUP_CLIENT;
+    return plan;
+}
+
 /* Returns the time to allow. */
 static uint64_t plan_admission(const struct lease *lease, const struct device_set *to_wipe, struct admit_input *input)
 {
@@ -114,13 +127,7 @@ static uint64_t plan_admission(const struct lease *lease, const struct device_se
 
     input->machine = machine_stamp_of(state);
     input->health_patience_ms = state->config.clean_timeout_ms;
-    input->lease_id = lease->model.id;
-    input->cgroup_id = lease->cgroup_id;
-    input->client = lease->client.pidref;
-    input->user = lease->who.owner ? lease->who.owner : lease->who.uid;
-    input->client_is_command = lease_kind_of(lease)->kills == KILL_CGROUP;
-    if (state->has_gate && lease_kind_of(lease)->subject == SUBJECT_OWN_CGROUP)
-        input->cgroup = lease_kind_of(lease)->brokered ? ADMIT_WORKER_CGROUP : ADMIT_CLIENT_CGROUP;
+    input->cgroup = plan_cgroup(lease);
 
     FOR_EACH_DEVICE(slot, &lease->model.devices) {
         struct device *device = state->devices[slot];

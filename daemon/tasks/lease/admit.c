@@ -2,14 +2,10 @@
 
 #include "common/base/deadline.h"
 #include "common/base/scope.h"
-#include "daemon/host/gate/job_marks.h"
 #include "daemon/host/gpu/awake.h"
 #include "daemon/host/gpu/power.h"
 #include "daemon/host/gpu/reset.h"
-#include "daemon/host/process/cgroup_limits.h"
 #include "daemon/host/process/child.h"
-#include "daemon/host/process/pidfd.h"
-#include "daemon/host/process/pidref.h"
 #include "daemon/tasks/clean/canary.h"
 #include "daemon/tasks/clean/isolate.h"
 #include "daemon/tasks/common/holder_wait.h"
@@ -219,51 +215,20 @@ static int check_health(const struct host *host, const struct admit_input *input
     return 0;
 }
 
-static int make_worker_cgroup(const struct host *host, const struct admit_input *input, struct error *error)
+static int wipe_and_check(const struct host *host, const struct admit_input *input, struct admit_result *result,
+                          struct error *error)
 {
-    AUTO_CLOSE int parent = cgroup_limits_copy(host->cgroup_root, host->helpers_cgroup, input->client.pid, error);
+    int r = wipe_gpus(host, input, result, error);
 
-    if (parent < 0)
-        return parent;
-
-    int cgroup = cgroup_make_job(parent, input->lease_id);
-    return cgroup < 0 ? error_set(error, cgroup, "cannot make a cgroup for the worker: %m") : cgroup;
+    return r < 0 ? r : check_health(host, input, result, error);
 }
 
-static int make_client_cgroup(const struct host *host, const struct admit_input *input, struct error *error)
+static bool wipes_any(const struct admit_input *input)
 {
-    AUTO_CLOSE int client = pidref_open(&input->client);
-
-    if (client < 0)
-        return error_set(error, client, "the caller has gone");
-    return cgroup_enter_job(host->cgroup_root, input->client.pid, client, input->lease_id, error);
-}
-
-static int make_cgroup(const struct host *host, const struct admit_input *input, struct admit_result *result,
-                       struct error *error)
-{
-    bool for_worker = input->cgroup == ADMIT_WORKER_CGROUP;
-    AUTO_CLOSE int earlier = input->cgroup_id ? cgroup_open_by_id(host->cgroup_root, input->cgroup_id) : -1;
-
-    if (earlier >= 0 && (for_worker || cgroup_holds(host->cgroup_root, input->cgroup_id, input->client.pid)))
-        return 0;
-
-    AUTO_CLOSE int cgroup =
-        for_worker ? make_worker_cgroup(host, input, error) : make_client_cgroup(host, input, error);
-    if (cgroup < 0)
-        return cgroup;
-    result->cgroup_id = cgroup_id(cgroup);
-    return 0;
-}
-
-/* When the map of marks is full, which takes many users, the job still has its cgroup. */
-static void mark_client(const struct host *host, const struct admit_input *input, uint64_t job)
-{
-    AUTO_CLOSE int client = pidref_open(&input->client);
-    struct process process = {.pid = input->client.pid};
-
-    if (client >= 0 && process_read_stat(process.pid, &process) == 0 && !process_wait(client, 0))
-        job_mark(&host->gate, job, input->user, &process, input->client_is_command);
+    for (unsigned i = 0; i < input->count; i++)
+        if (input->devices[i].wipe.wanted)
+            return true;
+    return false;
 }
 
 static int work(const struct host *host, const void *in, void *out, struct error *error)
@@ -284,15 +249,14 @@ static int work(const struct host *host, const void *in, void *out, struct error
     }
     result->at_device = false;
 
-    int r = wipe_gpus(host, input, result, error);
-    if (r == 0)
-        r = check_health(host, input, result, error);
-    if (r < 0 || result->health_changed)
-        return r;
-    if (input->cgroup != ADMIT_NO_CGROUP)
-        r = make_cgroup(host, input, result, error);
-    if (r == 0 && input->cgroup == ADMIT_CLIENT_CGROUP)
-        mark_client(host, input, result->cgroup_id ? result->cgroup_id : input->cgroup_id);
+    struct lease_cgroup cgroup = {.host = host, .plan = &input->cgroup, .made_id = &result->cgroup_id};
+    if (wipes_any(input))
+        lease_cgroup_start(&cgroup);
+
+    int r = wipe_and_check(host, input, result, error);
+    if (r == 0 && !result->health_changed)
+        return lease_cgroup_finish(&cgroup, error);
+    lease_cgroup_abandon(&cgroup);
     return r;
 }
 

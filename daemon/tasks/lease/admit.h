@@ -5,11 +5,10 @@
 
 #include "common/base/error.h"
 #include "common/probe/memory_health.h"
-#include "daemon/host/process/cgroup.h"
-#include "daemon/host/process/pidref.h"
 #include "daemon/policy/policy.h"
 #include "daemon/tasks/clean/registers.h"
 #include "daemon/tasks/clean/wipe.h"
+#include "daemon/tasks/lease/lease_cgroup.h"
 
 #include <errno.h>
 
@@ -34,17 +33,8 @@ struct admit_device {
 
 struct admit_input {
     struct machine_stamp machine;
-    uint64_t lease_id;
-    enum {
-        ADMIT_NO_CGROUP,
-        ADMIT_CLIENT_CGROUP,
-        ADMIT_WORKER_CGROUP
-    } cgroup;
-    uint64_t cgroup_id; /* that an earlier daemon has made, or 0 */
-    struct pidref client;
-    uid_t user;                  /* against whom the job's processes count */
+    struct lease_cgroup_plan cgroup;
     uint64_t health_patience_ms; /* for a reset to end */
-    bool client_is_command;      /* its exit status is the job's */
     unsigned count;              /* 0 inside a reservation, which has prepared the devices */
     struct admit_device devices[DEVICE_SLOTS];
 };
@@ -64,7 +54,7 @@ struct admit_device_result {
 
 struct admit_result {
     bool machine_changed; /* so nothing was done */
-    bool health_changed;  /* so the daemon must judge it, and no cgroup was made */
+    bool health_changed;  /* so the daemon must judge it, and there is no new cgroup */
 
     /* Where the task was when it failed or timed out. */
     bool at_device; /* so the failure is that device's, and not only this lease's */
