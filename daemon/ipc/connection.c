@@ -5,7 +5,6 @@
 
 #include <assert.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -134,24 +133,13 @@ static void on_writable(evutil_socket_t fd, short what, void *context)
     loop_call(connection->ipc->loop, send_more, connection);
 }
 
-static void stop_reader_watch(struct connection *connection)
-{
-    if (!connection->reader_watch)
-        return;
-
-    int fd = event_get_fd(connection->reader_watch);
-    event_free(connection->reader_watch);
-    connection->reader_watch = NULL;
-    close(fd);
-}
-
 static void check_reader(void *context)
 {
     struct connection *connection = context;
 
     if (!send_queue_has_been_read(&connection->send_queue, connection->fd))
         return;
-    stop_reader_watch(connection);
+    event_del(&connection->read_by_client);
     connection->ipc->handlers->caught_up(connection->client);
 }
 
@@ -164,22 +152,15 @@ static void on_read_by_client(evutil_socket_t fd, short what, void *context)
     loop_call(connection->ipc->loop, check_reader, connection);
 }
 
-/* The kernel wakes an edge-triggered writer whenever the peer takes a message. The watch needs a descriptor of its own,
- * because the socket's other watches are level-triggered. */
+/* The kernel wakes an edge-triggered writer whenever the peer takes a message. */
 void connection_await_reader(struct connection *connection)
 {
-    if (connection->reader_watch || connection->broken)
+    if (connection->broken || event_pending(&connection->read_by_client, EV_WRITE, NULL))
         return;
-
-    int fd = fcntl(connection->fd, F_DUPFD_CLOEXEC, 0);
-    if (fd >= 0)
-        connection->reader_watch =
-            event_new(connection->ipc->loop->events, fd, EV_WRITE | EV_ET | EV_PERSIST, on_read_by_client, connection);
-    if (fd >= 0 && !connection->reader_watch)
-        close(fd);
-    if (!connection->reader_watch || event_add(connection->reader_watch, NULL) < 0)
-        connection_break(connection, WIRE__ERROR__CODE__BUSY,
-                         "the daemon is short of descriptors or memory: try again");
+    if (event_add(&connection->read_by_client, NULL) < 0)
+        connection_break(connection, WIRE__ERROR__CODE__BUSY, "the daemon is short of memory: try again");
+    else
+        event_active(&connection->read_by_client, EV_WRITE, 0);
 }
 
 /* --- Closing --- */
@@ -193,7 +174,7 @@ static void disconnect(struct connection *connection)
     fair_queue_remove(&connection->ipc->fair_queue, &connection->turn);
     event_del(&connection->readable);
     event_del(&connection->writable);
-    stop_reader_watch(connection);
+    event_del(&connection->read_by_client);
     send_queue_clear(&connection->send_queue);
     outgoing_free(connection->held_reply);
     connection->held_reply = NULL;
@@ -299,11 +280,13 @@ static void serve(void *context)
         read_request(connection);
     if (connection->broken)
         drop(connection);
+    /* One edge may have stood for several messages, or for a message and the hang-up. */
+    else if (poll(&(struct pollfd){.fd = connection->fd, .events = POLLIN}, 1, 0) != 0)
+        fair_queue_push(&connection->ipc->fair_queue, &connection->turn, connection->quota);
 }
 
 void connection_resume(struct connection *connection)
 {
-    connection->unwatched = false;
     event_add(&connection->readable, connection->greeted ? NULL : &(struct timeval){.tv_sec = HELLO_SECONDS});
 }
 
@@ -320,12 +303,10 @@ static void on_next_request(void *context)
 
     if (!connection)
         return;
+    serve(connection);
     /* By a timeout, so that the loop polls for other users between two requests. */
     if (!TAILQ_EMPTY(&ipc->fair_queue.users))
         event_add(&ipc->next_request.event, &(struct timeval){0});
-    if (connection->unwatched)
-        connection_resume(connection);
-    serve(connection);
 }
 
 /* A readable connection only joins the fair queue. That changes nothing else, so it is not run as an event. */
@@ -339,11 +320,7 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
         connection_break(connection, WIRE__ERROR__CODE__INVALID, "no Hello came within %d seconds", HELLO_SECONDS);
     if (connection->broken) {
         loop_call(ipc->loop, serve, connection);
-    } else if (connection->turn.quota) {
-        /* Or each poll would take time for every connection that waits. */
-        event_del(&connection->readable);
-        connection->unwatched = true;
-    } else {
+    } else if (!connection->turn.quota) {
         fair_queue_push(&ipc->fair_queue, &connection->turn, connection->quota);
         event_active(&ipc->next_request.event, EV_TIMEOUT, 0);
     }
@@ -385,8 +362,12 @@ static void on_accept(void *context, int fd)
     }
     *connection = (struct connection){.ipc = ipc, .fd = fd, .kernel_refuses_fds = kernel_refuses_fds(fd)};
     send_queue_init(&connection->send_queue);
-    event_assign(&connection->readable, ipc->loop->events, fd, EV_READ | EV_PERSIST, on_readable, connection);
-    event_assign(&connection->writable, ipc->loop->events, fd, EV_WRITE, on_writable, connection);
+    /* Edge-triggered, or each poll would take time for every connection that waits for its turn. libevent wants all
+     * watches of a descriptor alike. */
+    event_assign(&connection->readable, ipc->loop->events, fd, EV_READ | EV_ET | EV_PERSIST, on_readable, connection);
+    event_assign(&connection->writable, ipc->loop->events, fd, EV_WRITE | EV_ET, on_writable, connection);
+    event_assign(&connection->read_by_client, ipc->loop->events, fd, EV_WRITE | EV_ET | EV_PERSIST, on_read_by_client,
+                 connection);
     LIST_INSERT_HEAD(&ipc->connections, connection, link);
     ipc->connection_count++;
 

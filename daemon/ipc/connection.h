@@ -48,12 +48,11 @@ struct connection {
     void *client;
 
     struct event readable, writable;
-    struct event *reader_watch; /* see connection_await_reader */
+    struct event read_by_client; /* see connection_await_reader */
     struct send_queue send_queue;
     struct outgoing *held_reply;
     uint32_t serial; /* of the request that awaits its reply, or 0 */
     bool greeted, broken;
-    bool unwatched; /* while it waits in the fair queue */
     bool kernel_refuses_fds;
     LIST_ENTRY(connection) link;
 };
