@@ -17,26 +17,41 @@ struct backlog_message {
     char text[];
 };
 
-static ssize_t send_datagram(const char *name, const char *text)
+/* It is kept, as the kernel frees closed sockets in batches that would hold the loop up. It is not connected, so that
+ * the reader can restart. */
+static int open_sender(struct backlog *backlog)
 {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    size_t length = strnlen(name, sizeof(address.sun_path));
-    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-
-    memcpy(address.sun_path, name, length);
-    if (name[0] == '@')
-        address.sun_path[0] = '\0';
-    if (fd < 0 || sendto(fd, text, strlen(text), 0, (const struct sockaddr *)&address,
-                         (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length)) < 0)
+    if (backlog->has_sender)
+        return 0;
+    backlog->sender = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (backlog->sender < 0)
         return -errno;
+    backlog->has_sender = true;
+    /* Messages count against it until they are read. */
+    setsockopt(backlog->sender, SOL_SOCKET, SO_SNDBUFFORCE, &(int){BYTES_MAX}, sizeof(int));
     return 0;
 }
 
+static ssize_t send_datagram(struct backlog *backlog, const char *text)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    size_t length = strnlen(backlog->socket, sizeof(address.sun_path));
+    int r = open_sender(backlog);
+
+    memcpy(address.sun_path, backlog->socket, length);
+    if (backlog->socket[0] == '@')
+        address.sun_path[0] = '\0';
+    if (r == 0 && sendto(backlog->sender, text, strlen(text), 0, (const struct sockaddr *)&address,
+                         (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length)) < 0)
+        return -errno;
+    return r;
+}
+
 /* False when it is worth another try. Standard error is shared with others, so it cannot be made non-blocking. */
-static bool dispatch(const struct backlog *backlog, const char *text)
+static bool dispatch(struct backlog *backlog, const char *text)
 {
     if (backlog->socket) {
-        ssize_t r = send_datagram(backlog->socket, text);
+        ssize_t r = send_datagram(backlog, text);
         return r != -EAGAIN && r != -EMFILE && r != -ENFILE && r != -ENOMEM && r != -ENOBUFS;
     }
     return poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, 0) > 0 &&
@@ -84,7 +99,9 @@ void backlog_stop(struct backlog *backlog)
     event_del(&backlog->retry);
     while (!STAILQ_EMPTY(&backlog->messages))
         drop_first(backlog);
-    backlog->started = false;
+    if (backlog->has_sender)
+        scope_close(&backlog->sender);
+    backlog->started = backlog->has_sender = false;
 }
 
 bool backlog_send(struct backlog *backlog, const char *text)

@@ -9,7 +9,8 @@
 /* Zeroed but for `socket`, it tries each message once. */
 struct backlog {
     const char *socket; /* a datagram socket's path, or its abstract name after @; NULL for standard error */
-    bool started;
+    bool started, has_sender;
+    int sender;
     STAILQ_HEAD(, backlog_message) messages;
     size_t bytes;
     struct event retry;
