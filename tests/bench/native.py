@@ -58,9 +58,10 @@ def isolate():
 def start_peers(peers):
     """They last as long as the namespace."""
     pinned = on_core(CORES[0])
-    for mode in ("echo", "polled", "stored"):
+    for mode in ("echo", "polled", "stored", "crowd"):
         subprocess.Popen([program("bench-server"), mode], stdin=bound(RUN / mode, socket.SOCK_SEQPACKET),
                          stdout=open(RUN / f"{mode}.records", "w"), **pinned)
+    (RUN / "crowd").chmod(0o666)
 
     ready, announce = os.pipe()
     subprocess.Popen([peers / "usr/sbin/seatd", "-l", "silent", "-n", str(announce)], env={"SEATD_VTBOUND": "0"},
@@ -185,6 +186,8 @@ def flood():
                                                                            **on_core(CORES[1]))
         compare(f"`status` in a flood of {words} ({rate:,} a second)", flooded_status, "In quiet", status, 2, "p99")
         compare("`revoke` in the same", flooded_revoke, "In quiet", revoke, 2, "p99")
+    quiet, _, flooded, _, rate = measure(program("bench-flood"), RUN / "crowd", "connections", **on_core(CORES[1]))
+    compare(f"A bare server's answer in the same ({rate:,} a second)", flooded, "In quiet", quiet, by="p99")
 
 
 def doorbell():
