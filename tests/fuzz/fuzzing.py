@@ -27,8 +27,8 @@ TARGETS = {
                                        "client/lib/broker/queue_new.c client/lib/broker/code*.c"),
     "code_object": Target(5000, 75, "daemon/worker/code/[kmost]*.c"),
     "configuration": Target(2000, 80, "daemon/config/[klnp]*.c"),
-    "history": Target(1000, 80, "client/cli/history/[ps]*.c client/cli/history/reader.c "
-                                "proto/history_record.c proto/json_scan.c "
+    "history": Target(1000, 80, "client/cli/history/[psw]*.c client/cli/history/reader.c client/cli/history/records.c "
+                                "client/cli/history/running.c proto/history_record.c proto/json_scan.c "
                                 "daemon/store/history_answer.c daemon/store/history_digest.c daemon/store/history_trim.c"),
     "container_configuration": Target(3000, 75, "client/container/render_nodes.c"),
     "kubelet_calls": Target(2000, 80, "client/kubelet/grpc.c"),

@@ -7,7 +7,10 @@ cli_history_lib = static_library('cli_history',
   'reader.c',
   'receipt.c',
   'receipt_print.c',
+  'records.c',
+  'running.c',
   'selection.c',
   'stored_receipt.c',
+  'window.c',
   c_args: strict, dependencies: cli_history_uses)
 cli_history = declare_dependency(link_with: cli_history_lib, dependencies: cli_history_uses)
