@@ -181,8 +181,16 @@ static bool is_reserved_for(json_object *document, const struct pod *pod)
     return false;
 }
 
-int claims_check_overlap(const struct options *options, const struct pod *pod, const struct assignment *assignment,
-                         struct error *error)
+struct prepared_claim {
+    json_object *document;
+    struct claim claim;
+};
+
+/* Stops at the first visit that fails. A copy that cannot be loaded, as when it has just been removed, is skipped. */
+static int visit_prepared_claims(const struct options *options,
+                                 int (*visit)(const struct prepared_claim *prepared, const void *context,
+                                              struct error *error),
+                                 const void *context, struct error *error)
 {
     glob_t copies;
     int r = 0;
@@ -190,17 +198,38 @@ int claims_check_overlap(const struct options *options, const struct pod *pod, c
     if (glob(claim_copy_path(options, "*"), GLOB_NOSORT, NULL, &copies) != 0)
         return 0;
     for (size_t i = 0; r == 0 && i < copies.gl_pathc; i++) {
-        json_object *document = NULL;
-        struct claim claim = {0};
+        struct prepared_claim prepared = {0};
 
-        if (load_copy(copies.gl_pathv[i], &document, &claim, error) == 0 && is_reserved_for(document, pod))
-            for (size_t j = 0; r == 0 && j < claim.device_count; j++)
-                if (!claim.devices[j].admin_access && assignment_has(assignment, claim.devices[j].name))
-                    r = refuse_overlap(pod, &claim, claim.devices[j].name, error);
-        json_object_put(document);
+        if (load_copy(copies.gl_pathv[i], &prepared.document, &prepared.claim, error) == 0)
+            r = visit(&prepared, context, error);
+        json_object_put(prepared.document);
     }
     globfree(&copies);
     return r;
+}
+
+struct overlap_check {
+    const struct pod *pod;
+    const struct assignment *assignment;
+};
+
+static int check_overlap(const struct prepared_claim *prepared, const void *context, struct error *error)
+{
+    const struct overlap_check *check = context;
+    const struct claim *claim = &prepared->claim;
+
+    if (!is_reserved_for(prepared->document, check->pod))
+        return 0;
+    for (size_t i = 0; i < claim->device_count; i++)
+        if (!claim->devices[i].admin_access && assignment_has(check->assignment, claim->devices[i].name))
+            return refuse_overlap(check->pod, claim, claim->devices[i].name, error);
+    return 0;
+}
+
+int claims_check_overlap(const struct options *options, const struct pod *pod, const struct assignment *assignment,
+                         struct error *error)
+{
+    return visit_prepared_claims(options, check_overlap, &(struct overlap_check){pod, assignment}, error);
 }
 
 bool is_claimed_with_no_pod(const struct gpuvalet_gpu *gpu)
@@ -232,21 +261,19 @@ static bool is_claim_of(const struct claim *claim, const struct gpuvalet_gpu *gp
            strncmp(gpuvalet_gpu_pod(gpu), prefix, strlen(prefix)) == 0;
 }
 
+struct use_check {
+    const struct options *options;
+    const struct gpuvalet_gpu *gpu;
+};
+
+static int check_use(const struct prepared_claim *prepared, const void *context, struct error *error)
+{
+    const struct use_check *check = context;
+
+    return is_claim_of(&prepared->claim, check->gpu) ? release_if_unused(check->options, &prepared->claim, error) : 0;
+}
+
 int claim_release_if_unused(const struct options *options, const struct gpuvalet_gpu *gpu, struct error *error)
 {
-    glob_t copies;
-    int r = 0;
-
-    if (glob(claim_copy_path(options, "*"), GLOB_NOSORT, NULL, &copies) != 0)
-        return 0;
-    for (size_t i = 0; r == 0 && i < copies.gl_pathc; i++) {
-        json_object *document = NULL;
-        struct claim claim = {0};
-
-        if (load_copy(copies.gl_pathv[i], &document, &claim, error) == 0 && is_claim_of(&claim, gpu))
-            r = release_if_unused(options, &claim, error);
-        json_object_put(document);
-    }
-    globfree(&copies);
-    return r;
+    return visit_prepared_claims(options, check_use, &(struct use_check){options, gpu}, error);
 }
