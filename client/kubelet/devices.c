@@ -1,6 +1,7 @@
 #include "client/kubelet/devices.h"
 
 #include "client/output/output.h"
+#include "common/base/scope.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -53,9 +54,27 @@ int device_find(const struct gpuvalet_list *gpus, const char *name, const struct
                      name);
 }
 
+/* The daemon's reason for an occupied or a quarantined GPU can name processes and their users. A state that this
+ * release does not know is treated like those. */
+static bool has_public_reason(const struct gpuvalet_gpu *gpu)
+{
+    static const char *const states[] = {"ready", "leased", "draining", "cleaning", "offline"};
+
+    for (size_t i = 0; i < COUNT_OF(states); i++)
+        if (strcmp(gpuvalet_gpu_state(gpu), states[i]) == 0)
+            return true;
+    return false;
+}
+
 const char *device_fault(const struct plugin *plugin, const struct device *device)
 {
-    return plugin->daemon_lost ? "gpuvaletd is not running" : gpuvalet_gpu_unavailable(device->gpu);
+    const struct gpuvalet_gpu *gpu = device->gpu;
+
+    if (plugin->daemon_lost)
+        return "gpuvaletd is not running";
+    if (!gpuvalet_gpu_unavailable(gpu) || has_public_reason(gpu))
+        return gpuvalet_gpu_unavailable(gpu);
+    return format("GPU %s is %s: " SEE_STATUS, gpuvalet_gpu_id(gpu), gpuvalet_gpu_state(gpu));
 }
 
 const char *render_node_of(const struct gpuvalet_gpu *gpu)

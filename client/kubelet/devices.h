@@ -5,6 +5,7 @@
 #include "client/kubelet/plugin.h"
 
 #define KFD_NODE "/dev/kfd"
+#define SEE_STATUS "`gpuvalet status` on the node says why"
 
 enum {
     DEVICE_NAME_SIZE = 64,
@@ -29,7 +30,7 @@ struct devices devices_of(const struct gpuvalet_list *gpus);
 int device_find(const struct gpuvalet_list *gpus, const char *name, const struct gpuvalet_gpu **gpu,
                 struct error *error);
 
-/* Why no pod should be sent to it, or NULL. */
+/* Why no pod should be sent to it, or NULL. Tenants may read this, in slices and events. */
 const char *device_fault(const struct plugin *plugin, const struct device *device);
 
 const char *render_node_of(const struct gpuvalet_gpu *gpu);

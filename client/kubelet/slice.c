@@ -60,16 +60,6 @@ static void add_device(json_object *list, const struct device *device)
                 quantity(gpuvalet_gpu_vram_bytes(gpu)));
 }
 
-/* The daemon names a GPU's holders only to admins and their own user, while tenants may read slices and events. */
-static const char *without_holders(const char *fault)
-{
-    const char *names = strstr(fault, "held open by ");
-
-    if (!names)
-        return fault;
-    return format("%.*sheld open by a process: see `gpuvalet status` on the node", (int)(names - fault), fault);
-}
-
 /* Returns the devices to offer, and gives a line for each of the others that has a fault. */
 static json_object *list_devices(const struct plugin *plugin, const char **faults)
 {
@@ -85,7 +75,7 @@ static json_object *list_devices(const struct plugin *plugin, const char **fault
             is_allocated(plugin, device->name) || (gpuvalet_gpu_pod(device->gpu) && !gpuvalet_gpu_claim(device->gpu));
 
         if (fault)
-            *faults = format("%s%s: %s\n", *faults, device->name, without_holders(fault));
+            *faults = format("%s%s: %s\n", *faults, device->name, fault);
         else if (!of_device_plugin)
             add_device(list, device);
     }

@@ -151,7 +151,7 @@ class Cluster(pods.PodTest):
         self.api.delete(used)
         self.wait_state(1, "quarantined")
         self.wait_offered()
-        for reason in "fan replacement", "Permission denied":
+        for reason in "fan replacement", "GPU 1 is quarantined":
             self.wait_event(node.NAME, reason)
             self.api.wait("ResourceSlice", lambda slices: any(
                 reason in item["metadata"].get("annotations", {}).get("gpuvalet/unavailable", "") for item in slices.values()))

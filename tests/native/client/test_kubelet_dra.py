@@ -96,23 +96,17 @@ class Driver(kubelet.ClusterTest):
         self.wait_dra_health("HEALTHY", "HEALTHY")
         self.api.wait_for(pod, lambda now: now["spec"].get("nodeName"))
 
-    def test_the_cluster_is_not_told_whose_process_holds_a_gpu(self):
-        """The tree has no node to hold open, so a drain gives the daemon's words for that."""
-        self.begin()
-        self.gpuvalet("drain", "1", "--reason", "held open by train.py (pid 4242, alice); it recovers by itself once that is closed")
-        published = self.wait_slice(GPU0, unavailable="held open by")
-        for text in published["metadata"]["annotations"]["gpuvalet/unavailable"], self.wait_event("held open by")["message"]:
-            self.assertRegex(text, f"^{GPU1}: GPU 1 is offline: .*held open by a process")
-            self.assertNotRegex(text, "train.py|4242|alice")
-
-    def test_a_gpu_whose_clean_fails_goes_to_no_pod_and_leaves(self):
-        """The tree has no render node to clean through."""
+    def test_a_gpu_whose_clean_fails_goes_to_no_pod_and_leaves_with_only_its_state_told(self):
+        """The tree has no render node to clean through. Another quarantine's reason would name a holder."""
         self.begin()
         self.config.write_text(f"[Daemon]\nEnforce=no\n{kubelet.SCHEDULED}")
         self.gpuvalet("reload")
         claims = self.schedule("train", api.claim("train", ONE))
         preparing = self.stream("NodePrepareResources", claims=claims)
-        self.wait_slice(GPU0, unavailable=self.wait_state(1, "quarantined")["reason"])
+        self.assertTrue(self.wait_state(1, "quarantined")["reason"])
+        published = self.wait_slice(GPU0, unavailable="quarantined")
+        for text in published["metadata"]["annotations"]["gpuvalet/unavailable"], self.wait_event("quarantined")["message"]:
+            self.assertEqual(text.strip(), f"{GPU1}: GPU 1 is quarantined: `gpuvalet status` on the node says why")
         self.wait_health(gpu_0=True, gpu_1=False)
         self.unprepare(claims)
         self.failure(lambda: next(preparing))
