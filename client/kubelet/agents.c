@@ -63,7 +63,7 @@ static void watch_directories(const struct options *options, int inotify)
 
 void agents_update(struct agents *agents)
 {
-    static const struct task_kind kind = {exempt_work, NULL};
+    static const struct task_kind kind = {.work = exempt_work};
 
     if (agents->changes)
         watch_directories(&agents->plugin->options, event_get_fd(agents->changes));

@@ -47,18 +47,36 @@ static void add_devices(struct assignment *assignment, json_object *entry)
     }
 }
 
+static json_object *entries_of(json_object *checkpoint)
+{
+    return member(member(checkpoint, "Data", json_type_object), "PodDeviceEntries", json_type_array);
+}
+
+size_t checkpoint_container_count(json_object *checkpoint)
+{
+    return list_length(entries_of(checkpoint));
+}
+
+struct assignment checkpoint_container(json_object *checkpoint, size_t index)
+{
+    json_object *entry = json_object_array_get_idx(entries_of(checkpoint), index);
+    struct assignment container = {.pod_uid = member_text(entry, "PodUID")};
+
+    if (is_uid(container.pod_uid))
+        add_devices(&container, entry);
+    return container;
+}
+
 int checkpoint_find(json_object *checkpoint, const char *device, struct assignment *assignment, struct error *error)
 {
-    json_object *entries = member(member(checkpoint, "Data", json_type_object), "PodDeviceEntries", json_type_array);
+    json_object *entries = entries_of(checkpoint);
 
     *assignment = (struct assignment){0};
     for (size_t i = 0; i < list_length(entries); i++) {
-        json_object *entry = json_object_array_get_idx(entries, i);
-        const char *uid = member_text(entry, "PodUID");
-        struct assignment container = {0};
+        struct assignment container = checkpoint_container(checkpoint, i);
+        const char *uid = container.pod_uid;
 
-        add_devices(&container, entry);
-        if (!is_uid(uid) || !assignment_has(&container, device))
+        if (!assignment_has(&container, device))
             continue;
         if (assignment->pod_uid && strcmp(assignment->pod_uid, uid) != 0)
             return error_set(error, -EBUSY, "the kubelet has given %s to two pods, %s and %s: delete one", device,

@@ -22,6 +22,10 @@ const char *checkpoint_path(const struct options *options);
 /* NULL on failure. The caller frees it. */
 json_object *checkpoint_load(const struct options *options, struct error *error);
 
+/* One container's devices. It has none if the entry is for another resource or names no valid pod. */
+size_t checkpoint_container_count(json_object *checkpoint);
+struct assignment checkpoint_container(json_object *checkpoint, size_t index);
+
 int checkpoint_find(json_object *checkpoint, const char *device, struct assignment *assignment, struct error *error);
 
 bool assignment_has(const struct assignment *assignment, const char *device);

@@ -214,7 +214,7 @@ static int pre_start_work(void *context, const void *input, struct task_result *
 /* After an error here the kubelet has made no container, and tries again whatever the pod's restart policy. */
 static void pre_start(struct grpc_call *call, const void *request, void *context)
 {
-    static const struct task_kind kind = {pre_start_work, &kubelet__empty__descriptor};
+    static const struct task_kind kind = {.work = pre_start_work, .reply = &kubelet__empty__descriptor};
     const Kubelet__DeviceIds *container = request;
     struct plugin *plugin = context;
     struct error error;

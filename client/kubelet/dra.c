@@ -115,14 +115,14 @@ static void start_work(struct plugin *plugin, struct grpc_call *call, const Kube
 
 static void prepare(struct grpc_call *call, const void *request, void *context)
 {
-    static const struct task_kind kind = {prepare_work, &kubelet__claim_results__descriptor};
+    static const struct task_kind kind = {.work = prepare_work, .reply = &kubelet__claim_results__descriptor};
 
     start_work(context, call, request, "prepare", "unprepare", &kind);
 }
 
 static void unprepare(struct grpc_call *call, const void *request, void *context)
 {
-    static const struct task_kind kind = {unprepare_work, &kubelet__claim_results__descriptor};
+    static const struct task_kind kind = {.work = unprepare_work, .reply = &kubelet__claim_results__descriptor};
 
     start_work(context, call, request, "unprepare", "prepare", &kind);
 }
@@ -189,7 +189,7 @@ static int unused_claims_work(void *context, const void *input, struct task_resu
  * before it has removed that claim's files. */
 void dra_check_unused_claims(struct plugin *plugin)
 {
-    static const struct task_kind kind = {unused_claims_work, NULL};
+    static const struct task_kind kind = {.work = unused_claims_work};
 
     for (size_t i = 0; plugin->gpus && !plugin->daemon_lost && i < gpuvalet_list_count(plugin->gpus); i++)
         if (is_claimed_with_no_pod(gpuvalet_list_gpu(plugin->gpus, i))) {

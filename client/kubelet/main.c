@@ -36,19 +36,9 @@ static void publish(struct plugin *plugin)
     device_plugin_update(plugin);
     if (!plugin->options.dra)
         return;
-    allocations_update(plugin);
     slice_update(plugin);
     dra_report_health(plugin);
     dra_check_unused_claims(plugin);
-}
-
-static void on_allocation_change(evutil_socket_t fd, short what, void *context)
-{
-    struct plugin *plugin = context;
-
-    (void)fd, (void)what;
-    allocations_update(plugin);
-    slice_update(plugin);
 }
 
 static void on_health_timer(evutil_socket_t fd, short what, void *context)
@@ -165,7 +155,7 @@ static int serve(struct program *program, struct error *error)
     plugin->server = grpc_server_new(program->events, plugin);
     tasks_open(&plugin->tasks, program->events, plugin->server, plugin);
     r = agents_open(&program->agents, plugin, program->events, error);
-    r = r < 0 || !plugin->options.dra ? r : allocations_open(plugin, program->events, on_allocation_change, error);
+    r = r < 0 || !plugin->options.dra ? r : allocations_open(plugin, program->events, slice_update, error);
     r = r < 0 ? r : open_sockets(plugin, error);
     if (r == 0)
         run_loop(program);

@@ -67,6 +67,8 @@ static json_object *list_devices(const struct plugin *plugin, const char **fault
     json_object *list = must(json_object_new_array());
 
     *faults = plugin->gpus ? "" : "gpuvaletd is not running\n";
+    if (allocations_fault(plugin))
+        *faults = format("%s%s\n", *faults, allocations_fault(plugin));
     for (size_t i = 0; i < devices.count; i++) {
         const struct device *device = &devices.all[i];
         const char *fault = device_fault(plugin, device);
@@ -235,8 +237,13 @@ static int publish_work(void *context, const void *input, struct task_result *re
 
 void slice_update(struct plugin *plugin)
 {
-    static const struct task_kind kind = {publish_work, NULL};
+    static const struct task_kind kind = {.work = publish_work};
     const char *faults;
+
+    /* So that a restart does not take the GPUs from the scheduler for a moment. */
+    if (allocations_are_pending(plugin) || (!plugin->gpus && !plugin->daemon_lost))
+        return;
+
     json_object *devices = list_devices(plugin, &faults);
     const char *content = format("%s%s", json_object_to_json_string(devices), faults);
     uint64_t hash = hash_bytes(content, strlen(content));

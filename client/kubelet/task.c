@@ -83,6 +83,8 @@ static void succeed(struct task *task)
                       must(arena_unpack(&arena, task->kind->reply, task->result->reply, task->result->size)));
         grpc_finish_all(task->tasks->server, task->name, GRPC_OK, "");
     }
+    if (task->kind->done)
+        task->kind->done(task->tasks->context, task->result);
     arena_free(&arena);
     task_free(task);
 }
@@ -201,7 +203,7 @@ static void finish(struct tasks *tasks, pid_t pid, int status)
     task->pid = 0;
     if (WIFSIGNALED(status))
         error_set(&task->result->error, 0, "'%.80s' ended with signal %d", task->name, WTERMSIG(status));
-    if (status == 0 && task->again)
+    if (task->again)
         spawn(task, NULL);
     else if (status == 0)
         succeed(task);

@@ -21,6 +21,8 @@ struct task_kind {
     /* Returns 0 or a negative errno. `input` is the child's copy of what task_start() was given. */
     int (*work)(void *context, const void *input, struct task_result *result);
     const ProtobufCMessageDescriptor *reply; /* NULL if no call waits for it */
+    /* May be NULL. It runs in the parent, once work that was not asked for again meanwhile has succeeded. */
+    void (*done)(void *context, const struct task_result *result);
 };
 
 struct tasks {

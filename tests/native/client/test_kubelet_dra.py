@@ -189,6 +189,33 @@ class Driver(kubelet.ClusterTest):
         self.wait_slice(GPU0, GPU1, GPU2)
         self.assertEqual(self.leases(), {})
 
+    def test_a_checkpoint_that_hangs_holds_up_no_call_and_withdraws_every_gpu_until_it_is_read(self):
+        draft = self.directory / "draft"
+        self.begin(self.tree(3))
+        self.assign(self.admit("bob", "first"), GPU0)
+        self.wait_slice(GPU1, GPU2)
+        text = self.checkpoint.read_text()
+        os.mkfifo(draft)
+        draft.rename(self.checkpoint)
+        self.call("Allocate", containers=[{"ids": [GPU1]}])
+        self.wait_slice(GPU2)
+        self.wait_slice(unavailable="checkpoint cannot be read")
+        self.gpuvalet("drain", "0")
+        self.wait_health(gpu_0=False, gpu_1=True, gpu_2=True)
+        self.gpuvalet("resume", "0")
+        draft.write_text(text)
+        draft.rename(self.checkpoint)
+        self.wait_slice(GPU2)
+
+    def test_a_damaged_checkpoint_offers_no_gpu_and_one_that_gives_a_gpu_to_two_pods_withdraws_it(self):
+        self.checkpoint.write_text('{"Data": {')
+        self.begin()
+        self.plugin.expect("kubelet_internal_checkpoint is not JSON")
+        self.assertEqual(self.wait_slice(unavailable="checkpoint cannot be read")["spec"]["pool"]["generation"], 1)
+        self.checkpoint.write_text(json.dumps({"Data": {"PodDeviceEntries": [
+            {"PodUID": self.admit("bob", name), "ResourceName": "amd.com/gpu", "DeviceIDs": {"0": [GPU0]}} for name in ("a", "b")]}}))
+        self.wait_slice(GPU1)
+
     def test_a_pod_that_has_one_gpu_in_both_ways_is_told_so(self):
         self.begin()
         claims = self.schedule("both", api.claim("mine", ONE))
