@@ -30,6 +30,9 @@ enum {
     CACHE_INVALIDATE = 1 << 14 | 1 << 9 | 1 << 8 | 1 << 7, /* L2, L1, vector, scalar */
 
     BATCH_PACKETS_MAX = 16,
+
+    GFX900 = 90000,
+    GFX90A = 90010,
 };
 
 #define FILL_BY_WORDS (2U << 30)
@@ -98,9 +101,15 @@ static uint32_t *put_poll(uint32_t *at, uint64_t address, uint32_t comparison, u
     return at;
 }
 
-bool sdma_can_await(uint32_t ticket)
+/* A rare fault, for which AMD's runtime waits on the host (BlitSdma::SubmitCommand). */
+static bool polls_may_end_early(const struct sdma_ring *ring)
 {
-    return -ticket > DEPENDENCY_WINDOW;
+    return ring->gfx_target_version / 100 == GFX900 / 100 && ring->gfx_target_version != GFX90A;
+}
+
+bool sdma_can_await(const struct sdma_ring *ring, uint32_t ticket)
+{
+    return !polls_may_end_early(ring) && -ticket > DEPENDENCY_WINDOW;
 }
 
 /* The counter of a low ticket may not have wrapped yet, and one that counts down starts at 0. Either would pass the

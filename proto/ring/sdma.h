@@ -39,6 +39,7 @@ struct sdma_ring {
     uint32_t *words;
     uint32_t size; /* in bytes: a power of two, at least SDMA_RING_MIN */
     uint32_t version;
+    uint32_t gfx_target_version; /* 0 if an old worker does not say */
     struct sdma_pointers *pointers;
     uint64_t pointers_address;
     uint64_t mailbox_address;
@@ -68,8 +69,9 @@ uint32_t sdma_version_of(uint32_t gfx_target_version);
 
 uint32_t sdma_packets_max(const struct sdma_ring *ring);
 
-/* The engine compares 32 bits without a sign, so it would miss a ticket after which the counter soon wraps. */
-bool sdma_can_await(uint32_t ticket);
+/* The engine compares 32 bits without a sign, so it would miss a ticket after which the counter soon wraps. On some
+ * GPUs it can be trusted with no ticket. */
+bool sdma_can_await(const struct sdma_ring *ring, uint32_t ticket);
 
 /* Writes the job's next batch, which takes a ticket and ends in an interrupt, and takes that much off the job. The
  * caller then rings the doorbell with the write pointer, and goes on while job->size is not 0. Returns false, having

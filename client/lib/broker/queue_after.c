@@ -80,7 +80,7 @@ int gpuvalet_queue_after(struct gpuvalet_queue *queue, struct gpuvalet_queue *ot
                            ticket);
     if (other == queue || queue_completed(other) >= ticket)
         return 0;
-    if (queue->engine == GPUVALET_SDMA && !sdma_can_await((uint32_t)ticket))
+    if (queue->engine == GPUVALET_SDMA && !sdma_can_await(&queue->ring, (uint32_t)ticket))
         return atomic_load(&queue->nonblocking)
                    ? client_fail(-EAGAIN, "the GPU cannot wait for ticket %" PRIu64 "; try again when that is done",
                                  ticket)

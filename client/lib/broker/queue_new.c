@@ -25,6 +25,7 @@ static int take_sdma_ring(struct sdma_ring *ring, const struct worker_reply *rep
                            given->sdma_version);
     ring->size = given->ring_size;
     ring->version = given->sdma_version;
+    ring->gfx_target_version = given->gfx_target_version;
     ring->pointers_address = given->pointers_address;
     ring->mailbox_address = given->mailbox_address;
     ring->event_id = given->event_id;

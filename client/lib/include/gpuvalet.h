@@ -394,8 +394,9 @@ void gpuvalet_queue_set_nonblocking(struct gpuvalet_queue *queue, int nonblockin
 /* 0 once that ticket's work, and all before it, is done. A negative timeout is none. */
 int gpuvalet_queue_wait(struct gpuvalet_queue *queue, uint64_t ticket, int timeout_ms);
 
-/* The queue's later work starts only once that ticket of `other` is done. The GPU waits, not the caller. `other` is any
- * queue of the lease, and has given the ticket out. */
+/* The queue's later work starts only once that ticket of `other` is done. `other` is any queue of the lease, and has
+ * given the ticket out. The GPU waits, not the caller, except for an SDMA queue on gfx900 to gfx909 and gfx90c: there
+ * the call waits, or gives -EAGAIN if the queue is nonblocking. */
 int gpuvalet_queue_after(struct gpuvalet_queue *queue, struct gpuvalet_queue *other, uint64_t ticket);
 
 #define GPUVALET_TIMED_MAX 4095

@@ -118,6 +118,7 @@ static int start(struct queue *queue, uint32_t ring_size, bool direct, struct er
         .words = queue->ring_memory.bytes,
         .size = ring_size,
         .version = queue->gpu->sdma_version,
+        .gfx_target_version = queue->gpu->gfx_target_version,
         .pointers = queue->pointers_memory.bytes,
         .pointers_address = queue->pointers_memory.address,
         .mailbox_address = queue->event.mailbox_address,

@@ -326,6 +326,26 @@ static void a_wait_for_a_freed_queue_fails_behind_another_wait(void **state)
     assert_int_equal(gpuvalet_queue_wait(waiter, ticket, 10000), -EPIPE);
 }
 
+static void on_gfx908_the_caller_waits_in_place_of_an_sdma_queue(void **state)
+{
+    struct gpuvalet_queue *waiter, *other;
+    uint64_t ticket;
+
+    (void)state;
+    client.kfd.gpus[0].gfx_target_version = 90008;
+    assert_int_equal(gpuvalet_queue_new(lease, 0, GPUVALET_SDMA, SIZE, &waiter), 0);
+    assert_int_equal(gpuvalet_queue_new(lease, 0, GPUVALET_AQL, SIZE, &other), 0);
+    assert_int_equal(gpuvalet_queue_submit(other, NULL, 0, &ticket), 0);
+    gpuvalet_queue_set_nonblocking(waiter, 1);
+    assert_int_equal(gpuvalet_queue_after(waiter, other, ticket), -EAGAIN);
+
+    gpuvalet_queue_set_nonblocking(waiter, 0);
+    assert_int_equal(gpuvalet_queue_submit(shared_queue, NULL, 0, &ticket), 0);
+    assert_int_equal(gpuvalet_queue_after(waiter, shared_queue, ticket), 0);
+    assert_int_equal(queue_completed(shared_queue), ticket);
+    assert_int_equal(gpuvalet_queue_write_pointer(waiter), 0);
+}
+
 static void *collect_garbage(void *buffers)
 {
     for (size_t i = 0; i < ROUNDS; i++)
@@ -532,6 +552,7 @@ int main(void)
         WITH_WORKER(a_wait_for_freed_memory_heeds_nonblocking_mode_and_signals),
         WITH_WORKER(a_pooled_buffer_gets_a_descriptor_beside_endless_work),
         WITH_WORKER(a_wait_for_a_freed_queue_fails_behind_another_wait),
+        WITH_WORKER(on_gfx908_the_caller_waits_in_place_of_an_sdma_queue),
         WITH_WORKER(a_collector_s_thread_frees_objects_while_their_lease_is_freed),
         WITH_WORKER(a_hang_wakes_every_waiter),
         WITH_WORKER(a_client_is_never_given_the_buffer_that_the_driver_mistook_for_its_own),

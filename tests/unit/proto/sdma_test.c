@@ -21,7 +21,13 @@ static void new_ring(uint32_t version)
 {
     memset(words, 0xff, sizeof(words));
     memset(&pointers, 0, sizeof(pointers));
-    ring = (struct sdma_ring){words, sizeof(words), version, &pointers, POINTERS, MAILBOX, EVENT, 0};
+    ring = (struct sdma_ring){.words = words,
+                              .size = sizeof(words),
+                              .version = version,
+                              .pointers = &pointers,
+                              .pointers_address = POINTERS,
+                              .mailbox_address = MAILBOX,
+                              .event_id = EVENT};
 }
 
 static void assert_written(struct sdma_job job, const uint32_t *expected, size_t size)
@@ -199,15 +205,29 @@ static void a_wait_ends_at_its_ticket_even_where_the_counter_wraps(void **state)
                                 wrap + DEPENDENCY_WINDOW - 1};
 
     (void)state;
+    new_ring(4);
     for (size_t i = 0; i < 2 * sizeof(tickets) / sizeof(tickets[0]); i++) {
         uint64_t ticket = tickets[i / 2];
 
-        assert_true(sdma_can_await((uint32_t)ticket));
+        assert_true(sdma_can_await(&ring, (uint32_t)ticket));
         assert_false(passes(ticket, ticket > DEPENDENCY_WINDOW ? ticket - DEPENDENCY_WINDOW : 0, i % 2));
         assert_false(passes(ticket, ticket - 1, i % 2));
         assert_true(passes(ticket, ticket, i % 2) && passes(ticket, ticket + DEPENDENCY_WINDOW, i % 2));
     }
-    assert_false(sdma_can_await(0) || sdma_can_await(UINT32_MAX));
+    assert_false(sdma_can_await(&ring, 0) || sdma_can_await(&ring, UINT32_MAX));
+}
+
+static void an_engine_whose_polls_may_end_early_awaits_nothing(void **state)
+{
+    const uint32_t cases[][2] = {{90000, false}, {90006, false}, {90008, false}, {90012, false}, {90010, true},
+                                 {90402, true},  {90500, true},  {100100, true}, {110000, true}};
+
+    (void)state;
+    for (size_t i = 0; i < sizeof(cases) / sizeof(cases[0]); i++) {
+        new_ring(sdma_version_of(cases[i][0]));
+        ring.gfx_target_version = cases[i][0];
+        assert_int_equal(sdma_can_await(&ring, 1), cases[i][1]);
+    }
 }
 
 static void a_long_copy_is_timed_from_its_first_batch_to_its_last(void **state)
@@ -235,6 +255,7 @@ int main(void)
         cmocka_unit_test(a_full_ring_is_left_alone),
         cmocka_unit_test(tickets_outgrow_the_fence),
         cmocka_unit_test(a_wait_ends_at_its_ticket_even_where_the_counter_wraps),
+        cmocka_unit_test(an_engine_whose_polls_may_end_early_awaits_nothing),
         cmocka_unit_test(a_long_copy_is_timed_from_its_first_batch_to_its_last),
     };
 
