@@ -1,6 +1,7 @@
 #include "proto/ring/sdma.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 enum {
     OP_COPY_LINEAR = 1,
@@ -30,9 +31,12 @@ enum {
     CACHE_INVALIDATE = 1 << 14 | 1 << 9 | 1 << 8 | 1 << 7, /* L2, L1, vector, scalar */
 
     BATCH_PACKETS_MAX = 16,
+    PADDED_BATCH_SIZE = 256,
 
     GFX900 = 90000,
+    GFX904 = 90004,
     GFX90A = 90010,
+    GFX90C = 90012,
 };
 
 #define FILL_BY_WORDS (2U << 30)
@@ -163,7 +167,7 @@ static uint32_t packets_in_batch(const struct sdma_job *job)
     return packets < BATCH_PACKETS_MAX ? (uint32_t)packets : BATCH_PACKETS_MAX;
 }
 
-static uint32_t batch_size(const struct sdma_ring *ring, const struct sdma_job *job)
+static uint32_t packets_size(const struct sdma_ring *ring, const struct sdma_job *job)
 {
     uint32_t words = 2 * FENCE_WORDS + TRAP_WORDS + (shares_caches(ring) ? 2 * CACHE_WORDS : 0);
 
@@ -176,6 +180,24 @@ static uint32_t batch_size(const struct sdma_ring *ring, const struct sdma_job *
     if (job->kind == SDMA_PACKETS)
         return 4 * words + (uint32_t)job->size;
     return 4 * (words + packets_in_batch(job) * (job->kind == SDMA_COPY ? COPY_WORDS : FILL_WORDS));
+}
+
+/* Some engines need 64 words in each submission, as BlitSdma::Initialize says in AMD's runtime. */
+static uint32_t batch_size(const struct sdma_ring *ring, const struct sdma_job *job)
+{
+    uint32_t target = ring->gfx_target_version;
+    bool padded = (target >= GFX900 && target <= GFX904) || target == GFX90C;
+
+    return MAX(packets_size(ring, job), padded ? (uint32_t)PADDED_BATCH_SIZE : 0);
+}
+
+/* One no-op, whose header counts the words after it. */
+static void put_padding(uint32_t *at, uint32_t size)
+{
+    if (size == 0)
+        return;
+    memset(at, 0, size);
+    at[0] = (size / 4 - 1) << 16;
 }
 
 static uint32_t *put_work(uint32_t *at, struct sdma_job *job)
@@ -241,6 +263,8 @@ bool sdma_write_batch(struct sdma_ring *ring, struct sdma_job *job)
     memset(ring->words + offset / 4, 0, padding);
 
     uint32_t *at = ring->words + (padding ? 0 : offset / 4);
+    uint32_t used = packets_size(ring, job);
+    put_padding(at + used / 4, size - used);
     if (job->times_address && !job->begun)
         at = put_timestamp(at, job->times_address + offsetof(struct sdma_times, start));
     job->begun = true;

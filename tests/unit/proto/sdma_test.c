@@ -79,6 +79,29 @@ static void own_packets_and_empty_jobs_complete(void **state)
     ASSERT_WRITTEN(((struct sdma_job){.kind = SDMA_COPY}), COMPLETION(5));
 }
 
+static void some_engines_get_64_words_at_least(void **state)
+{
+    const uint32_t cases[][2] = {{90000, 64}, {90002, 64}, {90004, 64}, {90012, 64},
+                                 {90006, 17}, {90008, 17}, {90010, 17}, {90402, 17}};
+    const uint32_t padded[64] = {COPY, COMPLETION(5), 46 << 16};
+
+    (void)state;
+    for (size_t i = 0; i < sizeof(cases) / sizeof(cases[0]); i++) {
+        new_ring(4);
+        ring.gfx_target_version = cases[i][0];
+        assert_written(copy, padded, 4 * cases[i][1]);
+        assert_int_equal(words[cases[i][1]], UINT32_MAX);
+    }
+    for (uint32_t own = 53; own <= 55; own++) {
+        new_ring(4);
+        ring.gfx_target_version = 90000;
+        assert_true(
+            sdma_write_batch(&ring, &(struct sdma_job){.kind = SDMA_PACKETS, .packets = padded, .size = 4 * own}));
+        assert_int_equal(pointers.write, 4 * (own == 55 ? 65 : 64));
+        assert_int_equal(words[pointers.write / 4 - 1], own == 53 ? 0 : EVENT);
+    }
+}
+
 static void versions_follow_the_gfx_target(void **state)
 {
     const uint32_t cases[][2] = {{0, 0},      {80003, 0},  {90000, 4},  {90402, 4},  {90500, 4}, {100100, 5},
@@ -256,6 +279,7 @@ int main(void)
         cmocka_unit_test(tickets_outgrow_the_fence),
         cmocka_unit_test(a_wait_ends_at_its_ticket_even_where_the_counter_wraps),
         cmocka_unit_test(an_engine_whose_polls_may_end_early_awaits_nothing),
+        cmocka_unit_test(some_engines_get_64_words_at_least),
         cmocka_unit_test(a_long_copy_is_timed_from_its_first_batch_to_its_last),
     };
 
