@@ -37,6 +37,7 @@ enum {
     GFX904 = 90004,
     GFX90A = 90010,
     GFX90C = 90012,
+    GFX1010 = 100100,
 };
 
 #define FILL_BY_WORDS (2U << 30)
@@ -49,6 +50,12 @@ uint32_t sdma_version_of(uint32_t gfx_target_version)
     if (gfx_target_version < 90000 || gfx_target_version >= 120100)
         return 0;
     return gfx_target_version / 10000 - 9 + SDMA_VERSION_MIN;
+}
+
+/* As BlitSdma::Initialize in AMD's runtime, which finds that the flush misbehaves on gfx10.1. */
+bool sdma_wants_hdp_flush(uint32_t gfx_target_version, bool xgmi_to_cpu)
+{
+    return !xgmi_to_cpu && gfx_target_version / 100 != GFX1010 / 100;
 }
 
 uint32_t sdma_packets_max(const struct sdma_ring *ring)
@@ -136,6 +143,17 @@ static uint32_t *put_await(uint32_t *at, uint32_t version, const struct dependen
     return put_fence(at, version, note + offsetof(struct dependency_note, queue), 0);
 }
 
+/* A form of the poll packet that has no operands: hdp_flush_cmd in AMD's runtime. */
+static uint32_t *put_hdp_flush(uint32_t *at, const struct sdma_ring *ring)
+{
+    static const uint32_t packet[POLL_WORDS] = {OP_POLL, 0, TOP_BIT};
+
+    if (!ring->hdp_flush)
+        return at;
+    memcpy(at, packet, sizeof(packet));
+    return at + POLL_WORDS;
+}
+
 static bool shares_caches(const struct sdma_ring *ring)
 {
     return ring->version >= 5;
@@ -171,6 +189,8 @@ static uint32_t packets_size(const struct sdma_ring *ring, const struct sdma_job
 {
     uint32_t words = 2 * FENCE_WORDS + TRAP_WORDS + (shares_caches(ring) ? 2 * CACHE_WORDS : 0);
 
+    if (ring->hdp_flush)
+        words += POLL_WORDS;
     if (job->times_address && !job->begun)
         words += TIMESTAMP_WORDS;
     if (job->times_address && job->size <= (uint64_t)BATCH_PACKETS_MAX * SDMA_PACKET_SPAN)
@@ -268,6 +288,7 @@ bool sdma_write_batch(struct sdma_ring *ring, struct sdma_job *job)
     if (job->times_address && !job->begun)
         at = put_timestamp(at, job->times_address + offsetof(struct sdma_times, start));
     job->begun = true;
+    at = put_hdp_flush(at, ring);
     at = put_cache_control(at, ring, CACHE_WRITE_BACK | CACHE_INVALIDATE);
     at = job->kind == SDMA_AWAIT ? put_await(at, ring->version, job->dependency) : put_work(at, job);
     at = put_cache_control(at, ring, CACHE_WRITE_BACK);

@@ -40,6 +40,7 @@ struct sdma_ring {
     uint32_t size; /* in bytes: a power of two, at least SDMA_RING_MIN */
     uint32_t version;
     uint32_t gfx_target_version; /* 0 if an old worker does not say */
+    bool hdp_flush;              /* each batch begins with one */
     struct sdma_pointers *pointers;
     uint64_t pointers_address;
     uint64_t mailbox_address;
@@ -66,6 +67,9 @@ struct sdma_job {
 
 /* The engine's major version on a GPU with that gfx_target_version; 0 when these packets do not suit it. */
 uint32_t sdma_version_of(uint32_t gfx_target_version);
+
+/* The CPU's writes to VRAM can stay in the GPU's host data path (HDP) until that is flushed. */
+bool sdma_wants_hdp_flush(uint32_t gfx_target_version, bool xgmi_to_cpu);
 
 uint32_t sdma_packets_max(const struct sdma_ring *ring);
 

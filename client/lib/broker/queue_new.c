@@ -27,6 +27,7 @@ static int take_sdma_ring(struct sdma_ring *ring, const struct worker_reply *rep
     ring->version = given->sdma_version;
     ring->gfx_target_version = given->gfx_target_version;
     ring->pointers_address = given->pointers_address;
+    ring->hdp_flush = given->hdp_flush;
     ring->mailbox_address = given->mailbox_address;
     ring->event_id = given->event_id;
     ring->words = map_shared(reply, WORKER__QUEUE__DESCRIPTOR__RING, ring->size);

@@ -15,6 +15,7 @@ enum {
     BUSY_TRIES = 100,
     UNLOCK_WAIT_MS = 20000,
     LONGEST_PAUSE_MS = 100,
+    LINK_XGMI = 11, /* CRAT_IOLINK_TYPE_XGMI */
 };
 
 int kfd_ioctl(const struct kfd *kfd, unsigned long request, void *arguments)
@@ -51,6 +52,20 @@ static bool has_large_bar(const struct topology_node *node)
     return false;
 }
 
+/* The driver lists a GPU's link to its CPU first, before those to the rest of its hive. */
+bool kfd_has_xgmi_to_cpu(const char *root, uint32_t node)
+{
+    struct topology_properties link;
+    struct topology_node other;
+    uint64_t type, to;
+
+    return file_read(link.text, sizeof(link.text), "%s/sys/class/kfd/kfd/topology/nodes/%u/io_links/0/properties", root,
+                     node) >= 0 &&
+           topology_property(&link, "type", &type) == 0 && type == LINK_XGMI &&
+           topology_property(&link, "node_to", &to) == 0 && topology_node_read(root, (uint32_t)to, &other) == 0 &&
+           other.gpu_id == 0;
+}
+
 int kfd_add_gpu(struct kfd *kfd, uint32_t gpu_id, struct error *error)
 {
     struct topology_node node = {0};
@@ -73,6 +88,7 @@ int kfd_add_gpu(struct kfd *kfd, uint32_t gpu_id, struct error *error)
         .sdma_queues = node.num_sdma_engines * node.num_sdma_queues_per_engine,
         .vram_bytes = topology_vram_bytes("", &node),
         .large_bar = has_large_bar(&node),
+        .xgmi_to_cpu = kfd_has_xgmi_to_cpu("", node.index),
         .render_fd = -1,
     };
     if (compute_shape_read(&gpu.shape, &node, &gpu.no_compute) < 0 && gpu.sdma_version == 0)

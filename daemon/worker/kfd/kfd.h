@@ -30,8 +30,9 @@ struct kfd_gpu {
     uint64_t kfd_vram_room;    /* for all of ours, as of the last report */
     bool gem_wiped;            /* the render node's VRAM is known to be wiped when it is freed */
     bool large_bar;
-    bool direct;     /* its SDMA queues can have direct doorbells */
-    uint64_t linked; /* a bit for each of our GPUs that it has a link to */
+    bool xgmi_to_cpu; /* and not PCIe */
+    bool direct;      /* its SDMA queues can have direct doorbells */
+    uint64_t linked;  /* a bit for each of our GPUs that it has a link to */
     struct compute_shape shape;
     struct error no_compute; /* why it can have no compute queue, when shape.xccs is 0 */
     int render_fd;
@@ -53,6 +54,9 @@ struct kfd {
 
 /* Adds a GPU from KFD's topology to a zeroed `kfd`. It opens no device. */
 int kfd_add_gpu(struct kfd *kfd, uint32_t gpu_id, struct error *error);
+
+/* Whether the topology below `root` shows an XGMI link from that node to a CPU. */
+bool kfd_has_xgmi_to_cpu(const char *root, uint32_t node);
 
 /* Opens /dev/kfd and turns XNACK off. */
 int kfd_open(struct kfd *kfd, struct error *error);

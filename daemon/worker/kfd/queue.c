@@ -119,6 +119,7 @@ static int start(struct queue *queue, uint32_t ring_size, bool direct, struct er
         .size = ring_size,
         .version = queue->gpu->sdma_version,
         .gfx_target_version = queue->gpu->gfx_target_version,
+        .hdp_flush = sdma_wants_hdp_flush(queue->gpu->gfx_target_version, queue->gpu->xgmi_to_cpu),
         .pointers = queue->pointers_memory.bytes,
         .pointers_address = queue->pointers_memory.address,
         .mailbox_address = queue->event.mailbox_address,

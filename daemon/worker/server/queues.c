@@ -131,6 +131,7 @@ static void describe_queue(const struct queue *queue, Worker__Queue *reply)
     reply->target = queue->gpu->shape.target;
     reply->has_arguments_address = queue->aql.pointers != NULL;
     reply->arguments_address = queue->arguments_memory.address;
+    reply->has_hdp_flush = reply->hdp_flush = queue->ring.hdp_flush;
     reply->has_direct = reply->direct = queue->doorbell_handle != 0;
 }
 

@@ -346,6 +346,17 @@ static void on_gfx908_the_caller_waits_in_place_of_an_sdma_queue(void **state)
     assert_int_equal(gpuvalet_queue_write_pointer(waiter), 0);
 }
 
+static void the_worker_says_which_queues_flush_the_host_data_path(void **state)
+{
+    struct gpuvalet_queue *queue;
+
+    (void)state;
+    assert_true(shared_queue->ring.hdp_flush);
+    client.kfd.gpus[0].xgmi_to_cpu = true;
+    assert_int_equal(gpuvalet_queue_new(lease, 0, GPUVALET_SDMA, SIZE, &queue), 0);
+    assert_false(queue->ring.hdp_flush);
+}
+
 static void *collect_garbage(void *buffers)
 {
     for (size_t i = 0; i < ROUNDS; i++)
@@ -553,6 +564,7 @@ int main(void)
         WITH_WORKER(a_pooled_buffer_gets_a_descriptor_beside_endless_work),
         WITH_WORKER(a_wait_for_a_freed_queue_fails_behind_another_wait),
         WITH_WORKER(on_gfx908_the_caller_waits_in_place_of_an_sdma_queue),
+        WITH_WORKER(the_worker_says_which_queues_flush_the_host_data_path),
         WITH_WORKER(a_collector_s_thread_frees_objects_while_their_lease_is_freed),
         WITH_WORKER(a_hang_wakes_every_waiter),
         WITH_WORKER(a_client_is_never_given_the_buffer_that_the_driver_mistook_for_its_own),

@@ -43,6 +43,7 @@ static void assert_written(struct sdma_job job, const uint32_t *expected, size_t
 #define COMPLETION(fence) fence, 0x1080, 0x7f00, 1, fence, 0x2018, 0x7f00, EVENT, 6, EVENT
 #define COPY 1, 99, 0, 4, 0x11, 0xfff00000, 0x22
 #define FILL 0x8000000b, 0xfff00000, 0x22, 0xabcd1234, 99
+#define HDP_FLUSH 8, 0, 0x80000000, 0, 0, 0
 #define INVALIDATE 0x111, 0, 0xc3c00000, 0, 0
 #define WRITE_BACK 0x111, 0, 0x80400000, 0, 0
 
@@ -100,6 +101,24 @@ static void some_engines_get_64_words_at_least(void **state)
         assert_int_equal(pointers.write, 4 * (own == 55 ? 65 : 64));
         assert_int_equal(words[pointers.write / 4 - 1], own == 53 ? 0 : EVENT);
     }
+}
+
+static void the_host_data_path_is_flushed_before_the_work(void **state)
+{
+    const uint32_t cases[][2] = {{90000, true},   {90010, true},  {90012, true},  {90402, true}, {100100, false},
+                                 {100103, false}, {100300, true}, {110003, true}, {120001, true}};
+
+    (void)state;
+    for (size_t i = 0; i < sizeof(cases) / sizeof(cases[0]); i++) {
+        assert_int_equal(sdma_wants_hdp_flush(cases[i][0], false), cases[i][1]);
+        assert_false(sdma_wants_hdp_flush(cases[i][0], true));
+    }
+    new_ring(4);
+    ring.hdp_flush = true;
+    ASSERT_WRITTEN(copy, HDP_FLUSH, COPY, COMPLETION(5));
+    new_ring(6);
+    ring.hdp_flush = true;
+    ASSERT_WRITTEN(copy, HDP_FLUSH, INVALIDATE, COPY, WRITE_BACK, COMPLETION(0x30005));
 }
 
 static void versions_follow_the_gfx_target(void **state)
@@ -280,6 +299,7 @@ int main(void)
         cmocka_unit_test(a_wait_ends_at_its_ticket_even_where_the_counter_wraps),
         cmocka_unit_test(an_engine_whose_polls_may_end_early_awaits_nothing),
         cmocka_unit_test(some_engines_get_64_words_at_least),
+        cmocka_unit_test(the_host_data_path_is_flushed_before_the_work),
         cmocka_unit_test(a_long_copy_is_timed_from_its_first_batch_to_its_last),
     };
 

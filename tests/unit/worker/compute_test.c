@@ -99,6 +99,22 @@ static void recorded_phoenix(void **state)
     assert_recording("phoenix", 8192, 4186112, 4198400);
 }
 
+static void only_an_xgmi_link_to_a_cpu_counts(void **state)
+{
+    struct topology_node node;
+    char link[64];
+
+    (void)state;
+    tree_unpack("mi300x-cpx");
+    assert_int_equal(topology_node_find(tree_root, 128, &node), 0);
+    assert_false(kfd_has_xgmi_to_cpu(tree_root, node.index));
+    for (uint32_t to = 0; to <= node.index; to += node.index) {
+        TEXT_FORMAT(link, "type 11\nnode_to %u\n", to);
+        tree_write(link, TREE_TOPOLOGY "/nodes/%u/io_links/0/properties", node.index);
+        assert_int_equal(kfd_has_xgmi_to_cpu(tree_root, node.index), to == 0);
+    }
+}
+
 static void other_gpus_are_refused(void **state)
 {
     struct topology_node old = node_of(80003, 240, 4, 1, 64);
@@ -307,6 +323,7 @@ int main(void)
         TREE_TEST(recorded_mi210),
         TREE_TEST(recorded_mi300x_partition),
         TREE_TEST(recorded_phoenix),
+        TREE_TEST(only_an_xgmi_link_to_a_cpu_counts),
         cmocka_unit_test(other_gpus_are_refused),
         cmocka_unit_test(scratch_fits_the_budget_and_the_hardware_s_fields),
         cmocka_unit_test_setup(packets_have_the_expected_words, new_ring),
