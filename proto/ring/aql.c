@@ -81,6 +81,8 @@ void aql_prepare(struct aql_ring *ring)
     pointers->read_offset = offsetof(struct aql_pointers, read);
     /* Always, as on HIP's queues. */
     pointers->properties = PROPERTY_64_BIT | PROPERTY_TIMESTAMPS;
+    /* As in AMD's runtime, which lowers them only to take the memory back. Older firmware ignores them. */
+    pointers->scratch_last_packet = pointers->alternate_last_packet = UINT64_MAX;
     pointers->signal.kind = pointers->inactive.kind = AQL_SIGNAL_OF_USER;
     pointers->inactive_address = ring->pointers_address + offsetof(struct aql_pointers, inactive);
     prepare_cache_commands(ring);

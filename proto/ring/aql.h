@@ -44,7 +44,9 @@ struct aql_pointers {
     uint32_t read_offset, scratch_ring, scratch_descriptor[4];
     uint64_t scratch_address, scratch_xcc_size;
     uint32_t scratch_lane_size, properties;
-    uint64_t unused_3, inactive_address, unused_4[7];
+    uint64_t scratch_last_packet; /* the last that may use the scratch memory */
+    uint64_t inactive_address;
+    uint64_t alternate_last_packet, unused_3[6]; /* likewise for a second scratch memory, which no queue of ours has */
 
     struct aql_signal signal; /* of every ticket */
     uint32_t cache_commands[16];

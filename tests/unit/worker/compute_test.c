@@ -182,6 +182,15 @@ static void packets_have_the_expected_words(void **state)
     assert_int_equal(ring->submitted, 1);
 }
 
+/* At the offsets of scratch_max_use_index and alt_scratch_max_use_index in amd_queue_v2_t. */
+static void every_packet_may_use_scratch(void **state)
+{
+    const uint64_t expected[9] = {UINT64_MAX, POINTERS + offsetof(struct aql_pointers, inactive), UINT64_MAX};
+
+    (void)state;
+    assert_memory_equal((char *)&pointers + 184, expected, sizeof(expected));
+}
+
 static void gfx1250_has_other_caches_to_flush(void **state)
 {
     (void)state;
@@ -327,6 +336,7 @@ int main(void)
         cmocka_unit_test(other_gpus_are_refused),
         cmocka_unit_test(scratch_fits_the_budget_and_the_hardware_s_fields),
         cmocka_unit_test_setup(packets_have_the_expected_words, new_ring),
+        cmocka_unit_test_setup(every_packet_may_use_scratch, new_ring),
         cmocka_unit_test_setup(gfx1250_has_other_caches_to_flush, new_ring),
         cmocka_unit_test_setup(a_full_ring_takes_nothing, new_ring),
         cmocka_unit_test_setup(arguments_stay_until_their_kernel_is_done, new_ring),
