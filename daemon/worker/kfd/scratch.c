@@ -23,6 +23,11 @@ static uint32_t granule_of(const struct compute_shape *shape)
     return shape->gfx_target_version < GFX11 ? 1024 : 256;
 }
 
+static uint32_t waves_of_largest_workgroup(const struct compute_shape *shape)
+{
+    return AQL_WORKGROUP_MAX / (shape->gfx_target_version < GFX10 ? 64U : 32U);
+}
+
 struct scratch_layout scratch_plan(const struct compute_shape *shape, uint32_t wave_size, uint64_t budget)
 {
     assert(wave_size > 0 && wave_size <= SCRATCH_WAVE_MAX && shape->engines >= shape->xccs);
@@ -30,7 +35,7 @@ struct scratch_layout scratch_plan(const struct compute_shape *shape, uint32_t w
     struct scratch_layout layout = {.wave_size = roundup(wave_size, granule_of(shape))};
     uint32_t engines_per_xcc = shape->engines / shape->xccs;
     uint64_t row = (uint64_t)layout.wave_size * shape->engines;
-    uint64_t least = AQL_WORKGROUP_MAX / (shape->gfx_target_version < GFX10 ? 64U : 32U);
+    uint64_t least = waves_of_largest_workgroup(shape);
     uint64_t waves = (uint64_t)howmany(shape->cus, shape->engines) * shape->scratch_slots_per_cu;
 
     waves = MIN(waves, budget / row);
@@ -42,12 +47,23 @@ struct scratch_layout scratch_plan(const struct compute_shape *shape, uint32_t w
     return layout;
 }
 
+/* Before gfx11 the count is for an XCC, and a multiple of its engines. The memory has room for every engine to be as
+ * large as the largest, but the count stops at the slots that the GPU has. */
+static uint32_t waves_field(const struct compute_shape *shape, const struct scratch_layout *layout)
+{
+    if (shape->gfx_target_version >= GFX11)
+        return layout->waves_per_engine;
+    uint32_t engines = shape->engines / shape->xccs;
+    uint32_t most = MAX(shape->cus * shape->scratch_slots_per_cu / engines, waves_of_largest_workgroup(shape));
+
+    return MIN(layout->waves_per_engine, most) * engines;
+}
+
 void scratch_install(struct aql_pointers *pointers, const struct compute_shape *shape,
                      const struct scratch_layout *layout, uint64_t address)
 {
     uint32_t version = shape->gfx_target_version;
-    /* Before gfx11 the count is for an XCC. */
-    uint32_t waves = layout->waves_per_engine * (version < GFX11 ? shape->engines / shape->xccs : 1);
+    uint32_t waves = waves_field(shape, layout);
     uint32_t swizzled = version < GFX11 ? 1U << 31 : 1U << 30;
 
     pointers->scratch_ring = waves | layout->wave_size / granule_of(shape) << WAVE_SIZE_SHIFT;

@@ -324,6 +324,29 @@ static void scratch_fits_the_budget_and_the_hardware_s_fields(void **state)
     }
 }
 
+static void scratch_has_no_more_waves_than_the_gpu_has_slots(void **state)
+{
+    /* The target, SIMDs, arrays and XCCs; then the waves in COMPUTE_TMPRING_SIZE, and the slots in the memory. */
+    static const uint32_t gpus[][6] = {
+        {90402, 152, 4, 1, 1216, 1280}, {90402, 1216, 32, 8, 1280, 10240}, {90010, 440, 8, 1, 3520, 3584},
+        {90010, 416, 8, 1, 3328, 3328}, {100300, 116, 8, 1, 1856, 1920},   {110000, 160, 12, 1, 448, 2688},
+    };
+    struct compute_shape shape;
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(gpus); i++) {
+        struct topology_node node = node_of(gpus[i][0], gpus[i][1], gpus[i][2], gpus[i][3], 64);
+        struct aql_pointers given = {0};
+
+        TEXT_APPEND(node.properties.text, "max_slots_scratch_cu 32\n");
+        assert_int_equal(compute_shape_read(&shape, &node, &error), 0);
+        struct scratch_layout layout = scratch_plan(&shape, 1024, UINT64_MAX);
+        scratch_install(&given, &shape, &layout, 0);
+        assert_int_equal(given.scratch_ring & 0xfff, gpus[i][4]);
+        assert_int_equal(layout.size, 1024 * gpus[i][5]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -335,6 +358,7 @@ int main(void)
         TREE_TEST(only_an_xgmi_link_to_a_cpu_counts),
         cmocka_unit_test(other_gpus_are_refused),
         cmocka_unit_test(scratch_fits_the_budget_and_the_hardware_s_fields),
+        cmocka_unit_test(scratch_has_no_more_waves_than_the_gpu_has_slots),
         cmocka_unit_test_setup(packets_have_the_expected_words, new_ring),
         cmocka_unit_test_setup(every_packet_may_use_scratch, new_ring),
         cmocka_unit_test_setup(gfx1250_has_other_caches_to_flush, new_ring),
