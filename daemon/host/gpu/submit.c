@@ -126,7 +126,8 @@ static void choose_node(const char *root, const struct gpu *gpu, const struct pa
         text_format(name, size, "card%u", gpu->nodes[0].minor);
 }
 
-/* amdgpu_vram_mgr_do_reserve counts faulty pages as used, but not as pinned. Each has a line that ends in its state. */
+/* amdgpu_vram_mgr_do_reserve counts faulty pages as used, but not as pinned. Each has a line that ends in its state.
+ * Linux 6.1 shows F for a reserved page, but also for one that a buffer still has, so F cannot be counted. */
 static uint64_t retired_bytes(const char *root, const struct gpu *gpu)
 {
     int fd = file_open(O_RDONLY, GPU_SYSFS "/ras/gpu_vram_bad_pages", root, gpu->pci);
