@@ -22,6 +22,7 @@ enum {
     QUEUE_SCRATCH_XCC_BYTES = 168,
     QUEUE_SCRATCH_LANE_BYTES = 176,
     QUEUE_PROPERTIES = 180,
+    QUEUE_SCRATCH_LAST_PACKET = 184,
     QUEUE_INACTIVE_SIGNAL = 192,
 };
 
@@ -140,6 +141,17 @@ static void log_scratch(struct queue *queue, const struct shader_launch *launch)
         queue_load(queue, launch->queue_address + QUEUE_SCRATCH_XCC_BYTES, 8), base - launch->scratch_address, rest);
 }
 
+/* As the firmware's pseudocode in ROCr's AsyncReclaimMainScratch. The queue's size is for a lane of a wave of 64, and
+ * InitScratchSRD halves it for waves of 32. Of our chips only GFX942 has the firmware that looks at the index. */
+static bool scratch_suffices(struct queue *queue, const struct shader_launch *launch, bool wave32)
+{
+    uint64_t lane_bytes = queue_load(queue, launch->queue_address + QUEUE_SCRATCH_LANE_BYTES, 4);
+
+    return launch->packet.private_bytes <= lane_bytes * (wave32 ? 2 : 1) &&
+           (queue->gpu->chip->layout.isa != GFX942 ||
+            launch->packet_index <= queue_load(queue, launch->queue_address + QUEUE_SCRATCH_LAST_PACKET, 8));
+}
+
 /* With too little scratch, the firmware puts an error in the queue's inactive signal and waits until it is cleared. */
 static enum progress start(struct queue *queue, const struct shader_packet *packet, uint64_t address)
 {
@@ -157,7 +169,7 @@ static enum progress start(struct queue *queue, const struct shader_packet *pack
         if (inactive && signal_value(queue, inactive))
             return PACKET_WAITS;
         read_scratch(queue, &launch);
-        if (!launch.scratch_waves || launch.scratch_wave_bytes < packet->private_bytes * (wave32 ? 32ULL : 64ULL)) {
+        if (!scratch_suffices(queue, &launch, wave32)) {
             if (!inactive)
                 return refuse(queue, EC_QUEUE_PACKET_UNSUPPORTED);
             set_signal(queue, inactive, ERROR_NO_SCRATCH | (wave32 ? ERROR_WAVE32 : 0));

@@ -16,6 +16,8 @@
 #define SPREAD_WAVES 64 /* for each compute unit: twice its slots */
 #define QUEUE_SCRATCH_RING 140
 #define QUEUE_SCRATCH_ADDRESS 160
+#define QUEUE_SCRATCH_LANE_BYTES 176
+#define QUEUE_SCRATCH_LAST_PACKET 184
 
 static struct queue queue;
 static const uint8_t *code;
@@ -108,6 +110,8 @@ static void use_scratch(void)
 
     memcpy(queue.pointers.bytes + QUEUE_SCRATCH_RING, &ring, sizeof(ring));
     memcpy(queue.pointers.bytes + QUEUE_SCRATCH_ADDRESS, &scratch, sizeof(scratch));
+    memcpy(queue.pointers.bytes + QUEUE_SCRATCH_LANE_BYTES, &(uint32_t){16384 / 64}, sizeof(uint32_t));
+    memset(queue.pointers.bytes + QUEUE_SCRATCH_LAST_PACKET, 0xff, sizeof(uint64_t));
     memset((void *)shared->out, 0, sizeof(shared->out));
     run("by_lane", 16, 4, 0, 0);
     for (u32 i = 0; i < 16; i++) {
