@@ -81,6 +81,12 @@ static struct kernel read_kernel(const struct job *job, const struct descriptor 
     return kernel;
 }
 
+/* The scratch slots of one XCC on GFX9, and of one engine later, as ROCr's FillComputeTmpRingSize counts them. */
+unsigned launch_scratch_share(const struct job *job)
+{
+    return job->order.scratch_waves / (job->generation == GFX9 ? job->order.xccs : job->chip->layout.engines);
+}
+
 static bool count_groups(struct job *job)
 {
     const struct shape *shape = job->chip->shape;
@@ -96,7 +102,7 @@ static bool count_groups(struct job *job)
             return false;
     }
     unsigned waves = (items + job->kernel.lanes - 1) / job->kernel.lanes;
-    return place_exists(job, waves) && (!packet->private_bytes || waves <= job->order.scratch_waves);
+    return place_exists(job, waves) && (!packet->private_bytes || waves <= launch_scratch_share(job));
 }
 
 /* STEP_UNKNOWN if no hardware could launch it. */

@@ -54,11 +54,9 @@ static void drop_group(struct job *job, struct group *group)
 {
     if (group->unit)
         place_vacate(group);
-    if (job->order.packet.private_bytes) {
+    if (job->order.packet.private_bytes)
         for (unsigned i = 0; i < group->wave_count; i++)
             job->scratch_taken[group->waves[i].scratch_slot] = false;
-        job->scratch_used -= group->wave_count;
-    }
     TAILQ_REMOVE(&job->started, group, link);
     free(group->saved);
     free(group);
@@ -92,14 +90,16 @@ void shader_job_free(struct job *job)
     free(job);
 }
 
-static void take_scratch(struct job *job, struct group *group)
+/* Gives each wave a free slot of its XCC or engine, and takes none yet. */
+static bool choose_scratch(const struct job *job, struct group *group, unsigned xcc)
 {
-    for (unsigned i = 0, slot = 0; i < group->wave_count; slot++)
-        if (!job->scratch_taken[slot]) {
-            job->scratch_taken[slot] = true;
-            group->waves[i++].scratch_slot = slot;
-        }
-    job->scratch_used += group->wave_count;
+    unsigned share = launch_scratch_share(job), chosen = 0;
+    unsigned first = share * (job->generation == GFX9 ? xcc : group->engine);
+
+    for (unsigned slot = first; slot < first + share && chosen < group->wave_count; slot++)
+        if (!job->scratch_taken[slot])
+            group->waves[chosen++].scratch_slot = slot;
+    return chosen == group->wave_count;
 }
 
 /* Workgroup n goes to XCC n modulo their number, and there to each engine in turn. While that engine is full the
@@ -116,13 +116,12 @@ static bool start_group(struct job *job, unsigned xcc)
     group->engine = dispatcher->next_engine;
     while (!job->chip->engines[job->order.first_xcc + xcc][group->engine].unit_count)
         group->engine = (group->engine + 1) % job->chip->layout.engines;
-    if ((needs_scratch && job->scratch_used + group->wave_count > job->order.scratch_waves) ||
-        !place_group(job, group)) {
+    if ((needs_scratch && !choose_scratch(job, group, xcc)) || !place_group(job, group)) {
         free(group);
         return false;
     }
-    if (needs_scratch)
-        take_scratch(job, group);
+    for (unsigned i = 0; needs_scratch && i < group->wave_count; i++)
+        job->scratch_taken[group->waves[i].scratch_slot] = true;
     launch_waves(job, group);
     TAILQ_INSERT_TAIL(&job->started, group, link);
     dispatcher->groups_started++;

@@ -156,7 +156,6 @@ struct job {
     uint64_t round, departures; /* the chip's, when the job last looked */
     struct group *next_turn;    /* NULL between rounds */
     bool *scratch_taken;
-    unsigned scratch_used;
     TAILQ_HEAD(, group) started;
     struct {
         uint64_t tag;
@@ -229,6 +228,7 @@ void place_vacate(struct group *group);
 
 /* launch.c */
 enum step launch_prepare(struct job *job);
+unsigned launch_scratch_share(const struct job *job);
 struct group *launch_group(struct job *job, uint64_t index);
 void launch_waves(struct job *job, struct group *group);
 

@@ -11,7 +11,7 @@
 #include <cmocka.h>
 
 #define SECRET 0x5ec2e7
-#define SCRATCH_WAVES 8
+#define SCRATCH_WAVES 16
 #define STACK_BYTES 2048
 
 static const struct shader_layout two_xccs = {GFX942, 2, 3, 1, {{1}, {1}, {1}}},
@@ -246,7 +246,18 @@ static void lds_limits_how_many_are_resident(void)
 {
     prepare("gather", 64, 1, 64)->lds_bytes = 65536;
     assert_false(run_slices(5));
-    assert_int_equal(memory.out[0], target->layout == &two_xccs ? 6 : target->slots ? 16 : SCRATCH_WAVES);
+    assert_int_equal(memory.out[0], target->layout == &two_xccs ? 6 : 16);
+}
+
+/* Each layout has two XCCs or two engines. */
+static void a_workgroup_gets_scratch_only_from_its_xcc_or_engine(void)
+{
+    unsigned items = (SCRATCH_WAVES / 2 + 1) * (target->layout == &radeon ? 32 : 64);
+
+    if (target->slots)
+        return;
+    prepare("vector_add", items, items, 0);
+    finish(SHADER_BAD_LAUNCH);
 }
 
 static void swap_leftovers(u32 secret, unsigned allocated, unsigned used)
@@ -415,6 +426,7 @@ int main(void)
         CASE(covers_a_ragged_grid_once),
         CASE(has_so_many_slots_each_with_its_own_id),
         CASE(lds_limits_how_many_are_resident),
+        CASE(a_workgroup_gets_scratch_only_from_its_xcc_or_engine),
         CASE(leaves_values_until_they_are_cleaned),
         CASE(pauses_and_goes_on_across_a_cleaning),
         CASE(waits_for_a_full_engine),
