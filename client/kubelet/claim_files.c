@@ -8,6 +8,7 @@
 #include "common/base/scope.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <string.h>
 #include <sys/file.h>
 
@@ -80,7 +81,8 @@ static void add_hook(const struct options *options, const struct claim *claim, j
     report_text(hook, "path", options->program);
     add_texts(hook, "args",
               (const char *[]){"gpuvalet-kubelet", "--hook", claim->uid, "--runtime-dir", options->runtime_dir,
-                               "--pod-logs-dir", options->pod_logs_dir, "--cgroup-root", options->cgroup_root, NULL});
+                               "--pod-logs-dir", options->pod_logs_dir, "--cgroup-root", options->cgroup_root,
+                               "--hook-timeout", format("%" PRIu64 "s", options->hook_timeout_ms / 1000), NULL});
     /* Even if empty, as a hook with no environment may be given the container's. */
     add_texts(hook, "env", (const char *[]){format("GPUVALET_SOCKET=%s", socket ? socket : ""), NULL});
 }

@@ -5,6 +5,7 @@
 #include "client/kubelet/claim_files.h"
 #include "client/kubelet/lease.h"
 #include "client/output/output.h"
+#include "common/base/clock.h"
 #include "common/base/file.h"
 
 #include <errno.h>
@@ -14,10 +15,6 @@
 #include <string.h>
 #include <unistd.h>
 
-enum {
-    HOOK_TIMEOUT_MS = 100000 /* the kubelet gives the container runtime two minutes */
-};
-
 static int fetch(const struct options *options, const char *kube_namespace, const char *name, json_object **document,
                  struct error *error)
 {
@@ -26,8 +23,8 @@ static int fetch(const struct options *options, const char *kube_namespace, cons
                        document, error);
 }
 
-static int take_lease(const struct options *options, const struct claim *claim, const struct pod *pod, int timeout_ms,
-                      struct error *error)
+static int take_lease(const struct options *options, const struct claim *claim, const struct pod *pod,
+                      uint64_t deadline, struct error *error)
 {
     const char *devices[CLAIM_DEVICES_MAX];
     struct lease_request request = {.key = claim->uid,
@@ -35,7 +32,7 @@ static int take_lease(const struct options *options, const struct claim *claim, 
                                     .claim = claim->name,
                                     .devices = devices,
                                     .power = claim->power,
-                                    .timeout_ms = timeout_ms,
+                                    .deadline = deadline,
                                     .receipt_path = claim_receipt_path(options, claim->uid)};
 
     for (size_t i = 0; i < claim->device_count; i++)
@@ -110,7 +107,7 @@ int claim_prepare(const struct options *options, const char *kube_namespace, con
     r = r < 0 ? r : check_checkpoint(options, claim, &pod, error);
     /* Before the lease, so that no lease is left with no copy to find it by. */
     r = r < 0 ? r : claim_copy_write(options, claim, *document, error);
-    r = r < 0 ? r : take_lease(options, claim, &pod, -1, error);
+    r = r < 0 ? r : take_lease(options, claim, &pod, 0, error);
     return r < 0 ? r : claim_spec_write(options, claim, error);
 }
 
@@ -151,20 +148,33 @@ static int find_container_pod(const struct options *options, struct pod *pod, st
     return pod_find(options, pod, error);
 }
 
-int claim_add_pod(const struct options *options, const char *uid, struct error *error)
+/* Each attempt loads the copy, so that a claim that was unprepared meanwhile is not leased again. */
+static int add_pod(const struct options *options, const char *uid, const struct pod *pod, uint64_t deadline,
+                   struct error *error)
 {
     json_object *document = NULL;
     struct claim claim = {0};
+    int r = load_copy(claim_copy_path(options, uid), &document, &claim, error);
+
+    if (r == 0 && strcmp(pod->kube_namespace, claim.kube_namespace) != 0)
+        r = error_set(error, -EACCES, "pod %s/%s cannot use another namespace's claim", pod->kube_namespace, pod->name);
+    r = r < 0 ? r : take_lease(options, &claim, pod, deadline, error);
+    json_object_put(document);
+    return r;
+}
+
+int claim_add_pod(const struct options *options, const char *uid, struct error *error)
+{
+    uint64_t deadline = monotonic_ms() + options->hook_timeout_ms;
     struct pod pod = {0};
 
     if (!is_uid(uid))
         return error_set(error, -EINVAL, "--hook takes a claim's UID, not '%s'", uid);
     int r = find_container_pod(options, &pod, error);
-    r = r < 0 ? r : load_copy(claim_copy_path(options, uid), &document, &claim, error);
-    if (r == 0 && strcmp(pod.kube_namespace, claim.kube_namespace) != 0)
-        r = error_set(error, -EACCES, "pod %s/%s cannot use another namespace's claim", pod.kube_namespace, pod.name);
-    r = r < 0 ? r : take_lease(options, &claim, &pod, HOOK_TIMEOUT_MS, error);
-    json_object_put(document);
+    if (r < 0)
+        return r;
+    while ((r = add_pod(options, uid, &pod, deadline, error)) == LEASE_ASK_AGAIN)
+        continue;
     return r;
 }
 

@@ -14,7 +14,7 @@ int claim_prepare(const struct options *options, const char *kube_namespace, con
 int claim_unprepare(const struct options *options, const char *uid, struct error *error);
 
 /* The CDI hook: adds the pod of the container whose state is on standard input. If the lease has been revoked, this
- * takes a new one. */
+ * takes a new one. A failure fails the container, so it waits for up to --hook-timeout for whatever may pass. */
 int claim_add_pod(const struct options *options, const char *uid, struct error *error);
 
 /* Fails if a prepared claim of the pod has one of the devices that the pod has as amd.com/gpu. */

@@ -194,7 +194,6 @@ static int lease_to_pod(const struct options *options, const Kubelet__DeviceIds 
                                     .pod = &pod,
                                     .devices = assignment.devices,
                                     .device_count = assignment.device_count,
-                                    .timeout_ms = -1,
                                     .receipt_path = receipt_path(options, container)};
     r = pod_find(options, &pod, error);
     r = r < 0 ? r : claims_check_overlap(options, &pod, &assignment, error);

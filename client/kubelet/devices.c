@@ -74,7 +74,8 @@ const char *device_fault(const struct plugin *plugin, const struct device *devic
         return "gpuvaletd is not running";
     if (!gpuvalet_gpu_unavailable(gpu) || has_public_reason(gpu))
         return gpuvalet_gpu_unavailable(gpu);
-    return format("GPU %s is %s: " SEE_STATUS, gpuvalet_gpu_id(gpu), gpuvalet_gpu_state(gpu));
+    return format("GPU %s is %s: `gpuvalet status` on the node says why", gpuvalet_gpu_id(gpu),
+                  gpuvalet_gpu_state(gpu));
 }
 
 const char *render_node_of(const struct gpuvalet_gpu *gpu)

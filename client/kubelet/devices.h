@@ -5,7 +5,6 @@
 #include "client/kubelet/plugin.h"
 
 #define KFD_NODE "/dev/kfd"
-#define SEE_STATUS "`gpuvalet status` on the node says why"
 
 enum {
     DEVICE_NAME_SIZE = 64,

@@ -15,11 +15,16 @@ struct lease_request {
     const char *const *devices;
     size_t device_count;
     enum gpuvalet_power power;
-    int timeout_ms; /* negative for none */
+    uint64_t deadline; /* by monotonic_ms(); 0 for none */
     const char *receipt_path;
 };
 
-/* While it waits, `error` says what for. */
+enum {
+    LEASE_ASK_AGAIN = 1
+};
+
+/* While it waits, `error` says what for. A request with a deadline is one that nobody repeats. So if the daemon is away
+ * or a GPU is out of service, that request waits until this is over or the time is up, and gets LEASE_ASK_AGAIN. */
 int lease_take(const struct lease_request *request, struct error *error);
 
 /* There need be no lease. */

@@ -19,6 +19,7 @@
 #include <systemd/sd-daemon.h>
 
 enum {
+    HOOK_GRACE_SECONDS = 5,
     DAEMON_RESTART_SECONDS = 10 /* a pod that is admitted while its GPU is Unhealthy fails, so wait that out */
 };
 
@@ -188,13 +189,30 @@ static int open_directories(const struct options *options, struct error *error)
     return fd_take(&lock);
 }
 
+static void on_hook_overdue(int number)
+{
+    static const char message[] =
+        "gpuvalet-kubelet: gpuvaletd does not answer: see `systemctl status gpuvalet` on the node\n";
+
+    (void)number;
+    _exit(write(STDERR_FILENO, message, sizeof(message) - 1) < 0 ? EX_IOERR : EX_UNAVAILABLE);
+}
+
+/* A call to a daemon that hangs can outlast the hook's deadline, and a hook that the runtime kills names no cause. */
+static int run_hook(const struct options *options, struct error *error)
+{
+    (void)signal(SIGALRM, on_hook_overdue);
+    alarm((unsigned)(options->hook_timeout_ms / 1000) + HOOK_GRACE_SECONDS);
+    return claim_add_pod(options, options->hook, error);
+}
+
 static int run(struct program *program, struct error *error)
 {
     const struct options *options = &program->plugin.options;
     struct kubeconfig kubeconfig;
 
     if (options->hook)
-        return claim_add_pod(options, options->hook, error);
+        return run_hook(options, error);
     if (options->dra && kubeconfig_load(options->kubeconfig, &kubeconfig, error) < 0)
         return -ENOTSUP;
     AUTO_CLOSE int lock = open_directories(options, error);

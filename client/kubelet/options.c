@@ -2,6 +2,7 @@
 
 #include "client/kubelet/names.h"
 #include "client/output/output.h"
+#include "common/base/quantity.h"
 
 #include <ctype.h>
 #include <getopt.h>
@@ -9,6 +10,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+enum {
+    HOOK_TIMEOUT_MS = 100000, /* by default the kubelet gives the container runtime two minutes */
+    HOOK_TIMEOUT_MAX_MS = 3600000
+};
 
 static const char help[] = "Usage: gpuvalet-kubelet [OPTION]...\n"
                            "Offer this host's GPUs that have Scheduler=yes to Kubernetes, as a DRA driver\n"
@@ -18,6 +24,7 @@ static const char help[] = "Usage: gpuvalet-kubelet [OPTION]...\n"
                            "  --kubeconfig FILE        for the API server (/etc/gpuvalet/kubeconfig)\n"
                            "  --no-dra                 be only the device plugin, which needs no API server\n"
                            "  --exempt NAMESPACE/NAME  let that DaemonSet or pod open every GPU\n"
+                           "  --hook-timeout DURATION  how long a claim's container waits for its GPU (100s)\n"
                            "  --kubelet-dir DIR        the kubelet's --root-dir (/var/lib/kubelet)\n"
                            "  --pod-logs-dir DIR       the kubelet's podLogsDir (/var/log/pods)\n"
                            "  --cgroup-root DIR        the cgroup above kubepods (/sys/fs/cgroup)\n"
@@ -35,6 +42,7 @@ static const struct option known[] = {{"node", required_argument, NULL, 'n'},
                                       {"cdi-dir", required_argument, NULL, 'c'},
                                       {"runtime-dir", required_argument, NULL, 'r'},
                                       {"hook", required_argument, NULL, 'H'},
+                                      {"hook-timeout", required_argument, NULL, 't'},
                                       {"help", no_argument, NULL, 'h'},
                                       {"version", no_argument, NULL, 'V'},
                                       {0}};
@@ -120,6 +128,11 @@ static void take(struct options *options, int key, const char *name)
     case 'H':
         options->hook = optarg;
         break;
+    case 't':
+        if (duration_parse(optarg, &options->hook_timeout_ms) < 0 || options->hook_timeout_ms < 1000 ||
+            options->hook_timeout_ms > HOOK_TIMEOUT_MAX_MS)
+            usage_error("--hook-timeout takes from 1s to 1h, such as 100s or 5min, not '%s'", optarg);
+        break;
     case 'h':
     case 'V':
         (void)fputs(key == 'h' ? help : "gpuvalet-kubelet " GPUVALET_VERSION "\n", stdout);
@@ -133,6 +146,7 @@ void options_parse(struct options *options, int argc, char **argv)
 {
     *options = (struct options){.kubeconfig = "/etc/gpuvalet/kubeconfig",
                                 .dra = true,
+                                .hook_timeout_ms = HOOK_TIMEOUT_MS,
                                 .kubelet_dir = "/var/lib/kubelet",
                                 .pod_logs_dir = "/var/log/pods",
                                 .cgroup_root = "/sys/fs/cgroup",

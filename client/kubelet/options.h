@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #define DRIVER_NAME "gpuvalet"
 #define RESOURCE_NAME "amd.com/gpu"
@@ -20,6 +21,7 @@ struct options {
     const char *agents[AGENTS_MAX]; /* each "NAMESPACE/NAME" */
     size_t agent_count;
     const char *hook; /* a claim's UID */
+    uint64_t hook_timeout_ms;
 };
 
 /* Exits after --help, --version or a mistake. */

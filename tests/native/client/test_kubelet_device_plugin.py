@@ -149,7 +149,7 @@ class Pods(DevicePluginTest):
         began = time.monotonic()
         message = self.failure(lambda: self.call("PreStartContainer", ids=[GPU1]))
         self.assertLess(time.monotonic() - began, 30, "the kubelet's own deadline")
-        self.assertRegex(message, "^waiting until GPU 1 has been handed over")
+        self.assertRegex(message, "^waiting until another pod that has GPU 1 as amd.com/gpu has ended")
         self.assertNotIn("alice", message)
         (lease,) = self.status()["waiting"]
         self.gpuvalet("revoke", "1")
@@ -240,6 +240,7 @@ class Limits(DevicePluginTest):
 
     def test_wrong_options_are_named(self):
         for option, text in (("--exempt=exporter", "one namespace"), ("--exempt=a/b,c/d", "one namespace"), ("--node=a_b", "node's name"),
-                             ("--cdi-dir=cdi", "begins with /"), ("start", "only options")):
+                             ("--cdi-dir=cdi", "begins with /"), ("start", "only options"),
+                             *((f"--hook-timeout={time}", "from 1s to 1h") for time in ("100", "0", "forever"))):
             self.assertIn(text, self.execute(self.plugin_command(option), status=os.EX_USAGE).stderr)
         self.assertIn("--no-dra", self.execute(self.plugin_command(), status=os.EX_CONFIG).stderr)
