@@ -19,6 +19,7 @@
 #include "daemon/state/login.h"
 #include "daemon/state/records_load.h"
 
+#include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -58,6 +59,7 @@ static void announce_once_ready(struct daemon *daemon)
         return;
     daemon->announced = true;
     timer_stop(&daemon->ready_deadline);
+    malloc_trim(0); /* the start has freed large buffers */
     log_message(LOG_INFO, "ready, with %u GPU%s%s", state->machine.gpu_count, state->machine.gpu_count == 1 ? "" : "s",
                 state->config.enforce ? "" : "; Enforce=no, so this only keeps the books");
     service_manager_notify(&daemon->manager, "READY=1");
