@@ -13,8 +13,23 @@
 #include <sys/syscall.h>
 
 enum {
-    SPIN_NS = 50000
+    SPIN_NS = 50000,
+    QUICK_LOOKS = 32
 };
+
+/* Reading the clock can take as long as a ring does to arrive, so the first looks do without it. */
+static bool is_rung_soon(const struct relay *relay, uint64_t last)
+{
+    for (unsigned i = 0; i < QUICK_LOOKS; i++) {
+        if (atomic_load(&relay->page->value) != last)
+            return true;
+        spin_pause();
+    }
+    for (uint64_t until_ns = monotonic_ns() + SPIN_NS; spin(until_ns);)
+        if (atomic_load(&relay->page->value) != last)
+            return true;
+    return false;
+}
 
 static void sleep_unless_rung(struct relay *relay, uint64_t last)
 {
@@ -43,7 +58,6 @@ static void *run(void *argument)
 {
     struct relay *relay = argument;
     uint64_t last = DOORBELL_UNRUNG;
-    uint64_t awake_until_ns = 0;
 
     hold_robust_futex(relay);
     sem_post(&relay->started);
@@ -55,10 +69,10 @@ static void *run(void *argument)
             if (relay->watchdog)
                 watchdog_doorbell_rung(relay->watchdog, relay->progress);
             last = value;
-            awake_until_ns = monotonic_ns() + SPIN_NS;
-        } else if (!spin(awake_until_ns)) {
-            sleep_unless_rung(relay, last);
+            if (is_rung_soon(relay, last))
+                continue;
         }
+        sleep_unless_rung(relay, last);
     }
     /* The queue still runs, and a client that took the worker for dead would reuse the memory that it writes. */
     atomic_store(&relay->page->relay_thread, 0);
