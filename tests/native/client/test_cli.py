@@ -319,6 +319,9 @@ class Run(CliTest):
         for typed, status, words in (("gfx1100", os.EX_UNAVAILABLE, "GPU 0 is a gfx942, and gfx1100 was asked for"),
                                      ("gfx942:xnack-", os.EX_USAGE, "write gfx942"), ("MI300X", os.EX_USAGE, "no target")):
             self.assertIn(words, self.gpuvalet("run", "--target", typed, "true", status=status).stderr)
+        self.gpuvalet("reserve", "--target", "gfx90a")
+        self.assertEqual([bool(unit["leases"]) for unit in self.status()["gpus"][:2]], [False, True])
+        self.gpuvalet("release")
         # A waiting request keeps its target over a restart, and leaves the other GPUs alone.
         holder = self.hold("-g", "1")
         waiter = self.spawn(["gpuvalet", "run", "--target", "gfx90a", "printenv", "GPUVALET_GPUS"])
