@@ -112,6 +112,7 @@ MAP(refusals, BPF_MAP_TYPE_LRU_HASH, struct gate_refusal_key, struct gate_refusa
 MAP(marks, BPF_MAP_TYPE_HASH, __u32, struct gate_mark, 65536, BPF_F_NO_PREALLOC);
 MAP(mark_counts, BPF_MAP_TYPE_HASH, __u32, __s64, 65536, BPF_F_NO_PREALLOC); /* by user */
 MAP(exits, BPF_MAP_TYPE_HASH, __u64, __s32, 16384, BPF_F_NO_PREALLOC);       /* jobs' exit statuses, by cgroup id */
+MAP(forks, BPF_MAP_TYPE_LRU_HASH, __u64, __u32, 4096, 0); /* the pid from each job's last fork, by cgroup id */
 
 /* Where the caller is in the cgroup tree. */
 struct position {
@@ -443,8 +444,14 @@ int gpuvalet_fork(struct bpf_raw_tracepoint_args *event)
         return 0;   /* a thread */
     drop_mark(pid); /* the daemon may have marked the pid's last owner as that was exiting */
     const struct gate_mark *mark = mark_of(parent);
-    if (mark && mark->job)
-        add_mark(pid, &(struct gate_mark){mark->job, mark->outer, start_ticks(child), false, true, mark->user});
+    if (!mark || !mark->job)
+        return 0;
+    struct gate_mark copy = {mark->job, mark->outer, start_ticks(child), false, true, mark->user};
+    add_mark(pid, &copy);
+    /* After the mark, and before the parent can exit: a listing that has missed both sees this change. */
+    bpf_map_update_elem(&forks, &copy.job, &pid, BPF_ANY);
+    if (copy.outer)
+        bpf_map_update_elem(&forks, &copy.outer, &pid, BPF_ANY);
     return 0;
 }
 

@@ -23,7 +23,7 @@ int gate_open(struct gate *gate, struct error *error)
         {&gate->settings, GATE_PIN_DIRECTORY "/settings"}, {&gate->nodes, GATE_PIN_DIRECTORY "/nodes"},
         {&gate->rules, GATE_PIN_DIRECTORY "/rights"},      {&gate->openers, GATE_PIN_DIRECTORY "/openers"},
         {&gate->refusals, GATE_PIN_DIRECTORY "/refusals"}, {&gate->marks, GATE_PIN_DIRECTORY "/marks"},
-        {&gate->exits, GATE_PIN_DIRECTORY "/exits"},
+        {&gate->exits, GATE_PIN_DIRECTORY "/exits"},       {&gate->forks, GATE_PIN_DIRECTORY "/forks"},
     };
 
     *gate = GATE_ABSENT;
@@ -48,6 +48,7 @@ void gate_close(struct gate *gate)
     scope_close(&gate->refusals);
     scope_close(&gate->marks);
     scope_close(&gate->exits);
+    scope_close(&gate->forks);
 }
 
 static bool machine_has_minor(const struct machine *machine, uint32_t minor)

@@ -11,11 +11,11 @@
 
 /* The maps' descriptors. All are -1 where there is no gate, which makes nobody exempt. */
 struct gate {
-    int settings, nodes, rules, openers, refusals, marks, exits;
+    int settings, nodes, rules, openers, refusals, marks, exits, forks;
     uint64_t stamp; /* of the update under way */
 };
 
-#define GATE_ABSENT ((struct gate){-1, -1, -1, -1, -1, -1, -1, 0})
+#define GATE_ABSENT ((struct gate){-1, -1, -1, -1, -1, -1, -1, -1, 0})
 
 int gate_open(struct gate *gate, struct error *error);
 void gate_close(struct gate *gate);

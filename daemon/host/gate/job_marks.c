@@ -86,10 +86,22 @@ static int add_process(uint32_t pid, const struct gate_mark *mark, void *context
     return 0;
 }
 
+static uint32_t last_fork(const struct gate *gate, uint64_t job)
+{
+    uint32_t pid;
+
+    return gate->forks >= 0 && bpf_map_lookup_elem(gate->forks, &job, &pid) == 0 ? pid : 0;
+}
+
+/* The listing is no snapshot: it misses a process that forks behind it and exits ahead of it. */
 int job_list_processes(const struct gate *gate, uint64_t job, struct job_processes *processes)
 {
+    uint32_t before = last_fork(gate, job);
+
     *processes = (struct job_processes){0};
-    return for_each_mark(gate, job, add_process, processes);
+    int r = for_each_mark(gate, job, add_process, processes);
+    processes->complete = r == 0 && last_fork(gate, job) == before;
+    return r;
 }
 
 int job_pin_quickly(const struct gate *gate, uint64_t job, pid_t pid)

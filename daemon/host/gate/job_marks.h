@@ -20,7 +20,13 @@ void job_unmark_all(const struct gate *gate, uint64_t job);
 struct job_processes {
     struct process *list;
     size_t count;
+    bool complete; /* false after a failure, or if the job has forked meanwhile */
 };
+
+static inline bool job_has_processes(const struct job_processes *processes)
+{
+    return processes->count > 0 || !processes->complete;
+}
 
 /* Wherever they are, and with those of a job inside this one. The caller frees the list. */
 int job_list_processes(const struct gate *gate, uint64_t job, struct job_processes *processes);

@@ -15,6 +15,7 @@ enum {
 struct victims {
     struct process *list;
     size_t count;
+    bool complete;
 };
 
 static void add_victim(struct victims *victims, const struct process *process)
@@ -38,12 +39,12 @@ static bool is_signalled_with_cgroup(const struct eviction *eviction, pid_t pid)
 /* The job's processes that have been moved out of its cgroup. */
 static struct victims find_moved(const struct eviction *eviction)
 {
-    struct job_processes marked = {0};
+    struct job_processes marked = {.complete = true};
 
     if (eviction->job)
         job_list_processes(eviction->gate, eviction->job, &marked);
 
-    struct victims moved = {marked.list, 0};
+    struct victims moved = {marked.list, 0, marked.complete};
     for (size_t i = 0; i < marked.count; i++)
         if (!is_signalled_with_cgroup(eviction, marked.list[i].pid))
             moved.list[moved.count++] = marked.list[i];
@@ -77,7 +78,7 @@ static bool await_moved(const struct eviction *eviction, bool kills, uint64_t de
     for (;;) {
         struct victims moved = find_moved(eviction);
         AUTO_CLOSE int last = -1;
-        bool outdated = false;
+        bool outdated = !moved.complete;
 
         for (size_t i = 0; i < moved.count && (kills || last < 0); i++) {
             int pidfd = process_pin(&moved.list[i]);
@@ -117,12 +118,18 @@ void evict_marked_at_once(const struct gate *gate, uint64_t job)
             }
         }
         free(marked.list);
-        found = marked.count > 0 && (last < 0 || process_wait(last, deadline_left(deadline)));
+        found = job_has_processes(&marked) && (last < 0 || process_wait(last, deadline_left(deadline)));
     }
 }
 
-/* True when all have exited. A stopped process sees SIGTERM only after SIGCONT. */
-static bool signal_and_wait(const struct eviction *eviction, int signal, uint64_t timeout_ms)
+enum outcome {
+    FOUND_NONE,
+    ALL_EXITED,
+    SOME_LEFT
+};
+
+/* A stopped process sees SIGTERM only after SIGCONT. */
+static enum outcome signal_and_wait(const struct eviction *eviction, int signal, uint64_t timeout_ms)
 {
     bool was_empty = eviction->cgroup < 0 || cgroup_wait_empty(eviction->cgroup, 0);
 
@@ -131,9 +138,9 @@ static bool signal_and_wait(const struct eviction *eviction, int signal, uint64_
         cgroup_signal(eviction->cgroup_root, eviction->cgroup, SIGCONT);
     }
     struct victims victims = find_victims(eviction);
-    if (was_empty && victims.count == 0) {
+    if (was_empty && victims.count == 0 && victims.complete) {
         free(victims.list);
-        return true;
+        return FOUND_NONE;
     }
     for (size_t i = 0; i < victims.count; i++) {
         AUTO_CLOSE int pidfd = process_pin(&victims.list[i]);
@@ -147,11 +154,16 @@ static bool signal_and_wait(const struct eviction *eviction, int signal, uint64_
         gone = pidfd < 0 || process_wait(pidfd, deadline_left(deadline));
     }
     free(victims.list);
-    return (gone || signal == SIGKILL) && await_moved(eviction, signal == SIGKILL, deadline) && gone;
+    return (gone || signal == SIGKILL) && await_moved(eviction, signal == SIGKILL, deadline) && gone ? ALL_EXITED
+                                                                                                     : SOME_LEFT;
 }
 
 /* The second round searches again, and so spares a process that has let go of the GPU. */
 bool evict(const struct eviction *eviction)
 {
-    return signal_and_wait(eviction, SIGTERM, eviction->grace_ms) || signal_and_wait(eviction, SIGKILL, AFTER_KILL_MS);
+    enum outcome outcome = signal_and_wait(eviction, SIGTERM, eviction->grace_ms);
+
+    if (outcome == SOME_LEFT)
+        signal_and_wait(eviction, SIGKILL, AFTER_KILL_MS);
+    return outcome == FOUND_NONE;
 }

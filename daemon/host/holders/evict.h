@@ -17,5 +17,5 @@ struct eviction {
 /* Kills all that has the job's mark. It reads nothing in /proc, so no process can stall it. */
 void evict_marked_at_once(const struct gate *gate, uint64_t job);
 
-/* True when all have exited. A process that will not die is left for the search for holders to name. */
+/* True when there was nothing to end. A process that will not die is left for the search for holders to name. */
 bool evict(const struct eviction *eviction);

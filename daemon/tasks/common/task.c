@@ -139,9 +139,8 @@ int task_hand_on(const struct task_kind *kind, int socket)
 pid_t task_spawn(const struct task_kind *kind, const struct host *host, struct task_page *page, int fd, int report)
 {
     const struct gate *gate = &host->gate;
-    const int keep[] = {report,         host->cgroup_root, host->helpers_cgroup,
-                        gate->settings, gate->nodes,       gate->rules,
-                        gate->openers,  gate->marks,       fd};
+    const int keep[] = {report,      host->cgroup_root, host->helpers_cgroup, gate->settings, gate->nodes,
+                        gate->rules, gate->openers,     gate->marks,          gate->forks,    fd};
     const char *const arguments[] = {kind->program, host->options.root, host->options.power_directory, NULL};
 
     assert(!kind->stay == !kind->program && (!kind->shares_helper || (!kind->program && fd < 0)));

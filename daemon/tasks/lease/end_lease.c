@@ -50,14 +50,14 @@ static int await_queues(const struct host *host, const struct end_lease_input *i
 /* A process that will not die keeps its mark, and so stays confined. Returns whether there is one. */
 static bool unmark(const struct host *host, const struct end_lease_input *input)
 {
-    struct job_processes left = {0};
+    struct job_processes left = {.complete = true};
 
     if (input->cgroup_fate == CGROUP_DISSOLVED)
         job_unmark_all(&host->gate, input->cgroup_id);
     else
         job_list_processes(&host->gate, input->cgroup_id, &left);
     free(left.list);
-    return left.count > 0;
+    return job_has_processes(&left);
 }
 
 static int work(const struct host *host, const void *in, void *out, struct error *error)

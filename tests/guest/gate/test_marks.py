@@ -1,4 +1,4 @@
-"""Each user has a share of the gate's map of marks."""
+"""The gate's marks on a job's processes: each user has a share of them, and a listing can tell that it has missed one."""
 
 import ctypes
 import os
@@ -15,13 +15,16 @@ class Share(harness.GuestTest):
     def setUp(self):
         super().setUp()
         self.bpf = ctypes.CDLL("libbpf.so.1")
-        self.marks, self.counts = (self.bpf.bpf_obj_get(b"/sys/fs/bpf/gpuvalet/" + name) for name in (b"marks", b"mark_counts"))
-        self.addCleanup(os.close, self.marks)
-        self.addCleanup(os.close, self.counts)
+        self.marks, self.counts, self.forks = map(self.open_map, (b"marks", b"mark_counts", b"forks"))
 
-    def look_up(self, table, key):
+    def open_map(self, name):
+        table = self.bpf.bpf_obj_get(b"/sys/fs/bpf/gpuvalet/" + name)
+        self.addCleanup(os.close, table)
+        return table
+
+    def look_up(self, table, key, layout="I"):
         value = ctypes.create_string_buffer(32)
-        return value.raw if self.bpf.bpf_map_lookup_elem(table, struct.pack("I", key), value) == 0 else None
+        return value.raw if self.bpf.bpf_map_lookup_elem(table, struct.pack(layout, key), value) == 0 else None
 
     def set_count(self, uid, count):
         self.assertEqual(self.bpf.bpf_map_update_elem(self.counts, struct.pack("I", uid), struct.pack("q", count), 0), 0)
@@ -39,3 +42,12 @@ class Share(harness.GuestTest):
         self.assertEqual((greedy.finish(), other.finish()), (0, 0))
         self.wait_status(lambda now: all(unit["state"] == "ready" for unit in now["gpus"]))
         self.assertEqual([struct.unpack_from("q", self.look_up(self.counts, uid))[0] for uid in (1001, 1002)], [SHARE - 4, 0])
+
+    def test_each_fork_shows_in_its_job_s_entry(self):
+        job = self.spawn(["gpuvalet", "run", "--", "sh", "-c", 'while read -r _; do : & echo "pid $!"; done'], user="tenant1")
+        for _ in range(2):
+            job.send_line()
+            child = int(job.expect(r"pid (\d+)\n")[1])
+            cgroup_id, = struct.unpack_from("Q", self.look_up(self.marks, job.pid))
+            self.assertEqual(struct.unpack_from("I", self.look_up(self.forks, cgroup_id, "Q")), (child,))
+        self.assertEqual(job.finish(), 0)
