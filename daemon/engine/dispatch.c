@@ -91,6 +91,7 @@ static void forget(struct lease *lease)
 
     if (lease->job)
         lease->engine->lose_jobs_lease(lease);
+    handover_release_cgroup(lease);
     timeslice_remove_pipes(lease);
     record_drop(state, &lease->record);
     for (unsigned i = 0; lease->pods && i < lease->pods->count; i++)

@@ -1,6 +1,7 @@
 """The base of the guest tests, which run as root inside the guest. testkit.TestCase has the rest of its methods."""
 
 import contextlib
+import ctypes
 import errno
 import json
 import os
@@ -20,6 +21,7 @@ STATE = pathlib.Path("/run/gpuvalet/state")
 UNITS = ("gpuvalet.socket", "gpuvalet.service")
 DRIVER = pathlib.Path("/sys/bus/pci/drivers/amdgpu")
 BOTH_CHIPS_ON_BOTH_KERNELS = ("mi300x", "mi300x@newest", "workstation", "rdna3-new")
+IN_OPEN, IN_CREATE, IN_DELETE = 0x20, 0x100, 0x200
 UIDS = {"tenant1": 1001, "tenant2": 1002, "tenant3": 1003}
 USERS_SIDE_BY_SIDE = "[Daemon]\nIgnoreGEMHandleFault=yes\n"  # on one GPU's partitions: each kernel here has that fault
 
@@ -195,6 +197,18 @@ class GuestTest(testkit.TestCase):
         """The daemon's entries since this case began, as dictionaries of fields."""
         self.execute(["journalctl", "--sync"])
         return [json.loads(line) for line in self.execute(self.journal_command("--output=json")).stdout.splitlines()]
+
+    def watch(self, directory, mask):
+        """Returns a function that waits for the next inotify event there."""
+        libc = ctypes.CDLL(None)
+        events = libc.inotify_init1(os.O_CLOEXEC)
+        self.addCleanup(os.close, events)
+        self.assertGreater(libc.inotify_add_watch(events, directory.encode(), mask), 0)
+
+        def wait():
+            self.assertTrue(select.select([events], [], [], TIMEOUT)[0], f"Nothing happened in {directory}")
+            os.read(events, 4096)
+        return wait
 
     def wait_journal(self, pattern):
         return self.spawn(self.journal_command("--output=cat", "--follow")).expect(pattern)

@@ -132,6 +132,7 @@ static void conclude_end(struct lease *lease, const char *failure, bool cgroup_l
 {
     struct engine *engine = lease->engine;
 
+    lease->work.evicted = true;
     lease_look_for_exit(lease);
     job_forget_exit(&engine->host.gate, lease->cgroup_id);
     if (!failure && !cgroup_left)
@@ -187,6 +188,31 @@ void handover_end_lease(struct lease *lease)
         start_end(lease, true);
     else
         conclude_end(lease, NULL, false);
+}
+
+static void on_cgroup_released(void *engine, const struct task *task)
+{
+    (void)engine;
+    (void)task;
+}
+
+void handover_release_cgroup(struct lease *lease)
+{
+    struct engine *engine = lease->engine;
+
+    if (!lease->cgroup_id || lease->work.evicted || lease->model.was_active || lease_is_external(&lease->model))
+        return;
+    job_forget_exit(&engine->host.gate, lease->cgroup_id);
+
+    struct task *task = task_new(engine, &end_lease_task, on_cgroup_released, engine);
+    if (!task)
+        return;
+
+    struct end_lease_input *input = task->input;
+    input->lease_id = lease->model.id;
+    input->cgroup_id = lease->cgroup_id;
+    input->cgroup_fate = CGROUP_DISSOLVED;
+    task_start(task, END_SLACK_MS);
 }
 
 /* --- 4. Waiting for holders --- */

@@ -18,6 +18,10 @@ void handover_end_lease(struct lease *lease);
 void handover_scan(struct device *device);
 void handover_clean(struct device *device);
 
+/* For a lease that is about to be forgotten. One that has ended in line has no hand-over, but may have a cgroup from an
+ * admission that was cut short. */
+void handover_release_cgroup(struct lease *lease);
+
 /* A holder may have gone. */
 void handover_rescan_soon(struct device *device);
 bool handover_is_scanning(const struct device *device);

@@ -44,7 +44,8 @@ static int restore_lease(struct lease *lease, struct error *error)
         return error_set(error, -ENOMEM, "out of memory while taking up the stored leases");
     lease_watch_client(lease);
     if (model->state != LEASE_ACTIVE) {
-        bool is_confined = has_gate && (model->was_active || !lease_is_external(model));
+        bool is_confined =
+            has_gate && model->state != LEASE_WAITING && (model->was_active || !lease_is_external(model));
 
         return is_confined ? access_confine(lease) : 0;
     }

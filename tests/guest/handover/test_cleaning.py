@@ -1,12 +1,10 @@
 """A hand-over cleans LDS and registers, by firmware or by the scrub shader, and a canary shows whether that works."""
 
-import ctypes
 import errno
 import json
 import os
 import pathlib
 import re
-import select
 import shlex
 import struct
 
@@ -32,7 +30,6 @@ os.open("/dev/kfd", os.O_RDWR)
 if os.fork() == 0:
     os.read(0, 1)
 """
-IN_OPEN, IN_DELETE = 0x20, 0x200
 MEC_FIRMWARE = pathlib.Path("/usr/lib/firmware/amdgpu/gc_9_4_3_mec.bin")
 
 
@@ -48,18 +45,6 @@ class CleaningTest(TenantTest):
         WORKER.write_text(STAND_IN.format(head=struct.pack("<2I", 1, command), real=str(real), answer=answer))
         WORKER.chmod(0o755)
         return lambda: real.rename(WORKER)
-
-    def watch(self, directory, mask):
-        """Returns a function that waits for the next inotify event there."""
-        libc = ctypes.CDLL(None)
-        events = libc.inotify_init1(os.O_CLOEXEC)
-        self.addCleanup(os.close, events)
-        self.assertGreater(libc.inotify_add_watch(events, directory.encode(), mask), 0)
-
-        def wait():
-            self.assertTrue(select.select([events], [], [], harness.TIMEOUT)[0], f"Nothing happened in {directory}")
-            os.read(events, 4096)
-        return wait
 
     def swap(self, gpu, user, secret):
         """What that user's job finds in LDS, a vector register and a scalar one."""
@@ -117,10 +102,10 @@ class Firmware(CleaningTest):
         self.log.wait("clean_start", after=since, pci=GPU1)
         leaver = self.spawn(["sh", "-c", 'python3 -IS -c "$0"; echo exited', LEAVES_CONTEXT])
         leaver.expect("exited")
-        worker_has_gone = self.watch("/sys/fs/cgroup/gpuvalet.helpers", IN_DELETE)
+        worker_has_gone = self.watch("/sys/fs/cgroup/gpuvalet.helpers", harness.IN_DELETE)
         self.clear_faults()
         worker_has_gone()
-        contexts_were_listed = self.watch("/sys/class/kfd/kfd/proc", IN_OPEN)
+        contexts_were_listed = self.watch("/sys/class/kfd/kfd/proc", harness.IN_OPEN)
         contexts_were_listed()
         contexts_were_listed()
         leaver.send_line()

@@ -1,9 +1,12 @@
 """The wipe of VRAM and GDS, judged by the emulated memory itself, with its canary and the receipt."""
 
+import contextlib
 import json
 import mmap
 import os
 import pathlib
+import select
+import signal
 import socket
 import struct
 
@@ -113,6 +116,35 @@ class MemoryMode(WipeTest):
         report = json.loads(self.gpuvalet("selftest", "--json", "-g", "1").stdout)
         self.assertEqual((report["steps"][-1]["result"], report["wipe"]["unwiped_bytes"]), ("passed", 0), report)
         self.assertTrue([event for event in self.log.events("open", pci=GPU1) if event.node.startswith("card")])
+
+
+class CutShort(WipeTest):
+    def test_a_request_that_ends_in_line_leaves_no_cgroup_from_an_unfinished_wipe(self):
+        self.spoil()
+        self.use("tenant1")
+        self.wait_state(self.gpu["id"], "ready")
+        mode = harness.DRIVER / GPU1 / "current_memory_partition"  # which a wipe reads first
+        self.execute(f"mkfifo /run/stall && mount --bind /run/stall {mode}")
+        self.addCleanup(self.execute, f"umount -l {mode}; rm /run/stall")
+        ours = "/sys/fs/cgroup" + pathlib.Path("/proc/self/cgroup").read_text().strip().removeprefix("0::")
+        before, cgroup_is_made = job_cgroups(), self.watch(ours, harness.IN_CREATE)
+        job = self.spawn(["gpuvalet", "run", "-g", self.gpu["id"], "--", "true"], user="tenant2")
+        cgroup_is_made()
+        [cgroup] = job_cgroups() - before
+        with open(cgroup / "cgroup.events") as events:
+            while "populated 1" not in events.read():
+                self.assertTrue(select.select([], [], [events], harness.TIMEOUT)[2])
+                events.seek(0)
+        self.gpuvalet("drain", self.gpu["id"])
+        for helper in pathlib.Path("/sys/fs/cgroup/gpuvalet.helpers/tasks/cgroup.procs").read_text().split():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(int(helper), signal.SIGKILL)
+        self.wait_status(lambda now: now["waiting"])
+
+        cgroup_has_gone = self.watch(ours, harness.IN_DELETE)
+        job.terminate()
+        cgroup_has_gone()
+        self.assertEqual(job_cgroups(), before)
 
 
 class Partitions(WipeTest):
