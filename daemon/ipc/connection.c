@@ -316,7 +316,7 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
     struct ipc *ipc = connection->ipc;
 
     (void)fd;
-    if (!connection->broken && !(what & EV_READ))
+    if (!connection->broken && !(what & EV_READ) && !connection->turn.quota)
         connection_break(connection, WIRE__ERROR__CODE__INVALID, "no Hello came within %d seconds", HELLO_SECONDS);
     if (connection->broken) {
         loop_call(ipc->loop, serve, connection);
