@@ -202,7 +202,7 @@ int lease_take(const struct lease_request *request, struct error *error)
     if (r == 0 && (r = start(request, names.addresses, &lease)) < 0)
         error_set(error, r, "pod %s cannot have GPU %s: %s", pod, names.ids, gpuvalet_error());
     if (r < 0)
-        return outlast_fault(request, names.faulty) ? LEASE_ASK_AGAIN : r;
+        return outlast_fault(request, names.faulty || r == -ECONNREFUSED || r == -ECONNRESET) ? LEASE_ASK_AGAIN : r;
     r = await_grant(request, lease, &names, &until, error);
     if (r == -ETIMEDOUT)
         error_set(error, r, "pod %s cannot start until %s. The kubelet tries again, unless its restartPolicy is Never",
