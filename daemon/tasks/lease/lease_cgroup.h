@@ -2,7 +2,8 @@
  * later.
  *
  * A move waits for an RCU grace period, which takes 10 to 20 ms on any CPU. So it can run in a thread, beside a wipe.
- */
+ * If the daemon dies during that wipe and no admission follows, the cgroup stays, with no rights, until its parent
+ * goes. */
 #pragma once
 
 #include "daemon/host/process/pidref.h"

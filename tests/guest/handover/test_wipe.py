@@ -89,7 +89,7 @@ class Stranded(WipeTest):
             if self.kernel in LEAKY_KERNELS:
                 self.assertIn("a process keeps a buffer there", self.refused("-g", self.gpu["id"], "--wait", "0"))
                 self.assertEqual(self.unit(self.gpu["id"])["state"], "quarantined")
-                self.assertEqual(job_cgroups(), before, "the cgroup that was made during the wipe is gone")
+                self.assertEqual(job_cgroups() - before, set(), "the cgroup that was made during the wipe is gone")
             else:
                 receipt = self.receipt("tenant2", status=1)
                 self.assertAlmostEqual(receipt["vram_stranded_bytes"], 20 * MIB, delta=MIB // 4)
@@ -127,10 +127,11 @@ class CutShort(WipeTest):
         self.execute(f"mkfifo /run/stall && mount --bind /run/stall {mode}")
         self.addCleanup(self.execute, f"umount -l {mode}; rm /run/stall")
         ours = "/sys/fs/cgroup" + pathlib.Path("/proc/self/cgroup").read_text().strip().removeprefix("0::")
-        before, cgroup_is_made = job_cgroups(), self.watch(ours, harness.IN_CREATE)
+        cgroup_is_made = self.watch(ours, harness.IN_CREATE)
         job = self.spawn(["gpuvalet", "run", "-g", self.gpu["id"], "--", "true"], user="tenant2")
         cgroup_is_made()
-        [cgroup] = job_cgroups() - before
+        [lease] = self.unit(self.gpu["id"])["leases"]
+        cgroup = pathlib.Path(ours, f"gpuvalet-job-{lease['id']}")
         with open(cgroup / "cgroup.events") as events:
             while "populated 1" not in events.read():
                 self.assertTrue(select.select([], [], [events], harness.TIMEOUT)[2])
@@ -144,7 +145,7 @@ class CutShort(WipeTest):
         cgroup_has_gone = self.watch(ours, harness.IN_DELETE)
         job.terminate()
         cgroup_has_gone()
-        self.assertEqual(job_cgroups(), before)
+        self.assertFalse(cgroup.exists())
 
 
 class Partitions(WipeTest):
