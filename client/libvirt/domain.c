@@ -127,6 +127,15 @@ static void on_doctype(void *reader, const char *name, const char *system, const
     stop(reader, "it has a DOCTYPE");
 }
 
+/* Newer expats deprecate this for a 64-bit function that older ones lack. DOMAIN_XML_MAX keeps the number small. */
+static unsigned long line_of(XML_Parser parser)
+{
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+    return XML_GetCurrentLineNumber(parser);
+#pragma GCC diagnostic pop
+}
+
 static int parse(FILE *xml, struct reader *reader, struct error *error)
 {
     for (size_t total = 0, size = 1; size > 0;) {
@@ -141,8 +150,7 @@ static int parse(FILE *xml, struct reader *reader, struct error *error)
         if (total > DOMAIN_XML_MAX)
             return error_set(error, -EFBIG, "the domain's XML is longer than %d MiB", DOMAIN_XML_MAX >> 20);
         if (XML_ParseBuffer(reader->parser, (int)size, size == 0) != XML_STATUS_OK)
-            return error_set(error, -EBADMSG, "the domain's XML is wrong at line %lu: %s",
-                             XML_GetCurrentLineNumber(reader->parser),
+            return error_set(error, -EBADMSG, "the domain's XML is wrong at line %lu: %s", line_of(reader->parser),
                              reader->mistake ? reader->mistake : XML_ErrorString(XML_GetErrorCode(reader->parser)));
     }
     if (reader->uuid_length != DOMAIN_UUID_LENGTH)
