@@ -69,21 +69,45 @@ static void note_interruption(struct state *state, const char *text)
     state->changed = true;
 }
 
-static void finish(struct task *task, const struct error *failure)
+static void deliver(struct task *task)
 {
-    struct error copy = failure ? *failure : (struct error){0};
-
-    assert(task->helper.page);
-    log_debug("%s: %s", task->kind->what, failure ? copy.text : "done");
-    task->failure = failure ? copy.text : NULL;
-    task->helper.page->heard = !failure;
-    note_interruption(task->engine->state, task->interrupted ? copy.text : "");
+    note_interruption(task->engine->state, task->interrupted ? task->error.text : "");
     task->done(task->owner, task);
     if (task->user) {
         task->user->tasks--;
         user_drop_if_unused(task->user);
     }
     task_free(task);
+}
+
+static void finish(struct task *task, const struct error *failure)
+{
+    struct task *follower = task->follower;
+
+    assert(task->helper.page);
+    timer_stop(&task->timer);
+    loop_source_stop(&task->report);
+    if (failure)
+        task->error = *failure;
+    log_debug("%s: %s", task->kind->what, failure ? task->error.text : "done");
+    task->failure = failure ? task->error.text : NULL;
+    task->helper.page->heard = !failure;
+    task->finished = true;
+    if (task->held_back)
+        return;
+    deliver(task);
+    if (!follower)
+        return;
+    follower->held_back = false;
+    if (follower->finished)
+        deliver(follower);
+}
+
+void task_deliver_before(struct task *first, struct task *second)
+{
+    assert(!first->follower && !first->held_back && !second->follower && !second->held_back);
+    first->follower = second;
+    second->held_back = true;
 }
 
 static void on_pause_over(void *context)

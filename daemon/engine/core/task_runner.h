@@ -34,6 +34,9 @@ struct task {
     uint64_t timeout_ms;
     struct loop_source report;
     struct timer timer;
+    struct error error;
+    struct task *follower; /* see task_deliver_before */
+    bool held_back, finished;
     LIST_ENTRY(task) link;
 };
 
@@ -42,6 +45,9 @@ struct task *task_new(struct engine *engine, const struct task_kind *kind, task_
 
 /* Returns the child's pid, or a negative errno if there is no child; `done` comes in either case. */
 pid_t task_start(struct task *task, uint64_t timeout_ms);
+
+/* The two run side by side, but the second's `done` is called only after the first's. */
+void task_deliver_before(struct task *first, struct task *second);
 
 /* At exit: kills the children, and calls no `done`. */
 void tasks_abandon(struct engine *engine);

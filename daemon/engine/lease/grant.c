@@ -155,6 +155,31 @@ static uint64_t plan_admission(const struct lease *lease, const struct device_se
 static void conclude_admission(struct lease *lease, const char *failure);
 static void on_admitted(void *owner, const struct task *task);
 
+static void on_cgroup_made(void *owner, const struct task *task)
+{
+    struct lease *lease = owner;
+
+    lease->cgroup_id = *(const uint64_t *)task->result;
+    lease->work.cgroup_failed = task->failure != NULL;
+    lease_save(lease);
+}
+
+/* Moving a process waits for an RCU grace period, which takes 10 to 20 ms on any CPU, so that is done during the wipe.
+ * After a failure the admission does it, and says what went wrong. */
+static struct task *take_over_cgroup(struct lease *lease, struct task *admission)
+{
+    struct lease_cgroup_plan *plan = &((struct admit_input *)admission->input)->cgroup;
+    bool wanted = plan->kind == LEASE_CGROUP_CLIENT && !lease->cgroup_id && !lease->work.cgroup_failed;
+    struct task *task = wanted ? task_new(lease->engine, &lease_cgroup_task, on_cgroup_made, lease) : NULL;
+
+    if (!task)
+        return NULL;
+    *(struct lease_cgroup_plan *)task->input = *plan;
+    plan->kind = LEASE_CGROUP_NONE;
+    task_deliver_before(task, admission);
+    return task;
+}
+
 bool grant_lacks_job(const struct lease *lease)
 {
     return lease->job_id && lease->model.state == LEASE_ADMITTING &&
@@ -186,7 +211,12 @@ void grant_admit(struct lease *lease)
     if (!task)
         return;
     task->tag = loop_next_sequence(lease->engine->loop);
-    task_start(task, plan_admission(lease, &to_wipe, task->input));
+
+    uint64_t timeout_ms = plan_admission(lease, &to_wipe, task->input);
+    struct task *cgroup_task = device_set_empty(&to_wipe) ? NULL : take_over_cgroup(lease, task);
+    task_start(task, timeout_ms);
+    if (cgroup_task)
+        task_start(cgroup_task, SLACK_MS);
 }
 
 /* Returns a bit for each GPU that was to be wiped. */
@@ -290,7 +320,9 @@ static void on_admitted(void *owner, const struct task *task)
 
     /* Somebody may have used another of the lease's GPUs meanwhile. */
     struct device_set left_to_wipe = task->failure ? (struct device_set){0} : devices_to_wipe(lease, wiped_gpus);
-    if (task->interrupted || (result->health_changed && !task->failure) || !device_set_empty(&left_to_wipe)) {
+    bool lacks_cgroup = lease->work.cgroup_failed && input->cgroup.kind == LEASE_CGROUP_NONE;
+    if (task->interrupted || ((result->health_changed || lacks_cgroup) && !task->failure) ||
+        !device_set_empty(&left_to_wipe)) {
         grant_admit(lease);
     } else if (culprit.device) {
         if (culprit.cleaning)

@@ -192,8 +192,7 @@ void handover_end_lease(struct lease *lease)
 
 static void on_cgroup_released(void *engine, const struct task *task)
 {
-    (void)engine;
-    (void)task;
+    job_forget_exit(&((struct engine *)engine)->host.gate, ((const struct end_lease_input *)task->input)->cgroup_id);
 }
 
 void handover_release_cgroup(struct lease *lease)
@@ -202,7 +201,7 @@ void handover_release_cgroup(struct lease *lease)
 
     if (!lease->cgroup_id || lease->work.evicted || lease->model.was_active || lease_is_external(&lease->model))
         return;
-    job_forget_exit(&engine->host.gate, lease->cgroup_id);
+    access_unconfine(lease);
 
     struct task *task = task_new(engine, &end_lease_task, on_cgroup_released, engine);
     if (!task)

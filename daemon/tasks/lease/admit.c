@@ -215,22 +215,6 @@ static int check_health(const struct host *host, const struct admit_input *input
     return 0;
 }
 
-static int wipe_and_check(const struct host *host, const struct admit_input *input, struct admit_result *result,
-                          struct error *error)
-{
-    int r = wipe_gpus(host, input, result, error);
-
-    return r < 0 ? r : check_health(host, input, result, error);
-}
-
-static bool wipes_any(const struct admit_input *input)
-{
-    for (unsigned i = 0; i < input->count; i++)
-        if (input->devices[i].wipe.wanted)
-            return true;
-    return false;
-}
-
 static int work(const struct host *host, const void *in, void *out, struct error *error)
 {
     const struct admit_input *input = in;
@@ -249,15 +233,10 @@ static int work(const struct host *host, const void *in, void *out, struct error
     }
     result->at_device = false;
 
-    struct lease_cgroup cgroup = {.host = host, .plan = &input->cgroup, .made_id = &result->cgroup_id};
-    if (wipes_any(input))
-        lease_cgroup_start(&cgroup);
-
-    int r = wipe_and_check(host, input, result, error);
-    if (r == 0 && !result->health_changed)
-        return lease_cgroup_finish(&cgroup, error);
-    lease_cgroup_abandon(&cgroup);
-    return r;
+    int r = wipe_gpus(host, input, result, error);
+    if (r == 0)
+        r = check_health(host, input, result, error);
+    return r < 0 || result->health_changed ? r : lease_cgroup_make(host, &input->cgroup, &result->cgroup_id, error);
 }
 
 const struct task_kind admit_task = {.what = "preparing the GPU",

@@ -54,7 +54,7 @@ struct admit_device_result {
 
 struct admit_result {
     bool machine_changed; /* so nothing was done */
-    bool health_changed;  /* so the daemon must judge it, and there is no new cgroup */
+    bool health_changed;  /* so the daemon must judge it, and no cgroup was made */
 
     /* Where the task was when it failed or timed out. */
     bool at_device; /* so the failure is that device's, and not only this lease's */

@@ -26,23 +26,19 @@ static int make_for_client(const struct host *host, const struct lease_cgroup_pl
     return cgroup_enter_job(host->cgroup_root, plan->client.pid, client, plan->lease_id, error);
 }
 
-static void *make(void *context)
+static int make(const struct host *host, const struct lease_cgroup_plan *plan, uint64_t *made_id, struct error *error)
 {
-    struct lease_cgroup *cgroup = context;
-    const struct host *host = cgroup->host;
-    const struct lease_cgroup_plan *plan = cgroup->plan;
     bool for_worker = plan->kind == LEASE_CGROUP_WORKER;
     AUTO_CLOSE int earlier = plan->earlier_id ? cgroup_open_by_id(host->cgroup_root, plan->earlier_id) : -1;
 
     if (earlier >= 0 && (for_worker || cgroup_holds(host->cgroup_root, plan->earlier_id, plan->client.pid)))
-        return NULL;
+        return 0;
 
-    AUTO_CLOSE int made = (for_worker ? make_for_worker : make_for_client)(host, plan, &cgroup->error);
+    AUTO_CLOSE int made = for_worker ? make_for_worker(host, plan, error) : make_for_client(host, plan, error);
     if (made < 0)
-        cgroup->status = made;
-    else
-        *cgroup->made_id = cgroup_id(made);
-    return NULL;
+        return made;
+    *made_id = cgroup_id(made);
+    return 0;
 }
 
 /* When the map of marks is full, which takes many users, the job still has its cgroup. */
@@ -55,38 +51,23 @@ static void mark_client(const struct host *host, const struct lease_cgroup_plan 
         job_mark(&host->gate, job, plan->user, &process, plan->client_is_command);
 }
 
-void lease_cgroup_start(struct lease_cgroup *cgroup)
+int lease_cgroup_make(const struct host *host, const struct lease_cgroup_plan *plan, uint64_t *made_id,
+                      struct error *error)
 {
-    cgroup->started =
-        cgroup->plan->kind == LEASE_CGROUP_CLIENT && pthread_create(&cgroup->thread, NULL, make, cgroup) == 0;
+    int r = plan->kind == LEASE_CGROUP_NONE ? 0 : make(host, plan, made_id, error);
+
+    if (r == 0 && plan->kind == LEASE_CGROUP_CLIENT)
+        mark_client(host, plan, *made_id ? *made_id : plan->earlier_id);
+    return r;
 }
 
-int lease_cgroup_finish(struct lease_cgroup *cgroup, struct error *error)
+static int work(const struct host *host, const void *plan, void *made_id, struct error *error)
 {
-    const struct lease_cgroup_plan *plan = cgroup->plan;
-
-    if (cgroup->started)
-        pthread_join(cgroup->thread, NULL);
-    else if (plan->kind != LEASE_CGROUP_NONE)
-        make(cgroup);
-    if (cgroup->status < 0)
-        *error = cgroup->error;
-    else if (plan->kind == LEASE_CGROUP_CLIENT)
-        mark_client(cgroup->host, plan, *cgroup->made_id ? *cgroup->made_id : plan->earlier_id);
-    return cgroup->status;
+    return lease_cgroup_make(host, plan, made_id, error);
 }
 
-void lease_cgroup_abandon(struct lease_cgroup *cgroup)
-{
-    int root = cgroup->host->cgroup_root;
-
-    if (cgroup->started)
-        pthread_join(cgroup->thread, NULL);
-
-    AUTO_CLOSE int made = *cgroup->made_id ? cgroup_open_by_id(root, *cgroup->made_id) : -1;
-    if (made < 0)
-        return;
-    cgroup_dissolve(root, made);
-    if (cgroup_remove_job(made, cgroup->plan->lease_id) == 0)
-        *cgroup->made_id = 0;
-}
+const struct task_kind lease_cgroup_task = {.what = "making the job's cgroup",
+                                            .input_size = sizeof(struct lease_cgroup_plan),
+                                            .result_size = sizeof(uint64_t),
+                                            .work = work,
+                                            .shares_helper = true};

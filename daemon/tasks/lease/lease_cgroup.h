@@ -1,15 +1,9 @@
-/* Makes a lease's cgroup, as a step of its admission. A job's process is moved there and marked; a worker is born there
- * later.
- *
- * A move waits for an RCU grace period, which takes 10 to 20 ms on any CPU. So it can run in a thread, beside a wipe.
- * If the daemon dies during that wipe and no admission follows, the cgroup stays, with no rights, until its parent
- * goes. */
+/* Makes a lease's cgroup. A job's process is moved there and marked; a worker is born there later. This is the last
+ * step of an admission, or a task of its own beside that. */
 #pragma once
 
 #include "daemon/host/process/pidref.h"
 #include "daemon/tasks/common/task.h"
-
-#include <pthread.h>
 
 struct lease_cgroup_plan {
     enum {
@@ -24,21 +18,9 @@ struct lease_cgroup_plan {
     bool client_is_command; /* its exit status is the job's */
 };
 
-/* The caller sets the first three members, and zeroes the rest. */
-struct lease_cgroup {
-    const struct host *host;
-    const struct lease_cgroup_plan *plan;
-    uint64_t *made_id; /* set as soon as there is a new cgroup */
+/* `made_id` is set as soon as there is a new cgroup. */
+int lease_cgroup_make(const struct host *host, const struct lease_cgroup_plan *plan, uint64_t *made_id,
+                      struct error *error);
 
-    bool started;
-    pthread_t thread;
-    int status;
-    struct error error;
-};
-
-/* Optional. Either of the next two must follow. */
-void lease_cgroup_start(struct lease_cgroup *cgroup);
-int lease_cgroup_finish(struct lease_cgroup *cgroup, struct error *error);
-
-/* Undoes lease_cgroup_start. */
-void lease_cgroup_abandon(struct lease_cgroup *cgroup);
+/* Its input is the plan, and its result is `made_id`. */
+extern const struct task_kind lease_cgroup_task;

@@ -1,4 +1,4 @@
-uses = [tasks_clean, threads]
+uses = tasks_clean
 tasks_lease = declare_dependency(dependencies: uses, link_with: static_library('tasks_lease',
   'activity_check.c',
   'admit.c',

@@ -156,7 +156,7 @@ static void resume(pid_t pid, int status)
 
 int main(int count, char **words)
 {
-    const uintptr_t options = PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEFORK | PTRACE_O_TRACECLONE | PTRACE_O_TRACEEXEC;
+    const uintptr_t options = PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEFORK | PTRACE_O_TRACEEXEC;
     int status;
 
     CHECK(count == 3 && setvbuf(stdout, NULL, _IOLBF, 0) == 0);
