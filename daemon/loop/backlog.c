@@ -17,8 +17,8 @@ struct backlog_message {
     char text[];
 };
 
-/* It is kept, as the kernel frees closed sockets in batches that would hold the loop up. It is not connected, so that
- * the reader can restart. */
+/* The socket is kept, as the kernel frees closed sockets in batches that would hold the loop up. It is not connected,
+ * so that the reader can restart. */
 static int open_sender(struct backlog *backlog)
 {
     if (backlog->has_sender)

@@ -73,7 +73,7 @@ struct lease {
         bool gate_open;
         bool awaits_discovery, awaits_wipe;
         bool looked_at_end; /* a VM's lease: a discovery has been asked for since it ended */
-        bool cgroup_failed; /* in a task of its own */
+        bool cgroup_failed; /* the task that was to make its cgroup beside a wipe has failed */
         bool evicted;       /* the task that ends its processes has run */
         bool passed_health; /* its admission has found no fault in its GPUs' memory */
         unsigned power_tries;

@@ -165,8 +165,8 @@ static void on_cgroup_made(void *owner, const struct task *task)
 }
 
 /* Moving a process waits for an RCU grace period, which takes 10 to 20 ms on any CPU, so that is done during the wipe.
- * After a failure the admission does it, and says what went wrong. */
-static struct task *take_over_cgroup(struct lease *lease, struct task *admission)
+ * If this task fails, the admission runs again, makes the cgroup itself, and reports any error. */
+static struct task *plan_cgroup_task(struct lease *lease, struct task *admission)
 {
     struct lease_cgroup_plan *plan = &((struct admit_input *)admission->input)->cgroup;
     bool wanted = plan->kind == LEASE_CGROUP_CLIENT && !lease->cgroup_id && !lease->work.cgroup_failed;
@@ -213,7 +213,7 @@ void grant_admit(struct lease *lease)
     task->tag = loop_next_sequence(lease->engine->loop);
 
     uint64_t timeout_ms = plan_admission(lease, &to_wipe, task->input);
-    struct task *cgroup_task = device_set_empty(&to_wipe) ? NULL : take_over_cgroup(lease, task);
+    struct task *cgroup_task = device_set_empty(&to_wipe) ? NULL : plan_cgroup_task(lease, task);
     task_start(task, timeout_ms);
     if (cgroup_task)
         task_start(cgroup_task, SLACK_MS);

@@ -19,7 +19,7 @@ void handover_scan(struct device *device);
 void handover_clean(struct device *device);
 
 /* For a lease that is about to be forgotten. One that has ended in line has no hand-over, but may have a cgroup from an
- * admission that was cut short. */
+ * admission that did not succeed. */
 void handover_release_cgroup(struct lease *lease);
 
 /* A holder may have gone. */

@@ -23,7 +23,7 @@ struct job_processes {
     bool complete; /* false after a failure, or if the job has forked meanwhile */
 };
 
-static inline bool job_has_processes(const struct job_processes *processes)
+static inline bool job_may_have_processes(const struct job_processes *processes)
 {
     return processes->count > 0 || !processes->complete;
 }

@@ -12,13 +12,7 @@ enum {
     AFTER_KILL_MS = 2000
 };
 
-struct victims {
-    struct process *list;
-    size_t count;
-    bool complete;
-};
-
-static void add_victim(struct victims *victims, const struct process *process)
+static void add_victim(struct job_processes *victims, const struct process *process)
 {
     for (size_t i = 0; i < victims->count; i++)
         if (victims->list[i].pid == process->pid)
@@ -37,23 +31,23 @@ static bool is_signalled_with_cgroup(const struct eviction *eviction, pid_t pid)
 }
 
 /* The job's processes that have been moved out of its cgroup. */
-static struct victims find_moved(const struct eviction *eviction)
+static struct job_processes find_moved(const struct eviction *eviction)
 {
     struct job_processes marked = {.complete = true};
 
     if (eviction->job)
         job_list_processes(eviction->gate, eviction->job, &marked);
 
-    struct victims moved = {marked.list, 0, marked.complete};
+    struct job_processes moved = {marked.list, 0, marked.complete};
     for (size_t i = 0; i < marked.count; i++)
         if (!is_signalled_with_cgroup(eviction, marked.list[i].pid))
             moved.list[moved.count++] = marked.list[i];
     return moved;
 }
 
-static struct victims find_victims(const struct eviction *eviction)
+static struct job_processes find_victims(const struct eviction *eviction)
 {
-    struct victims victims = find_moved(eviction);
+    struct job_processes victims = find_moved(eviction);
     struct proc_scan proc_scan = {0};
 
     for (size_t i = 0; i < eviction->search_count; i++) {
@@ -76,7 +70,7 @@ static struct victims find_victims(const struct eviction *eviction)
 static bool await_moved(const struct eviction *eviction, bool kills, uint64_t deadline)
 {
     for (;;) {
-        struct victims moved = find_moved(eviction);
+        struct job_processes moved = find_moved(eviction);
         AUTO_CLOSE int last = -1;
         bool outdated = !moved.complete;
 
@@ -118,7 +112,7 @@ void evict_marked_at_once(const struct gate *gate, uint64_t job)
             }
         }
         free(marked.list);
-        found = job_has_processes(&marked) && (last < 0 || process_wait(last, deadline_left(deadline)));
+        found = job_may_have_processes(&marked) && (last < 0 || process_wait(last, deadline_left(deadline)));
     }
 }
 
@@ -137,7 +131,7 @@ static enum outcome signal_and_wait(const struct eviction *eviction, int signal,
         cgroup_signal(eviction->cgroup_root, eviction->cgroup, signal);
         cgroup_signal(eviction->cgroup_root, eviction->cgroup, SIGCONT);
     }
-    struct victims victims = find_victims(eviction);
+    struct job_processes victims = find_victims(eviction);
     if (was_empty && victims.count == 0 && victims.complete) {
         free(victims.list);
         return FOUND_NONE;

@@ -57,7 +57,7 @@ static bool unmark(const struct host *host, const struct end_lease_input *input)
     else
         job_list_processes(&host->gate, input->cgroup_id, &left);
     free(left.list);
-    return job_has_processes(&left);
+    return job_may_have_processes(&left);
 }
 
 static int work(const struct host *host, const void *in, void *out, struct error *error)
