@@ -13,7 +13,7 @@ import tempfile
 from tests.fuzz import seeds
 from tests.support import paths
 
-# `runs` is for ./dev test, which wants that share of the lines in `files` reached.
+# ./dev test tries `runs` inputs, and wants the seeds alone to reach `percent` of the lines in `files`.
 Target = collections.namedtuple("Target", "runs percent files")
 TARGETS = {
     "daemon_requests": Target(300, 70, "daemon/api/*.c daemon/ipc/connection.c daemon/state/device_names.c daemon/providers/login.c"),
@@ -64,6 +64,10 @@ def run(name, directory, *arguments, **variables):
                                "UBSAN_OPTIONS": "print_stacktrace=1", "LLVM_PROFILE_FILE": str(directory / "profile"),
                                **variables})
     return done.returncode, done.stdout
+
+
+def run_seeds(name, directory, *arguments, **variables):
+    return run(name, directory, *arguments, *sorted((directory / "seeds").iterdir()), **variables)
 
 
 def fuzz(name, directory, corpus, *arguments):

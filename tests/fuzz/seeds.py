@@ -94,6 +94,12 @@ def daemon_requests(_):
     def order(verb, *gpus, tag=admin, **more):
         return ask(tag, admin={"verb": verb, "gpus": gpus, **more})
 
+    def vm(tag, *gpus, **more):
+        return acquire(tag, "KIND_VM", gpus=gpus, behalf={"key": "v", "vm": "desk", "pid": 1}, **more)
+
+    def book(tag, in_hours, **more):
+        return ask(tag, book={"starts_at": int(time.time() + 3600 * in_hours) * 1000, **more})
+
     return [
         ask(ada | no_hello, hello={"version": 1, "software": "x"}) + ask(ada, status={"follow": True}) +
         acquire(other, note="a\x1b", min_vram_bytes=1) + ask(ada, history={}) + ask(other, release={}),
@@ -122,6 +128,26 @@ def daemon_requests(_):
         ask(ada, upload={"piece": b"x"}) +
         ask(ada, submit={"acquire": {"kind": "KIND_JOB"}, "token": TOKEN, "log_directory": "/"}) +
         ask(ada, jobs={"after": 1}) + ask(other, jobs={"ids": [1], "until": "FINISHED"}) + ask(admin, cancel={"ids": [1]}),
+        ask(ada, history={}) + ask(admin, history={"lease": 1}) + ask(other | no_hello, hello={"version": 0}),
+        acquire(other, gpus=["0"]) + book(ada, 24, gpus=["0"], duration_ms=9000000) + book(ada, -1) +
+        ask(ada, release={"gpus": ["0"]}) + ask(admin | restart, status={}) + order("REVOKE", lease=2),
+        acquire(ada | hang_up, "KIND_RESERVATION", gpus=["0"]) + acquire(ada | hang_up, "KIND_RESERVATION") +
+        ask(ada, environment={}) + ask(ada, extend={"by_ms": 5000}) + ask(ada, receipt={}) +
+        ask(other, extend={"lease": 1, "by_ms": 1}) + ask(other, release={"lease": 9}) +
+        acquire(ada_again, gpus=["0"]) + ask(ada, release={"gpus": ["0"]}) + order("DRAIN", "0") +
+        order("REVOKE", "0") + ask(ada, status={"take_ended": True}),
+        acquire(ada, gpus=["0"], token=TOKEN) + acquire(other, gpus=["0"]) + ask(other, receipt={}) +
+        acquire(ada_again, token=TOKEN, repeated=True) + order("PROMOTE", lease=2) + order("PROMOTE", lease=1) +
+        order("PROMOTE", lease=9) + order("REVOKE", lease=9) + ask(ada, restart_worker={}) + acquire(ada),
+        vm(ada, "0") + vm(admin) + vm(admin, "0", shared=True) + vm(admin | hang_up, "0") + vm(admin, "2") +
+        vm(admin, "0") + order("REVOKE", "0") + ask(admin, release={"key": "v"}),
+        ask(admin, exempt={"cgroups": [8, 9]}) + ask(admin, status={}) + ask(admin, exempt={"cgroups": [1]}) +
+        ask(admin, exempt={"cgroups": list(range(2, 99))}) + ask(ada, exempt={}),
+        acquire(ada, gpus=["7"]) + acquire(ada, count=0) + acquire(ada, note="n" * 2000) + acquire(ada, token=b"t") +
+        acquire(other, duration_ms=9000000) + ask(ada, attach={"lease": 9, "token": TOKEN}) +
+        ask(admin, partition={"gpu": "0", "mode": "fast"}) + ask(ada, set_power={"level": "POWER_PEAK"}) +
+        ask(other, restart_worker={}),
+        ask(admin, session={"uid": 1001, "open": True, "lease_count": 1, "groups": [1001], "needs_terminal": True}),
         piece(ada | raw, b"\x01\x08\x01") + piece(other | raw, b"\x80") + ask(admin | no_hello, status={}),
     ]
 
@@ -178,6 +204,13 @@ def daemon_replies(_):
     status = {"gpus": [unit, *partitions], "waiting": [waiting], "enforcing": True, "warnings": ["take care"],
               "refusals": [{"uid": 1001, "command": "python", "device": "/dev/kfd", "count": 2}],
               "counters": {"refusals": [{"name": "busy", "value": 1}], "handover_bounds_ms": [10, 100]}}
+    pod = {"kube_namespace": "team", "name": "a\x1b[2J", "claim": "c", "count": 4, "names": ["a\x1b[2J", *"bcd"]}
+    health = {"uncorrectable": 1, "deferred": 0, "correctable": 2, "retired_pages": 1, "max_retired_pages": 9}
+    process = {"pid": 5, "user": "ada", "command": "a\x1b[2J", "vram_bytes": 1 << 30, "pod": pod}
+    in_a_pod = {**unit, "leases": [{**lease, "kind": "KIND_POD", "pod": pod}], "pod": pod, "processes": [process],
+                "health": health}
+    cluster = {**status, "gpus": [in_a_pod], "bookings": [{**waiting, "starts_at": 1800000000000}],
+               "ended": [{"lease": 6, "kind": "KIND_JOB", "gpus": "GPU 0", "reason": "a\x1b[2J", "note": "b"}]}
     partitioning = {"pci": "0000:01:00.0", "partitions": 8, "compute": "CPX", "memory": 1, "pending_memory": 4,
                     "compute_modes": ["SPX", "CPX"], "memory_modes": [1, 4]}
 
@@ -191,6 +224,7 @@ def daemon_replies(_):
     in_pieces = encode("wire.Reply", {"serial": 2, "status": {"gpus": [unit]}})
     return [
         *(piece(call) + everything + hello + reply(descriptor, 2) for call in range(calls)),
+        *(piece(call) + hello + reply(last, 2, status=cluster) for call in range(calls)),
         piece(0) + hello + piece(more, in_pieces[:9]) + piece(0, in_pieces[9:]),
         piece(0) + reply(hang_up, 0, error={"code": "BUSY", "message": "too many\n"}),
         piece(1) + hello + reply(0, 2, leases=[waiting]) + reply(descriptor | hang_up, 0, leases=[lease]) + hello +
@@ -239,6 +273,10 @@ def worker_replies(_):
                            {"name": b"kernel", "kernel": True, "address": 1 << 33, "size": 64}]) +
         reply(12, facts=[1] * 15) + reply(2, 6, queue=queue) + reply(14, facts=[10 ** 8] * 15) +
         reply(nothing, 1, buffer={**buffer, "size": 1 << 18}),
+        # Each without what was asked for, and then a queue that is too new.
+        reply(0) + reply(2) + reply(4, 1, buffer=buffer) + reply(nothing) + reply(nothing),
+        reply(4, 1, buffer=buffer) + reply(nothing, code={"id": 3}) + reply(nothing) + reply(5),
+        reply(2, 6, queue={**queue, "sdma_version": 99}),
         # Sizes that the library once took on trust.
         reply(0, 1, buffer={**buffer, "size": 1}) + reply(1, buffer={**buffer, "memory": "HOST", "size": NEVER}) +
         reply(3, 7, queue={**queue, "ring_size": 1}),
@@ -262,6 +300,10 @@ def configuration(_):
         "[Daemon]\nExempt=/sys/fs/cgroup/lxc/101/ lxc.payload.a\n[GPU 1:0.0]\nService=0::/user.slice/a/user@1.service\n",
         '[Daemon]\nAdminGroup="gpu admins"\nExempt=\'a b\', c\n[Group "first years"]\n[GPU 1:0.0]\nAllowGroups="0 1"\n',
         "[Daemon]\nClean=sometimes\n", "[Daemon]\nMaxGPU=1\n", "[User root]\n", "[Deamon]\n", "Enforce\n",
+        "Enforce=no\n", "[GPU 0]\n", "[Daemon\n", "[GPU 1:0.0]\nMode=ignore\nService=a\n",
+        *(f"[Daemon]\n{lines}\n" for lines in ("Enforce=maybe", "KillGrace=soon", "HistorySize=big", "MaxGPUs=-1",
+                                                "MaxGPUs=1\nMaxGPUs=2", "Exempt=a@.service", "Colour=\x1b", "Colour=red",
+                                                "AdminGroup=\u201cgpu admins\u201d")),
     )]
 
 
@@ -358,7 +400,9 @@ def engine_command(_):
 
 def topology(directory):
     names = (directory / "files").read_text().splitlines()
-    return [piece(tag, pathlib.Path(directory, "root", name).read_bytes()) for tag, name in enumerate(names)]
+    unchanged = [piece(tag, pathlib.Path(directory, "root", name).read_bytes()) for tag, name in enumerate(names)]
+    removed = [piece(tag) for tag in range(len(names))]
+    return unchanged + removed
 
 
 def user_queues(_):
