@@ -92,6 +92,8 @@ static int prepare_client(struct client *client, const struct worker_start *star
         r = kfd_require_sdma(&client->kfd.gpus[i], error);
     for (size_t i = 0; r == 0 && i < client->kfd.gpu_count; i++)
         r = kfd_read_clock(&client->kfd.gpus[i], error);
+    for (size_t i = 0; r == 0 && i < client->kfd.gpu_count; i++)
+        r = hdp_open(&client->kfd.gpus[i], error);
     for (size_t i = 0; r == 0 && i < client->kfd.gpu_count; i++) {
         client->kfd.gpus[i].gem_wiped = gem_vram_is_wiped(&client->kfd.gpus[i]);
         (void)kfd_available_vram(&client->kfd.gpus[i]);

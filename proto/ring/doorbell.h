@@ -18,6 +18,7 @@ enum {
  * sees the new value before it sleeps, or the client sees that it must wake the relay. */
 struct doorbell_page {
     _Atomic uint64_t value;
+    _Atomic uint32_t skip_hdp_flush; /* the client's word that only the GPU writes its VRAM; stored before `value` */
     _Alignas(64) _Atomic uint32_t relay_asleep;
     _Alignas(64) _Atomic uint32_t failure; /* an errno, once the queue has stopped for good; stored after `cause` */
     char cause[DOORBELL_CAUSE_SIZE];
@@ -25,7 +26,8 @@ struct doorbell_page {
     _Atomic uint32_t relay_thread; /* a robust futex, which the kernel marks when the worker is killed */
 };
 
-_Static_assert(offsetof(struct doorbell_page, relay_asleep) == 64 && offsetof(struct doorbell_page, cause) == 132 &&
+_Static_assert(offsetof(struct doorbell_page, skip_hdp_flush) == 8 &&
+                   offsetof(struct doorbell_page, relay_asleep) == 64 && offsetof(struct doorbell_page, cause) == 132 &&
                    offsetof(struct doorbell_page, relay_thread) == 400,
                "the layout is part of the wire");
 

@@ -78,7 +78,7 @@ static unsigned gds_find(const struct gpu *gpu, uint32_t word)
 
 static bool obey(char **words, unsigned count)
 {
-    struct gpu *gpu = count > 2 ? find_gpu(words[1]) : NULL;
+    struct gpu *gpu = count > 1 ? find_gpu(words[1]) : NULL;
     uint64_t number = strtoull(words[count - 1], NULL, 0);
 
     if (gpu && count == 4 && !strcmp(words[0], "fault"))
@@ -87,6 +87,8 @@ static bool obey(char **words, unsigned count)
         return gpu->has_ras && gpu->chip->add_memory_error(gpu, words[0][0] == 'd', number);
     if (gpu && count == 3 && !strcmp(words[0], "find"))
         log_gpu(gpu, "found pages=%" PRIu64 " gds=%u", vram_find(gpu, number), gds_find(gpu, number));
+    else if (gpu && count == 2 && !strcmp(words[0], "count-hdp-flushes"))
+        log_gpu(gpu, "hdp_flushes count=%" PRIu64, gpu->hdp_flushes);
     else if (count == 2 && !strcmp(words[0], "count-at"))
         log_count_at(number);
     else if (count == 1 && !strcmp(words[0], "mend"))

@@ -136,6 +136,7 @@ struct gpu {
     uint8_t *eeprom; /* NULL without RAS */
     struct error_banks errors;
     void *registers;
+    uint64_t hdp_flushes;
     uint64_t gart_table, gart_first_page, gart_last_page;
 
     struct event *timer;

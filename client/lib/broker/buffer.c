@@ -61,6 +61,12 @@ struct gpuvalet_buffer *buffer_new_handle(struct gpuvalet_lease *lease, size_t g
     return made;
 }
 
+void buffer_expose(const struct gpuvalet_buffer *buffer)
+{
+    if (buffer->memory == GPUVALET_VRAM)
+        atomic_store(&buffer->lease->broker.vram_exposed, true);
+}
+
 void buffer_abandon(void *object)
 {
     struct gpuvalet_buffer *buffer = object;
@@ -160,6 +166,7 @@ static int offer(struct gpuvalet_buffer *buffer)
         buffer->address = given->address;
         buffer->size = buffer->whole_size = given->size;
         buffer->mappable = given->mappable;
+        buffer_expose(buffer);
     } else if (r == 0) {
         r = client_fail(-EPROTO, "the worker's answer holds no buffer");
     }
@@ -296,9 +303,11 @@ int gpuvalet_buffer_share(struct gpuvalet_buffer *buffer, size_t gpu)
     request.share = &share;
     r = broker_call(buffer->lease, &request, &reply);
     worker_reply_free(&reply);
-    if (r == 0)
-        atomic_fetch_or(&buffer->shared_with, UINT64_C(1) << gpu);
-    return r;
+    if (r < 0)
+        return r;
+    atomic_fetch_or(&buffer->shared_with, UINT64_C(1) << gpu);
+    buffer_expose(buffer);
+    return 0;
 }
 
 enum gpuvalet_memory gpuvalet_buffer_memory(const struct gpuvalet_buffer *buffer)
@@ -380,8 +389,10 @@ int gpuvalet_buffer_map(struct gpuvalet_buffer *buffer, void **bytes)
 
     if (r == 0)
         r = buffer_bytes(buffer, &mapped);
-    if (r == 0)
+    if (r == 0) {
         atomic_store(&buffer->address_known, true);
+        buffer_expose(buffer);
+    }
     *bytes = mapped;
     return r;
 }

@@ -40,6 +40,10 @@ void buffer_free_own(struct gpuvalet_buffer *buffer);
 bool buffer_descriptors_are_plentiful(void);
 uint64_t buffer_descriptor_limit(void);
 
+/* Call it when the CPU or another device may come to write to the buffer. If that is VRAM, the worker then flushes the
+ * GPU's cache of such writes before each doorbell of the lease. */
+void buffer_expose(const struct gpuvalet_buffer *buffer);
+
 /* Needs move_lock. Makes sure that a buffer with memory of its own has its descriptor. */
 int buffer_fetch_descriptor(struct gpuvalet_buffer *buffer);
 

@@ -142,6 +142,7 @@ int gpuvalet_buffer_fd(const struct gpuvalet_buffer *buffer)
         return r == -ECHILD && buffer->dmabuf >= 0 ? buffer->dmabuf : r;
     if (buffer->is_global)
         return client_fail(-ENOTSUP, "a global variable has no descriptor");
+    buffer_expose(buffer);
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     pthread_mutex_lock(&lease->broker.move_lock);
     r = buffer->range ? move_out((struct gpuvalet_buffer *)buffer) : 0;

@@ -56,6 +56,8 @@ static inline int queue_ring_doorbell(struct gpuvalet_queue *queue, uint64_t val
         direct_doorbell_ring(&queue->direct, value);
         return 0;
     }
+    atomic_store_explicit(&queue->doorbell->skip_hdp_flush, !atomic_load(&queue->lease->broker.vram_exposed),
+                          memory_order_relaxed);
     int r = doorbell_ring(queue->doorbell, queue->kick, value);
     return r < 0 ? client_fail(r, "cannot wake the worker's relay: %m") : 0;
 }

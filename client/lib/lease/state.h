@@ -78,7 +78,8 @@ struct lease_broker {
 
     atomic_size_t own_buffers; /* those that the worker knows */
     _Atomic uint64_t code_loads;
-    struct staging { /* made at the first read or write of VRAM */
+    atomic_bool vram_exposed; /* to writes over PCIe: some has been mapped, exported, imported or shared */
+    struct staging {          /* made at the first read or write of VRAM */
         pthread_mutex_t lock;
         struct gpuvalet_buffer *buffer;
         struct gpuvalet_queue *queue;

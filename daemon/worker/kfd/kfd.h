@@ -5,6 +5,7 @@
 
 #include "common/base/error.h"
 #include "daemon/worker/kfd/compute_shape.h"
+#include "daemon/worker/kfd/hdp.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -37,6 +38,7 @@ struct kfd_gpu {
     struct error no_compute; /* why it can have no compute queue, when shape.xccs is 0 */
     int render_fd;
     volatile uint64_t *doorbells; /* NULL until its first queue */
+    struct hdp hdp;
 };
 
 struct kfd {

@@ -65,6 +65,8 @@ static void *run(void *argument)
         uint64_t value = atomic_load(&relay->page->value);
 
         if (value != last) {
+            if (!atomic_load(&relay->page->skip_hdp_flush) && relay->hdp)
+                hdp_flush(relay->hdp);
             hardware_doorbell_write(relay->doorbell, value);
             if (relay->watchdog)
                 watchdog_doorbell_rung(relay->watchdog, relay->progress);

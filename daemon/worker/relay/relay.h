@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/base/error.h"
+#include "daemon/worker/kfd/hdp.h"
 #include "daemon/worker/relay/watchdog.h"
 #include "proto/ring/doorbell.h"
 
@@ -17,7 +18,8 @@ struct relay {
     int stop_fd;
     int epoll_fd;
     volatile uint64_t *doorbell;
-    /* Optional; set both before anyone can ring. Atomic, as a sanitizer cannot see that order through a client. */
+    /* Optional; set them before anyone can ring. Atomic, as a sanitizer cannot see that order through a client. */
+    const struct hdp *_Atomic hdp;
     const struct watchdog *_Atomic watchdog;
     struct progress *_Atomic progress;
     struct robust_list_head robust_list; /* of the thread, with one entry */

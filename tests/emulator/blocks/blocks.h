@@ -4,6 +4,9 @@
 
 #include "tests/emulator/gpu.h"
 
+/* hdp.c: the handler of writes to REMAP_HDP_MEM_FLUSH_CNTL. */
+void hdp_remap_flush_register(struct gpu *gpu, unsigned instance, uint32_t byte_offset);
+
 /* ih.c */
 struct interrupt {
     uint8_t client, source, ring, node;

@@ -38,6 +38,7 @@ void nbio_7_9_attach(struct gpu *gpu)
     vram_window_attach(gpu);
     on_read(gpu, NBIO(BIF_BX0_PCIE_DATA2), read_indexed, 0);
     on_write(gpu, NBIO(BIF_BX0_PCIE_DATA2), write_indexed, 0);
+    on_write(gpu, NBIO(BIF_BX0_REMAP_HDP_MEM_FLUSH_CNTL), hdp_remap_flush_register, 0);
     on_read(gpu, NBIO(BIF_BX_PF0_PARTITION_COMPUTE_STATUS), read_partition_mode, 0);
     register_constant(gpu, NBIO(RCC_DEV0_EPF0_RCC_CONFIG_MEMSIZE), gpu->vram_bytes / MIB);
     register_constant(gpu, NBIO(BIF_BX_PF0_PARTITION_MEM_CAP), NPS1 | NPS4);

@@ -32,7 +32,7 @@ static struct gpuvalet_queue *queue; /* with the smallest ring */
 static struct gpuvalet_code *code;
 static struct gpuvalet_buffer *page;
 static volatile uint32_t *words; /* the page's */
-static bool is_gfx942;
+static bool is_gfx942, shared;
 
 static int load(bool for_gfx942, struct gpuvalet_code **loaded)
 {
@@ -47,6 +47,7 @@ static void new_lease(void)
     gpuvalet_lease_free(lease);
     OK(gpuvalet_request_new(&request));
     OK(gpuvalet_request_set_gpus(request, gpus));
+    gpuvalet_request_set_shared(request, shared);
     OK(gpuvalet_lease_acquire(GPUVALET_BROKERED, request, &lease));
     gpuvalet_request_free(request);
     OK(gpuvalet_queue_new(lease, 0, GPUVALET_AQL, PAGE, &queue));
@@ -292,6 +293,48 @@ static void rest(void)
     CHECK(fgets(line, sizeof(line), stdin));
 }
 
+static struct gpuvalet_buffer *new_vram(void)
+{
+    struct gpuvalet_buffer *vram;
+
+    OK(gpuvalet_buffer_new(lease, 0, GPUVALET_VRAM, PAGE, &vram));
+    return vram;
+}
+
+static void write_vram(void)
+{
+    OK(gpuvalet_buffer_write(new_vram(), 0, one, sizeof(one)));
+}
+
+static void map_vram(void)
+{
+    OK(gpuvalet_buffer_map(new_vram(), &(void *){0}));
+}
+
+static void export_vram(void)
+{
+    CHECK(gpuvalet_buffer_fd(new_vram()) >= 0);
+}
+
+static void share_vram(void)
+{
+    OK(gpuvalet_buffer_share(new_vram(), 1));
+}
+
+/* From another lease, since an export would have the same effect on this one. */
+static void import_vram(void)
+{
+    gpus = "0";
+    shared = true;
+    new_lease();
+    struct gpuvalet_lease *exporter = lease;
+    int dmabuf = gpuvalet_buffer_fd(new_vram());
+    lease = NULL;
+    new_lease();
+    OK(gpuvalet_buffer_import(lease, dmabuf, &(struct gpuvalet_buffer *){0}));
+    gpuvalet_lease_free(exporter);
+}
+
 static void write_example(void)
 {
     FILE *file = fopen("add.co", "we");
@@ -316,6 +359,11 @@ static const struct scenario scenarios[] = {
     {"stuck", stuck},
     {"rest", rest},
     {"new-lease", new_lease},
+    {"write-vram", write_vram},
+    {"map-vram", map_vram},
+    {"export-vram", export_vram},
+    {"share-vram", share_vram},
+    {"import-vram", import_vram},
     {"write-example", write_example},
 };
 

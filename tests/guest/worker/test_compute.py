@@ -51,6 +51,28 @@ class Kernels(Brokered):
         self.passes(client)
 
 
+class HostDataPath(Brokered):
+    LAUNCHES = 20
+
+    def flushes_for_launches(self, scenario):
+        """The driver flushes too, now and then, so the count can be a little higher than the worker's own."""
+        pci = self.unit(0)["pci"]
+        client = self.spawn(["compute-client", "0,1", scenario, "rest", *["work"] * self.LAUNCHES, "rest"], user="tenant1")
+        client.expect("^resting")
+        before = self.log.hdp_flushes(pci)
+        client.send_line("")
+        client.expect("^resting")
+        flushes = self.log.hdp_flushes(pci) - before
+        client.send_line("")
+        self.passes(client)
+        return flushes
+
+    def test_each_launch_follows_a_flush_once_others_can_write_to_vram(self):
+        for scenario in "map-vram", "export-vram", "import-vram", "share-vram":
+            self.assertGreaterEqual(self.flushes_for_launches(scenario), self.LAUNCHES, scenario)
+        self.assertLess(self.flushes_for_launches("write-vram"), self.LAUNCHES)
+
+
 @testkit.last
 class LeakedContext(Brokered):
     """After a bad packet on a Radeon, Linux 6.12 never frees the process's KFD context, nor stops its other queues."""

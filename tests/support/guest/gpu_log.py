@@ -45,6 +45,7 @@ Faults:
     unplugged: Registers and the configuration space read as all ones, and no queue runs.
 
 The command `find PCI WORD` logs how many pages of VRAM begin with that word, and how often it is in GDS.
+`count-hdp-flushes PCI` logs how often an MI300X's HDP has been flushed through the register that the driver remaps.
 On a GPU with RAS, `corrected-error PCI ADDRESS` and `deferred-error PCI ADDRESS` make a memory error there.
 """
 
@@ -159,6 +160,9 @@ class GpuLog:
         """How many pages of the GPU's VRAM begin with that word, allocated or not, and how often it is in GDS."""
         found = self.wait("found", after=self.command(f"find {pci} {word}"))
         return found.pages, found.gds
+
+    def hdp_flushes(self, pci):
+        return self.wait("hdp_flushes", after=self.command(f"count-hdp-flushes {pci}"))["count"]
 
     def tail(self, lines=40):
         return "\n".join(event.line for event in self.events()[-lines:])

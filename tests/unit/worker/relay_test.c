@@ -69,6 +69,28 @@ static void it_goes_back_to_sleep_after_work(void **state)
     }
 }
 
+static void it_flushes_the_hdp_before_a_ring_unless_the_client_says_not_to(void **state)
+{
+    static volatile uint32_t flush_register, vram_word;
+    static const struct hdp with_register = {&flush_register, &vram_word}, without = {.vram_word = &vram_word};
+    const struct {
+        const struct hdp *hdp;
+        uint32_t skip, flush_register, vram_word;
+    } cases[] = {
+        {&with_register, 0, 0, 0}, {&with_register, 1, 7, 7}, {&without, 0, 7, 0}, {&(struct hdp){0}, 0, 7, 7}};
+
+    (void)state;
+    for (uint64_t i = 0; i < sizeof(cases) / sizeof(cases[0]); i++) {
+        flush_register = vram_word = 7;
+        relay.hdp = cases[i].hdp;
+        relay.page->skip_hdp_flush = cases[i].skip;
+        ring(i);
+        AWAIT(rung() == i);
+        assert_int_equal(flush_register, cases[i].flush_register);
+        assert_int_equal(vram_word, cases[i].vram_word);
+    }
+}
+
 /* The pauses sweep across the moment at which the relay stops spinning. */
 static void no_ring_is_lost_as_it_falls_asleep(void **state)
 {
@@ -136,6 +158,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(it_rings_nothing_of_its_own_and_passes_on_zero, start, stop),
         cmocka_unit_test_setup_teardown(it_goes_back_to_sleep_after_work, start, stop),
+        cmocka_unit_test_setup_teardown(it_flushes_the_hdp_before_a_ring_unless_the_client_says_not_to, start, stop),
         cmocka_unit_test_setup_teardown(no_ring_is_lost_as_it_falls_asleep, start, stop),
         cmocka_unit_test(a_client_kicks_only_a_sleeping_relay_and_only_once),
         cmocka_unit_test_setup_teardown(the_page_cannot_be_resized_or_sealed_further, start, stop),
