@@ -188,16 +188,20 @@ static bool resume_wipe_waiters(struct engine *engine)
     return advanced;
 }
 
-/* True if an admission that waited for a detached job has gone ahead, which may have changed the list. */
-static bool resume_job_waiter(struct engine *engine)
+/* True if an admission that waited for its process has gone ahead, which may have changed the list. */
+static bool resume_process_waiter(struct engine *engine)
 {
     struct policy_lease *model;
 
-    TAILQ_FOREACH(model, &engine->policy->granted, link)
-        if (lease_of(model)->work.awaits_job && !grant_lacks_job(lease_of(model))) {
-            grant_admit(lease_of(model));
+    TAILQ_FOREACH(model, &engine->policy->granted, link) {
+        struct lease *lease = lease_of(model);
+
+        if ((lease->work.awaits_job && !grant_lacks_job(lease)) ||
+            (lease->work.awaits_old_cgroup && !grant_meets_old_cgroup(lease))) {
+            grant_admit(lease);
             return true;
         }
+    }
     return false;
 }
 
@@ -232,7 +236,7 @@ void dispatch_actions(struct engine *engine)
     do
         act(engine);
     while (!engine->loop->stopping &&
-           (resume_wipe_waiters(engine) || resume_job_waiter(engine) || repartition_advance(engine)));
+           (resume_wipe_waiters(engine) || resume_process_waiter(engine) || repartition_advance(engine)));
     if (engine->loop->stopping)
         return;
 

@@ -71,7 +71,7 @@ struct lease {
     struct lease_work {
         struct timer deadline;
         bool gate_open;
-        bool awaits_discovery, awaits_wipe;
+        bool awaits_discovery, awaits_wipe, awaits_old_cgroup;
         bool looked_at_end; /* a VM's lease: a discovery has been asked for since it ended */
         bool cgroup_failed; /* the task that was to make its cgroup beside a wipe has failed */
         bool evicted;       /* the task that ends its processes has run */

@@ -204,6 +204,16 @@ pid_t task_start(struct task *task, uint64_t timeout_ms)
     return pid;
 }
 
+bool tasks_are_moving(const struct engine *engine, pid_t pid)
+{
+    const struct task *task;
+
+    LIST_FOREACH(task, &engine->tasks, link)
+        if (task->moved && task->moved == pid)
+            return true;
+    return false;
+}
+
 void tasks_abandon(struct engine *engine)
 {
     for (struct task *task = LIST_FIRST(&engine->tasks), *next; task; task = next) {

@@ -14,6 +14,7 @@ struct task {
     uint64_t tag;      /* for the owner's own use */
     int fd;            /* one more descriptor for the child to keep, or -1; it stays the owner's */
     struct user *user; /* whose request it serves, or NULL; the task counts against that user until it is done */
+    pid_t moved;       /* a process that it takes out of a lease's cgroup, or 0 */
 
     /* For `done`. */
     const void *result;
@@ -48,6 +49,8 @@ pid_t task_start(struct task *task, uint64_t timeout_ms);
 
 /* The two run side by side, but the second's `done` is called only after the first's. */
 void task_deliver_before(struct task *first, struct task *second);
+
+bool tasks_are_moving(const struct engine *engine, pid_t pid);
 
 /* At exit: kills the children, and calls no `done`. */
 void tasks_abandon(struct engine *engine);

@@ -186,11 +186,18 @@ bool grant_lacks_job(const struct lease *lease)
            (!lease->client.pidref.pid || LIST_EMPTY(&lease->followers) || lease->job_put_back);
 }
 
+bool grant_meets_old_cgroup(const struct lease *lease)
+{
+    return lease->model.state == LEASE_ADMITTING && lease_kind_of(lease)->moves_client &&
+           tasks_are_moving(lease->engine, lease->client.pidref.pid);
+}
+
 void grant_admit(struct lease *lease)
 {
     lease->work.awaits_discovery = lease->work.awaits_wipe = false;
     lease->work.awaits_job = grant_lacks_job(lease);
-    if (lease->work.awaits_job)
+    lease->work.awaits_old_cgroup = grant_meets_old_cgroup(lease);
+    if (lease->work.awaits_job || lease->work.awaits_old_cgroup)
         return;
     if (policy_put_back_if_drained(lease->engine->policy, &lease->model)) {
         if (lease->job && lease->model.state == LEASE_WAITING)

@@ -18,3 +18,6 @@ void grant_announce_pods(struct lease *lease);
 
 /* A detached job's admission waits for the job's process. dispatch.c starts it again once this is false. */
 bool grant_lacks_job(const struct lease *lease);
+
+/* Likewise while the process is leaving an earlier lease's cgroup: a new one made below that would keep it for good. */
+bool grant_meets_old_cgroup(const struct lease *lease);

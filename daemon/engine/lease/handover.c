@@ -169,6 +169,8 @@ static void start_end(struct lease *lease, bool searches)
     if (!task)
         return;
     plan_end(lease, searches, task->input);
+    if (lease->cgroup_id && lease_kind_of(lease)->moves_client && cgroup_fate_of(lease, searches) == CGROUP_DISSOLVED)
+        task->moved = lease->client.pidref.pid;
     task->tag = loop_next_sequence(lease->engine->loop);
     task_start(task, time_after(time_after(config->kill_grace_ms, config->clean_timeout_ms), END_SLACK_MS));
 }
@@ -211,6 +213,7 @@ void handover_release_cgroup(struct lease *lease)
     input->lease_id = lease->model.id;
     input->cgroup_id = lease->cgroup_id;
     input->cgroup_fate = CGROUP_DISSOLVED;
+    task->moved = lease->client.pidref.pid;
     task_start(task, END_SLACK_MS);
 }
 

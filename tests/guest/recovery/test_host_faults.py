@@ -12,6 +12,7 @@ from tests.support import testkit, wire
 from tests.support.guest.tenants import GPU1, TenantTest, is_running
 
 CGROUPS = pathlib.Path("/sys/fs/cgroup")
+SOCKET = "/run/gpuvalet/socket"
 TASKS = CGROUPS / "gpuvalet.helpers/tasks"
 
 
@@ -29,6 +30,18 @@ def kill_idle_helpers():
     for pidfd in doomed:
         select.select([pidfd], [], [], harness.TIMEOUT)
         os.close(pidfd)
+
+
+# For each line, it asks for a native lease of that GPU without waiting.
+ASKS_AGAIN = """
+import ctypes, sys
+library, request, lease = ctypes.CDLL("libgpuvalet.so.0"), ctypes.c_void_p(), ctypes.c_void_p()
+for line in sys.stdin:
+    assert library.gpuvalet_request_new(ctypes.byref(request)) == 0
+    assert library.gpuvalet_request_set_gpus(request, line.strip().encode()) == 0
+    assert library.gpuvalet_lease_start(1, request, ctypes.byref(lease)) == 0
+    print("asked", flush=True)
+"""
 
 
 class Helpers(TenantTest):
@@ -79,6 +92,43 @@ class Cgroups(TenantTest):
         self.assertEqual(stranger.finish(), 0)
 
 
+class NextLease(TenantTest):
+    def test_it_begins_when_the_process_has_left_its_last_lease_s_cgroup(self):
+        """Inside a reservation no GPU is handed over, so the second lease has nothing else to wait for."""
+        self.gpuvalet("reserve", "-g", "0,1", user="tenant1")
+        home = pathlib.Path("/proc/self/cgroup").read_text().strip().removeprefix("0::")
+        process = self.spawn(["python3", "-c", ASKS_AGAIN], user="tenant1")
+        process.send_line("0")
+        process.expect("^asked")
+        [first] = self.wait_active(0)
+        kill_idle_helpers()
+        self.addCleanup((TASKS / "cgroup.freeze").write_text, "0")
+        (TASKS / "cgroup.freeze").write_text("1")
+        admin = self.enterContext(wire.Connection(SOCKET))
+        admin.send(wire.request(admin={"verb": "REVOKE", "lease": first["id"]}))
+        ending = self.helpers_once_started()
+        process.send_line("1")
+        process.expect("^asked")
+        self.assertEqual(self.helpers_once_started(), ending)
+
+        (TASKS / "cgroup.freeze").write_text("0")
+        [second] = self.wait_active(1)
+        self.assertEqual(pathlib.Path(f"/proc/{process.pid}/cgroup").read_text(), f"0::{home}/gpuvalet-job-{second['id']}\n")
+        self.assertFalse(pathlib.Path(f"{CGROUPS}{home}/gpuvalet-job-{first['id']}").exists())
+
+    @staticmethod
+    def helpers_once_started():
+        """By the time that it answers a newcomer, the daemon has acted on the requests before."""
+        wire.Connection(SOCKET).close()
+        return helpers()
+
+    def wait_active(self, gpu):
+        def leases(status):
+            return [lease for lease in status["gpus"][gpu]["leases"]
+                    if (lease["kind"], lease["state"]) == ("process", "active")]
+        return leases(self.wait_status(leases))
+
+
 class Holders(TenantTest):
     def test_a_holder_is_found_through_any_of_its_threads(self):
         for step in ("main-exits", "own-files"):
@@ -96,7 +146,7 @@ class Holders(TenantTest):
         waiters = []
         for body in ({"admin": {"verb": "REVOKE", "lease": lease}}, {"release": {"lease": lease}},
                      {"admin": {"verb": "REVOKE", "gpus": ["0"]}}):
-            waiters.append(self.enterContext(wire.Connection("/run/gpuvalet/socket")))
+            waiters.append(self.enterContext(wire.Connection(SOCKET)))
             waiters[-1].send(wire.request(**body))
             self.assertEqual(self.unit(0)["state"], "draining")
         self.assertEqual(select.select(waiters, [], [], 0)[0], [])
