@@ -188,8 +188,19 @@ bool grant_lacks_job(const struct lease *lease)
 
 bool grant_meets_old_cgroup(const struct lease *lease)
 {
-    return lease->model.state == LEASE_ADMITTING && lease_kind_of(lease)->moves_client &&
-           tasks_are_moving(lease->engine, lease->client.pidref.pid);
+    pid_t pid = lease->client.pidref.pid;
+    const struct policy_lease *model;
+
+    if (lease->model.state != LEASE_ADMITTING || !lease_kind_of(lease)->moves_client || !lease->engine->state->has_gate)
+        return false;
+    TAILQ_FOREACH(model, &lease->engine->policy->granted, link) {
+        const struct lease *earlier = lease_of(model);
+
+        if (model->state == LEASE_ENDING && !earlier->work.evicted && lease_kind_of(earlier)->moves_client &&
+            earlier->client.pidref.pid == pid)
+            return true;
+    }
+    return tasks_are_moving(lease->engine, pid); /* for one that has ended in line */
 }
 
 void grant_admit(struct lease *lease)

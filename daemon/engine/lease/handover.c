@@ -169,8 +169,6 @@ static void start_end(struct lease *lease, bool searches)
     if (!task)
         return;
     plan_end(lease, searches, task->input);
-    if (lease->cgroup_id && lease_kind_of(lease)->moves_client && cgroup_fate_of(lease, searches) == CGROUP_DISSOLVED)
-        task->moved = lease->client.pidref.pid;
     task->tag = loop_next_sequence(lease->engine->loop);
     task_start(task, time_after(time_after(config->kill_grace_ms, config->clean_timeout_ms), END_SLACK_MS));
 }
