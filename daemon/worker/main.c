@@ -3,7 +3,9 @@
  * worker with a signal, and the kernel then frees its queues and memory. */
 #include "daemon/worker/kfd/direct_probe.h"
 #include "daemon/worker/kfd/gem.h"
+#include "daemon/worker/kfd/hdp.h"
 #include "daemon/worker/kfd/links.h"
+#include "daemon/worker/kfd/sigbus.h"
 #include "daemon/worker/sandbox/fd_filter.h"
 #include "daemon/worker/sandbox/syscall_filter.h"
 #include "daemon/worker/scrub/job.h"
@@ -56,7 +58,8 @@ static int open_gpus(struct kfd *kfd, const struct worker_start *start, struct e
     /* A queue with a direct doorbell cannot be paused. */
     if (start->direct_doorbells && !start->timesliced)
         direct_probe(kfd);
-    return events_open(kfd, error);
+    r = sigbus_handle(kfd, error);
+    return r < 0 ? r : events_open(kfd, error);
 }
 
 static int run_scrub(const struct worker_start *start)

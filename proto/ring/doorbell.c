@@ -5,6 +5,7 @@
 
 int doorbell_ring(struct doorbell_page *page, int kick, uint64_t value)
 {
+    doorbell_barrier();
     atomic_store(&page->value, value);
     if (!atomic_load(&page->relay_asleep) || !atomic_exchange(&page->relay_asleep, 0))
         return 0;

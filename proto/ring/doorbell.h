@@ -31,6 +31,14 @@ _Static_assert(offsetof(struct doorbell_page, skip_hdp_flush) == 8 &&
                    offsetof(struct doorbell_page, relay_thread) == 400,
                "the layout is part of the wire");
 
+/* Orders this CPU's earlier writes, as a device sees them, before its next. */
+static inline void doorbell_barrier(void)
+{
+#if defined(__aarch64__)
+    __asm__ volatile("dmb osh" ::: "memory");
+#endif
+}
+
 /* Makes a system call, on the eventfd `kick`, only when the relay sleeps. */
 int doorbell_ring(struct doorbell_page *page, int kick, uint64_t value);
 

@@ -2,6 +2,8 @@
  * worker has gone, however busy the program is. */
 #pragma once
 
+#include "proto/ring/doorbell.h"
+
 #include <pthread.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -23,8 +25,6 @@ void direct_doorbell_close(struct direct_doorbell *doorbell);
 
 static inline void direct_doorbell_ring(const struct direct_doorbell *doorbell, uint64_t value)
 {
-#if defined(__aarch64__)
-    __asm__ volatile("dmb osh" ::: "memory");
-#endif
+    doorbell_barrier();
     __atomic_store_n(doorbell->page, value, __ATOMIC_RELEASE);
 }

@@ -368,8 +368,8 @@ int gpuvalet_buffer_write(struct gpuvalet_buffer *buffer, uint64_t offset, const
  * the file ends too soon. */
 int gpuvalet_buffer_load(struct gpuvalet_buffer *buffer, uint64_t offset, int fd, uint64_t file_offset, uint64_t size);
 
-/* The mapping lasts as long as the buffer. -ENOTSUP for VRAM behind a small BAR. A launch does not flush the
- * CPU's writes to mapped VRAM; see libgpuvalet(3). */
+/* The mapping lasts as long as the buffer. -ENOTSUP for VRAM behind a small BAR. Once VRAM is mapped, each
+ * doorbell takes longer, as the CPU's writes are flushed first; see libgpuvalet(3). */
 int gpuvalet_buffer_map(struct gpuvalet_buffer *buffer, void **bytes);
 
 /* Does not wait. Work that has been submitted may go on using the memory, which stays charged until that is done.

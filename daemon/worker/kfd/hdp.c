@@ -1,6 +1,5 @@
 #include "daemon/worker/kfd/hdp.h"
 
-#include "daemon/worker/kfd/kfd.h"
 #include "daemon/worker/kfd/kfd_abi.h"
 
 #include <errno.h>
@@ -33,15 +32,16 @@ int hdp_open(struct kfd_gpu *gpu, struct error *error)
     /* Behind a small BAR the CPU has no VRAM, and XGMI is coherent. */
     if (!gpu->large_bar || gpu->xgmi_to_cpu)
         return 0;
-    int r = map_new_page(gpu, KFD_IOC_ALLOC_MEM_FLAGS_MMIO_REMAP, gpu->kfd->fd, &gpu->hdp.flush_register);
+    int r = map_new_page(gpu, KFD_IOC_ALLOC_MEM_FLAGS_MMIO_REMAP, gpu->kfd->fd, &gpu->hdp_register);
     /* ENOMEM is how the driver says that it has no such page. */
     if (r < 0 && r != -ENOMEM)
         return error_set(error, r, "cannot map the HDP flush register of renderD%u: %m; use a native lease",
                          gpu->render_minor);
     r = map_new_page(
         gpu, KFD_IOC_ALLOC_MEM_FLAGS_VRAM | KFD_IOC_ALLOC_MEM_FLAGS_PUBLIC | KFD_IOC_ALLOC_MEM_FLAGS_NO_SUBSTITUTE,
-        gpu->render_fd, &gpu->hdp.vram_word);
-    if (r < 0)
+        gpu->render_fd, &gpu->hdp_vram_word);
+    /* A worker that is restarted may find VRAM full of the last one's buffers, and the register alone will do. */
+    if (r < 0 && !(r == -ENOMEM && gpu->hdp_register))
         return error_set(error, r, "cannot get a page of the VRAM of renderD%u: %m; try again once some is free",
                          gpu->render_minor);
     return 0;
@@ -60,14 +60,14 @@ static void drain_writes(void)
 }
 
 /* The register is never read: hdp_v4_0_flush_hdp says that this fails on some platforms. */
-void hdp_flush(const struct hdp *hdp)
+void hdp_flush(const struct kfd_gpu *gpu)
 {
-    if (!hdp->vram_word)
+    drain_writes();
+    if (gpu->hdp_register)
+        *gpu->hdp_register = 0;
+    if (!gpu->hdp_vram_word)
         return;
+    *gpu->hdp_vram_word = 0;
     drain_writes();
-    if (hdp->flush_register)
-        *hdp->flush_register = 0;
-    *hdp->vram_word = 0;
-    drain_writes();
-    (void)*hdp->vram_word;
+    (void)*gpu->hdp_vram_word;
 }

@@ -5,7 +5,6 @@
 
 #include "common/base/error.h"
 #include "daemon/worker/kfd/compute_shape.h"
-#include "daemon/worker/kfd/hdp.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -37,8 +36,8 @@ struct kfd_gpu {
     struct compute_shape shape;
     struct error no_compute; /* why it can have no compute queue, when shape.xccs is 0 */
     int render_fd;
-    volatile uint64_t *doorbells; /* NULL until its first queue */
-    struct hdp hdp;
+    volatile uint64_t *doorbells;                    /* NULL until its first queue */
+    volatile uint32_t *hdp_register, *hdp_vram_word; /* see hdp.h; either may be NULL */
 };
 
 struct kfd {

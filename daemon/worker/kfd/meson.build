@@ -14,5 +14,6 @@ worker_kfd_lib = static_library('worker_kfd',
   'memory.c',
   'queue.c',
   'scratch.c',
+  'sigbus.c',
   c_args: strict, include_directories: 'compat', dependencies: uses)
 worker_kfd = declare_dependency(link_with: worker_kfd_lib, include_directories: 'compat', dependencies: uses)

@@ -6,6 +6,7 @@
 #include "daemon/worker/kfd/events.h"
 #include "daemon/worker/kfd/memory.h"
 #include "proto/ring/aql.h"
+#include "proto/ring/doorbell.h"
 #include "proto/ring/sdma.h"
 
 struct queue {
@@ -51,11 +52,8 @@ int queue_remove_direct(struct queue *queue);
 /* Accepts a zeroed queue. After an error the queue may still be on the hardware. */
 int queue_destroy(struct queue *queue);
 
-/* Orders earlier writes to memory before the write to the device. */
 static inline void hardware_doorbell_write(volatile uint64_t *doorbell, uint64_t value)
 {
-#if defined(__aarch64__)
-    __asm__ volatile("dmb osh" ::: "memory");
-#endif
+    doorbell_barrier();
     __atomic_store_n(doorbell, value, __ATOMIC_RELEASE);
 }

@@ -3,6 +3,7 @@
 #include "common/base/clock.h"
 #include "common/base/scope.h"
 #include "common/base/spin.h"
+#include "daemon/worker/kfd/hdp.h"
 #include "daemon/worker/kfd/queue.h"
 
 #include <assert.h>
@@ -65,8 +66,8 @@ static void *run(void *argument)
         uint64_t value = atomic_load(&relay->page->value);
 
         if (value != last) {
-            if (!atomic_load(&relay->page->skip_hdp_flush) && relay->hdp)
-                hdp_flush(relay->hdp);
+            if (!atomic_load(&relay->page->skip_hdp_flush) && relay->gpu)
+                hdp_flush(relay->gpu);
             hardware_doorbell_write(relay->doorbell, value);
             if (relay->watchdog)
                 watchdog_doorbell_rung(relay->watchdog, relay->progress);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/base/error.h"
-#include "daemon/worker/kfd/hdp.h"
+#include "daemon/worker/kfd/kfd.h"
 #include "daemon/worker/relay/watchdog.h"
 #include "proto/ring/doorbell.h"
 
@@ -19,7 +19,7 @@ struct relay {
     int epoll_fd;
     volatile uint64_t *doorbell;
     /* Optional; set them before anyone can ring. Atomic, as a sanitizer cannot see that order through a client. */
-    const struct hdp *_Atomic hdp;
+    const struct kfd_gpu *_Atomic gpu; /* whose HDP is flushed */
     const struct watchdog *_Atomic watchdog;
     struct progress *_Atomic progress;
     struct robust_list_head robust_list; /* of the thread, with one entry */

@@ -84,7 +84,7 @@ static int export_queue(struct client *client, struct client_queue *queue, struc
         r = frame_fds_add(fds, accounting_export(&client->accounting, &queue->queue.pointers_memory, error));
     if (r == 0)
         r = relay_start(&queue->relay, queue->queue.doorbell, error);
-    queue->relay.hdp = &queue->queue.gpu->hdp;
+    queue->relay.gpu = queue->queue.gpu;
     queue->relay.watchdog = &client->watchdog;
     queue->relay.progress = &queue->progress;
     if (r == 0)

@@ -2,6 +2,7 @@
 
 import os
 import pathlib
+import signal
 
 from tests.guest import harness
 from tests.guest.worker.test_broker import TENANT, Brokered
@@ -91,6 +92,27 @@ class LeakedContext(Brokered):
         self.assertIn("held open by a KFD context whose process has exited", self.unit(1)["reason"])
         self.gpuvalet("run", "-g", "1", "--wait", "0", "--", "true", user="tenant2", status=os.EX_TEMPFAIL)
         self.gpuvalet("run", "-g", "2", "--", "kfd-smoke", user="tenant2")
+
+
+class RingAtAReset(Brokered):
+    """This kernel unmaps KFD's doorbells and its flush register as a reset begins, before it tells the worker."""
+
+    machines = ("mi300x@newest",)
+
+    def test_the_client_hears_of_the_reset_and_the_worker_lives(self):
+        client = self.spawn(["compute-client", "1", "map-vram", "polling", "rest", "stuck", "rest"], user="tenant1")
+        client.expect("^resting")
+        worker = self.worker(1)
+        os.kill(worker, signal.SIGSTOP)
+        client.send_line("")
+        client.expect("^waiting")
+        self.reset_gpu(self.unit(1)["pci"])
+        os.kill(worker, signal.SIGCONT)
+        client.expect("^woken EIO: the GPU was reset")
+        client.expect("^resting")
+        self.assertEqual([lease["state"] for lease in self.unit(1)["leases"]], ["active"])
+        client.send_line("")
+        self.passes(client)
 
 
 class QueueReset(Brokered):

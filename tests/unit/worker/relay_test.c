@@ -72,17 +72,18 @@ static void it_goes_back_to_sleep_after_work(void **state)
 static void it_flushes_the_hdp_before_a_ring_unless_the_client_says_not_to(void **state)
 {
     static volatile uint32_t flush_register, vram_word;
-    static const struct hdp with_register = {&flush_register, &vram_word}, without = {.vram_word = &vram_word};
+    static const struct kfd_gpu with_both = {.hdp_register = &flush_register, .hdp_vram_word = &vram_word};
+    static const struct kfd_gpu with_register = {.hdp_register = &flush_register};
+    static const struct kfd_gpu with_word = {.hdp_vram_word = &vram_word};
     const struct {
-        const struct hdp *hdp;
+        const struct kfd_gpu *gpu;
         uint32_t skip, flush_register, vram_word;
-    } cases[] = {
-        {&with_register, 0, 0, 0}, {&with_register, 1, 7, 7}, {&without, 0, 7, 0}, {&(struct hdp){0}, 0, 7, 7}};
+    } cases[] = {{&with_both, 0, 0, 0}, {&with_both, 1, 7, 7}, {&with_register, 0, 0, 7}, {&with_word, 0, 7, 0}};
 
     (void)state;
     for (uint64_t i = 0; i < sizeof(cases) / sizeof(cases[0]); i++) {
         flush_register = vram_word = 7;
-        relay.hdp = cases[i].hdp;
+        relay.gpu = cases[i].gpu;
         relay.page->skip_hdp_flush = cases[i].skip;
         ring(i);
         AWAIT(rung() == i);
