@@ -140,6 +140,7 @@ static int wipe_one(const struct host *host, const struct admit_device *plan, st
 static int wipe_gpus(const struct host *host, const struct admit_input *input, struct admit_result *result,
                      struct error *error)
 {
+    pid_t children[COUNT_OF(input->devices)] = {0};
     unsigned last = 0;
 
     for (unsigned i = 0; i < input->count; i++)
@@ -150,15 +151,18 @@ static int wipe_gpus(const struct host *host, const struct admit_input *input, s
         if (!input->devices[i].wipe.wanted)
             continue;
         done->wipe_status = error_set(&done->wipe_error, -ECHILD, "the wipe of its VRAM did not run to its end");
-        if (i != last && process_fork_mortal() != 0)
+        if (i != last && (children[i] = process_fork_mortal()) != 0)
             continue;
         done->wipe_status = wipe_one(host, &input->devices[i], done);
         if (i != last)
             _exit(0);
     }
-    for (int status; wait(&status) > 0;)
-        if (status != 0)
+    for (unsigned i = 0; i < last; i++) {
+        int status;
+
+        if (children[i] && (waitpid(children[i], &status, 0) < 0 || status != 0))
             process_give_up();
+    }
 
     for (unsigned i = 0; i < input->count; i++) {
         const struct admit_device_result *done = &result->devices[i];
