@@ -13,9 +13,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define CHECK(condition) ((condition) ? (void)0 : errx(1, "line %d: %s (%s)", __LINE__, #condition, gpuvalet_error()))
-#define OK(call) CHECK((call) == 0)
-#define REFUSED(call, error, words) CHECK((call) == -(error) && strstr(gpuvalet_error(), words))
 #define ADDRESS(address) (uint32_t)(address), (uint32_t)((address) >> 32)
 
 enum {

@@ -12,10 +12,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define CHECK(condition) ((condition) ? (void)0 : errx(1, "line %d: %s (%s)", __LINE__, #condition, gpuvalet_error()))
-#define OK(call) CHECK((call) == 0)
-#define REFUSED(call, error, words) CHECK((call) == -(error) && strstr(gpuvalet_error(), words))
-
 enum {
     PAGE = 4096,
     PATIENCE_MS = 60000,

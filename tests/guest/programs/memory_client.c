@@ -13,10 +13,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define CHECK(condition) ((condition) ? (void)0 : errx(1, "line %d: %s (%s)", __LINE__, #condition, gpuvalet_error()))
-#define OK(call) CHECK((call) == 0)
-#define REFUSED(call, error, words) CHECK((call) == -(error) && strstr(gpuvalet_error(), words))
-
 enum {
     PAGE = 4096,
     MIB = 1 << 20,

@@ -12,4 +12,5 @@ executable('compute-client', 'compute_client.c', dependencies: [libgpuvalet, tes
 executable('pipeline-client', 'pipeline_client.c', dependencies: [libgpuvalet, test_kernels])
 executable('sharing-client', 'sharing_client.c', dependencies: [libgpuvalet, test_kernels])
 executable('memory-client', 'memory_client.c', dependencies: libgpuvalet)
-executable('runtime-client', 'runtime_client.c', dependencies: [libgpuvalet, test_kernels, threads])
+executable('runtime-client', 'runtime/buffers.c', 'runtime/event_loop.c', 'runtime/lease.c', 'runtime/main.c',
+  'runtime/mistakes.c', 'runtime/restart.c', dependencies: [libgpuvalet, test_kernels, threads])

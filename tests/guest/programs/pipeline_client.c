@@ -12,9 +12,6 @@
 #include <string.h>
 #include <time.h>
 
-#define CHECK(condition) ((condition) ? (void)0 : errx(1, "line %d: %s (%s)", __LINE__, #condition, gpuvalet_error()))
-#define OK(call) CHECK((call) == 0)
-#define REFUSED(call, error, words) CHECK((call) == -(error) && strstr(gpuvalet_error(), words))
 #define BYTES(name) (is_gfx942 ? name##_gfx942 : name##_gfx1100)
 #define SIZE(name) (is_gfx942 ? name##_gfx942_size : name##_gfx1100_size)
 

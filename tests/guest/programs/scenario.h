@@ -1,9 +1,15 @@
-/* The table of a client whose command line names the scenarios to run. */
+/* For a client whose command line names the scenarios to run: its table, and its checks. */
 #pragma once
 
 #include <err.h>
+#include <gpuvalet.h>
 #include <stddef.h>
 #include <string.h>
+
+#define CHECK(condition) \
+    ((condition) ? (void)0 : errx(1, "%s:%d: %s (%s)", __FILE__, __LINE__, #condition, gpuvalet_error()))
+#define OK(call) CHECK((call) == 0)
+#define REFUSED(call, error, words) CHECK((call) == -(error) && strstr(gpuvalet_error(), words))
 
 struct scenario {
     const char *name;
