@@ -14,10 +14,15 @@ from tests.guest import harness
 from tests.guest.handover.test_reset import RadeonTest
 from tests.guest.programs.leftovers import MARK
 from tests.support import testkit
+from tests.support.guest.crashes import job_cgroups
 from tests.support.guest.tenants import GPU1, TenantTest, kfd_gpu_id
 
 MIB = 1 << 20
 LEAKY_KERNELS = ("6.1", "6.12.88")
+
+
+def own_cgroup():
+    return "/sys/fs/cgroup" + pathlib.Path("/proc/self/cgroup").read_text().strip().removeprefix("0::")
 
 
 class WipeTest(TenantTest):
@@ -82,11 +87,15 @@ class Stranded(WipeTest):
 
     def test_a_buffer_that_outlives_its_lease_is_counted_and_bars_others_unless_the_kernel_clears(self):
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
+        before = job_cgroups()
+        a_cgroup_has_gone = self.watch(own_cgroup(), harness.IN_DELETE)
         with ours, theirs:
             self.use("tenant1", "vram=20", "mark", f"give-vram={theirs.fileno()}", pass_fds=[theirs.fileno()])
             if self.kernel in LEAKY_KERNELS:
                 self.assertIn("a process keeps a buffer there", self.refused("-g", self.gpu["id"], "--wait", "0"))
                 self.assertEqual(self.unit(self.gpu["id"])["state"], "quarantined")
+                while job_cgroups() - before:  # the one that was made during the wipe goes just after the refusal
+                    a_cgroup_has_gone()
             else:
                 receipt = self.receipt("tenant2", status=1)
                 self.assertAlmostEqual(receipt["vram_stranded_bytes"], 20 * MIB, delta=MIB // 4)
@@ -123,7 +132,7 @@ class CutShort(WipeTest):
         mode = harness.DRIVER / GPU1 / "current_memory_partition"  # which a wipe reads first
         self.execute(f"mkfifo /run/stall && mount --bind /run/stall {mode}")
         self.addCleanup(self.execute, f"umount -l {mode}; rm /run/stall")
-        ours = "/sys/fs/cgroup" + pathlib.Path("/proc/self/cgroup").read_text().strip().removeprefix("0::")
+        ours = own_cgroup()
         cgroup_is_made = self.watch(ours, harness.IN_CREATE)
         job = self.spawn(["gpuvalet", "run", "-g", self.gpu["id"], "--", "true"], user="tenant2")
         cgroup_is_made()
