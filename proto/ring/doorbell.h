@@ -18,7 +18,7 @@ enum {
  * sees the new value before it sleeps, or the client sees that it must wake the relay. */
 struct doorbell_page {
     _Atomic uint64_t value;
-    _Atomic uint32_t skip_hdp_flush; /* the client's word that only the GPU writes its VRAM; stored before `value` */
+    _Atomic uint32_t skip_hdp_flush; /* set by a client whose VRAM only the GPU writes; stored before `value` */
     _Alignas(64) _Atomic uint32_t relay_asleep;
     _Alignas(64) _Atomic uint32_t failure; /* an errno, once the queue has stopped for good; stored after `cause` */
     char cause[DOORBELL_CAUSE_SIZE];

@@ -50,6 +50,7 @@ pid_t task_start(struct task *task, uint64_t timeout_ms);
 /* The two run side by side, but the second's `done` is called only after the first's. */
 void task_deliver_before(struct task *first, struct task *second);
 
+/* Whether an unfinished task has that pid as its `moved`. */
 bool tasks_are_moving(const struct engine *engine, pid_t pid);
 
 /* At exit: kills the children, and calls no `done`. */

@@ -19,5 +19,6 @@ void grant_announce_pods(struct lease *lease);
 /* A detached job's admission waits for the job's process. dispatch.c starts it again once this is false. */
 bool grant_lacks_job(const struct lease *lease);
 
-/* Likewise while the process is leaving an earlier lease's cgroup: a new one made below that would keep it for good. */
+/* An admission also waits while its process is leaving an earlier lease's cgroup. The new cgroup would be made below
+ * the old one, which could then never be removed. */
 bool grant_meets_old_cgroup(const struct lease *lease);

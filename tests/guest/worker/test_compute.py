@@ -95,7 +95,7 @@ class LeakedContext(Brokered):
 
 
 class RingAtAReset(Brokered):
-    """This kernel unmaps KFD's doorbells and its flush register as a reset begins, before it tells the worker."""
+    """Linux 7.3 unmaps KFD's doorbells and its flush register as a reset begins, before it tells the worker."""
 
     machines = ("mi300x@newest",)
 
